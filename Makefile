@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SUBPACKAGES := aie_cores designs hardware runtime simulator toolchain
+# mypy and import-linter cannot follow package-dir, so they read the package as it is installed.
+TREE := build/tree
+
+.PHONY: demo test lint conformance test-hw
+
+demo: .venv/plot.installed
+	$(BIN)/python scripts/demo.py
+
+test: lint
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf $(TREE) && mkdir -p $(TREE)
+	cp -R npu_ops $(TREE) && cp -R $(SUBPACKAGES) $(TREE)/npu_ops
+	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p npu_ops
+	cd $(TREE) && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+conformance: .venv/dev.installed
+	$(BIN)/pytest -n auto --dist worksteal conformance
+
+test-hw: .venv/dev.installed
+	$(BIN)/pytest -m hardware --require-npu
+
+.venv/%.installed: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@

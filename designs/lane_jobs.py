@@ -1,0 +1,100 @@
+"""From each lane's jobs to schedules."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_ops.designs.lanes import Lane, LaneSizes, lanes
+from npu_ops.designs.sequencer import Sequencer
+from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, Chip
+from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern, linear
+from npu_ops.hardware.schedule import CONTROL, Schedule, Transfer
+
+Access = tuple[int, Pattern]  # a host buffer, and words in it
+
+
+class Job(NamedTuple):
+    """The core sees the header in one object, then the reads as one stream of whole objects.
+
+    Whatever follows the header or the last read in its object is padding, and so is whatever
+    the core emits after the last write.
+    """
+
+    header: Sequence[int]  # 32-bit words, signed or not
+    reads: Sequence[Access]
+    writes: Sequence[Access]  # at least one word
+    cycles: int  # an upper estimate, within RUN_CYCLE_BUDGET
+
+
+def lane_schedules(
+    chip: Chip, sizes: LaneSizes, jobs: Sequence[Sequence[Job]]
+) -> tuple[Schedule, ...]:
+    """Run `jobs[i]` on lane i, in order, in as many runs as the driver's time-out asks for."""
+    runs = zip_longest(*map(_within_budget, jobs), fillvalue=())
+    return tuple(_schedule(lanes(chip), sizes, run) for run in runs)
+
+
+def _within_budget(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
+    run: list[Job] = []
+    cycles = 0
+    for job in jobs:
+        if run and cycles + job.cycles > RUN_CYCLE_BUDGET:
+            yield run
+            run, cycles = [], 0
+        run.append(job)
+        cycles += job.cycles
+    if run:
+        yield run
+
+
+def _schedule(wired: Sequence[Lane], sizes: LaneSizes, jobs: Sequence[Sequence[Job]]) -> Schedule:
+    # Headers lie back to back. A header's object reads on into what follows, and padding is read
+    # from the zeros at the end, so no job needs a whole object of parameters.
+    headers = list(chain.from_iterable(job.header for queue in jobs for job in queue))
+    parameters = np.zeros(len(headers) + sizes.in_words, np.uint32)
+    parameters[: len(headers)] = np.array(headers, np.int64)
+
+    sequencer = Sequencer()
+    header_word = 0
+    feeders = []
+    for index, queue in enumerate(jobs):
+        scratch_word = len(parameters) + index * sizes.out_words
+        feeder = _Feeder(sequencer, wired[index], sizes, len(headers), scratch_word)
+        feeders.append(feeder.start_jobs(queue, header_word))
+        header_word += sum(len(job.header) for job in queue)
+    # Lanes take turns, so that a wait for one seldom keeps another idle.
+    for _ in zip_longest(*feeders):
+        pass
+    return sequencer.finish(parameters, len(jobs) * sizes.out_words, sum(map(bool, jobs)))
+
+
+class _Feeder(NamedTuple):
+    sequencer: Sequencer
+    lane: Lane
+    sizes: LaneSizes
+    zeros_word: int
+    scratch_word: int
+
+    def start_jobs(self, jobs: Sequence[Job], header_word: int) -> Iterator[None]:
+        """Start the lane's transfers, pausing after each so that other lanes have a turn."""
+        for job in jobs:
+            header = (CONTROL, linear(header_word, self.sizes.in_words))
+            header_word += len(job.header)
+            fills = [header, *_whole_objects(job.reads, self.sizes.in_words, self.zeros_word)]
+            drains = _whole_objects(job.writes, self.sizes.out_words, self.scratch_word)
+            if len(drains) > QUEUE_DEPTH:
+                # Awaiting a drain before the fills that it needs have started would hang.
+                raise ValueError(f"a job has {len(drains)} drains, and a shim queues {QUEUE_DEPTH}")
+            for access in drains:
+                drain = self.sequencer.start(Transfer(self.lane.result, *access))
+            for access in fills:
+                fill = self.sequencer.start(Transfer(self.lane.feed, *access))
+                yield
+            self.sequencer.depends(drain, [fill])
+
+
+def _whole_objects(accesses: Sequence[Access], object_words: int, spare_word: int) -> list[Access]:
+    missing = -sum(pattern.words for _, pattern in accesses) % object_words
+    return [*accesses, (CONTROL, linear(spare_word, missing))] if missing else list(accesses)

@@ -1,0 +1,60 @@
+"""Turns transfers into a schedule, adding the waits that the shim queues need."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npu_ops.hardware.dma import QUEUE_DEPTH
+from npu_ops.hardware.schedule import Port, Schedule, Step, Transfer, Wait
+
+
+class Sequencer:
+    """A fifth task on a shim channel is silently dropped, so starting one first awaits the oldest.
+
+    A wait blocks every later step. Callers therefore start transfers in the order in which data
+    flows: whatever a task needs in order to finish comes before the fourth task after it on its
+    port.
+    """
+
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._ports: list[Port] = []
+        self._unfinished: defaultdict[Port, deque[int]] = defaultdict(deque)
+        self._proves: dict[int, tuple[int, ...]] = {}
+
+    def start(self, transfer: Transfer) -> int:
+        queue = self._unfinished[transfer.port]
+        if len(queue) == QUEUE_DEPTH:
+            self.wait(queue[0])
+        task = len(self._ports)
+        self._ports.append(transfer.port)
+        self._steps.append(transfer)
+        queue.append(task)
+        return task
+
+    def depends(self, drain: int, fills: Iterable[int]) -> None:
+        """Note that a drain cannot finish before these fills have, which saves awaiting them."""
+        self._proves[drain] = tuple(fills)
+
+    def wait(self, task: int) -> None:
+        if task in self._unfinished[self._ports[task]]:
+            self._steps.append(Wait(task, tuple(sorted(self._retire(task)))))
+
+    def finish(self, parameters: NDArray[np.uint32], scratch_words: int, cores: int) -> Schedule:
+        # Drains first, because they prove fills.
+        for port in sorted(self._unfinished, key=lambda port: port.fills):
+            if queue := self._unfinished[port]:
+                self.wait(queue[-1])
+        return Schedule(tuple(self._steps), parameters, scratch_words, cores)
+
+    def _retire(self, last: int) -> list[int]:
+        queue = self._unfinished[self._ports[last]]
+        retired = []
+        while queue and queue[0] <= last:
+            task = queue.popleft()
+            retired.append(task)
+            for fill in self._proves.pop(task, ()):
+                retired += self._retire(fill)
+        return retired

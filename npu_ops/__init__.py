@@ -1,0 +1,63 @@
+"""NumPy operators for the NPU in AMD Ryzen AI laptops."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from npu_ops import post as post
+    from npu_ops.hardware.errors import BuildError as BuildError
+    from npu_ops.hardware.errors import DeviceError as DeviceError
+    from npu_ops.hardware.errors import HardwareRuleError as HardwareRuleError
+    from npu_ops.hardware.errors import NpuError as NpuError
+    from npu_ops.operators.convolution import conv2d as conv2d
+    from npu_ops.operators.dropout import grid_boxes as grid_boxes
+    from npu_ops.operators.dropout import grid_dropout as grid_dropout
+    from npu_ops.operators.matmul import gemm as gemm
+    from npu_ops.operators.matmul import pack as pack
+    from npu_ops.operators.operands import asarray as asarray
+    from npu_ops.operators.operands import empty as empty
+    from npu_ops.operators.pooling import avg_pool2d as avg_pool2d
+    from npu_ops.operators.pooling import global_avg_pool2d as global_avg_pool2d
+    from npu_ops.operators.pooling import global_max_pool2d as global_max_pool2d
+    from npu_ops.operators.pooling import l2_pool2d as l2_pool2d
+    from npu_ops.operators.pooling import max_pool2d as max_pool2d
+    from npu_ops.operators.pooling import rms_pool2d as rms_pool2d
+    from npu_ops.operators.scatter import scatter_nd as scatter_nd
+    from npu_ops.runtime.profiling import profile as profile
+
+# Names load on first use, which keeps `import npu_ops` quick.
+_NAMES_BY_MODULE = {
+    "hardware.errors": ("BuildError", "DeviceError", "HardwareRuleError", "NpuError"),
+    "operators.convolution": ("conv2d",),
+    "operators.dropout": ("grid_boxes", "grid_dropout"),
+    "operators.matmul": ("gemm", "pack"),
+    "operators.operands": ("asarray", "empty"),
+    "operators.pooling": (
+        "avg_pool2d",
+        "global_avg_pool2d",
+        "global_max_pool2d",
+        "l2_pool2d",
+        "max_pool2d",
+        "rms_pool2d",
+    ),
+    "operators.scatter": ("scatter_nd",),
+    "runtime.profiling": ("profile",),
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+_SUBMODULES = ("onnx", "post", "torch")
+
+__all__ = [*_MODULE_OF, "post"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""One module per operator. Each defines `CALLS`: functions from options to a `Call`."""

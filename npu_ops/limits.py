@@ -1,0 +1,15 @@
+"""Every limit on what a call may ask for. Input past one is refused before any work is done."""
+
+# Offsets into a host buffer travel in 32-bit fields of the instruction stream.
+MAX_TENSOR_BYTES = 2**32 - 2**20
+MAX_RANK = 32
+# A window's span, a stride, a dilation or a padding, along one axis.
+MAX_WINDOW = 2**20
+# The holes of one image.
+MAX_BOXES = 2**20
+MAX_INDEX_TUPLES = 2**28
+
+
+def check_limit(operator: str, what: str, amount: int, limit: int) -> None:
+    if amount > limit:
+        raise ValueError(f"{operator}: {what} is {amount:,}, and the limit is {limit:,}")

@@ -1,0 +1,1 @@
+"""The public operator functions, and the checks that they share."""

@@ -1,0 +1,85 @@
+"""Gets arrays into device buffers, and results into `out`, copying only where it must."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from npu_ops.devices import get_device
+from npu_ops.hardware.formats import Array, DType
+from npu_ops.operators.arguments import Integers, check_size, integers
+from npu_ops.runtime.device import Device
+from npu_ops.runtime.profiling import count_copy
+
+
+def empty(shape: Integers, dtype: DTypeLike, *, device: str | None = None) -> Array:
+    """An uninitialised NumPy array in a device buffer, which operators use without a copy."""
+    sizes, element = integers("empty", "shape", shape), np.dtype(dtype)
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"empty: shape {sizes} has a negative size")
+    return _allocate("empty", get_device(device), sizes, element)
+
+
+def asarray(x: ArrayLike, *, device: str | None = None) -> Array:
+    """`x` as a NumPy array in a device buffer: itself if it is in one, otherwise a copy."""
+    target, array = get_device(device), np.asarray(x)
+    if target.memory.locate(array):
+        return array
+    return copy(array, _allocate("asarray", target, array.shape, array.dtype.newbyteorder("=")))
+
+
+def copy(source: Array, target: Array) -> Array:
+    np.copyto(target, source, casting="equiv")
+    count_copy(target.nbytes)
+    return target
+
+
+def packed(device: Device, array: Array) -> Array:
+    """The array in a device buffer, C-contiguous and starting on a word."""
+    if array.flags.c_contiguous:
+        region = device.memory.locate(array)
+        if region and not region.lead_bytes:
+            return array
+    return copy(array, device.memory.empty(array.shape, array.dtype))
+
+
+def check_result(operator: str, shape: tuple[int, ...], dtype: DType, out: object) -> None:
+    """Refuse a result past the limits, or an `out` that cannot take it."""
+    check_size(operator, "the result", shape, dtype)
+    if out is None:
+        return
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"{operator}: out must be a NumPy array, not {type(out).__name__}")
+    if out.shape != shape:
+        raise ValueError(f"{operator}: out has shape {out.shape}, and the result has {shape}")
+    if out.dtype.newbyteorder("=") != dtype:
+        raise TypeError(f"{operator}: out is {out.dtype}, and the result is {dtype}")
+    if not out.flags.writeable:
+        raise ValueError(f"{operator}: out is read-only")
+    if any(size > 1 and not stride for size, stride in zip(shape, out.strides, strict=True)) and (
+        out.size
+    ):
+        raise ValueError(f"{operator}: out is a broadcast view, whose elements share memory")
+
+
+def packed_target(
+    device: Device, shape: tuple[int, ...], dtype: DType, out: Array | None, read: Iterable[Array]
+) -> Array:
+    """Where a run may write whole words: `out` if that harms nothing else, or a new buffer."""
+    if out is not None and out.flags.c_contiguous and out.dtype == dtype:
+        region = device.memory.locate(out)
+        owns_its_words = region and not (region.lead_bytes or region.foreign_tail_bytes)
+        if owns_its_words and not any(np.may_share_memory(out, array) for array in read):
+            return out
+    return device.memory.empty(shape, dtype)
+
+
+def deliver(result: Array, out: Array | None) -> Array:
+    return result if out is None or out is result else copy(result, out)
+
+
+def _allocate(operator: str, device: Device, shape: Sequence[int], dtype: DType) -> Array:
+    if dtype.hasobject or not dtype.itemsize:
+        raise TypeError(f"{operator}: a device buffer cannot hold {dtype}")
+    check_size(operator, "the array", shape, dtype)
+    return device.memory.empty(tuple(shape), dtype)

@@ -1,0 +1,1 @@
+"""The device interface, device buffers, the instruction stream and the XRT device."""

@@ -1,0 +1,76 @@
+"""What the simulator and the NPU have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.errors import HardwareRuleError
+from npu_ops.hardware.formats import Array
+from npu_ops.hardware.schedule import CONTROL, Schedule
+from npu_ops.runtime.buffers import Memory, Region
+from npu_ops.runtime.plan import Plan
+from npu_ops.runtime.profiling import Profile, open_profiles
+from npu_ops.toolchain.program import ArrayProgram
+
+
+class RunReport(NamedTuple):
+    built: bool = False  # the program was not in the cache
+    switched: bool = False  # another program ran last
+    modelled_us: float | None = None
+    measured_us: float | None = None
+
+
+class Device(ABC):
+    def __init__(self, name: str, chip: Chip, memory: Memory) -> None:
+        self.name = name
+        self.chip = chip
+        self.memory = memory
+
+    @abstractmethod
+    def dispatch(
+        self, program: ArrayProgram, schedule: Schedule, operands: Sequence[Region], *, timed: bool
+    ) -> RunReport:
+        """Do one run, whole, or raise. Safe to call from several threads."""
+
+    def run(self, plan: Plan, operands: Sequence[Array]) -> None:
+        """Run a plan on arrays in this device's buffers, which it knows as buffers 1 and up."""
+        regions = [self._region(operand) for operand in operands]
+        profiles = open_profiles()
+        timed = any(counts.timed for counts in profiles)
+        for schedule in plan.schedules:
+            _check_extents(plan, schedule, regions)
+            report = self.dispatch(plan.program, schedule, regions, timed=timed)
+            for counts in profiles:
+                self._count(counts, plan, schedule, report)
+
+    def _region(self, operand: Array) -> Region:
+        region = self.memory.locate(operand)
+        if region is None:
+            raise HardwareRuleError(f"{self.name}: an operand is not in a device buffer")
+        return region
+
+    def _count(self, counts: Profile, plan: Plan, schedule: Schedule, report: RunReport) -> None:
+        counts.devices.add(self.name)
+        counts.variants.add(plan.choice.variant)
+        counts.programs.add(plan.program.name)
+        counts.dispatches += 1
+        counts.builds += report.built
+        counts.context_switches += report.switched
+        counts.cores = max(counts.cores, schedule.cores)
+        counts.dram_bytes += schedule.dram_bytes
+        if report.modelled_us is not None:
+            counts.modelled_us = (counts.modelled_us or 0.0) + report.modelled_us
+        if report.measured_us is not None:
+            counts.measured_us = (counts.measured_us or 0.0) + report.measured_us
+
+
+def _check_extents(plan: Plan, schedule: Schedule, regions: Sequence[Region]) -> None:
+    """The DMA checks nothing, so a transfer past its buffer would corrupt the host's memory."""
+    for buffer, needed in schedule.extents.items():
+        words = schedule.control_words if buffer == CONTROL else regions[buffer - 1].words
+        if needed > words:
+            raise HardwareRuleError(
+                f"{plan.program.name}: a transfer reaches word {needed} of host buffer {buffer}, "
+                f"which has {words}"
+            )

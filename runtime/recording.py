@@ -1,0 +1,34 @@
+"""A device that runs nothing and keeps what it was asked to run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.formats import Array
+from npu_ops.hardware.schedule import Schedule
+from npu_ops.runtime.buffers import HostMemory, Region
+from npu_ops.runtime.device import Device, RunReport
+from npu_ops.runtime.plan import Plan
+from npu_ops.toolchain.program import ArrayProgram
+
+
+class Recorded(NamedTuple):
+    plan: Plan
+    operands: Sequence[Array]
+
+
+class Recorder(Device):
+    """Lets `explain` and `export` see a call's plans by making the call. Results are garbage."""
+
+    def __init__(self, chip: Chip) -> None:
+        super().__init__(chip.name, chip, HostMemory())
+        self.recorded: list[Recorded] = []
+
+    def run(self, plan: Plan, operands: Sequence[Array]) -> None:
+        super().run(plan, operands)
+        self.recorded.append(Recorded(plan, operands))
+
+    def dispatch(
+        self, program: ArrayProgram, schedule: Schedule, operands: Sequence[Region], *, timed: bool
+    ) -> RunReport:
+        return RunReport()

@@ -1,0 +1,1 @@
+"""From an IRON design to MLIR and on to an xclbin."""
