@@ -82,7 +82,7 @@ class Memory(ABC):
             self._forget_dead()
             if address not in self._blocks:
                 bisect.insort(self._addresses, address)
-            # The collector may call back while the lock is held, so the callback only leaves a note.
+            # The collector may call back while the lock is held, so it only leaves a note.
             self._blocks[address] = weakref.ref(block, lambda _: self._dead.append(address))
 
     def _forget_dead(self) -> None:
