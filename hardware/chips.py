@@ -35,3 +35,9 @@ class Chip:
 NPU1 = Chip("npu1", "aie2", aie_arch=20, columns=4, contexts=6)
 NPU2 = Chip("npu2", "aie2p", aie_arch=21, columns=8, contexts=16)
 CHIPS = {chip.name: chip for chip in (NPU1, NPU2)}
+
+
+def chip_named(name: str) -> Chip:
+    if name not in CHIPS:
+        raise ValueError(f"there is no chip {name!r}; use one of {', '.join(CHIPS)}")
+    return CHIPS[name]

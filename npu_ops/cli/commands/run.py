@@ -1,0 +1,41 @@
+"""`npu-ops run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npu_ops.cli.calls import Call, add_verb
+from npu_ops.cli.files import write_array
+from npu_ops.cli.tensors import CallFiles
+from npu_ops.devices import DEVICE_NAMES
+
+DeviceName = Annotated[
+    str | None, typer.Option(help=f"{', '.join(DEVICE_NAMES)}. Default: $NPU_OPS_DEVICE, or auto.")
+]
+
+
+def run(
+    call: Call,
+    out: Annotated[Path, typer.Argument(help="Where the result goes: .npy, or a picture.")],
+    device: DeviceName = None,
+) -> None:
+    """Run an operator on .npy files or pictures."""
+    if call.run:
+        call.run(out, device)
+        return
+    files = CallFiles(call)
+    paths = {parameter: text for parameter, text in call.tensors.items() if text is not None}
+    result = call.function(
+        **{parameter: files.read(Path(text)) for parameter, text in paths.items()},
+        **call.options,
+        device=device,
+    )
+    values, *indices = result if isinstance(result, tuple) else (result,)
+    files.write(out, values)
+    if indices:
+        write_array(out.with_suffix(".indices.npy"), *indices)
+
+
+def register(app: typer.Typer) -> None:
+    add_verb(app, run)

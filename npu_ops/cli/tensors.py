@@ -1,0 +1,44 @@
+"""From the names on a command line to a call's tensors, and from its result to files."""
+
+from pathlib import Path
+
+import numpy as np
+
+from npu_ops.cli.calls import Call
+from npu_ops.cli.files import (
+    Picture,
+    is_array_file,
+    read_array,
+    read_picture,
+    write_array,
+    write_picture,
+)
+from npu_ops.hardware.formats import F32, Array
+
+
+class CallFiles:
+    """For an operator that has a layout, a picture is one float32 image in that layout."""
+
+    def __init__(self, call: Call) -> None:
+        self._takes_pictures = "layout" in call.options
+        self._channels_first = str(call.options.get("layout")).upper() == "NCHW"
+        self._picture: Picture | None = None
+
+    def read(self, path: Path) -> Array:
+        if is_array_file(path) or not self._takes_pictures:
+            return read_array(path)
+        self._picture = read_picture(path)
+        pixels = self._picture.pixels.astype(F32)
+        return np.moveaxis(pixels, -1, 0) if self._channels_first else pixels
+
+    def write(self, path: Path, result: Array) -> None:
+        """A picture is stored as the input picture was, or else with eight bits a channel."""
+        if is_array_file(path):
+            write_array(path, result)
+            return
+        if not self._takes_pictures:
+            raise ValueError(f"cannot write {path}: this operator writes .npy files")
+        if result.ndim == 4 and len(result) == 1:
+            result = result[0]
+        pixels = np.moveaxis(result, -3, -1) if self._channels_first else result
+        write_picture(path, (self._picture or Picture(pixels))._replace(pixels=pixels))

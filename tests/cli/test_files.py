@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from PIL import ExifTags, Image
+
+from npu_ops.cli.files import (
+    Picture,
+    read_array,
+    read_picture,
+    write_array,
+    write_picture,
+    written_whole,
+)
+
+VALUES = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+RGB = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+def test_npy_reads_in_every_version_order_and_endianness(tmp_path, version, order, dtype):
+    path = tmp_path / "données 1.npy"
+    with path.open("wb") as file:
+        np.lib.format.write_array(file, VALUES.astype(dtype, order), version)
+    assert np.array_equal(read_array(path), VALUES)
+
+
+@pytest.mark.parametrize("array", [VALUES.astype(bfloat16), VALUES[:0], np.array(3, np.int8)])
+def test_arrays_survive_a_round_trip(tmp_path, array):
+    write_array(tmp_path / "a.npy", array)
+    back = read_array(tmp_path / "a.npy")
+    assert back.dtype == array.dtype and np.array_equal(back, array)
+
+
+def pickled(path):
+    np.save(path, np.array([{}]), allow_pickle=True)
+
+
+def truncated(path):
+    np.save(path, VALUES)
+    path.write_bytes(path.read_bytes()[:-4])
+
+
+def boastful(path):
+    with path.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)}
+        np.lib.format.write_array_header_1_0(file, header)
+
+
+def empty_file(path):
+    path.touch()
+
+
+def missing(path):
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("read", [read_array, read_picture])
+@pytest.mark.parametrize("spoil", [pickled, truncated, boastful, empty_file, missing])
+def test_a_bad_file_is_refused_by_name(tmp_path, spoil, read):
+    spoil(tmp_path / "bad.npy")
+    with pytest.raises(ValueError, match=r"cannot read .*bad\.npy: \S"):
+        read(tmp_path / "bad.npy")
+
+
+def test_a_truncated_picture_is_refused(tmp_path):
+    path = tmp_path / "cut.png"
+    Image.fromarray(RGB).save(path)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(ValueError, match=r"cut\.png"):
+        read_picture(path)
+
+
+def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path):
+    path = tmp_path / "result.npy"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), written_whole(path) as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert path.read_text() == "old"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_palette_with_a_clear_colour_reads_as_rgba(tmp_path):
+    image = Image.frombytes("P", (2, 1), bytes([0, 1]))
+    image.putpalette([10, 20, 30, 40, 50, 60])
+    image.save(tmp_path / "p.png", transparency=1)
+    assert read_picture(tmp_path / "p.png").pixels.tolist() == [
+        [[10, 20, 30, 255], [40, 50, 60, 0]]
+    ]
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+def test_exif_rotation_is_applied(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(RGB).save(tmp_path / f"r{suffix}", exif=exif)
+    assert np.array_equal(read_picture(tmp_path / f"r{suffix}").pixels, np.rot90(RGB, -1))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+def test_sixteen_bit_grey_keeps_its_depth(tmp_path, suffix):
+    grey = np.array([[0, 257, 65535]], np.uint16)
+    Image.fromarray(grey).save(tmp_path / f"in{suffix}")
+    write_picture(tmp_path / f"out{suffix}", read_picture(tmp_path / f"in{suffix}"))
+    with Image.open(tmp_path / f"out{suffix}") as image:
+        assert np.array_equal(np.asarray(image), grey)
+
+
+def test_several_frames_are_refused_rather_than_dropped(tmp_path):
+    image = Image.fromarray(RGB)
+    image.save(tmp_path / "pages.tiff", save_all=True, append_images=[image])
+    with pytest.raises(ValueError, match="several frames"):
+        read_picture(tmp_path / "pages.tiff")
+
+
+def test_float_pixels_are_rounded_and_clipped(tmp_path):
+    pixels = np.array([[[-np.inf], [1.6], [300]]], np.float32)
+    write_picture(tmp_path / "f.png", Picture(pixels))
+    assert read_picture(tmp_path / "f.png").pixels.ravel().tolist() == [0, 2, 255]
