@@ -1,0 +1,112 @@
+// Exact work on floats, which the chips' own float instructions do not give: they have no f16, and
+// their comparisons mishandle NaN. 16-bit floats travel as the int16 of their bits.
+#pragma once
+
+#include <stdint.h>
+
+#include <aie_api/aie.hpp>
+
+namespace floats {
+
+// A core starts by rounding down, and keeps whatever modes its last kernel left. Every kernel calls
+// this on entry. Right shifts through an accumulator then round to nearest too.
+inline void set_modes() {
+  aie::set_rounding(aie::rounding_mode::conv_even);
+  aie::set_saturation(aie::saturation_mode::none);
+}
+
+template <typename Integer, Integer kInfinityBits, Integer kNanBits>
+struct Format {
+  using Bits = Integer;
+  static constexpr Bits kMagnitude = Bits(~0u >> (33 - 8 * sizeof(Bits)));
+  static constexpr Bits kSign = Bits(~kMagnitude);
+  static constexpr Bits kInfinity = kInfinityBits;
+  static constexpr Bits kNan = kNanBits;
+};
+
+using F32 = Format<int32_t, 0x7f800000, 0x7fc00000>;
+using F16 = Format<int16_t, 0x7c00, 0x7e00>;
+using BF16 = Format<int16_t, 0x7f80, 0x7fc0>;
+
+template <typename F, unsigned N>
+inline aie::vector<typename F::Bits, N> magnitude(aie::vector<typename F::Bits, N> bits) {
+  return aie::bit_and(F::kMagnitude, bits);
+}
+
+template <typename F, unsigned N>
+inline aie::mask<N> is_nan(aie::vector<typename F::Bits, N> bits) {
+  return aie::gt(magnitude<F>(bits), F::kInfinity);
+}
+
+// Integers that compare as the floats do, with -0 below +0. A NaN lies beyond the infinity of its
+// sign. The mapping is its own inverse.
+template <typename F, unsigned N>
+inline aie::vector<typename F::Bits, N> ordered(aie::vector<typename F::Bits, N> bits) {
+  return aie::select(bits, aie::bit_xor(F::kMagnitude, bits), aie::lt(bits, typename F::Bits(0)));
+}
+
+// The conversions take 16 or 32 lanes. Narrowing rounds to nearest even, given set_modes().
+
+template <unsigned N>
+inline aie::vector<int32_t, N> shifted_up(aie::vector<int16_t, N> narrow, int shift) {
+  aie::accum<acc32, N> wide;
+  wide.from_vector(narrow, shift);
+  return wide.template to_vector<int32_t>();
+}
+
+template <unsigned N>
+inline aie::vector<float, N> from_bf16(aie::vector<int16_t, N> bits) {
+  aie::accum<accfloat, N> wide;
+  wide.from_vector(aie::vector_cast<bfloat16>(bits));
+  return wide.template to_vector<float>();
+}
+
+template <unsigned N>
+inline aie::vector<int16_t, N> to_bf16(aie::vector<float, N> value) {
+  aie::accum<accfloat, N> wide;
+  wide.from_vector(value);
+  const auto rounded = aie::vector_cast<int16_t>(wide.template to_vector<bfloat16>());
+  // The chip's own NaN has its payload in the bits that are dropped.
+  return aie::select(rounded, BF16::kNan, is_nan<F32>(aie::vector_cast<int32_t>(value)));
+}
+
+constexpr int kF16DroppedBits = 13;
+constexpr int kF16Rebias = 127 - 15;
+constexpr int16_t kF16LeastNormal = 0x0400;
+
+template <unsigned N>
+inline aie::vector<float, N> from_f16(aie::vector<int16_t, N> bits) {
+  // A subnormal is read as if it had the leading one, 2^-14, which is then subtracted.
+  constexpr int16_t kLeadingOne = (kF16Rebias + 1) << 7;
+  const auto size = magnitude<F16>(bits);
+  const auto subnormal = aie::lt(size, kF16LeastNormal);
+  auto rebias = aie::select(int16_t(kF16Rebias << 7), kLeadingOne, subnormal);
+  rebias = aie::select(rebias, int16_t(2 * kF16Rebias << 7), aie::ge(size, F16::kInfinity));
+  const auto normal = aie::add(shifted_up(size, kF16DroppedBits), shifted_up(rebias, 16));
+  const auto excess = from_bf16(aie::select(int16_t(0), kLeadingOne, subnormal));
+  const auto positive = aie::vector_cast<int32_t>(aie::sub(aie::vector_cast<float>(normal), excess));
+  const auto sign = shifted_up(aie::bit_and(F16::kSign, bits), 16);
+  return aie::vector_cast<float>(aie::bit_or(positive, sign));
+}
+
+template <unsigned N>
+inline aie::vector<int16_t, N> to_f16(aie::vector<float, N> value) {
+  constexpr int32_t kOverflow = (127 + 16) << 23;
+  constexpr int32_t kLeastNormal = (kF16Rebias + 1) << 23;
+  const auto bits = aie::vector_cast<int32_t>(value);
+  const auto size = aie::min(magnitude<F32>(bits), kOverflow);
+
+  aie::accum<acc32, N> rebiased;
+  rebiased.from_vector(aie::sub(size, int32_t(kF16Rebias << 23)));
+  const auto normal = rebiased.template to_vector<int16_t>(kF16DroppedBits);
+  // One unit in the last place of 0.5 is the least subnormal, so the addition does the rounding.
+  const auto above_half = aie::add(aie::vector_cast<float>(size), aie::broadcast<float, N>(0.5f));
+  const auto subnormal = aie::filter_even(aie::vector_cast<int16_t>(above_half), 1);
+
+  auto narrow = aie::select(normal, subnormal, aie::lt(size, kLeastNormal));
+  narrow = aie::select(narrow, F16::kNan, is_nan<F32>(bits));
+  const auto high_halves = aie::filter_odd(aie::vector_cast<int16_t>(value), 1);
+  return aie::bit_or(narrow, aie::bit_and(F16::kSign, high_halves));
+}
+
+}  // namespace floats
