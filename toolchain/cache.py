@@ -1,0 +1,97 @@
+"""The build cache, shared by xclbins and the simulator's compiled cores.
+
+An entry is a folder named after its key. It is built elsewhere, sealed with its files' checksums
+and renamed into place, so whatever a crash or a full disk leaves behind fails the next look-up.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from npu_ops.hardware.errors import BuildError
+from npu_ops.toolchain.keys import digest
+from npu_ops.toolchain.keys import program_key as program_key
+
+_SEAL = "checksums.json"
+
+
+class Entry(NamedTuple):
+    folder: Path
+    built: bool  # by this call
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("NPU_OPS_CACHE")
+    return Path(chosen).absolute() if chosen else user_cache_path("npu-ops", appauthor=False)
+
+
+def cached(name: str, key_parts: Iterable[object], build: Callable[[Path], None]) -> Entry:
+    """The entry for these key parts, which `build` writes into an empty folder if need be.
+
+    That folder is renamed afterwards, and nothing in it may change once `build` has returned.
+    """
+    folder = cache_folder() / "entries" / f"{name}-{digest(key_parts)}"
+    if _is_intact(folder):
+        return Entry(folder, built=False)
+    try:
+        with _lock(folder):
+            if _is_intact(folder):
+                return Entry(folder, built=False)
+            _rebuild(folder, build)
+    except OSError as error:
+        raise BuildError(
+            f"{name}: cannot build in the cache, {cache_folder()}: {error}; "
+            "NPU_OPS_CACHE can name another folder"
+        ) from error
+    return Entry(folder, built=True)
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    return {
+        path.relative_to(folder).as_posix(): checksum(path)
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and path.name != _SEAL
+    }
+
+
+def checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _lock(folder: Path) -> FileLock:
+    return FileLock(cache_folder() / "locks" / f"{folder.name}.lock")
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / _SEAL).read_bytes()) == checksums(folder))
+    except (OSError, ValueError):
+        return False
+
+
+def _rebuild(folder: Path, build: Callable[[Path], None]) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    _remove(folder)
+    # A new name each time, as the compiler of a killed build may still be writing to the old one.
+    staging = Path(tempfile.mkdtemp(prefix=f"{folder.name}.", dir=folder.parent))
+    try:
+        build(staging)
+        (staging / _SEAL).write_text(json.dumps(checksums(staging)))
+        staging.rename(folder)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _remove(folder: Path) -> None:
+    """Remove an entry and what killed builds left of it. The caller holds its lock."""
+    for path in folder.parent.iterdir():
+        if path.name.startswith(folder.name):
+            shutil.rmtree(path, ignore_errors=path != folder)

@@ -1,0 +1,90 @@
+"""From an array program, and perhaps a schedule, to MLIR."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from npu_ops.hardware.chips import HOST_BUFFERS, SHIM_ROW
+from npu_ops.hardware.errors import HardwareRuleError
+from npu_ops.hardware.schedule import Port, Schedule, Transfer, Wait
+from npu_ops.toolchain.iron import BUILT_IN, Iron, ObjectFifoHandle, Tile
+from npu_ops.toolchain.iron.arrays import spell
+from npu_ops.toolchain.iron.graph import Graph
+from npu_ops.toolchain.iron.sequence import Runtime
+from npu_ops.toolchain.program import ArrayProgram
+
+_NO_RUN = Schedule((), np.zeros(0, np.uint32), scratch_words=0, cores=0)
+
+
+def emit_mlir(
+    program: ArrayProgram, schedule: Schedule | None = None, iron: Iron = BUILT_IN
+) -> str:
+    """The generic form. With no schedule, the runtime sequence is empty.
+
+    Whichever front end prints it, the design has first passed the built-in one's checks.
+    """
+    trace(program)
+    wiring = program.design(iron)
+    runtime = _replay(schedule or _NO_RUN, wiring.ports, iron)
+    return iron.print_module(program.chip, runtime, wiring.workers)
+
+
+def trace(program: ArrayProgram) -> Graph:
+    """The program's tiles and FIFOs, checked. This is quick, as it emits nothing."""
+    try:
+        wiring = program.design(BUILT_IN)
+        _check_ports(wiring.ports)
+        return Graph(program.chip, _replay(_NO_RUN, wiring.ports, BUILT_IN), wiring.workers)
+    except HardwareRuleError as error:
+        raise HardwareRuleError(f"{program.name}: {error}") from None
+
+
+def _check_ports(ports: Mapping[Port, ObjectFifoHandle]) -> None:
+    """The instruction stream is encoded from the ports alone, so they must tell the truth."""
+    for port, handle in ports.items():
+        claimed = port.fifo, Tile(port.column, SHIM_ROW), port.channel, port.fills
+        if claimed != (handle.fifo.name, handle.shim, handle.channel, handle.produces):
+            side = "producer" if handle.produces else "consumer"
+            raise HardwareRuleError(
+                f"{port} is given the {side} of {handle.fifo}, "
+                f"with tile={handle.shim!r} and channel={handle.channel}"
+            )
+
+
+def _replay(schedule: Schedule, ports: Mapping[Port, ObjectFifoHandle], iron: Iron) -> Runtime:
+    """A runtime sequence in which each wait finishes one task group."""
+    buffer_count = max(schedule.extents) + 1
+    if buffer_count > HOST_BUFFERS:
+        # aiecc gives every xclbin at least this many, so any schedule fits any program's.
+        raise HardwareRuleError(f"a schedule has {buffer_count} host buffers, past {HOST_BUFFERS}")
+
+    def sequence(_: Sequence[ObjectFifoHandle], *buffers: Any) -> None:
+        groups = {}
+        for wait in (step for step in schedule.steps if isinstance(step, Wait)):
+            groups.update(dict.fromkeys(wait.finished, iron.TaskGroup()))
+        task = 0
+        for step in schedule.steps:
+            if not isinstance(step, Transfer):
+                groups[step.task].finish()
+                continue
+            if step.port not in ports:
+                raise HardwareRuleError(f"a schedule uses {step.port}, which the program lacks")
+            if task not in groups:
+                raise HardwareRuleError(
+                    f"a schedule ends with a task on {step.port.fifo} unfinished"
+                )
+            start = ports[step.port].fill if step.port.fills else ports[step.port].drain
+            start(
+                buffers[step.buffer],
+                offset=step.pattern.offset,
+                sizes=list(step.pattern.sizes),
+                strides=list(step.pattern.strides),
+                group=groups[task],
+                wait=task in schedule.awaited,
+            )
+            task += 1
+
+    lengths = (max(schedule.extents.get(buffer, 0), 1) for buffer in range(buffer_count))
+    buffer_types = [spell((words,), np.int32) for words in lengths]
+    return iron.Runtime(sequence, [list(ports.values()), *buffer_types])
