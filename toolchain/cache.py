@@ -7,6 +7,7 @@ and renamed into place, so whatever a crash or a full disk leaves behind fails t
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
@@ -17,10 +18,12 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from npu_ops.hardware.errors import BuildError
-from npu_ops.toolchain.keys import digest
+from npu_ops.toolchain.keys import DIGEST_DIGITS, digest
 from npu_ops.toolchain.keys import program_key as program_key
 
 _SEAL = "checksums.json"
+_KEYED = re.compile(rf".+-[0-9a-f]{{{DIGEST_DIGITS}}}(?=\.|$)")
+_UNSAFE = re.compile(r"[^\w-]+")
 
 
 class Entry(NamedTuple):
@@ -54,6 +57,25 @@ def cached(name: str, key_parts: Iterable[object], build: Callable[[Path], None]
     return Entry(folder, built=True)
 
 
+def log_path(what: str) -> Path:
+    """Where the output of a failed tool is kept."""
+    return cache_folder() / "logs" / f"{_UNSAFE.sub('-', what)[:80]}-{digest([what])}.log"
+
+
+def entries() -> list[Path]:
+    return [path for path in _ours("entries") if (path / _SEAL).is_file()]
+
+
+def clear() -> None:
+    """Remove every entry and log, each once any build of it is over."""
+    for path in _ours("entries"):
+        folder = path.with_name(_KEYED.findall(path.name)[0])
+        with _lock(folder):
+            _remove(folder)
+    for log in _ours("logs"):
+        log.unlink(missing_ok=True)
+
+
 def checksums(folder: Path) -> dict[str, str]:
     return {
         path.relative_to(folder).as_posix(): checksum(path)
@@ -64,6 +86,11 @@ def checksums(folder: Path) -> dict[str, str]:
 
 def checksum(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _ours(subfolder: str) -> list[Path]:
+    """NPU_OPS_CACHE may name a folder that holds other things too."""
+    return sorted(path for path in cache_folder().glob(f"{subfolder}/*") if _KEYED.match(path.name))
 
 
 def _lock(folder: Path) -> FileLock:

@@ -18,6 +18,8 @@ import numpy as np
 from npu_ops.aie_cores import CORES_FOLDER
 from npu_ops.toolchain.program import ArrayProgram
 
+DIGEST_DIGITS = 24
+
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
 _IMPORT = re.compile(
     r"^\s*(?:from|import) (npu_ops\.(?:designs|hardware|toolchain)[\w.]*)", re.MULTILINE
@@ -27,7 +29,7 @@ _EMITTER = Path(__file__).with_name("emit.py")
 
 def digest(parts: Iterable[object]) -> str:
     """Of strings, bytes, numbers and containers of them: anything that its repr describes."""
-    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:24]
+    return hashlib.sha256(repr(list(parts)).encode()).hexdigest()[:DIGEST_DIGITS]
 
 
 def program_key(program: ArrayProgram) -> str:

@@ -18,6 +18,8 @@ from npu_ops.toolchain.iron.workers import Buffer as Buffer
 from npu_ops.toolchain.iron.workers import Kernel as Kernel
 from npu_ops.toolchain.iron.workers import Worker as Worker
 
+_Printer = Callable[[Chip, Runtime, Sequence[Worker]], str]
+
 
 class Iron(NamedTuple):
     Buffer: type[Buffer]
@@ -28,7 +30,7 @@ class Iron(NamedTuple):
     Tile: type[Tile]
     Worker: type[Worker]
     range_: Callable[..., Iterator[Value]]
-    print_module: Callable[[Chip, Runtime, Sequence[Worker]], str]  # in MLIR's generic form
+    print_module: _Printer  # in MLIR's generic form
 
 
 BUILT_IN = Iron(Buffer, Kernel, ObjectFifo, Runtime, TaskGroup, Tile, Worker, range_, print_module)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, i32, i64
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region
 from xdsl.printer import Printer
 
 from npu_ops.hardware.dma import CORE_TILE, MEM_TILE, SHIM_TILE
@@ -219,8 +219,7 @@ class ModuleWriter:
         properties: Mapping[str, Attribute] | None = None,
         region: Region | None = None,
     ) -> Value:
-        result: SSAValue = self._op(name, operands, properties, region, [result_type]).results[0]
-        return Value(result)
+        return Value(self._op(name, operands, properties, region, [result_type]).results[0])
 
     def _op(
         self,
@@ -229,7 +228,7 @@ class ModuleWriter:
         properties: Mapping[str, Attribute] | None = None,
         region: Region | None = None,
         result_types: Sequence[Attribute] = (),
-    ) -> builtin.UnregisteredOp:
+    ) -> Operation:
         op = attributes.op_class(name).create(
             operands=[operand.ssa for operand in operands],
             result_types=result_types,
