@@ -8,7 +8,7 @@ import numpy as np
 
 from npu_ops.designs.lanes import Lane, LaneSizes, lanes
 from npu_ops.designs.sequencer import Sequencer
-from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, Chip
+from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, RUN_TRANSFER_BUDGET, Chip
 from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern, linear
 from npu_ops.hardware.schedule import CONTROL, Schedule, Transfer
 
@@ -32,19 +32,21 @@ def lane_schedules(
     chip: Chip, sizes: LaneSizes, jobs: Sequence[Sequence[Job]]
 ) -> tuple[Schedule, ...]:
     """Run `jobs[i]` on lane i, in order, in as many runs as the driver's time-out asks for."""
-    runs = zip_longest(*map(_within_budget, jobs), fillvalue=())
+    lane_transfers = RUN_TRANSFER_BUDGET // len(lanes(chip))
+    runs = zip_longest(*(_within_budget(queue, lane_transfers) for queue in jobs), fillvalue=())
     return tuple(_schedule(lanes(chip), sizes, run) for run in runs)
 
 
-def _within_budget(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
+def _within_budget(jobs: Sequence[Job], most_transfers: int) -> Iterator[Sequence[Job]]:
     run: list[Job] = []
-    cycles = 0
+    cycles = transfers = 0
     for job in jobs:
-        if run and cycles + job.cycles > RUN_CYCLE_BUDGET:
+        job_transfers = len(job.reads) + len(job.writes) + 3  # the header, and padding each way
+        cycles, transfers = cycles + job.cycles, transfers + job_transfers
+        if run and (cycles > RUN_CYCLE_BUDGET or transfers > most_transfers):
             yield run
-            run, cycles = [], 0
+            run, cycles, transfers = [], job.cycles, job_transfers
         run.append(job)
-        cycles += job.cycles
     if run:
         yield run
 

@@ -17,6 +17,8 @@ VECTOR_BYTES = 64
 HOST_BUFFERS = 5
 # The driver gives up on a run after 2 s. This is half of that at the slowest clock, 0.8 GHz.
 RUN_CYCLE_BUDGET = 800_000_000
+# A run's instructions, up to 164 bytes a transfer, lie in the driver's 64 MiB device heap.
+RUN_TRANSFER_BUDGET = 2**16
 
 
 @dataclass(frozen=True)
