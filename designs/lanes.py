@@ -104,8 +104,9 @@ def lane_design(chip: Chip, sizes: LaneSizes, iron: Iron) -> Wiring:
         shim = iron.Tile(column, SHIM_ROW)
         feed = iron.ObjectFifo(input_type, depth=sizes.in_depth, name=lane.feed.fifo)
         result = iron.ObjectFifo(output_type, depth=sizes.out_depth, name=lane.result.fifo)
-        ports[lane.feed] = feed.prod(tile=shim, channel=channel)
-        ports[lane.result] = result.cons(tile=shim, channel=channel)
+        # A shim holds no objects, but mlir-aie honours a core's depth only if the ends differ.
+        ports[lane.feed] = feed.prod(depth=1, tile=shim, channel=channel)
+        ports[lane.result] = result.cons(depth=1, tile=shim, channel=channel)
         state = iron.Buffer(state_type, name=f"state{column}_{channel}")
         arguments = [feed.cons(), result.prod(), state, *kernels]
         core = iron.Tile(column, CORE_ROWS[2 * channel])

@@ -34,7 +34,7 @@ def digest(parts: Iterable[object]) -> str:
 
 def program_key(program: ArrayProgram) -> str:
     """Changes with the chip, the design, the front end, the cores and their defines."""
-    return digest([cores_key(program), _describe(program.design), _python_key(_EMITTER)])
+    return digest([cores_key(program), _describe(program.design), python_key(_EMITTER)])
 
 
 def cores_key(program: ArrayProgram) -> str:
@@ -56,7 +56,7 @@ def _included(source: Path) -> Iterator[Path]:
 
 # A process runs the Python that it first imported, whatever is edited afterwards.
 @cache
-def _python_key(source: Path) -> str:
+def python_key(source: Path) -> str:
     return digest(map(_read, _reachable(source, _imported)))
 
 
@@ -109,4 +109,4 @@ def _describe(value: object) -> object:
 
 def _module_key(name: str) -> str:
     source = getattr(sys.modules.get(name), "__file__", None)
-    return _python_key(Path(source)) if source else name
+    return python_key(Path(source)) if source else name

@@ -20,6 +20,7 @@ from npu_ops.toolchain.iron import attributes
 from npu_ops.toolchain.iron.attributes import INDEX, flag, int32, mlir_type
 from npu_ops.toolchain.iron.fifos import Link, ObjectFifo, ObjectFifoHandle
 from npu_ops.toolchain.iron.graph import Graph
+from npu_ops.toolchain.iron.storage import check_depth
 from npu_ops.toolchain.iron.tiles import Endpoint
 from npu_ops.toolchain.iron.tracing import Value, writer
 from npu_ops.toolchain.iron.workers import Buffer, Kernel, Worker
@@ -36,6 +37,7 @@ class ModuleWriter:
         self._buffers: dict[Buffer, Value] = {}
         self._kernels: set[Kernel] = set()
         self._held: list[object] = []  # the arguments of the worker being traced
+        self._most_acquired: dict[ObjectFifoHandle, int] = {}
 
     def write(self, graph: Graph) -> str:
         token = writer.set(self)
@@ -72,6 +74,7 @@ class ModuleWriter:
         return self._value("memref.load", memref.element_type, operands)
 
     def acquire(self, handle: ObjectFifoHandle, count: int) -> list[Value]:
+        self._most_acquired[handle] = max(count, self._most_acquired.get(handle, 0))
         memref = mlir_type(handle.fifo.array)
         view_type = attributes.aie_type("objectfifosubview", memref)
         view = self._value("aie.objectfifo.acquire", view_type, [], self._access(handle, count))
@@ -147,6 +150,8 @@ class ModuleWriter:
                 self._declare(argument, worker)
         for worker in graph.workers:
             self._core(worker)
+        for handle, count in self._most_acquired.items():
+            check_depth(handle, count)
         with self._region([mlir_type(array) for array in graph.runtime.host_buffers]) as body:
             graph.runtime.trace([Value(argument) for argument in body.block.args])
         self._op("aie.runtime_sequence", [], {"sym_name": StringAttr("sequence")}, body)

@@ -1,0 +1,138 @@
+"""`npu-ops build`."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import track
+from rich.table import Column, Table
+
+from npu_ops.designs.catalog import Operator, operators
+from npu_ops.hardware.chips import CHIPS, KIB, L1_BYTES, MEM_TILE_BYTES, NPU2, PROGRAM_BYTES, Chip
+from npu_ops.hardware.formats import SHORT_NAMES
+from npu_ops.runtime.detection import find_npu
+from npu_ops.toolchain.artifacts import cached_build
+from npu_ops.toolchain.bundle import add_to_bundle
+from npu_ops.toolchain.driver import DEFAULT_OPT_LEVEL, BuiltFiles
+from npu_ops.toolchain.installation import Toolchain, find_toolchain
+from npu_ops.toolchain.memory import MemoryUse, memory_use
+from npu_ops.toolchain.program import ArrayProgram
+from npu_ops.toolchain.sources import write_sources
+
+_Builder = Callable[[ArrayProgram], MemoryUse]
+
+
+class Emit(StrEnum):
+    XCLBIN = "xclbin"
+    MLIR = "mlir"
+
+
+def build(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[OP]...", help="As `npu-ops list` names them.")
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every operator.")] = False,
+    target: Annotated[
+        str | None, typer.Option(help="npu1 or npu2. The default is this machine's, or npu2.")
+    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="Only for this input type.")] = None,
+    emit: Annotated[Emit, typer.Option(help="mlir needs no toolchain.")] = Emit.XCLBIN,
+    out: Annotated[
+        Path | None, typer.Option(help="A folder. Without it, xclbins go only to the cache.")
+    ] = None,
+    opt_level: Annotated[
+        int, typer.Option("-O", min=1, max=2, help="-O1 avoids some of Peano's miscompiles.")
+    ] = DEFAULT_OPT_LEVEL,
+) -> None:
+    """Build array programs ahead of time, and report the memory that each takes."""
+    chip = _chip(target)
+    programs = _programs(_operators(names or [], every), chip, dtype)
+    if out is not None and out.exists() and not out.is_dir():
+        raise ValueError(f"build: --out {out} is not a folder")
+    if emit is Emit.MLIR:
+        out = out or Path("build", chip.name)
+        # Tracing holds the interpreter's lock, so threads would gain nothing.
+        used = _build_each(programs, partial(_sources, opt_level, out), threads=1)
+    else:
+        builder = partial(_xclbin, find_toolchain(), opt_level, out)
+        used = _build_each(programs, builder, threads=os.cpu_count())
+    _report(programs, used)
+    typer.echo(f"{len(programs)} programs for {chip.name}, as {emit}, in {out or 'the cache'}")
+
+
+def _chip(target: str | None) -> Chip:
+    if target is None:
+        npu = find_npu()
+        return npu.chip if npu else NPU2
+    if target not in CHIPS:
+        raise ValueError(f"build: there is no target {target!r}; use {' or '.join(CHIPS)}")
+    return CHIPS[target]
+
+
+def _operators(names: Sequence[str], every: bool) -> list[Operator]:
+    known = {name: op for op in operators() for name in (op.name, *op.commands)}
+    choices = ", ".join(known)
+    if every == bool(names):
+        raise ValueError(f"build: give either --all or some of {choices}")
+    for name in names:
+        if name not in known:
+            raise ValueError(f"build: there is no operator {name!r}; use one of {choices}")
+    return operators() if every else [known[name] for name in names]
+
+
+def _programs(chosen: Sequence[Operator], chip: Chip, dtype: str | None) -> list[ArrayProgram]:
+    programs = [
+        program
+        for operator in chosen
+        for taken in operator.dtypes
+        if dtype in (None, taken.name, SHORT_NAMES.get(taken))
+        for program in operator.programs(chip, taken)
+    ]
+    if not programs:
+        offered = dict.fromkeys(taken.name for operator in chosen for taken in operator.dtypes)
+        raise ValueError(f"build: no program takes {dtype!r}; use one of {', '.join(offered)}")
+    return list(dict.fromkeys(programs))
+
+
+def _sources(opt_level: int, out: Path, program: ArrayProgram) -> MemoryUse:
+    write_sources(program, opt_level, out)
+    return memory_use(program)
+
+
+def _xclbin(tools: Toolchain, opt_level: int, out: Path | None, program: ArrayProgram) -> MemoryUse:
+    files = BuiltFiles(cached_build(program, tools, opt_level).folder, program.name)
+    if out is not None:
+        add_to_bundle(out, program, files, [*tools.versions, f"-O{opt_level}"])
+    return files.memory()
+
+
+def _build_each(
+    programs: Sequence[ArrayProgram], builder: _Builder, threads: int | None
+) -> list[MemoryUse]:
+    console = Console(stderr=True)
+    pool = ThreadPoolExecutor(threads)
+    try:
+        results = pool.map(builder, programs)
+        quiet = not console.is_terminal
+        return list(track(results, "Building", len(programs), console=console, disable=quiet))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _report(programs: Sequence[ArrayProgram], used: Sequence[MemoryUse]) -> None:
+    limits = {"L1": L1_BYTES, "mem tile": MEM_TILE_BYTES, "code": PROGRAM_BYTES}
+    columns = (Column(f"{name} / {size // KIB}", justify="right") for name, size in limits.items())
+    table = Table(Column("program, in KiB", overflow="fold"), *columns, box=None)
+    for program, sizes in zip(programs, used, strict=True):
+        table.add_row(program.name, *("-" if n is None else f"{n / KIB:.1f}" for n in sizes))
+    Console(markup=False, highlight=False).print(table)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(build)
