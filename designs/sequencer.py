@@ -1,7 +1,7 @@
 """Turns transfers into a schedule, adding the waits that the shim queues need."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,32 @@ class Sequencer:
         queue.append(task)
         return task
 
+    def interleave(
+        self, fills: Sequence[Transfer], drains: Sequence[Transfer], taken: Callable[[int], int]
+    ) -> Iterator[None]:
+        """Start any number of one core's transfers, pausing after each so that others have a turn.
+
+        `taken(n)` is exactly how many words the core has taken in when n words have left it. Each
+        drain starts just before the fills that it needs, so no task ever depends on a later one of
+        its port, and one wait can serve several tasks.
+        """
+        waiting = deque(fills)
+        started: deque[tuple[int, int]] = deque()  # a fill, and the words filled once it is over
+        filled = drained = 0
+        for transfer in drains:
+            drain = self._start_sparing_waits(transfer)
+            yield
+            drained += transfer.pattern.words
+            needed = taken(drained)
+            while filled < needed:
+                filled += waiting[0].pattern.words
+                started.append((self._start_sparing_waits(waiting.popleft()), filled))
+                yield
+            proved = []
+            while started and started[0][1] <= needed:
+                proved.append(started.popleft()[0])
+            self.depends(drain, proved[-1:])
+
     def depends(self, drain: int, fills: Iterable[int]) -> None:
         """Note that a drain cannot finish before these fills have, which saves awaiting them."""
         self._proves[drain] = tuple(fills)
@@ -48,6 +74,13 @@ class Sequencer:
             if queue := self._unfinished[port]:
                 self.wait(queue[-1])
         return Schedule(tuple(self._steps), parameters, scratch_words, cores)
+
+    def _start_sparing_waits(self, transfer: Transfer) -> int:
+        queue = self._unfinished[transfer.port]
+        if len(queue) == QUEUE_DEPTH:
+            # The newest task stays queued, as a channel that falls idle is slow to start again.
+            self.wait(queue[-2])
+        return self.start(transfer)
 
     def _retire(self, last: int) -> list[int]:
         queue = self._unfinished[self._ports[last]]
