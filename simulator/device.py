@@ -1,0 +1,83 @@
+"""The simulator as a device."""
+
+import os
+import threading
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from npu_ops.hardware.chips import HOST_BUFFERS, Chip
+from npu_ops.hardware.errors import HardwareRuleError
+from npu_ops.hardware.schedule import Schedule
+from npu_ops.hardware.sizes import WORD_BYTES
+from npu_ops.runtime.buffers import POISON, Memory, Region
+from npu_ops.runtime.device import Device, RunReport
+from npu_ops.simulator.engine import Context
+from npu_ops.simulator.image import cached_image, read_image
+from npu_ops.simulator.steps import pack_schedule
+from npu_ops.toolchain.program import ArrayProgram
+
+_POISON_WORD = int.from_bytes(bytes([POISON]) * WORD_BYTES)
+
+# One lock for all simulators: two may load the same library of cores, which runs one at a time.
+_running = threading.Lock()
+_packed: WeakKeyDictionary[Schedule, bytes] = WeakKeyDictionary()
+
+
+class Simulator(Device):
+    def __init__(self, chip: Chip, memory: Memory) -> None:
+        super().__init__(f"sim:{chip.name}", chip, memory)
+        self._loaded: dict[ArrayProgram, Context] = {}  # least recently used first
+        self._last: ArrayProgram | None = None
+
+    def dispatch(
+        self, program: ArrayProgram, schedule: Schedule, operands: Sequence[Region], *, timed: bool
+    ) -> RunReport:
+        if program.chip != self.chip:
+            raise HardwareRuleError(f"{program.name} is for {program.chip.name}, not {self.name}")
+        if 1 + len(operands) > HOST_BUFFERS:
+            raise HardwareRuleError(
+                f"{program.name}: a run has {1 + len(operands)} host buffers, past {HOST_BUFFERS}"
+            )
+        control = np.full(schedule.control_words, _POISON_WORD, np.uint32)
+        control[: len(schedule.parameters)] = schedule.parameters
+        buffers = [(control.ctypes.data, len(control))]
+        buffers += [(r.block.address + WORD_BYTES * r.first_word, r.words) for r in operands]
+
+        with _running:
+            steps = _steps(program, schedule)
+            # It is put back only after a whole run, so a fault, Ctrl-C or a fork in another
+            # thread leaves no half-run context behind.
+            context, built = self._take_context(program)
+            switched = self._last not in (None, program)
+            self._last = program
+            context.run(steps, buffers)
+            self._loaded[program] = context
+        return RunReport(built, switched)
+
+    def _take_context(self, program: ArrayProgram) -> tuple[Context, bool]:
+        if context := self._loaded.pop(program, None):
+            return context, False
+        folder, built = cached_image(program)
+        if len(self._loaded) == self.chip.contexts:
+            del self._loaded[next(iter(self._loaded))]
+        return Context(program.name, read_image(folder)), built
+
+
+def _steps(program: ArrayProgram, schedule: Schedule) -> bytes:
+    if schedule not in _packed:
+        try:
+            _packed[schedule] = pack_schedule(schedule)
+        except HardwareRuleError as error:
+            raise HardwareRuleError(f"{program.name}: {error}") from None
+    return _packed[schedule]
+
+
+def _forget_lock_after_fork() -> None:
+    global _running
+    _running = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_lock_after_fork)

@@ -1,0 +1,30 @@
+// A shim task, and the host memory that it works on.
+#pragma once
+
+#include "clock.h"
+#include "walk.h"
+
+namespace npu_sim {
+
+struct HostBuffer {
+    Word *data;
+    int64_t words;
+};
+
+struct Task {
+    int64_t index; // in order of starting
+    int slot;
+    int64_t buffer;
+    bool issues_token;
+    Walk walk;
+    const std::string *channel_name;
+    bool fills;
+    // Its channel's count of words once it is over.
+    uint32_t end_position;
+    bool freed = false;
+
+    std::string name() const { return text("task ", index, " (", *channel_name, ")"); }
+    bool is_over_by(const Clock &clock) const { return clock.words[slot] >= end_position; }
+};
+
+} // namespace npu_sim
