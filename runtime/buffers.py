@@ -33,6 +33,10 @@ class Block:
             "shape": (used_bytes,),
             "data": (address, False),
         }
+        self.memory: Memory | None = None  # that handed it out
+
+    def whole(self) -> "Region":
+        return Region(self, 0, words_for(self.used_bytes), 0, 0)
 
 
 class Region(NamedTuple):
@@ -60,10 +64,23 @@ class Memory(ABC):
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         block = self._allocate(math.prod(shape) * dtype.itemsize)
+        block.memory = self
         self._remember(block)
-        return np.asarray(block).view(dtype).reshape(shape)
+        return np.ndarray(shape, dtype, np.asarray(block))
 
     def locate(self, array: Array) -> Region | None:
+        # Addresses are slow to get at, and a whole array leads to its block without one.
+        block = getattr(array.base, "base", None)
+        if (
+            isinstance(block, Block)
+            and block.memory is self
+            and array.nbytes == block.used_bytes
+            and array.flags.c_contiguous
+        ):
+            return block.whole()
+        return None if array.flags.owndata else self._locate_by_address(array)
+
+    def _locate_by_address(self, array: Array) -> Region | None:
         low, high = byte_bounds(array)
         with self._lock:
             self._forget_dead()
@@ -93,10 +110,13 @@ class Memory(ABC):
                 del self._addresses[bisect.bisect_left(self._addresses, address)]
 
 
-class HostMemory(Memory):
+def host_block(byte_count: int) -> Block:
     """Ordinary memory, poisoned so that a word that no one wrote shows."""
+    storage = np.empty(max(1, words_for(byte_count)), np.uint32)
+    storage.view(np.uint8).fill(POISON)
+    return Block(storage.ctypes.data, byte_count, storage)
 
+
+class HostMemory(Memory):
     def _allocate(self, byte_count: int) -> Block:
-        storage = np.empty(max(1, words_for(byte_count)), np.uint32)
-        storage.view(np.uint8).fill(POISON)
-        return Block(storage.ctypes.data, byte_count, storage)
+        return host_block(byte_count)

@@ -35,20 +35,22 @@ class Device(ABC):
 
     def run(self, plan: Plan, operands: Sequence[Array]) -> None:
         """Run a plan on arrays in this device's buffers, which it knows as buffers 1 and up."""
-        regions = [self._region(operand) for operand in operands]
+        self._run_on(plan, self._regions(operands))
+
+    def _run_on(self, plan: Plan, regions: Sequence[Region]) -> None:
         profiles = open_profiles()
-        timed = any(counts.timed for counts in profiles)
+        timed = bool(profiles) and any(counts.timed for counts in profiles)
         for schedule in plan.schedules:
             _check_extents(plan, schedule, regions)
             report = self.dispatch(plan.program, schedule, regions, timed=timed)
             for counts in profiles:
                 self._count(counts, plan, schedule, report)
 
-    def _region(self, operand: Array) -> Region:
-        region = self.memory.locate(operand)
-        if region is None:
+    def _regions(self, operands: Sequence[Array]) -> list[Region]:
+        regions = [region for region in map(self.memory.locate, operands) if region]
+        if len(regions) < len(operands):
             raise HardwareRuleError(f"{self.name}: an operand is not in a device buffer")
-        return region
+        return regions
 
     def _count(self, counts: Profile, plan: Plan, schedule: Schedule, report: RunReport) -> None:
         counts.devices.add(self.name)

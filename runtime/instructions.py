@@ -138,7 +138,7 @@ class _Stream:
 
 
 def _descriptor_registers(port: Port, pattern: Pattern, burst: int) -> tuple[int, ...]:
-    """The eight words of a shim descriptor, less the address, which the firmware patches in."""
+    """The eight words of a shim descriptor. The firmware patches the buffer's address in."""
     iterations, planes, rows, run = pattern.sizes
     iteration_stride, plane_stride, row_stride, word_stride = pattern.strides
     length = planes * rows * run
@@ -159,7 +159,8 @@ def _descriptor_registers(port: Port, pattern: Pattern, burst: int) -> tuple[int
 
     if not (fits and 0 < length <= SHIM_TILE.max_length_words and end <= _ADDRESSABLE_WORDS):
         raise HardwareRuleError(f"{port.fifo}: no shim descriptor can hold {pattern}")
-    return length, 0, 0, inner, burst | middle, _UPSIZE_IN_NOC | outer, iteration, _VALID
+    offset_bytes = pattern.offset * WORD_BYTES
+    return length, offset_bytes, 0, inner, burst | middle, _UPSIZE_IN_NOC | outer, iteration, _VALID
 
 
 def _step(port: Port, count: int, stride_words: int) -> int:
