@@ -1,0 +1,112 @@
+"""`npu-ops doctor`."""
+
+import json
+import platform
+import tempfile
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+
+from npu_ops.devices import get_device
+from npu_ops.hardware.errors import NpuError
+from npu_ops.runtime.detection import find_npu
+from npu_ops.runtime.xrt.device import XrtDevice
+from npu_ops.runtime.xrt.diagnosis import OPEN_FIX, Finding, prerequisites
+from npu_ops.simulator.compiler import host_compiler
+from npu_ops.toolchain.cache import cache_folder
+from npu_ops.toolchain.installation import INSTALL_LINES, find_iron, find_toolchain
+from npu_ops.toolchain.tools import run_tool
+
+_SLOW_MODES = ("powersaver", "balanced")
+
+
+def doctor(
+    as_json_text: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Check what the NPU and the simulator need, and say how to mend what is missing."""
+    found = findings()
+    if as_json_text:
+        typer.echo(json.dumps(as_json(found), indent=1))
+        return
+    width = max(len(finding.subject) for finding in found)
+    for subject, state, fix in found:
+        typer.echo(f"{'FIX' if fix else 'ok':4}{subject:{width}}  {state}")
+        if fix:
+            typer.echo(f"{'':{4 + width}}  -> {fix}")
+
+
+def findings() -> list[Finding]:
+    needs = list(prerequisites(find_npu()))
+    return [*needs, *_open_npu(needs), *_toolchain(), _compiler(), _cache()]
+
+
+def as_json(found: Sequence[Finding]) -> dict[str, Any]:
+    return {
+        "machine": {
+            "system": platform.platform(),
+            "python": platform.python_version(),
+            **{package: version(package) for package in ("npu-ops", "numpy")},
+        },
+        "checks": [{**finding._asdict(), "ok": not finding.fix} for finding in found],
+    }
+
+
+def _open_npu(needs: Sequence[Finding]) -> Iterator[Finding]:
+    if missing := [finding.subject for finding in needs if finding.fix]:
+        for subject in ("firmware", "power mode"):
+            yield Finding(subject, "unknown until the NPU opens", f"mend {', '.join(missing)}")
+        return
+    try:
+        device = get_device("npu")
+    except NpuError as error:
+        yield Finding("XRT", f"cannot open the NPU: {error.__cause__}", OPEN_FIX)
+        return
+    assert isinstance(device, XrtDevice)
+    versions, mode = device.stack.versions, device.stack.power_mode()
+    yield Finding("XRT", f"{versions['xrt']}, which calls the device {versions['device']}")
+    yield Finding("firmware", versions["firmware"])
+    faster = "for full speed, run `sudo xrt-smi configure --pmode performance`"
+    yield Finding("power mode", mode, faster if mode.casefold() in _SLOW_MODES else None)
+
+
+def _toolchain() -> Iterator[Finding]:
+    install_iron, install_peano = (f"{line}, or set NPU_OPS_BUNDLE" for line in INSTALL_LINES)
+    try:
+        iron, aiecc, peano = find_toolchain().versions
+    except NpuError as error:
+        problem = str(error).splitlines()[0].partition(". Install")[0]
+        lacks_only_peano = "Peano" in problem
+        if lacks_only_peano:
+            yield Finding("mlir-aie", str(find_iron()))
+        else:
+            yield Finding("mlir-aie", problem, install_iron)
+        yield Finding("Peano", problem if lacks_only_peano else "not looked for", install_peano)
+        return
+    yield Finding("mlir-aie", f"{iron}; {aiecc}")
+    yield Finding("Peano", peano)
+
+
+def _compiler() -> Finding:
+    try:
+        banner = run_tool("the simulator", [*host_compiler().command, "--version"])
+    except NpuError as error:
+        problem = str(error).partition("; ")[0]
+        return Finding("C++ compiler", problem, "install GCC or Clang, or name one in CXX")
+    return Finding("C++ compiler", banner.partition("\n")[0])
+
+
+def _cache() -> Finding:
+    folder = cache_folder()
+    try:
+        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        state = f"cannot write to {folder}: {error.strerror}"
+        return Finding("cache", state, "set NPU_OPS_CACHE to a folder that you can write to")
+    return Finding("cache", str(folder))
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(doctor)
