@@ -4,7 +4,7 @@ SUBPACKAGES := aie_cores designs hardware runtime simulator toolchain
 # mypy and import-linter cannot follow package-dir, so they read the package as it is installed.
 TREE := build/tree
 
-.PHONY: demo test lint conformance test-hw
+.PHONY: demo test lint conformance golden test-hw
 
 demo: .venv/plot.installed
 	$(BIN)/python scripts/demo.py
@@ -22,6 +22,9 @@ lint: .venv/dev.installed
 
 conformance: .venv/dev.installed
 	$(BIN)/pytest -n auto --dist worksteal conformance
+
+golden: .venv/dev.installed
+	$(BIN)/python -m conformance.refresh_golden
 
 test-hw: .venv/dev.installed
 	$(BIN)/pytest -m hardware --require-npu

@@ -1,6 +1,7 @@
 """From an array program, and perhaps a schedule, to MLIR."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from npu_ops.hardware.chips import HOST_BUFFERS, SHIM_ROW
 from npu_ops.hardware.errors import HardwareRuleError
 from npu_ops.hardware.schedule import Port, Schedule, Transfer, Wait
-from npu_ops.toolchain.iron import BUILT_IN, Iron, ObjectFifoHandle, Tile
+from npu_ops.toolchain.iron import BUILT_IN, Iron, ObjectFifoHandle, Tile, Worker
 from npu_ops.toolchain.iron.arrays import spell
 from npu_ops.toolchain.iron.graph import Graph
 from npu_ops.toolchain.iron.sequence import Runtime
@@ -24,18 +25,31 @@ def emit_mlir(
 
     Whichever front end prints it, the design has first passed the built-in one's checks.
     """
-    trace(program)
-    wiring = program.design(iron)
-    runtime = _replay(schedule or _NO_RUN, wiring.ports, iron)
-    return iron.print_module(program.chip, runtime, wiring.workers)
+    if iron is not BUILT_IN:
+        emit_mlir(program)
+    with _naming(program):
+        return iron.print_module(program.chip, *_wired(program, schedule or _NO_RUN, iron))
 
 
 def trace(program: ArrayProgram) -> Graph:
     """The program's tiles and FIFOs, checked. This is quick, as it emits nothing."""
+    with _naming(program):
+        return Graph(program.chip, *_wired(program, _NO_RUN, BUILT_IN))
+
+
+def _wired(
+    program: ArrayProgram, schedule: Schedule, iron: Iron
+) -> tuple[Runtime, Sequence[Worker]]:
+    workers, ports = program.design(iron)
+    if iron is BUILT_IN:
+        _check_ports(ports)
+    return _replay(schedule, ports, iron), workers
+
+
+@contextmanager
+def _naming(program: ArrayProgram) -> Iterator[None]:
     try:
-        wiring = program.design(BUILT_IN)
-        _check_ports(wiring.ports)
-        return Graph(program.chip, _replay(_NO_RUN, wiring.ports, BUILT_IN), wiring.workers)
+        yield
     except HardwareRuleError as error:
         raise HardwareRuleError(f"{program.name}: {error}") from None
 
@@ -58,6 +72,7 @@ def _replay(schedule: Schedule, ports: Mapping[Port, ObjectFifoHandle], iron: Ir
     if buffer_count > HOST_BUFFERS:
         # aiecc gives every xclbin at least this many, so any schedule fits any program's.
         raise HardwareRuleError(f"a schedule has {buffer_count} host buffers, past {HOST_BUFFERS}")
+    lengths = [max(schedule.extents.get(buffer, 0), 1) for buffer in range(buffer_count)]
 
     def sequence(_: Sequence[ObjectFifoHandle], *buffers: Any) -> None:
         groups = {}
@@ -75,16 +90,11 @@ def _replay(schedule: Schedule, ports: Mapping[Port, ObjectFifoHandle], iron: Ir
                     f"a schedule ends with a task on {step.port.fifo} unfinished"
                 )
             start = ports[step.port].fill if step.port.fills else ports[step.port].drain
-            start(
-                buffers[step.buffer],
-                offset=step.pattern.offset,
-                sizes=list(step.pattern.sizes),
-                strides=list(step.pattern.strides),
-                group=groups[task],
-                wait=task in schedule.awaited,
-            )
+            offset, sizes, strides = step.pattern
+            shape = (lengths[step.buffer],)
+            tap = iron.TensorAccessPattern(shape, offset, list(sizes), list(strides))
+            start(buffers[step.buffer], tap, task in schedule.awaited, group=groups[task])
             task += 1
 
-    lengths = (max(schedule.extents.get(buffer, 0), 1) for buffer in range(buffer_count))
     buffer_types = [spell((words,), np.int32) for words in lengths]
     return iron.Runtime(sequence, [list(ports.values()), *buffer_types])

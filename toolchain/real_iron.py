@@ -18,6 +18,7 @@ _METHODS_THAT_MAKE_FIFOS = ("prod", "cons", "forward", "split", "join")
 def real_iron() -> Iron:
     try:
         from aie import iron
+        from aie.helpers.taplib import TensorAccessPattern
         from aie.iron import device
         from aie.iron.controlflow import range_
     except ImportError as error:
@@ -38,6 +39,7 @@ def real_iron() -> Iron:
         object_fifo,
         iron.Runtime,
         iron.TaskGroup,
+        TensorAccessPattern,
         device.Tile,
         iron.Worker,
         range_,
@@ -68,10 +70,8 @@ def _with_old_keywords(function: Callable[..., Any]) -> Any:
 
 
 def _pattern(dims: Dims | None) -> Any:
-    from aie.helpers.taplib import TensorAccessPattern
-
     if not dims:
         return None
     elements = 1 + sum((size - 1) * stride for size, stride in dims)
     sizes, strides = map(list, zip(*dims, strict=True))
-    return TensorAccessPattern((elements,), 0, sizes, strides)
+    return real_iron().TensorAccessPattern((elements,), 0, sizes, strides)

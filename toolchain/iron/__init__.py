@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import Chip
+from npu_ops.toolchain.iron.arrays import TensorAccessPattern
 from npu_ops.toolchain.iron.fifos import ObjectFifo as ObjectFifo
 from npu_ops.toolchain.iron.fifos import ObjectFifoHandle as ObjectFifoHandle
 from npu_ops.toolchain.iron.graph import print_module
@@ -27,10 +28,22 @@ class Iron(NamedTuple):
     ObjectFifo: type[ObjectFifo]
     Runtime: type[Runtime]
     TaskGroup: type[TaskGroup]
+    TensorAccessPattern: type[TensorAccessPattern]
     Tile: type[Tile]
     Worker: type[Worker]
     range_: Callable[..., Iterator[Value]]
     print_module: _Printer  # in MLIR's generic form
 
 
-BUILT_IN = Iron(Buffer, Kernel, ObjectFifo, Runtime, TaskGroup, Tile, Worker, range_, print_module)
+BUILT_IN = Iron(
+    Buffer,
+    Kernel,
+    ObjectFifo,
+    Runtime,
+    TaskGroup,
+    TensorAccessPattern,
+    Tile,
+    Worker,
+    range_,
+    print_module,
+)

@@ -1,10 +1,13 @@
-"""IRON spells a buffer's type `np.ndarray[shape, np.dtype[scalar]]`."""
+"""Buffers' types, which IRON spells `np.ndarray[shape, np.dtype[scalar]]`, and walks over them."""
 
 import math
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
+from npu_ops.hardware.errors import HardwareRuleError
 from npu_ops.hardware.formats import DType
 
 
@@ -19,6 +22,21 @@ class ArrayType(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+
+class TensorAccessPattern:
+    """The elements of a host buffer that one shim task visits."""
+
+    def __init__(
+        self, tensor_dims: Sequence[int], offset: int, sizes: Sequence[int], strides: Sequence[int]
+    ) -> None:
+        if not 0 <= offset < math.prod(tensor_dims) or min(sizes) < 1 or min(strides) < 0:
+            raise HardwareRuleError(f"no shim task has {offset=}, {sizes=} and {strides=}")
+        self.offset = offset
+        self.sizes = sizes
+        # IRON clears the stride of each leading dimension that never steps.
+        idle = len(list(takewhile(lambda size: size == 1, sizes[:-1])))
+        self.strides = [0] * idle + list(strides[idle:])
 
 
 def spell(shape: tuple[int, ...], scalar: type[np.generic]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from npu_ops.hardware.dma import MEM_TILE, SHIM_TILE
 from npu_ops.hardware.errors import HardwareRuleError
 from npu_ops.hardware.sizes import WORD_BYTES
-from npu_ops.toolchain.iron.arrays import parse
+from npu_ops.toolchain.iron.arrays import TensorAccessPattern, parse
 from npu_ops.toolchain.iron.tiles import Endpoint, Tile
 from npu_ops.toolchain.iron.tracing import Value, writer
 
@@ -65,6 +65,7 @@ class ObjectFifo:
     def cons(
         self,
         depth: int | None = None,
+        *,
         dims_from_stream: Dims | None = None,
         channel: int | None = None,
         tile: Tile | None = None,
@@ -124,19 +125,10 @@ class ObjectFifoHandle:
             raise HardwareRuleError(f"{self.fifo} is {self.depth} deep, and a core holds {count}")
         return count
 
-    def fill(
-        self,
-        data: Value,
-        *,
-        offset: int,
-        sizes: Sequence[int],
-        strides: Sequence[int],
-        group: Any,
-        wait: bool = False,
-    ) -> None:
-        group.add(writer.get().start_task(self, data, offset, sizes, strides, wait), wait)
+    def fill(self, data: Value, tap: TensorAccessPattern, wait: bool, *, group: Any) -> None:
+        group.add(writer.get().start_task(self, data, tap, wait), wait)
 
-    # The handle's side gives the direction, and `check_ports` holds it to the schedule's.
+    # The handle's side gives the direction, and a port that disagrees with it is refused.
     drain = fill
 
     def forward(
@@ -145,6 +137,7 @@ class ObjectFifoHandle:
         obj_type: Any = None,
         depth: int | None = None,
         name: str | None = None,
+        *,
         dims_to_stream: Dims | None = None,
         dims_from_stream: Dims | None = None,
         repeat_count: int | None = None,
@@ -167,6 +160,7 @@ class ObjectFifoHandle:
         depths: Sequence[int] | None = None,
         obj_types: Sequence[Any] | None = None,
         names: Sequence[str] | None = None,
+        *,
         dims_to_stream: Sequence[Dims] | None = None,
         dims_from_stream: Sequence[Dims] | None = None,
         repeat_counts: Sequence[int | None] | None = None,
@@ -184,6 +178,7 @@ class ObjectFifoHandle:
         depths: Sequence[int] | None = None,
         obj_types: Sequence[Any] | None = None,
         names: Sequence[str] | None = None,
+        *,
         dims_to_stream: Sequence[Dims] | None = None,
         dims_from_stream: Sequence[Dims] | None = None,
     ) -> list[ObjectFifo]:

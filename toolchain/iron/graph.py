@@ -56,13 +56,16 @@ class Graph:
         for endpoint in self.endpoints:
             if not 0 <= endpoint.tile.col < self.chip.columns:
                 raise HardwareRuleError(f"{self.chip.name} has no {endpoint.tile}")
-            if isinstance(endpoint, Worker) and endpoint not in self.workers:
-                raise HardwareRuleError(f"the worker on {endpoint.tile} is not in the wiring")
         for worker in self.workers:
             _check_alignment(worker)
         for fifo in self.fifos:
             for handle in fifo.handles:
                 _check_dims(handle)
+                end = handle.endpoint
+                if end not in (self.workers if isinstance(end, Worker) else self.endpoints):
+                    raise HardwareRuleError(
+                        f"{fifo} ends at a link or a worker that the wiring does not reach"
+                    )
 
 
 def print_module(chip: Chip, runtime: Runtime, workers: Sequence[Worker]) -> str:

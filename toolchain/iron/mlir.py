@@ -17,6 +17,7 @@ from xdsl.printer import Printer
 from npu_ops.hardware.dma import CORE_TILE, MEM_TILE, SHIM_TILE
 from npu_ops.hardware.errors import HardwareRuleError
 from npu_ops.toolchain.iron import attributes
+from npu_ops.toolchain.iron.arrays import TensorAccessPattern
 from npu_ops.toolchain.iron.attributes import INDEX, flag, int32, mlir_type
 from npu_ops.toolchain.iron.fifos import Link, ObjectFifo, ObjectFifoHandle
 from npu_ops.toolchain.iron.graph import Graph
@@ -103,21 +104,15 @@ class ModuleWriter:
         self._op("func.call", values, {"callee": SymbolRefAttr(kernel.name)})
 
     def start_task(
-        self,
-        handle: ObjectFifoHandle,
-        data: Value,
-        offset: int,
-        sizes: Sequence[int],
-        strides: Sequence[int],
-        wait: bool,
+        self, handle: ObjectFifoHandle, data: Value, tap: TensorAccessPattern, wait: bool
     ) -> Value:
         descriptor = {
             "burst_length": int32(0),
             "operandSegmentSizes": attributes.dense(i32, [1, 0, 0, 0, 0]),
-            "static_len": int32(math.prod(sizes[1:])),
-            "static_offset": int32(offset),
-            "static_sizes": attributes.dense(i64, sizes),
-            "static_strides": attributes.dense(i64, strides),
+            "static_len": int32(math.prod(tap.sizes[1:])),
+            "static_offset": int32(tap.offset),
+            "static_sizes": attributes.dense(i64, tap.sizes),
+            "static_strides": attributes.dense(i64, tap.strides),
         }
         with self._region() as body:
             self._op("aie.dma_bd", [data], descriptor)
@@ -125,7 +120,7 @@ class ModuleWriter:
         properties = {
             "alloc": SymbolRefAttr(handle.fifo.name),
             "issue_token": flag(wait),
-            "repeat_count": int32(sizes[0] - 1),
+            "repeat_count": int32(tap.sizes[0] - 1),
         }
         task = self._value("aiex.dma_configure_task_for", INDEX, [], properties, body)
         self._op("aiex.dma_start_task", [task])
@@ -166,8 +161,6 @@ class ModuleWriter:
         self._tiles[endpoint] = self._value("aie.logical_tile", INDEX, [], properties)
 
     def _fifo(self, fifo: ObjectFifo) -> None:
-        if any(handle.endpoint not in self._tiles for handle in fifo.handles):
-            raise HardwareRuleError(f"{fifo} ends at a link that touches no worker and no port")
         tiles = [self._tiles[handle.endpoint] for handle in fifo.handles]
         self._op("aie.objectfifo", tiles, attributes.of_fifo(fifo))
 

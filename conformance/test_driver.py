@@ -1,0 +1,44 @@
+"""The driver with real IRON and real aiecc. Only Peano is a stand-in."""
+
+import json
+import subprocess
+
+import pytest
+
+from conformance import real_tools
+from npu_ops.designs.catalog import operators
+from npu_ops.hardware.chips import CHIPS, HOST_BUFFERS
+from npu_ops.toolchain.bundle import MANIFEST, from_bundle
+from npu_ops.toolchain.tools import run_tool
+from tests.toolchain.samples import samples
+from tests.toolchain.stand_ins import write_peano
+
+pytestmark = pytest.mark.parametrize("chip", CHIPS.values(), ids=CHIPS)
+
+
+def test_build_makes_a_bundle_that_loads(chip, tmp_path, monkeypatch):
+    operator, dtype = min(
+        ((operator, dtype) for operator in operators() for dtype in operator.dtypes),
+        key=lambda pair: len(pair[0].programs(chip, pair[1])),
+    )
+    bundle = tmp_path / "bundle"
+    monkeypatch.setenv("NPU_OPS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PEANO_INSTALL_DIR", str(write_peano(tmp_path / "peano", code_bytes=3072)))
+    command = real_tools.iron_python("from npu_ops.cli.main import main; main()")
+    options = ["--target", chip.name, "--dtype", dtype.name, "--out", bundle, "-O1"]
+    subprocess.run([*command, "build", operator.name, *options], check=True)
+
+    records = json.loads((bundle / MANIFEST).read_text())["programs"]
+    for program in operator.programs(chip, dtype):
+        assert records[program.name]["memory"]["program_bytes"] == 3072
+        xclbin = from_bundle(bundle, program).path("xclbin")
+        info = run_tool("xclbin", [real_tools.tool("xclbinutil"), "--info", "--input", xclbin])
+        assert "MLIR_AIE" in info
+        assert f"bo{HOST_BUFFERS - 1}" in info
+
+
+def test_the_array_is_configured_alike_whatever_the_schedule(chip):
+    for program in samples(chip):
+        folders = map(real_tools.built_without_cores, real_tools.real_modules(program))
+        without_a_run, with_one = ((folder / "design.pdi").read_bytes() for folder in folders)
+        assert without_a_run == with_one

@@ -1,0 +1,226 @@
+"""The driver, the bundle and `npu-ops build`, on a stand-in installation of mlir-aie and Peano."""
+
+import dataclasses
+import importlib
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from npu_ops.cli.commands import build as build_command
+from npu_ops.cli.main import main, make_app
+from npu_ops.designs.catalog import Operator
+from npu_ops.hardware.chips import NPU1, NPU2
+from npu_ops.hardware.errors import BuildError
+from npu_ops.hardware.formats import BF16, F32
+from npu_ops.toolchain import driver, installation
+from npu_ops.toolchain.artifacts import artifacts_for
+from npu_ops.toolchain.bundle import MANIFEST
+from npu_ops.toolchain.cache import entries
+from npu_ops.toolchain.iron import BUILT_IN
+from tests.toolchain.samples import lanes_sample, linked_sample
+from tests.toolchain.stand_ins import core_elf, write_peano, write_tool
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are shell scripts")
+
+AIECC = """
+[ "$1" = --version ] && exec echo "stand-in aiecc"
+echo "$@" >> "$0.calls"
+for option; do case $option in
+  --xclbin-name=*|--pdi-name=*) cp "$1" "${option#*=}";;
+  --peano=*) cp kernels.o elfs_main_core_0_2.elf;;
+esac; done
+"""
+SAMPLES = {F32: lanes_sample, BF16: linked_sample}
+OPERATOR = Operator("demo", ("demo2d",), (), (F32, BF16), lambda chip, t: [SAMPLES[t](chip)])
+PROGRAM = linked_sample(NPU1)
+
+
+@pytest.fixture(autouse=True)
+def no_toolchain(monkeypatch):
+    monkeypatch.setitem(sys.modules, "aie", None)
+    monkeypatch.setattr(build_command, "operators", lambda: [OPERATOR])
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    """Laid out as the mlir-aie wheel is."""
+    root = tmp_path / "mlir aie"
+    (root / "python/aie/iron").mkdir(parents=True)
+    (root / "python/aie/__init__.py").touch()
+    (root / "python/aie/_version.py").write_text('__version__ = "1.4.2"\n')
+    write_tool(root / "bin/aiecc", AIECC)
+    write_peano(root / "peano")
+    monkeypatch.delitem(sys.modules, "aie")
+    monkeypatch.syspath_prepend(root / "python")
+    monkeypatch.delenv("PEANO_INSTALL_DIR", raising=False)
+    monkeypatch.setattr(driver, "real_iron", lambda: BUILT_IN)
+    return root
+
+
+@pytest.fixture
+def bundle(root, tmp_path, monkeypatch):
+    """A bundle for npu1, on a machine from which the toolchain and the cache have gone."""
+    folder = tmp_path / "bundle"
+    build("--all", "--target", "npu1", "--out", folder)
+    shutil.rmtree(root)
+    shutil.rmtree(tmp_path / "cache")
+    importlib.invalidate_caches()
+    monkeypatch.setenv("NPU_OPS_BUNDLE", str(folder))
+    return folder
+
+
+def build(*arguments):
+    arguments = ["build", *map(str, arguments)]
+    return CliRunner().invoke(make_app(), arguments, catch_exceptions=False).stdout
+
+
+def test_a_first_call_builds_and_says_so_and_a_second_does_neither(root, caplog):
+    first, second = artifacts_for(PROGRAM), artifacts_for(PROGRAM)
+    assert (first.built, second.built) == (True, False)
+    assert '"aie.core"' in second.xclbin.read_text()
+    assert caplog.messages == ["npu-ops: building sample-linked for npu1, once"]
+
+
+def test_the_tools_get_the_chip_the_defines_and_the_level(root):
+    report = build("demo2d", "--target", "npu2", "--dtype", "f32", "-O1")
+    (peano,) = (root / "peano/calls").read_text().splitlines()
+    for flag in (
+        "--target=aie2p-none-unknown-elf -O1",
+        "-DLANE_IN_BYTES=1024",
+        f"-I{root}/include",
+    ):
+        assert flag in peano
+    assert f"-O1 --peano={root}/peano" in (root / "bin/aiecc.calls").read_text()
+    # 2048 of stack, 256 of state, three inputs of 1024 and two outputs of 512.
+    assert re.search(r"sample-lanes +6\.2 +0\.0 +2\.0", report)
+
+
+def test_another_level_or_tool_version_is_another_entry(root):
+    for level in ("-O2", "-O2", "-O1"):
+        build("demo", "--dtype", "bfloat16", level)
+    assert len(entries()) == 2
+    (root / "python/aie/_version.py").write_text('__version__ = "1.4.5"\n')
+    build("demo", "--dtype", "bfloat16")
+    assert len(entries()) == 3
+
+
+def test_peano_install_dir_comes_first(root, tmp_path, monkeypatch):
+    monkeypatch.setenv("PEANO_INSTALL_DIR", str(write_peano(tmp_path / "elsewhere")))
+    assert installation.find_toolchain().peano == tmp_path / "elsewhere"
+
+
+def test_a_failure_shows_the_first_error_and_keeps_the_log(root):
+    complain = (
+        "echo 'a warning' >&2; echo 'x.mlir:3: error: no route' >&2; echo 'error: two'; exit 1"
+    )
+    write_tool(root / "bin/aiecc", f'[ "$1" = --version ] && exit; {complain}')
+    with pytest.raises(BuildError) as failure:
+        artifacts_for(PROGRAM)
+    pattern = r"sample-linked for npu1: aiecc failed: x.mlir:3: error: no route \(full log: (.*)\)"
+    assert "error: two" in Path(re.fullmatch(pattern, str(failure.value))[1]).read_text()
+    assert entries() == []
+
+
+@pytest.mark.parametrize("code_bytes", [0, 16 * 1024 + 16])
+def test_a_core_with_no_code_or_too_much_is_never_offered(root, code_bytes):
+    (root / "peano/core.elf").write_bytes(core_elf(code_bytes))
+    with pytest.raises(BuildError, match=f"hold {code_bytes} B of code"):
+        artifacts_for(PROGRAM)
+    assert entries() == []
+
+
+def test_an_old_release_is_refused_and_a_good_one_named(root):
+    (root / "python/aie/_version.py").write_text('__version__ = "1.3.4.dev7+gabc"\n')
+    with pytest.raises(BuildError, match=r"1\.3\.4\.dev7\+gabc is too old, and 1\.4\.2 works"):
+        artifacts_for(PROGRAM)
+
+
+def test_a_missing_peano_is_named(root):
+    (root / "peano/bin/clang++").unlink()
+    with pytest.raises(BuildError, match=r"(?s)needs Peano.*llvm-aie=="):
+        artifacts_for(PROGRAM)
+
+
+def test_with_no_toolchain_the_command_fails_with_the_install_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["npu-ops", "build", "--all", "--out", str(tmp_path / "out")])
+    with pytest.raises(SystemExit, match=r"(?s)needs mlir-aie.*mlir_aie==1.4.2.*llvm-aie=="):
+        main()
+    assert not (tmp_path / "out").exists()
+
+
+def test_mlir_and_sources_need_no_toolchain(tmp_path):
+    report = build("--all", "--target", "npu1", "--emit", "mlir", "--out", tmp_path / "out")
+    assert "aiex.dma_start_task" in (tmp_path / "out/sample-linked.mlir").read_text()
+    assert "-c cores/lane.h -o kernels.o" in (tmp_path / "out/sample-lanes.flags").read_text()
+    assert (tmp_path / "out/cores/lane.h").read_bytes() == PROGRAM.source.read_bytes()
+    assert re.search(r"sample-lanes +6\.2 +0\.0 +-", report)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "either --all or"),
+        (["demo", "--all"], "either --all or"),
+        (["softmax"], "no operator 'softmax'; use one of demo, demo2d"),
+        (["--all", "--target", "npu3"], "no target 'npu3'"),
+        (["--all", "--dtype", "f64"], "use one of float32, bfloat16"),
+        (["--all", "--out", __file__], "is not a folder"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=f"^build: .*{message}"):
+        build(*arguments)
+
+
+def test_a_bundle_serves_a_machine_with_no_compiler(bundle):
+    found = artifacts_for(PROGRAM)
+    assert found == (bundle / "sample-linked.xclbin", bundle / "sample-linked.pdi", False)
+
+
+def test_a_bundle_grows_and_is_replaced_for_another_chip(root, tmp_path):
+    def programs_after(*arguments):
+        build("demo", *arguments, "--out", tmp_path / "out")
+        return set(json.loads((tmp_path / "out" / MANIFEST).read_text())["programs"])
+
+    assert programs_after("--target", "npu1", "--dtype", "f32") == {"sample-lanes"}
+    assert len(programs_after("--target", "npu1", "--dtype", "bf16")) == 2
+    assert programs_after("--target", "npu2", "--dtype", "bf16") == {"sample-linked"}
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (linked_sample(NPU2), "is for npu1, and the device is npu2"),
+        (dataclasses.replace(PROGRAM, name="other"), "lacks other"),
+        (dataclasses.replace(PROGRAM, defines={"NEW": 1}), "another version of the cores"),
+    ],
+)
+def test_a_bundle_for_something_else_is_refused_with_the_command(bundle, program, message):
+    command = f'npu-ops build --all --target {program.chip.name} --out "{bundle}"'
+    with pytest.raises(BuildError, match=f"{message}.*{re.escape(command)}$"):
+        artifacts_for(program)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("sample-linked.xclbin", b"cut", "damaged sample-linked.xclbin"),
+        ("sample-linked.pdi", None, "missing or damaged sample-linked.pdi"),
+        (MANIFEST, None, "no readable"),
+        (MANIFEST, b'{"form', "damaged"),
+        (MANIFEST, b"[]", "damaged"),
+        (MANIFEST, b'{"format": 2}', "has format 2"),
+        (MANIFEST, b'{"format": 1, "target": "npu1", "programs": {"sample-linked": 1}}', "damaged"),
+    ],
+)
+def test_a_damaged_bundle_is_refused(bundle, name, content, message):
+    (bundle / name).unlink()
+    if content is not None:
+        (bundle / name).write_bytes(content)
+    with pytest.raises(BuildError, match=f"{message}.*rebuild it with"):
+        artifacts_for(PROGRAM)
