@@ -154,7 +154,7 @@ def _descriptor(end: End, objects: MemRef, piece: _Piece, tokens: int) -> netlis
         if WORD_BYTES * pattern.end > objects.bytes:
             raise IllegalPatternError(f"it reaches word {pattern.end} of {objects.bytes} bytes")
     except IllegalPatternError as error:
-        raise HardwareRuleError(f"{end} has a pattern that the DMA cannot do: {error}") from None
+        raise error.of(end) from None
     locks = (piece.full, piece.free) if end.produces else (piece.free, piece.full)
     return netlist.Descriptor(0, pattern, *locks, tokens)
 

@@ -16,7 +16,7 @@ from npu_ops.simulator.translate import Body, PortKey, library_source
 class Declared(NamedTuple):
     """A buffer or a lock that the design declares itself."""
 
-    op: Op
+    symbol: str | None
     place: Place
     name: str
     number: int  # in the netlist
@@ -75,14 +75,14 @@ def _buffer(design: Design, resources: Resources, op: Op) -> Declared:
     if initial:
         initial *= memref.bytes // len(initial)  # one value may stand for all
     buffer = netlist.Buffer(f"{owner} on {place}", memref.bytes, False, 0, initial)
-    return Declared(op, place, buffer.name, resources.buffer(place, owner, buffer))
+    return Declared(op.get("sym_name"), place, buffer.name, resources.buffer(place, owner, buffer))
 
 
 def _lock(design: Design, resources: Resources, op: Op) -> Declared:
     place = design.tile(op.operands[0]).place
     owner = f"lock {op.get('sym_name', len(resources.locks))}"
     lock = netlist.Lock(f"{owner} on {place}", op.get("init", 0), MAX_LOCK_VALUE, False)
-    return Declared(op, place, lock.name, resources.lock(place, owner, lock))
+    return Declared(op.get("sym_name"), place, lock.name, resources.lock(place, owner, lock))
 
 
 def _end(design: Design, core: Core, key: PortKey) -> End:

@@ -137,7 +137,7 @@ class _Converter:
             case builtin.StringAttr():
                 return attribute.data
             case builtin.SymbolRefAttr():
-                return attribute.string_value()
+                return attribute.root_reference.data
             case builtin.ArrayAttr():
                 return [self._plain(item) for item in attribute.data]
             case builtin.DenseArrayBase():

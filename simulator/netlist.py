@@ -44,6 +44,10 @@ class ShimChannel(NamedTuple):
     sends: bool
     slot: int
 
+    @property
+    def column(self) -> int:
+        return self.slot // (2 * SHIM_TILE.channels)
+
 
 class CorePort(NamedTuple):
     name: str

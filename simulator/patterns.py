@@ -15,7 +15,10 @@ _PATTERN_DIMENSIONS = 4
 
 
 class IllegalPatternError(HardwareRuleError):
-    """Its message is the rule alone. Callers add whose pattern it is."""
+    """Its message is the rule alone."""
+
+    def of(self, owner: object) -> HardwareRuleError:
+        return HardwareRuleError(f"{owner} has a pattern that the DMA cannot do: {self}")
 
 
 def pattern_in_words(offset: int, dimensions: _Dimensions, element_bytes: int) -> Pattern:
@@ -43,12 +46,12 @@ def pattern_in_words(offset: int, dimensions: _Dimensions, element_bytes: int) -
     return Pattern(words(offset, "the offset"), sizes, strides)
 
 
-def check_shim_pattern(pattern: Pattern, most_iterations: int = MAX_ITERATIONS) -> None:
+def check_shim_pattern(pattern: Pattern) -> None:
     offset, (iterations, planes, rows, run), (hop, plane_step, row_step, step) = pattern
     if offset < 0 or min(pattern.sizes) < 1:
         raise IllegalPatternError("an offset is negative or a size is not positive")
-    if iterations > most_iterations:
-        raise IllegalPatternError(f"it iterates {iterations} times, past {most_iterations}")
+    if iterations > MAX_ITERATIONS:
+        raise IllegalPatternError(f"it iterates {iterations} times, past {MAX_ITERATIONS}")
     if iterations > 1 and hop != 0:
         _check_stride(hop, SHIM_TILE)
     _check_length(planes * rows * run, SHIM_TILE)

@@ -63,7 +63,5 @@ def _checked_slot(transfer: Transfer) -> int:
             raise IllegalPatternError(f"a shim has no channel {channel}")
         check_shim_pattern(transfer.pattern)
     except IllegalPatternError as error:
-        raise HardwareRuleError(
-            f"FIFO {fifo} on shim tile ({column}, 0) has a transfer that the DMA cannot do: {error}"
-        ) from None
+        raise error.of(f"FIFO {fifo} on shim tile ({column}, 0)") from None
     return shim_slot(column, channel, fills)
