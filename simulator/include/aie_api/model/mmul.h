@@ -140,8 +140,8 @@ template <unsigned Rows, unsigned Depth, unsigned Columns, typename A, typename 
         return *this;
     }
 
-    template <typename VA> requires(std::is_same_v<typename VA::value_type, A> && VA::size() == size_A)
-    AIE_INLINE mmul &mac(const VA &a, const detail::Transposed<block_vector<B, size_B>> &b) {
+    template <typename VA, detail::OneOf<B> T> requires(std::is_same_v<typename VA::value_type, A> && VA::size() == size_A)
+    AIE_INLINE mmul &mac(const VA &a, const detail::Transposed<block_vector<T, size_B>> &b) {
         sums_ = detail::blocks_mac(sums_, detail::as_blocks(a), b.parent);
         return *this;
     }
