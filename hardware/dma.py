@@ -61,20 +61,20 @@ def strided(offset: int, run_words: int, loops: Sequence[Loop]) -> list[Pattern]
     """
     if run_words == 0 or any(count == 0 for count, _ in loops):
         return []
-    (run_words, _), *outward = _merged([(run_words, 1), *reversed(loops)])
+    (run_words, _), *outward = merged([(run_words, 1), *reversed(loops)])
     return list(_legal(offset, run_words, outward[::-1]))
 
 
-def _merged(outward: list[Loop]) -> list[Loop]:
+def merged(outward: list[Loop]) -> list[Loop]:
     """Drop loops that run once, and join each loop that continues the one inside it."""
-    merged = outward[:1]
+    joined = outward[:1]
     for count, stride in outward[1:]:
-        inner_count, inner_stride = merged[-1]
+        inner_count, inner_stride = joined[-1]
         if stride == inner_count * inner_stride:
-            merged[-1] = (count * inner_count, inner_stride)
+            joined[-1] = (count * inner_count, inner_stride)
         elif count > 1:
-            merged.append((count, stride))
-    return merged
+            joined.append((count, stride))
+    return joined
 
 
 def _legal(offset: int, run_words: int, loops: list[Loop]) -> Iterator[Pattern]:

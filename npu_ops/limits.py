@@ -7,6 +7,8 @@ MAX_RANK = 32
 MAX_WINDOW = 2**20
 # The holes of one image.
 MAX_BOXES = 2**20
+# The channels of a dropout whose fill differs among them. A core holds the fill.
+MAX_FILL_CHANNELS = 512
 MAX_INDEX_TUPLES = 2**28
 
 
