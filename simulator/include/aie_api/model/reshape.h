@@ -78,10 +78,9 @@ AIE_INLINE std::pair<vector<T, N>, vector<T, N>> interleave_zip(const vector<T, 
 }
 
 template <typename T, unsigned N> AIE_INLINE vector<T, N> transpose(const vector<T, N> &v, unsigned rows, unsigned columns) {
+    static_assert(sizeof(T) * N <= 128, "transpose takes at most 1024 bits");
     detail::require(rows * columns == N, "transpose: rows times columns is not the number of lanes");
-    constexpr unsigned count = detail::registers<T, N>;
-    // Beyond two registers it takes a second round of shuffles.
-    return vector<T, N>::of(detail::issue<detail::Op::shuffle, (count > 2 ? 2 * count : count)>(
+    return vector<T, N>::of(detail::issue<detail::Op::shuffle, detail::registers<T, N>>(
         [](const typename vector<T, N>::Storage &lanes, unsigned height) {
             const int down = __builtin_ctz(height), across = __builtin_ctz(N) - down;
             return host::permute<N>(lanes, [=](auto at) { return ((at & host::Unsigned<sizeof(T)>(height - 1)) << across) + (at >> down); });
