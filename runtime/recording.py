@@ -1,6 +1,8 @@
 """A device that runs nothing and keeps what it was asked to run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import Chip
@@ -32,3 +34,22 @@ class Recorder(Device):
         self, program: ArrayProgram, schedule: Schedule, operands: Sequence[Region], *, timed: bool
     ) -> RunReport:
         return RunReport()
+
+
+_copies: ContextVar[list[tuple[Array, Array]] | None] = ContextVar("noted_copies", default=None)
+
+
+@contextmanager
+def noted_copies() -> Iterator[list[tuple[Array, Array]]]:
+    """The source and target of each plain copy inside the block: where the inputs went."""
+    copies: list[tuple[Array, Array]] = []
+    token = _copies.set(copies)
+    try:
+        yield copies
+    finally:
+        _copies.reset(token)
+
+
+def note_copy(source: Array, target: Array) -> None:
+    if (copies := _copies.get()) is not None:
+        copies.append((source, target))

@@ -10,6 +10,7 @@ from npu_ops.hardware.formats import Array, DType
 from npu_ops.operators.arguments import Integers, check_size, integers
 from npu_ops.runtime.device import Device
 from npu_ops.runtime.profiling import count_copy
+from npu_ops.runtime.recording import note_copy
 
 
 def empty(shape: Integers, dtype: DTypeLike, *, device: str | None = None) -> Array:
@@ -31,6 +32,7 @@ def asarray(x: ArrayLike, *, device: str | None = None) -> Array:
 def copy(source: Array, target: Array) -> Array:
     np.copyto(target, source, casting="equiv")
     count_copy(target.nbytes)
+    note_copy(source, target)
     return target
 
 

@@ -1,0 +1,40 @@
+"""`npu-ops export`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from npu_ops.cli.calls import Call, add_verb
+from npu_ops.cli.recording import Target
+from npu_ops.hardware.chips import chip_named
+
+
+def export(
+    call: Call,
+    out: Annotated[Path, typer.Option(help="A folder that is new or empty.")],
+    target: Target = "npu2",
+) -> None:
+    """Write a call as files for a C++ host. A tensor is a file, or a shape such as 64x64:bf16."""
+    # This loads the toolchain, which most commands need not wait for.
+    from npu_ops.cli.exported import MANIFEST, write_export
+
+    chip, out = chip_named(target), out.resolve()
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ValueError(f"export: {out} is in use; name a folder that is new or empty")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".npu-ops-") as draft:
+        manifest = write_export(call, chip, Path(draft))
+        out.mkdir(exist_ok=True)
+        # The manifest comes last, so a folder that has one is whole.
+        for path in sorted(Path(draft).iterdir(), key=lambda path: path.name == MANIFEST):
+            path.rename(out / path.name)
+    typer.echo(out / MANIFEST)
+    placed = {place["name"] for place in manifest["inputs"]}
+    if fixed := [name for name, text in call.tensors.items() if text and name not in placed]:
+        typer.echo(f"The files hold the given values of: {', '.join(fixed)}")
+
+
+def register(app: typer.Typer) -> None:
+    add_verb(app, export)
