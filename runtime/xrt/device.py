@@ -67,8 +67,10 @@ class XrtDevice(Device):
         if (written := self._written.get(plan)) is None:
             written = self._written[plan] = frozenset(Traffic.of(plan.schedules).writes)
         staged = needs_staging(operands, regions, written)
-        for index in staged:
-            regions[index] = stage(self.memory, regions[index])
+        if staged:
+            # By region, so that an array that is passed twice is still one array.
+            copies = {region: stage(self.memory, region) for region in {regions[i] for i in staged}}
+            regions = [copies.get(region, region) for region in regions]
         try:
             self._run_on(plan, regions)
         except _RunError as error:

@@ -165,6 +165,15 @@ def test_held_results_neither_exhaust_pinned_memory_nor_change(machine, monkeypa
         assert (copied(opened, result[5:]) == number).all()
 
 
+def test_an_unpinned_array_that_is_passed_twice_stays_one_array(machine, monkeypatch):
+    monkeypatch.setattr(device, "pinning_budget_bytes", lambda: 0)
+    opened = machine.open()
+    data = on_device(opened, [5, 0, 0])
+    shifts = [copy_schedule(opened.chip, (1, linear(i, 1)), (2, linear(i + 1, 1))) for i in (0, 1)]
+    opened.run(plan_of(opened.chip, *shifts), [data, data])
+    assert data.tolist() == [5, 5, 5]
+
+
 def test_idle_buffers_make_way_and_a_real_shortage_is_explained(machine, opened):
     machine.lockable_bytes = MIB
     for kibibytes in range(100, 400, 20):
