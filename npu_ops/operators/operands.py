@@ -36,12 +36,22 @@ def copy(source: Array, target: Array) -> Array:
     return target
 
 
+def is_packed(device: Device, array: Array) -> bool:
+    """Whether the array is in a device buffer, C-contiguous and starting on a word."""
+    region = device.memory.locate(array) if array.flags.c_contiguous else None
+    return region is not None and not region.lead_bytes
+
+
+def owns_its_words(device: Device, array: Array) -> bool:
+    """Whether the array is packed, and a run that writes its words changes no other's bytes."""
+    region = device.memory.locate(array) if array.flags.c_contiguous else None
+    return region is not None and not (region.lead_bytes or region.foreign_tail_bytes)
+
+
 def packed(device: Device, array: Array) -> Array:
-    """The array in a device buffer, C-contiguous and starting on a word."""
-    if array.flags.c_contiguous:
-        region = device.memory.locate(array)
-        if region and not region.lead_bytes:
-            return array
+    """The array if it is packed, and otherwise a copy that is."""
+    if is_packed(device, array):
+        return array
     return copy(array, device.memory.empty(array.shape, array.dtype))
 
 
@@ -68,11 +78,13 @@ def packed_target(
     device: Device, shape: tuple[int, ...], dtype: DType, out: Array | None, read: Iterable[Array]
 ) -> Array:
     """Where a run may write whole words: `out` if that harms nothing else, or a new buffer."""
-    if out is not None and out.flags.c_contiguous and out.dtype == dtype:
-        region = device.memory.locate(out)
-        owns_its_words = region and not (region.lead_bytes or region.foreign_tail_bytes)
-        if owns_its_words and not any(np.may_share_memory(out, array) for array in read):
-            return out
+    if (
+        out is not None
+        and out.dtype == dtype
+        and owns_its_words(device, out)
+        and not any(np.may_share_memory(out, array) for array in read)
+    ):
+        return out
     return device.memory.empty(shape, dtype)
 
 
