@@ -65,6 +65,7 @@ def type_errors(source, chip, defines):
     command = [
         tool(os.environ.get("NPU_OPS_CHECK_CLANG", "clang++-22")),
         *("-std=c++20", "-fsyntax-only", "-fdelayed-template-parsing", "-ferror-limit=0", "-w"),
+        "-Dmin_iteration_count=pipeline_initiation_interval",  # a hint that stock Clang knows
         *("-DNDEBUG", "-D__AIE_API_AIE_ADF_HPP__", f"-D__AIE_ARCH__={chip.aie_arch}"),
         *(f"-D{name}={value}" for name, value in defines.items()),
         *(f"-I{headers()}", f"-I{CORES_FOLDER}", "-xc++", "-"),
