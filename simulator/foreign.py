@@ -28,8 +28,8 @@ class ForeignDesign:
         self.cores = len(design.cores)
         self._lowered = lower(design)
         self._sequence = RuntimeSequence(design, self._lowered)
-        self.inputs = sorted(self._sequence.filled)
-        self.outputs = sorted(self._sequence.drained)
+        self.inputs = sorted(self._sequence.inputs)
+        self.outputs = sorted(self._sequence.outputs)
 
     def run(
         self,

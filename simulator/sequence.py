@@ -32,12 +32,14 @@ class RuntimeSequence:
             raise unsupported(f"a design with {len(design.sequences)} runtime sequences")
         body = design.sequences[0].regions[0]
         self.arguments: list[MemRef] = [argument.memref for argument in body.arguments]
-        self.filled: set[int] = set()
-        self.drained: set[int] = set()
+        self.inputs: set[int] = set()  # arguments that are read before they are wholly written
+        self.outputs: set[int] = set()
         self.steps = Steps()
         self._lowered = lowered
         self._argument_numbers = {value: number for number, value in enumerate(body.arguments)}
         self._constants = {op.results[0]: op["value"] for op in design.constants}
+        self._tasks: list[_Task] = []
+        self._results: set[int] = set()  # arguments that an awaited drain has covered
         self._configured: dict[Value, _Task] = {}
         self._started: dict[Value, int] = {}
         self._last_on: dict[int, int] = {}  # by shim slot, the last task that issues a token
@@ -55,7 +57,7 @@ class RuntimeSequence:
                 self._started[op.operands[0]] = self._start(self._configured[op.operands[0]])
             case "aiex.dma_await_task":
                 # mlir-aie reuses a task's descriptor once it is awaited.
-                self.steps.add(Action.AWAIT, self._started_task(op))
+                self._await(self._started_task(op))
                 self.steps.add(Action.FREE, self._started_task(op))
             case "aiex.dma_free_task":
                 self.steps.add(Action.FREE, self._started_task(op))
@@ -65,7 +67,7 @@ class RuntimeSequence:
                 channel = self._channel(op["symbol"])
                 if channel.slot not in self._last_on:
                     raise HardwareRuleError(f"the sequence awaits {channel.name} with no token due")
-                self.steps.add(Action.AWAIT, self._last_on[channel.slot])
+                self._await(self._last_on[channel.slot])
             case "aiex.npu.rtp_write":
                 self._write_word(op)
             case "aiex.set_lock":
@@ -126,11 +128,22 @@ class RuntimeSequence:
         self._descriptor_users[descriptor] = self._start(task)
 
     def _start(self, task: _Task) -> int:
-        (self.filled if task.channel.sends else self.drained).add(task.argument)
+        if not task.channel.sends:
+            self.outputs.add(task.argument)
+        elif task.argument not in self._results:
+            self.inputs.add(task.argument)
+        self._tasks.append(task)
         number = self.steps.start(task.channel.slot, task.argument, task.pattern, task.issues_token)
         if task.issues_token:
             self._last_on[task.channel.slot] = number
         return number
+
+    def _await(self, number: int) -> None:
+        self.steps.add(Action.AWAIT, number)
+        task = self._tasks[number]
+        covers_it = WORD_BYTES * task.pattern.words >= self.arguments[task.argument].bytes
+        if covers_it and not task.channel.sends:
+            self._results.add(task.argument)
 
     def _started_task(self, op: Op) -> int:
         if op.operands[0] not in self._started:

@@ -20,7 +20,8 @@ _Key = TypeVar("_Key")
 _FOREVER = 2**63 - 1  # the bound of the loop that IRON puts around a worker
 _WAITS = ("aie.objectfifo.acquire", "aie.use_lock")
 _RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape", "memref.reshape")
-_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+# IRON's kernel library renames a compiled function, to a digest of its flags and then its name.
+_KERNEL_SYMBOL = re.compile(r"(?:[0-9a-f]{8}_)?([A-Za-z_]\w*)", re.ASCII)
 
 
 class Body:
@@ -201,17 +202,17 @@ class Body:
         self._callers.pop()
 
     def _call_kernel(self, op: Op, arguments: list[str]) -> None:
-        kernel = op["callee"]
-        if not _IDENTIFIER.fullmatch(kernel) or len(op.results) > 1:
-            raise unsupported(f"the kernel {kernel!r}, which is no C function")
+        kernel = _c_name(op["callee"])
+        if [_c_name(each) for each in self._design.functions].count(kernel) > 1:
+            raise unsupported(f"two builds of the kernel {kernel} in one design")
+        if len(op.results) > 1 or any(isinstance(result.type, MemRef) for result in op.results):
+            raise unsupported(f"the kernel {kernel}, which returns more than a number")
         kinds = []
         for index, operand in enumerate(op.operands):
             is_memref = isinstance(operand.type, MemRef)
             kinds.append("void *" if is_memref else arithmetic.cpp_type(operand.type))
             if is_memref:
                 arguments[index] = f"worker.argument({arguments[index]})"
-        if any(isinstance(result.type, MemRef) for result in op.results):
-            raise unsupported(f"the kernel {kernel}, which returns a memref")
         returned = arithmetic.cpp_type(op.results[0].type) if op.results else "void"
         self.kernels[kernel] = f'extern "C" {returned} {kernel}({", ".join(kinds)});'
         target = "".join(f"{name} = " for name in self._declare(op.results))
@@ -266,6 +267,12 @@ def library_source(bodies: Iterable[Body]) -> tuple[str, list[str]]:
         signature = f"npu_sim::Pause npu_sim_body{index}(npu_sim::Worker &worker)"
         lines.append(f"NPU_SIM_EXPORT {signature} {{\n{text}\n}}")
     return "\n".join([*lines, ""]), symbols
+
+
+def _c_name(symbol: str) -> str:
+    if found := _KERNEL_SYMBOL.fullmatch(symbol):
+        return found[1]
+    raise unsupported(f"the function {symbol!r}, whose name C does not allow")
 
 
 def _number(numbers: dict[_Key, int], key: _Key) -> int:
