@@ -1,7 +1,7 @@
 """From each lane's jobs to schedules."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, zip_longest
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -10,22 +10,27 @@ from npu_ops.designs.lanes import Lane, LaneSizes, lanes
 from npu_ops.designs.sequencer import Sequencer
 from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, RUN_TRANSFER_BUDGET, Chip
 from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern, linear
+from npu_ops.hardware.formats import Array
 from npu_ops.hardware.schedule import CONTROL, Schedule, Transfer
+from npu_ops.hardware.sizes import ceildiv, round_up
 
 Access = tuple[int, Pattern]  # a host buffer, and words in it
 
 
 class Job(NamedTuple):
-    """The core sees the header in one object, then the reads as one stream of whole objects.
+    """The core sees the header in whole objects, then the reads as one stream of whole objects.
 
     Whatever follows the header or the last read in its object is padding, and so is whatever
     the core emits after the last write.
     """
 
-    header: Sequence[int]  # 32-bit words, signed or not
+    header: Sequence[int] | Array  # 32-bit words, signed or not
     reads: Sequence[Access]
     writes: Sequence[Access]  # at least one word
     cycles: int  # an upper estimate, within RUN_CYCLE_BUDGET
+    # Exactly how many objects of reads the core has taken when its n-th output object, from 1,
+    # leaves. A job that says so may have more drains than a shim queues.
+    inputs_before: Callable[[int], int] | None = None
 
 
 def lane_schedules(
@@ -54,16 +59,17 @@ def _within_budget(jobs: Sequence[Job], most_transfers: int) -> Iterator[Sequenc
 def _schedule(wired: Sequence[Lane], sizes: LaneSizes, jobs: Sequence[Sequence[Job]]) -> Schedule:
     # Headers lie back to back. A header's object reads on into what follows, and padding is read
     # from the zeros at the end, so no job needs a whole object of parameters.
-    headers = list(chain.from_iterable(job.header for queue in jobs for job in queue))
-    parameters = np.zeros(len(headers) + sizes.in_words, np.uint32)
-    parameters[: len(headers)] = np.array(headers, np.int64)
+    headers = [np.asarray(job.header) for queue in jobs for job in queue]
+    zeros = np.zeros(sizes.in_words, np.uint32)
+    parameters = np.concatenate([*headers, zeros], dtype=np.uint32, casting="unsafe")
+    zeros_word = len(parameters) - len(zeros)
 
     sequencer = Sequencer()
     header_word = 0
     feeders = []
     for index, queue in enumerate(jobs):
         scratch_word = len(parameters) + index * sizes.out_words
-        feeder = _Feeder(sequencer, wired[index], sizes, len(headers), scratch_word)
+        feeder = _Feeder(sequencer, wired[index], sizes, zeros_word, scratch_word)
         feeders.append(feeder.start_jobs(queue, header_word))
         header_word += sum(len(job.header) for job in queue)
     # Lanes take turns, so that a wait for one seldom keeps another idle.
@@ -82,10 +88,13 @@ class _Feeder(NamedTuple):
     def start_jobs(self, jobs: Sequence[Job], header_word: int) -> Iterator[None]:
         """Start the lane's transfers, pausing after each so that other lanes have a turn."""
         for job in jobs:
-            header = (CONTROL, linear(header_word, self.sizes.in_words))
+            header = (CONTROL, linear(header_word, round_up(len(job.header), self.sizes.in_words)))
             header_word += len(job.header)
             fills = [header, *_whole_objects(job.reads, self.sizes.in_words, self.zeros_word)]
             drains = _whole_objects(job.writes, self.sizes.out_words, self.scratch_word)
+            if job.inputs_before:
+                yield from self._interleave(fills, drains, job.inputs_before)
+                continue
             if len(drains) > QUEUE_DEPTH:
                 # Awaiting a drain before the fills that it needs have started would hang.
                 raise ValueError(f"a job has {len(drains)} drains, and a shim queues {QUEUE_DEPTH}")
@@ -95,6 +104,17 @@ class _Feeder(NamedTuple):
                 fill = self.sequencer.start(Transfer(self.lane.feed, *access))
                 yield
             self.sequencer.depends(drain, [fill])
+
+    def _interleave(
+        self, fills: Sequence[Access], drains: Sequence[Access], inputs_before: Callable[[int], int]
+    ) -> Iterator[None]:
+        in_words, out_words = self.sizes.in_words, self.sizes.out_words
+        header_words = fills[0][1].words
+        return self.sequencer.interleave(
+            [Transfer(self.lane.feed, *access) for access in fills],
+            [Transfer(self.lane.result, *access) for access in drains],
+            lambda drained: header_words + inputs_before(ceildiv(drained, out_words)) * in_words,
+        )
 
 
 def _whole_objects(accesses: Sequence[Access], object_words: int, spare_word: int) -> list[Access]:
