@@ -1,0 +1,1 @@
+"""ScatterND: the host groups the indices, and the lanes reduce the updates into the table."""

@@ -1,0 +1,30 @@
+"""The variant table: which words of the table pass through the lanes."""
+
+from npu_ops.designs.scatter.spec import Scatter
+from npu_ops.designs.variants import Variant
+from npu_ops.hardware.chips import Chip
+
+# Rough times, only for choosing. The instructions of one run of rows, and of one window; a table
+# passing through the windows; and the host copying it.
+_RUN_NS, _WINDOW_NS = 1100, 2500
+_ARRAY_BYTES_PER_NS, _HOST_BYTES_PER_NS = 16, 10
+# In place, traffic that follows the updates also leaves DRAM to the rest of the machine.
+_IN_PLACE_MARGIN = 4
+
+
+def _sparse_refusal(scatter: Scatter, chip: Chip) -> str | None:
+    dense_ns = _WINDOW_NS + scatter.table_bytes // _ARRAY_BYTES_PER_NS
+    sparse_ns = max(scatter.runs * _RUN_NS, scatter.addressed_bytes // _ARRAY_BYTES_PER_NS)
+    if scatter.in_place:
+        dense_ns *= _IN_PLACE_MARGIN
+    else:
+        sparse_ns += scatter.table_bytes // _HOST_BYTES_PER_NS
+    if scatter.variant or sparse_ns <= dense_ns:
+        return None
+    first = "" if scatter.in_place else "a copy of the table and "
+    return f"needs {first}transfers for {scatter.runs:,} runs of rows, so streaming is quicker"
+
+
+SPARSE = Variant("sparse", "moves only the addressed slices", _sparse_refusal)
+DENSE = Variant[Scatter]("dense", "streams the table once, for many small updates", lambda *_: None)
+VARIANTS = (SPARSE, DENSE)

@@ -1,0 +1,72 @@
+"""Times the host's share of a scatter in place, beside all of `np.add.at`.
+
+The host's share is all that comes before the run: checking and sorting the indices, planning,
+gathering updates and encoding the instructions. Times are CPU times, the best of several.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+import npu_ops as npu
+from npu_ops.devices import every_call_on
+from npu_ops.hardware.chips import NPU2
+from npu_ops.hardware.formats import Array
+from npu_ops.runtime.instructions import encode
+from npu_ops.runtime.recording import Recorder
+
+REPEATS = 7
+
+
+class Case(NamedTuple):
+    name: str
+    table_shape: tuple[int, ...]
+    rows: Array
+
+
+def cases() -> Iterator[Case]:
+    rng = np.random.default_rng(0)
+    million = 1_000_000
+    zipf = (rng.zipf(1.2, million) - 1) % million
+    yield Case("1M elements into 1M, Zipf 1.2", (million,), zipf)
+    yield Case("1M elements into 1M, uniform", (million,), rng.integers(0, million, million))
+    yield Case("1M elements, all to one", (million,), np.zeros(million, int))
+    yield Case("200k rows into 20000x64", (20_000, 64), rng.integers(0, 20_000, 200_000))
+    yield Case("512 rows into 50000x768", (50_000, 768), rng.integers(0, 50_000, 512))
+    yield Case("1 row into 50000x768", (50_000, 768), np.array([7]))
+
+
+def best_ms(work: Callable[[], object]) -> float:
+    seconds = []
+    for _ in range(REPEATS):
+        start = time.process_time()
+        work()
+        seconds.append(time.process_time() - start)
+    return 1000 * min(seconds)
+
+
+def report(case: Case) -> None:
+    data = np.zeros(case.table_shape, np.float32)
+    values = np.ones((len(case.rows), *case.table_shape[1:]), np.float32)
+    recorder = Recorder(NPU2)
+    with every_call_on(recorder):
+        table, updates = npu.asarray(data), npu.asarray(values)
+
+        def host_share() -> None:
+            recorder.recorded.clear()
+            npu.scatter_nd(table, case.rows[:, None], updates, "add", out=table)
+            for schedule in recorder.recorded[0].plan.schedules:
+                encode(schedule, NPU2)
+
+        host_ms = best_ms(host_share)
+    numpy_ms = best_ms(lambda: np.add.at(data, case.rows, values))
+    variant = recorder.recorded[0].plan.choice.variant
+    print(f"{case.name:<32}{variant:<9}{host_ms:>13.3f}{numpy_ms:>14.3f}")
+
+
+if __name__ == "__main__":
+    print(f"{'float32 add':<32}{'variant':<9}{'host share ms':>13}{'np.add.at ms':>14}")
+    for case in cases():
+        report(case)

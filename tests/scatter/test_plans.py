@@ -1,0 +1,136 @@
+"""What a scatter costs, read from the plans that a call makes. Nothing here runs."""
+
+import numpy as np
+import pytest
+
+import npu_ops as npu
+from npu_ops.designs.lanes import lanes
+from npu_ops.designs.scatter import plan
+from npu_ops.designs.scatter.reductions import DTYPES
+from npu_ops.designs.scatter.spec import TABLE
+from npu_ops.devices import every_call_on
+from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, RUN_TRANSFER_BUDGET
+from npu_ops.hardware.formats import BF16, F16, F32, I8
+from npu_ops.hardware.schedule import Wait
+from npu_ops.runtime.recording import Recorder
+from tests.scatter.oracle import REDUCTIONS
+
+
+@pytest.fixture
+def recorder(chip):
+    recorder = Recorder(chip)
+    with every_call_on(recorder):
+        yield recorder
+
+
+def in_place(table, rows, reduction, **options):
+    """The counts for a scatter of whole rows."""
+    updates = npu.empty((len(rows), *table.shape[1:]), table.dtype)
+    with npu.profile(timed=False) as counts:
+        npu.scatter_nd(table, np.asarray(rows)[:, None], updates, reduction, out=table, **options)
+    return counts
+
+
+def schedules(recorder):
+    return recorder.recorded[-1].plan.schedules
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16, I8], ids=str)
+def test_traffic_follows_the_updates(recorder, dtype):
+    table = npu.empty((50_000, 768), dtype)
+    rows = np.random.default_rng(0).integers(0, len(table), 512)
+    assert len(set(rows)) < len(rows)
+    for reduction, times in (("update", 2.5), ("add", 4)):
+        counts = in_place(table, rows, reduction)
+        moved = counts.dram_bytes + counts.copied_bytes + counts.host_bytes
+        assert moved <= times * len(rows) * table[0].nbytes
+
+
+@pytest.mark.parametrize("make", [npu.empty, np.zeros])
+def test_cost_in_place_does_not_depend_on_the_table(recorder, make):
+    small, large = (
+        in_place(make((rows, 256), F32), range(0, 1000, 20), "add") for rows in (2**10, 2**15)
+    )
+    assert small == large
+    assert small.copied_bytes <= 2 * 50 * 1024
+
+
+@pytest.mark.parametrize(
+    ("reduction", "width", "repeats", "most"),
+    [("update", 768, 0, 4.5), ("add", 768, 0, 8.3), ("add", 768, 5, 8.3), ("add", 5120, 5, 9.7)],
+)
+def test_instructions_for_a_run_of_rows(recorder, reduction, width, repeats, most):
+    rows = 2 * np.random.default_rng(1).permutation(512)
+    rows[:repeats] = rows[-1]
+    counts = in_place(npu.empty((1024, width), F32), rows, reduction, variant="sparse")
+    (schedule,) = schedules(recorder)
+    # A transfer is a descriptor, its address and a push. A wait is a token and a sync.
+    instructions = sum(2 if isinstance(step, Wait) else 3 for step in schedule.steps)
+    assert instructions <= most * len(rows)
+    assert counts.host_bytes <= repeats * 50 * 1024
+
+
+@pytest.mark.parametrize("variant", ["sparse", "dense"])
+@pytest.mark.parametrize("width", [1, 3, 6, 1001, 70_001])
+def test_a_word_is_read_once_and_written_once_by_one_lane(recorder, variant, width):
+    table = npu.empty((700_010 // width, width), I8)
+    rows = np.random.default_rng(2).integers(0, len(table), min(len(table), 3000))
+    in_place(table, rows, "add", variant=variant)
+    visits = {fills: np.zeros((2, table.size // 4 + 1), int) for fills in (True, False)}
+    for schedule in schedules(recorder):
+        for port, buffer, pattern in schedule.transfers():
+            if buffer == TABLE:
+                visits[port.fills][0, pattern.offset : pattern.end] += 1
+                visits[port.fills][1, pattern.offset : pattern.end] = 2 * port.column + port.channel
+    assert np.array_equal(visits[True], visits[False])
+    addressed = np.zeros(visits[True].shape[1], int)
+    addressed[(rows[:, None] * width + np.arange(width)) // 4] = 1
+    visited = visits[True][0]
+    assert np.array_equal(visited if variant == "sparse" else visited * addressed, addressed)
+    assert visited.max() == 1
+
+
+def test_dense_streams_data_once_and_balances_the_lanes(recorder, chip):
+    data = npu.empty(2**22, F32)
+    # The destinations crowd into one sixteenth of the table.
+    indices = np.random.default_rng(3).integers(0, 2**18, (500_000, 1))
+    with npu.profile(timed=False) as counts:
+        npu.scatter_nd(data, indices, npu.empty(len(indices), F32), "add")
+    assert (counts.variants, counts.copied_bytes) == ({"dense"}, 0)
+    hit = np.bincount(indices[:, 0], minlength=len(data)) > 0
+    # The table both ways, the updates, and two words that name each destination.
+    needed = 2 * data.nbytes + 4 * len(indices) + 8 * hit.sum()
+    assert needed <= counts.dram_bytes < 1.02 * needed
+    owned = dict.fromkeys((lane.result for lane in lanes(chip)), 0)
+    for port, buffer, pattern in schedules(recorder)[0].transfers():
+        if buffer == TABLE:
+            owned[port] += hit[pattern.offset : pattern.end].sum()
+    assert max(owned.values()) < 1.5 * hit.sum() / len(owned)
+
+
+@pytest.mark.parametrize(("width", "count"), [(1, 2_000_000), (2048, 8_000)])
+def test_one_index_throughout_stays_within_the_budgets(recorder, monkeypatch, width, count):
+    jobs, lane_schedules = [], plan.lane_schedules
+
+    def noting_jobs(chip, sizes, queues):
+        jobs.extend(job for queue in queues for job in queue)
+        return lane_schedules(chip, sizes, queues)
+
+    monkeypatch.setattr(plan, "lane_schedules", noting_jobs)
+    in_place(npu.empty((4, width), F16), np.full(count, 2), "mul")
+    assert max(job.cycles for job in jobs) <= RUN_CYCLE_BUDGET
+    assert sum(len(schedule.steps) for schedule in schedules(recorder)) < 500
+
+
+def test_a_forced_sparse_scatter_is_split_into_runs(recorder):
+    in_place(npu.empty(140_000, F32), range(0, 140_000, 4), "add", variant="sparse")
+    transfers = [len(list(schedule.transfers())) for schedule in schedules(recorder)]
+    assert max(transfers) <= RUN_TRANSFER_BUDGET < sum(transfers)
+
+
+def test_shapes_reductions_and_integer_types_share_programs(recorder):
+    programs = set()
+    for dtype in DTYPES:
+        for width, reduction in enumerate(REDUCTIONS, 1):
+            programs |= in_place(npu.empty((9, width), dtype), [1, 5, 1], reduction).programs
+    assert programs == {"scatter-int", "scatter-f32", "scatter-f16", "scatter-bf16"}
