@@ -1,0 +1,158 @@
+// The window's taps, applied to a tile as if it were one long row. Every vector is full, whatever
+// the shape. Windows that straddle two rows are computed too, and never picked.
+#pragma once
+
+#include "pool/job.h"
+#include "pool/vectors.h"
+
+namespace pool {
+
+// One tap of consecutive windows.
+struct Tap {
+  const uint8_t *block;
+  int shift;
+  int step;
+
+  Tap(const uint8_t *memory, Address address, int step)
+      : block(memory + block_of(address)), shift(within_block(address)), step(step) {}
+
+  template <typename Vector, bool kAligned>
+  Vector next() {
+    Vector value = Vector::load(block);
+    if constexpr (!kAligned) value = value.slid(Vector::load(block + kBlock), shift);
+    block += step;
+    return value;
+  }
+};
+
+// The innermost loop of a pass: how many vectors, and how far apart.
+struct Sweep {
+  int count;
+  int source_step;
+  int target_step;
+};
+
+template <typename R, bool kAligned, bool kOntoTarget>
+inline void combine_three(uint8_t *__restrict target, Sweep sweep, Tap a, Tap b, Tap c) {
+  using Vector = typename R::Vector;
+  for (int left = sweep.count; left > 0; --left, target += sweep.target_step) {
+    const Vector first = kOntoTarget ? Vector::load(target) : a.next<Vector, kAligned>();
+    R::combine(R::combine(first, b.next<Vector, kAligned>()), c.next<Vector, kAligned>())
+        .store(target);
+  }
+}
+
+template <typename R, bool kAligned>
+[[gnu::noinline]] void combine_taps(const Job &job, uint8_t *memory, const Pass &pass, Sweep sweep,
+                                    bool onto_target) {
+  const auto tap = [&](int number) {
+    return number < pass.taps ? Tap(memory, pass.source + number * pass.tap_bytes, sweep.source_step)
+                              : Tap(memory, job.identity, 0);
+  };
+  uint8_t *target = memory + pass.target;
+  if (!onto_target) combine_three<R, kAligned, false>(target, sweep, tap(0), tap(1), tap(2));
+  for (int number = onto_target ? 0 : 3; number < pass.taps; number += 2) {
+    combine_three<R, kAligned, true>(target, sweep, tap(0), tap(number), tap(number + 1));
+  }
+}
+
+// A dense pass sweeps the whole tile. A pass per row skips the rows between the wanted ones, and
+// sweeps along or across them, whichever gives the longer loop.
+template <typename R>
+inline void apply_taps(const Job &job, uint8_t *memory, Pass pass, int rows, bool onto_target) {
+  Sweep inner{blocks_for(pass.first_row_bytes), kBlock, kBlock};
+  Sweep outer{rows, pass.row_bytes, inner.count * kBlock};
+  if (pass.kind == kDense) {
+    inner.count = blocks_for(pass.first_row_bytes + (rows - 1) * pass.row_bytes);
+    outer.count = 1;
+  } else if (outer.count > inner.count && within_block(pass.row_bytes) == 0) {
+    const Sweep along = inner;
+    inner = outer;
+    outer = along;
+  }
+  for (; outer.count > 0; --outer.count) {
+    if (within_block(pass.source | pass.tap_bytes) == 0) {
+      combine_taps<R, true>(job, memory, pass, inner, onto_target);
+    } else {
+      combine_taps<R, false>(job, memory, pass, inner, onto_target);
+    }
+    pass.source += outer.source_step;
+    pass.target += outer.target_step;
+  }
+}
+
+// Combines each pixel with its neighbour, which halves the data.
+template <typename R>
+inline void combine_neighbours(uint8_t *__restrict target, const uint8_t *source, int count,
+                               int pixel_bytes) {
+  using Vector = typename R::Vector;
+  for (; count > 0; --count, source += 2 * kBlock, target += kBlock) {
+    const Vector low = Vector::load(source), high = Vector::load(source + kBlock);
+    const auto parted = [&](int i) {
+      return aie::interleave_unzip(low.plane[i], high.plane[i], pixel_bytes);
+    };
+    R::combine(Vector::each([&](int i) { return parted(i).first; }),
+               Vector::each([&](int i) { return parted(i).second; }))
+        .store(target);
+  }
+}
+
+// A row of the tile that is read block after block, each block once.
+template <typename Vector>
+struct RowReader {
+  const uint8_t *block;
+  int shift;
+  Vector held;
+
+  RowReader(const uint8_t *source, int offset)
+      : block(source + block_of(offset)), shift(within_block(offset)), held(Vector::load(block)) {}
+
+  Vector next() {
+    const Vector low = held;
+    block += kBlock;
+    held = Vector::load(block);
+    return low.slid(held, shift);
+  }
+};
+
+// Both axes of a square window in one loop. Neighbouring outputs share the column results, which
+// slide past in registers.
+template <typename R, int kSide>
+inline void apply_square(uint8_t *__restrict target, const uint8_t *source, int count,
+                         int row_bytes, int pixel_bytes) {
+  using Vector = typename R::Vector;
+  RowReader<Vector> second(source, row_bytes), last(source, (kSide - 1) * row_bytes);
+  const auto next_columns = [&] {
+    const Vector upper = R::combine(Vector::load(source), second.next());
+    source += kBlock;
+    return kSide == 2 ? upper : R::combine(upper, last.next());
+  };
+  for (Vector columns = next_columns(); count > 0; --count, target += kBlock) {
+    const Vector ahead = next_columns();
+    Vector windows = R::combine(columns, columns.slid(ahead, pixel_bytes));
+    if constexpr (kSide == 3) windows = R::combine(windows, columns.slid(ahead, 2 * pixel_bytes));
+    windows.store(target);
+    columns = ahead;
+  }
+}
+
+template <typename R>
+inline void apply_pass(const Job &job, uint8_t *memory, const Pass &pass, int rows,
+                       bool onto_target) {
+  uint8_t *target = memory + pass.target;
+  const uint8_t *source = memory + pass.source;
+  if (pass.kind == kDense || pass.kind == kPerRow) {
+    apply_taps<R>(job, memory, pass, rows, onto_target);
+  } else if (pass.kind == kNeighbours) {
+    combine_neighbours<R>(target, source, blocks_for(rows * pass.first_row_bytes), job.pixel_bytes);
+  } else if constexpr (R::Vector::kPlanes == 1) {
+    const int count = blocks_for(pass.first_row_bytes + (rows - 1) * pass.row_bytes);
+    if (pass.kind == kFused2x2) {
+      apply_square<R, 2>(target, source, count, pass.tap_bytes, job.pixel_bytes);
+    } else {
+      apply_square<R, 3>(target, source, count, pass.tap_bytes, job.pixel_bytes);
+    }
+  }
+}
+
+}  // namespace pool

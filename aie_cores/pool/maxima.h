@@ -1,0 +1,150 @@
+// Maxima, taken on integer keys so that they are exact for every input.
+#pragma once
+
+#include "common/floats.h"
+#include "pool/formats.h"
+
+namespace pool {
+
+// Ordered integers, rotated so that -inf is the least. Negative NaNs wrap round to the top, where
+// the positive ones are, so every NaN wins. `rotation` has the bits of the format's fraction set.
+template <typename F, typename Vector>
+inline Vector key_of(Vector bits, typename F::Bits rotation) {
+  return aie::sub(floats::ordered<F>(bits), rotation);
+}
+
+template <typename F, typename Vector>
+inline Vector value_of(Vector key, typename F::Bits rotation) {
+  return floats::ordered<F>(aie::add(key, rotation));
+}
+
+template <typename F>
+constexpr typename F::Bits kFraction = F::kMagnitude - F::kInfinity;
+
+template <typename Key, Key kLeast>
+struct MaxOf {
+  using Vector = Planes<1>;
+  static constexpr int kItemBytes = sizeof(Key);
+
+  static Vector identity() { return {{filled_with(kLeast)}}; }
+  static Vector combine(const Vector &a, const Vector &b) {
+    return {{as<uint8_t>(aie::max(as<Key>(a.plane[0]), as<Key>(b.plane[0])))}};
+  }
+};
+
+struct Max8 : MaxOf<uint8_t, 0> {
+  static void load(const Job &job, uint8_t *memory, const Load &load) {
+    const uint8_t sign_bit = sign_bit_of(job.source_format);
+    convert_input<64, 1>(memory + load.target, memory, load,
+                         [&](Bytes raw) { return aie::bit_xor(sign_bit, raw); });
+  }
+
+  static Address finish(const Job &job, uint8_t *memory, const Run &, int elements) {
+    if (const uint8_t sign_bit = sign_bit_of(job.target_format)) {
+      map_in_place<uint8_t>(memory + job.picked, elements,
+                            [&](Bytes key) { return aie::bit_xor(sign_bit, key); });
+    }
+    return job.picked;
+  }
+};
+
+struct Max16 : MaxOf<int16_t, INT16_MIN> {
+  static int16_t rotation_of(Format format) {
+    return format == kF16 ? kFraction<floats::F16> : kFraction<floats::BF16>;
+  }
+
+  static void load(const Job &job, uint8_t *memory, const Load &load) {
+    const int16_t rotation = rotation_of(job.source_format);
+    convert_input<64, 2>(memory + load.target, memory, load,
+                         [&](Bytes raw) { return key_of<floats::F16>(as<int16_t>(raw), rotation); });
+  }
+
+  static Address finish(const Job &job, uint8_t *memory, const Run &, int elements) {
+    const int16_t rotation = rotation_of(job.target_format);
+    map_in_place<int16_t>(memory + job.picked, elements,
+                          [&](Halves key) { return value_of<floats::F16>(key, rotation); });
+    return job.picked;
+  }
+};
+
+// From any format to f32.
+struct Max32 : MaxOf<int32_t, INT32_MIN> {
+  using F32 = floats::F32;
+
+  static void load(const Job &job, uint8_t *memory, const Load &load) {
+    load_floats(job.source_format, memory, load,
+                [](auto bits) { return key_of<F32>(bits, kFraction<F32>); });
+  }
+
+  static Address finish(const Job &job, uint8_t *memory, const Run &, int elements) {
+    map_in_place<int32_t>(memory + job.picked, elements,
+                          [](Words key) { return value_of<F32>(key, kFraction<F32>); });
+    return job.picked;
+  }
+};
+
+// A key, and a rank that breaks ties as PyTorch does: the first of equal numbers, and the last
+// NaN. The rank is a NaN's index and the complement of any other. Padding has rank 0.
+struct Argmax {
+  using Vector = Planes<2>;
+  using F32 = floats::F32;
+  static constexpr int kItemBytes = 4;
+  static constexpr int32_t kNanKey = F32::kNan - kFraction<F32>;
+  static constexpr int32_t kNoIndex = -1;
+
+  static Vector identity() { return {{filled_with(int32_t(INT32_MIN)), filled_with(int32_t(0))}}; }
+
+  static Vector combine(const Vector &a, const Vector &b) {
+    const Words key_a = as<int32_t>(a.plane[0]), key_b = as<int32_t>(b.plane[0]);
+    const auto rank_a = as<uint32_t>(a.plane[1]), rank_b = as<uint32_t>(b.plane[1]);
+    auto rank = aie::select(aie::max(rank_a, rank_b), rank_b, aie::lt(key_a, key_b));
+    rank = aie::select(rank, rank_a, aie::lt(key_b, key_a));
+    return {{as<uint8_t>(aie::max(key_a, key_b)), as<uint8_t>(rank)}};
+  }
+
+  static void load(const Job &job, uint8_t *memory, const Load &load) {
+    load_floats(job.source_format, memory, load, [](auto bits) { return bits; });
+    const int32_t first_index = job.first_index + load.first_row * job.indices_per_row;
+    Address offsets = job.index_table - load.lead * kItemBytes;
+    uint8_t *block = memory + load.target;
+    for (int left = blocks_for(load.elements * kItemBytes); left > 0; --left) {
+      Words bits = load_as<int32_t>(block);
+      const auto nan = floats::is_nan<F32>(bits);
+      bits = aie::select(bits, int32_t(0), aie::eq(bits, F32::kSign));
+      const Words key = aie::select(key_of<F32>(bits, kFraction<F32>), kNanKey, nan);
+      const Words offset = as<int32_t>(load_from(memory, offsets));
+      const Words index = aie::select(aie::add(offset, first_index), kNoIndex,
+                                      aie::eq(offset, kNoIndex));
+      const Words rank = aie::select(aie::bit_not(index), index, nan);
+      Vector{{as<uint8_t>(key), as<uint8_t>(rank)}}.store(block);
+      block += kBlock;
+      offsets += kBlock;
+    }
+  }
+
+  static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
+    if (job.target_format == kIndex) return finish_indices(job, memory, elements);
+    Max32::finish(job, memory, run, elements);
+    if (job.target_item_bytes > 1) return store_floats(job, memory, elements);
+    convert_words(memory + job.finished, memory + job.picked, elements, [](auto bits) {
+      const Floats biased = aie::add(as<float>(bits), aie::broadcast<float, 32>(kIntegerBias));
+      return low_bytes(as<int32_t>(biased));
+    });
+    return job.finished;
+  }
+
+  // Turns the two planes into the two halves of an int64.
+  static Address finish_indices(const Job &job, uint8_t *memory, int elements) {
+    uint8_t *block = memory + job.picked;
+    for (int left = blocks_for(elements * kItemBytes); left > 0; --left, block += kBlock) {
+      const Words rank = load_as<int32_t>(block + kPlaneDistance);
+      const auto nan = aie::eq(load_as<int32_t>(block), kNanKey);
+      const Words low = aie::select(aie::bit_not(rank), rank, nan);
+      const Words high = aie::select(int32_t(0), kNoIndex, aie::eq(low, kNoIndex));
+      Vector{{as<uint8_t>(low), as<uint8_t>(high)}}.store(block);
+    }
+    return store_partials<Vector>(job, memory, elements);
+  }
+};
+
+}  // namespace pool

@@ -1,0 +1,98 @@
+// A vector of working values. Values of 64 bits are two planes, a fixed distance apart in memory.
+#pragma once
+
+#include <stdint.h>
+
+#include <aie_api/aie.hpp>
+
+#include "common/unaligned.h"
+
+namespace pool {
+
+using unaligned::block_of;
+using unaligned::Bytes;
+using unaligned::kBlock;
+using unaligned::load_block;
+using unaligned::within_block;
+
+using Words = aie::vector<int32_t, 16>;
+using Halves = aie::vector<int16_t, 32>;
+template <typename T>
+using Lanes = aie::vector<T, kBlock / sizeof(T)>;
+
+constexpr int kPlaneDistance = POOL_PLANE_DISTANCE;
+
+inline int least(int a, int b) { return a < b ? a : b; }
+inline int blocks_for(int bytes) { return (bytes + kBlock - 1) >> 6; }
+
+template <typename T, typename Vector>
+inline auto as(Vector vector) {
+  return aie::vector_cast<T>(vector);
+}
+
+template <typename T>
+inline Bytes filled_with(T value) {
+  return as<uint8_t>(aie::broadcast<T, kBlock / sizeof(T)>(value));
+}
+
+template <typename T>
+inline Lanes<T> load_as(const uint8_t *block) {
+  return as<T>(load_block(block));
+}
+
+template <typename Vector>
+inline void store_bytes(uint8_t *target, Vector vector) {
+  aie::store_v(target, as<uint8_t>(vector));
+}
+
+template <int N>
+struct Planes {
+  static constexpr int kPlanes = N;
+  Bytes plane[N];
+
+  template <typename PerPlane>
+  static Planes each(PerPlane make) {
+    if constexpr (N == 1) {
+      return {{make(0)}};
+    } else {
+      return {{make(0), make(1)}};
+    }
+  }
+
+  static Planes load(const uint8_t *block) {
+    return each([&](int i) { return load_block(block + i * kPlaneDistance); });
+  }
+
+  void store(uint8_t *block) const {
+    aie::store_v(block, plane[0]);
+    if constexpr (N == 2) aie::store_v(block + kPlaneDistance, plane[1]);
+  }
+
+  // The vector that starts `bytes` into this one and runs on into the next.
+  Planes slid(const Planes &next, int bytes) const {
+    return each([&](int i) { return aie::shuffle_down_fill(plane[i], next.plane[i], bytes); });
+  }
+};
+
+// Replaces each vector of a buffer by a function of it.
+template <typename T, typename Function>
+inline void map_in_place(uint8_t *block, int elements, Function function) {
+  for (int left = blocks_for(elements * sizeof(T)); left > 0; --left, block += kBlock) {
+    store_bytes(block, function(load_as<T>(block)));
+  }
+}
+
+// One copy of the code serves every caller.
+[[gnu::noinline]] inline void copy(uint8_t *memory, int target, const uint8_t *from, int source,
+                                   int bytes) {
+  unaligned::copy(memory, target, from, source, bytes);
+}
+
+// Moves bytes to a lower address, in steps that do not overlap.
+inline void move_down(uint8_t *memory, int target, int distance, int bytes) {
+  for (; bytes > 0; bytes -= distance, target += distance) {
+    copy(memory, target, memory, target + distance, least(bytes, distance));
+  }
+}
+
+}  // namespace pool

@@ -1,0 +1,62 @@
+"""What sums are divided by: a count of taps for each row, times one for each column."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_ops.designs.pool.reductions import FLOAT_SUM, Reduction
+from npu_ops.designs.pool.spec import Axis, Pool, TapCounts, tap_counts
+from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.formats import Array
+from npu_ops.hardware.sizes import round_up
+
+
+class Divisors(NamedTuple):
+    rows: TapCounts
+    columns: TapCounts
+
+    @classmethod
+    def of(cls, pool: Pool) -> "Divisors":
+        """All ones for a max or an l2, which divide by nothing."""
+        axes = pool.rows, pool.columns
+        if pool.kind in ("max", "l2"):
+            axes = Axis(pool.rows.outputs, pool.rows.outputs), Axis(*[pool.columns.outputs] * 2)
+        return cls(*(tap_counts(axis, pool.count_include_pad) for axis in axes))
+
+    @property
+    def vary_down(self) -> bool:
+        return len(self.rows.ends) > 1
+
+    @property
+    def vary_across(self) -> bool:
+        return len(self.columns.ends) > 1
+
+
+def run_table(reduction: Reduction, rows: TapCounts, column_taps: int) -> Array:
+    """Floats divide just once where all columns have the same count of taps."""
+    taps = rows.taps
+    if reduction == FLOAT_SUM:
+        reciprocals, exponents = _inverses(taps * column_taps)
+    else:
+        reciprocals, exponents = _short_reciprocals(taps), np.zeros_like(taps)
+    return np.array([rows.ends, taps, reciprocals, exponents]).T.astype(np.uint32, order="C")
+
+
+def column_table(reduction: Reduction, taps: Array) -> Array:
+    """Two vectors for each vector of sums."""
+    lanes = VECTOR_BYTES // reduction.item_bytes
+    taps = np.resize(taps, round_up(len(taps), lanes)).reshape(-1, lanes)
+    pair = _inverses(taps) if reduction == FLOAT_SUM else (taps, _short_reciprocals(taps))
+    return np.hstack(pair).astype(f"i{reduction.item_bytes}")
+
+
+def _inverses(taps: Array) -> tuple[Array, Array]:
+    """A factor in [1, 2) with 30 fraction bits, and what to take off an f32's exponent field."""
+    fractions, exponents = np.frexp(1 / taps)
+    factors = np.minimum(np.rint(fractions * 2**31), 2**31 - 1).astype(np.int64)
+    return factors, (1 - exponents) << 23
+
+
+def _short_reciprocals(taps: Array) -> Array:
+    reciprocals: Array = np.minimum((2**16 // taps + 1) // 2, 2**15 - 1)
+    return reciprocals

@@ -1,0 +1,219 @@
+"""From a block to a lane's job: its transfers, and the header and tables that tell the core all."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_ops.designs.lane_jobs import Job
+from npu_ops.designs.pool import divisors, transfers
+from npu_ops.designs.pool.blocks import Block, is_linear
+from npu_ops.designs.pool.cuts import Fit, Stage, band_taps_of
+from npu_ops.designs.pool.header import JOB_FIELDS, Format
+from npu_ops.designs.pool.memory import Memory, Needs, arrange, tile_cycles
+from npu_ops.designs.pool.reductions import ARGMAX, FIFO_BYTES, SIZES, SUM64
+from npu_ops.designs.pool.spec import Axis, TapCounts
+from npu_ops.designs.pool.tiles import Patch, index_offsets, steps_of
+from npu_ops.designs.pool.transfers import Reading, Tensor
+from npu_ops.designs.pool.variants import Kernel
+from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern
+from npu_ops.hardware.formats import Array
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv
+
+
+class Tiling(NamedTuple):
+    patch: Patch
+    needs: Needs
+    memory: Memory
+
+
+class JobMaker:
+    """For one stage and one of its targets."""
+
+    def __init__(
+        self, stage: Stage, fit: Fit, source: Tensor, target: Tensor, constants: dict[str, int]
+    ) -> None:
+        self._stage, self._cut, self._linear = stage, fit.cut, is_linear(stage, fit)
+        self._source, self._target = source, target
+        self._constants = constants | {
+            "source_format": source.format,
+            "source_item_bytes": source.item_bytes,
+            "target_format": target.format,
+            "target_item_bytes": target.item_bytes,
+        }
+        self._divisor_tables: dict[object, tuple[Array, Array]] = {}
+
+    def jobs(self, block: Block) -> Iterator[Job]:
+        writes = transfers.writing(self._stage, block, self._target, linear=self._linear)
+        # One more drain swallows the tail of the last object.
+        if len(writes) >= QUEUE_DEPTH:
+            for half in block.halves():
+                yield from self.jobs(half)
+            return
+        read = transfers.reading(self._stage, self._cut, block)
+        tiling = self.tiling(block, read)
+        fields = self._walk(block, read, tiling.patch)
+        fields["input_objects"] = _objects(read.patterns, SIZES.in_words)
+        fields["output_objects"] = _objects(writes, SIZES.out_words)
+
+        per_tile = tiling.memory.steps_per_tile
+        edge_tiles = ceildiv(fields["total_rows"], fields["plane_rows"]) * (tiling.needs.runs - 1)
+        tiles = ceildiv(fields["plane_rows"], per_tile) * fields["total_rows"]
+        tiles = ceildiv(tiles, fields["plane_rows"]) + edge_tiles
+        cycles = tiles * fields["bands"] * tile_cycles(tiling.patch, per_tile)
+        yield Job(
+            self._header(block, tiling, fields),
+            [(self._source.buffer, pattern) for pattern in read.patterns],
+            [(self._target.buffer, pattern) for pattern in writes],
+            cycles + fields["input_objects"] * SIZES.in_bytes,
+        )
+
+    def tiling(self, block: Block, read: Reading) -> Tiling:
+        stage, rows = self._stage, read.rows
+        band_taps = band_taps_of(stage, self._cut, len(block.channels), rows.taps)
+        patch = Patch(
+            stage.reduction,
+            stage.kernel,
+            Axis(0, 1, band_taps, rows.stride, rows.dilation),
+            read.columns,
+            len(block.channels),
+            whole_planes=False,
+            in_bands=band_taps < rows.taps,
+            source_item_bytes=self._source.item_bytes,
+            source_row_bytes=read.row_bytes,
+            lead_bytes=read.lead_bytes,
+            target_item_bytes=self._target.item_bytes,
+            target_row_elements=transfers.written_row_elements(
+                block, self._target, linear=self._linear
+            ),
+        )
+        vary_across = stage.divisors.vary_across
+        if self._may_take_whole_planes(block, read, patch):
+            planes = patch._replace(rows=rows, whole_planes=True, in_bands=False)
+            needs = Needs(len(block.planes), 1, vary_across or stage.divisors.vary_down)
+            if memory := arrange(planes, needs):
+                return Tiling(planes, needs, memory)
+        needs = Needs(rows.outputs, stage.runs, vary_across)
+        memory = arrange(patch, needs)
+        assert memory, "the cut has left room for a tile of any block"
+        return Tiling(patch, needs, memory)
+
+    def _may_take_whole_planes(self, block: Block, read: Reading, patch: Patch) -> bool:
+        is_whole = block.total_rows == len(block.planes) * self._stage.rows.outputs
+        is_whole &= read.rows == self._stage.rows
+        has_spare = patch.target_row_elements != len(block.columns) * patch.channels
+        is_small = len(block.planes) > 1 and 0 < read.plane_bytes <= FIFO_BYTES
+        # A plane's divisors travel as whole products, which 64-bit sums would overflow.
+        return is_whole and is_small and not has_spare and patch.reduction != SUM64
+
+    def _walk(self, block: Block, read: Reading, patch: Patch) -> dict[str, int]:
+        rows, width = read.rows, self._stage.columns.size
+        fields = {
+            "first_plane_start": read.first_plane_start,
+            "plane_bytes": read.plane_bytes,
+            "first_index": read.origin[0] * width + read.origin[1],
+            "first_row": block.skipped_rows,
+        }
+        if patch.whole_planes:
+            fields |= dict.fromkeys(("height", "total_rows", "plane_rows"), len(block.planes))
+            return fields | {"top": 0, "bands": 1, "last_band_taps": 0, "indices_per_row": 0}
+        last_band, last_tap = divmod(rows.taps - 1, patch.rows.taps)
+        # A fold's last band ends in padding, and so needs no fewer taps.
+        is_fold = patch.kernel == Kernel.FOLD
+        return fields | {
+            "height": rows.size,
+            "total_rows": block.total_rows,
+            "plane_rows": rows.outputs,
+            "top": rows.before,
+            "bands": last_band + 1,
+            "last_band_taps": steps_of(patch).sweeps[0].taps if is_fold else last_tap + 1,
+            "indices_per_row": width,
+        }
+
+    def _header(self, block: Block, tiling: Tiling, walk: dict[str, int]) -> Array:
+        shared_fields, tables = _shared(tiling.patch, tiling.needs, self._stage.columns.size)
+        key = tiling.patch, tiling.needs, block.rows, block.columns
+        if key not in self._divisor_tables:
+            self._divisor_tables[key] = self._divisors(block, tiling)
+        runs, columns = self._divisor_tables[key]
+        fields = self._constants | shared_fields | walk
+        fields["first_run"] = int(np.searchsorted(runs[:, 0], block.skipped_rows, side="right"))
+
+        header = tables.copy()
+        _put(header, 0, np.array([fields[name] for name in JOB_FIELDS]).astype(np.uint32))
+        _put(header, fields["runs"], runs)
+        _put(header, fields["column_divisors"], columns)
+        return header.view(np.uint32)
+
+    def _divisors(self, block: Block, tiling: Tiling) -> tuple[Array, Array]:
+        patch, needs, memory = tiling
+        rows, columns = self._stage.divisors
+        row_runs, taps = rows.within(block.rows), columns.taps[:1]
+        if needs.divisors_vary:
+            taps = np.repeat(columns.of(block.columns), patch.channels)
+            taps = np.resize(taps, patch.target_row_elements)
+            if patch.whole_planes:
+                taps = np.outer(rows.of(block.rows), taps).ravel()
+                row_runs = TapCounts(row_runs.ends[-1:], np.ones(1, np.int64))
+            taps = np.tile(taps, memory.steps_per_tile)
+        if patch.whole_planes:
+            row_runs = row_runs._replace(ends=np.array([len(block.planes)]))
+        alike = 1 if needs.divisors_vary else int(taps[0])
+        runs = divisors.run_table(patch.reduction, row_runs, alike)
+        return runs, divisors.column_table(patch.reduction, taps)
+
+
+@lru_cache(maxsize=16)
+def _shared(patch: Patch, needs: Needs, image_width: int) -> tuple[dict[str, int], Array]:
+    """The fields and tables that depend on the patch alone."""
+    steps, memory = steps_of(patch), arrange(patch, needs)
+    assert memory
+    per_tile, per_load, at, _ = memory
+    # Each thing that is done to a tile reads the buffer that the last one wrote.
+    buffers = [at["tile"], *[at["odd"], at["even"]] * (len(steps.sweeps) + 1)]
+    sweeps = [
+        sweep._replace(source=buffers[number], target=buffers[number + 1])
+        for number, sweep in enumerate(steps.sweeps)
+    ]
+    picked = len(sweeps) + bool(steps.picks.per_row)
+
+    tables = np.zeros(at["staging"], np.uint8)
+    _put(tables, at["passes"], np.array(sweeps, np.int32))
+    _put(tables, at["padding"], steps.padding.table(per_load))
+    _put(tables, at["picks"], steps.picks.table(per_tile))
+    if patch.reduction == ARGMAX:
+        _put(tables, at["index_table"], index_offsets(patch, steps, per_load, image_width))
+
+    fields = at | steps.picker.compression()
+    for name, pieces in (("padding", steps.padding), ("picks", steps.picks)):
+        fields[f"{name}.table"] = at[name]
+        fields[f"{name}.leading"] = pieces.leading
+        fields[f"{name}.per_row"] = pieces.per_row
+    return fields | {
+        "table_objects": ceildiv(len(tables), SIZES.in_bytes) - 1,
+        "row_bytes": steps.source_bytes,
+        "rows_per_tile": per_tile,
+        "stride": steps.stride,
+        "span": steps.span,
+        "padded": at["even"],
+        "rows_per_load": per_load,
+        "row_elements": steps.elements,
+        "pass_count": len(sweeps),
+        "pixel_bytes": patch.pixel_bytes,
+        "filtered": buffers[len(sweeps)],
+        "picked": buffers[picked],
+        "picking": steps.picker.picking,
+        "finished": buffers[picked + 1],
+        "out_row_elements": steps.out_elements,
+        "column_divisor_step": 2 * VECTOR_BYTES if needs.divisors_vary else 0,
+    }, tables
+
+
+def _put(memory: Array, address: int, table: Array) -> None:
+    memory[address : address + table.nbytes] = table.reshape(-1).view(np.uint8)
+
+
+def _objects(patterns: list[Pattern], object_words: int) -> int:
+    return ceildiv(sum(pattern.words for pattern in patterns), object_words)

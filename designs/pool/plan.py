@@ -1,0 +1,198 @@
+"""From a pooling call to its runs."""
+
+import heapq
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_ops.designs.lane_jobs import Job, lane_schedules
+from npu_ops.designs.lanes import lanes
+from npu_ops.designs.pool.blocks import is_linear, share_out
+from npu_ops.designs.pool.cuts import Fit, Stage, choose_cut
+from npu_ops.designs.pool.divisors import Divisors
+from npu_ops.designs.pool.header import FORMATS, Format
+from npu_ops.designs.pool.jobs import JobMaker
+from npu_ops.designs.pool.program import program
+from npu_ops.designs.pool.reductions import SIZES, reduction_for
+from npu_ops.designs.pool.spec import Axis, Pool
+from npu_ops.designs.pool.transfers import Tensor
+from npu_ops.designs.pool.variants import VARIANTS, Kernel
+from npu_ops.designs.variants import choose
+from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.schedule import Schedule
+from npu_ops.hardware.sizes import WORD_BYTES, round_up
+from npu_ops.limits import MAX_TENSOR_BYTES, check_limit
+from npu_ops.runtime.plan import Plan
+
+INDEX = np.dtype(np.int64)
+_SOURCE_BUFFER = 1
+
+
+class PoolPlan(NamedTuple):
+    """The operands are the source, each result, and then the partials if there are any.
+
+    Strips must start on words, so pixels and rows may be longer here than in the caller's arrays.
+    """
+
+    plan: Plan
+    channels: int
+    source_row_elements: int | None  # None if the source is packed
+    result_row_elements: tuple[int, ...]
+    partial_bytes: int
+
+
+@lru_cache(maxsize=256)
+def plan_pool(pool: Pool, chip: Chip, variant: str | None = None) -> PoolPlan:
+    row, choice = choose(pool.operator, VARIANTS, pool, chip, variant)
+    stages = _stages(pool, row.kernel, chip)
+    if any(fit.cut.needs_word_pixels(stage, pool.dtype.itemsize) for stage, fit in stages):
+        channels = _whole_words(pool.channels, pool.dtype.itemsize)
+        stages = _stages(pool._replace(channels=channels), row.kernel, chip)
+
+    first, last = stages[0], stages[-1]
+    source = Tensor(
+        _SOURCE_BUFFER, FORMATS[pool.dtype], pool.dtype.itemsize, first[0].source_row_elements
+    )
+    formats = [(FORMATS[pool.out_dtype], pool.out_dtype.itemsize)]
+    if pool.return_indices:
+        formats.append((Format.INDEX, INDEX.itemsize))
+    results = [
+        Tensor(buffer, format, item_bytes, _target_row_elements(*last, item_bytes))
+        for buffer, (format, item_bytes) in enumerate(formats, start=_SOURCE_BUFFER + 1)
+    ]
+
+    schedules: tuple[Schedule, ...] = ()
+    partial_bytes = 0
+    if len(stages) > 1:
+        merge = last[0]
+        partial_bytes = merge.source_bytes
+        check_limit(pool.operator, "the window's scratch in bytes", partial_bytes, MAX_TENSOR_BYTES)
+        partials = Tensor(
+            results[-1].buffer + 1,
+            Format.PARTIAL,
+            merge.source_item_bytes,
+            merge.source_row_elements,
+            pieces=merge.rows.taps,
+        )
+        schedules = _schedules(pool, chip, *first, source, [partials])
+        source = partials
+    schedules += _schedules(pool, chip, *last, source, results)
+
+    outputs = pool.planes * pool.rows.outputs * pool.columns.outputs * pool.channels
+    plan = Plan(
+        program(first[0].reduction, chip),
+        schedules,
+        choice,
+        _describe(*first),
+        _needed_read_bytes(pool),
+        outputs * sum(result.item_bytes for result in results),
+    )
+    row_elements = tuple(result.row_elements for result in results)
+    return PoolPlan(
+        plan, first[0].channels, _padded_row(pool, first[0]), row_elements, partial_bytes
+    )
+
+
+def _padded_row(pool: Pool, stage: Stage) -> int | None:
+    """A fold sees a plane as one column, so its rows are not the caller's."""
+    elements = stage.source_row_elements * stage.rows.size // pool.rows.size
+    return None if elements == pool.columns.size * pool.channels else elements
+
+
+def _stages(pool: Pool, kernel: Kernel, chip: Chip) -> list[tuple[Stage, Fit]]:
+    """The window, and then the merging of its pieces if it has been cut into some."""
+    reduction, lane_count = reduction_for(pool), len(lanes(chip))
+    rows, columns = pool.rows, pool.columns
+    if kernel == Kernel.FOLD:
+        pixels = rows.size * columns.size
+        rows, columns = Axis(pixels, taps=pixels), Axis(1)
+        pool = pool._replace(rows=rows, columns=columns)
+    elif kernel == Kernel.SEPARABLE:
+        rows, columns = rows.trimmed(), columns.trimmed()
+    result_bytes = INDEX.itemsize if pool.return_indices else pool.out_dtype.itemsize
+    stage = Stage(
+        reduction,
+        kernel,
+        pool.planes,
+        pool.channels,
+        rows,
+        columns,
+        source_item_bytes=pool.dtype.itemsize,
+        source_row_elements=columns.size * pool.channels,
+        target_item_bytes=max(result_bytes, reduction.partial_bytes),
+        divisors=Divisors.of(pool),
+    )
+    fit = choose_cut(stage, lane_count, may_merge=True)
+    if fit.cut.in_strips:
+        padded = _whole_words(stage.source_row_elements, stage.source_item_bytes)
+        stage = stage._replace(source_row_elements=padded)
+    pieces = fit.cut.pieces(stage)
+    if pieces == 1:
+        return [(stage, fit)]
+
+    merge = stage._replace(
+        kernel=Kernel.SEPARABLE,
+        rows=Axis(rows.outputs * pieces, rows.outputs, taps=pieces, stride=pieces),
+        columns=Axis(columns.outputs, columns.outputs),
+        source_item_bytes=reduction.partial_bytes,
+        source_row_elements=_target_row_elements(stage, fit, reduction.partial_bytes),
+    )
+    return [(stage, fit), (merge, choose_cut(merge, lane_count, may_merge=False))]
+
+
+def _whole_words(elements: int, item_bytes: int) -> int:
+    return round_up(elements * item_bytes, WORD_BYTES) // item_bytes
+
+
+def _target_row_elements(stage: Stage, fit: Fit, item_bytes: int) -> int:
+    elements = stage.columns.outputs * stage.channels
+    return elements if is_linear(stage, fit) else _whole_words(elements, item_bytes)
+
+
+def _schedules(
+    pool: Pool, chip: Chip, stage: Stage, fit: Fit, source: Tensor, targets: Sequence[Tensor]
+) -> tuple[Schedule, ...]:
+    """A lane has one way out, so values and indices are separate jobs."""
+    constants = {"padding_word": _padding_word(pool), "of_squares": int(pool.kind in ("rms", "l2"))}
+    queues: list[list[Job]] = [[] for _ in lanes(chip)]
+    loads = [(0, lane) for lane in range(len(queues))]
+    for target in targets:
+        maker = JobMaker(stage, fit, source, target, constants)
+        for block in share_out(stage, fit, len(queues), target.item_bytes):
+            for job in maker.jobs(block):
+                cycles, lane = loads[0]
+                heapq.heapreplace(loads, (cycles + job.cycles, lane))
+                queues[lane].append(job)
+    return lane_schedules(chip, SIZES, queues)
+
+
+def _padding_word(pool: Pool) -> int:
+    """A value that changes no result, repeated to fill a word."""
+    if pool.kind != "max":
+        return 0
+    least = np.iinfo(pool.dtype).min if pool.dtype.itemsize == 1 else -np.inf
+    return int(np.full(WORD_BYTES // pool.dtype.itemsize, least, pool.dtype).view(np.uint32)[0])
+
+
+def _needed_read_bytes(pool: Pool) -> int:
+    """Strides may leave rows, and whole words of a row, in no window."""
+    rows, columns = pool.rows, pool.columns
+    pixel_bytes = pool.channels * pool.dtype.itemsize
+    window_bytes = max(WORD_BYTES, columns.taps * pixel_bytes)
+    row_bytes = min(columns.size * pixel_bytes, columns.outputs * window_bytes)
+    return pool.planes * min(rows.size, rows.outputs * rows.taps) * row_bytes
+
+
+def _describe(stage: Stage, fit: Fit) -> str:
+    cut = fit.cut
+    parts = ["whole rows"]
+    if cut.in_strips:
+        parts = [f"strips of {cut.columns} output columns by {cut.channels} channels"]
+    parts.append(f"up to {fit.rows_per_tile} output rows of a plane in a tile")
+    if cut.in_bands:
+        parts.append(f"accumulated in bands of {cut.band_taps} taps")
+    if cut.pieces(stage) > 1:
+        parts.append(f"the window in {cut.pieces(stage)} pieces that a second run merges")
+    return ", ".join(parts)
