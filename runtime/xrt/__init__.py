@@ -3,7 +3,13 @@
 from npu_ops.hardware.errors import DeviceError
 from npu_ops.runtime.detection import find_npu
 from npu_ops.runtime.xrt.device import XrtDevice
-from npu_ops.runtime.xrt.diagnosis import OPEN_FIX, NpuStack, import_pyxrt, prerequisites
+from npu_ops.runtime.xrt.diagnosis import (
+    OPEN_FIX,
+    NpuStack,
+    import_pyxrt,
+    pinning_budget_bytes,
+    prerequisites,
+)
 
 
 def open_npu() -> XrtDevice:
@@ -20,4 +26,4 @@ def open_npu() -> XrtDevice:
         stack = NpuStack.open(pyxrt, npu)
     except RuntimeError as error:
         raise DeviceError(f"npu: XRT cannot open the NPU ({error}); {OPEN_FIX}") from error
-    return XrtDevice(stack)
+    return XrtDevice(stack, pinning_budget_bytes())

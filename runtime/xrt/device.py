@@ -20,7 +20,7 @@ from npu_ops.runtime.buffers import Region
 from npu_ops.runtime.device import Device, RunReport
 from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.xrt.contexts import FIRST_OPERAND_ARGUMENT, Contexts
-from npu_ops.runtime.xrt.diagnosis import NpuStack, pinning_budget_bytes
+from npu_ops.runtime.xrt.diagnosis import NpuStack
 from npu_ops.runtime.xrt.memory import PinnedMemory
 from npu_ops.runtime.xrt.ranges import Span, Traffic
 from npu_ops.runtime.xrt.runs import keep_forever, run_to_end
@@ -44,9 +44,12 @@ class XrtDevice(Device):
     memory: PinnedMemory
 
     def __init__(
-        self, stack: NpuStack, artifacts: Callable[[ArrayProgram], Artifacts] = artifacts_for
+        self,
+        stack: NpuStack,
+        pinning_budget_bytes: int,
+        artifacts: Callable[[ArrayProgram], Artifacts] = artifacts_for,
     ) -> None:
-        super().__init__("npu", stack.chip, PinnedMemory(stack, pinning_budget_bytes()))
+        super().__init__("npu", stack.chip, PinnedMemory(stack, pinning_budget_bytes))
         self.stack = stack
         self._artifacts = artifacts
         self._lock = threading.Lock()

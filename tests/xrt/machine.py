@@ -174,9 +174,9 @@ class Machine:
         self._programs = {}
         self._pid = os.getpid()
 
-    def open(self):
+    def open(self, pinning_budget_bytes=2**34):
         npu = PciNpu(self.chip, self.address, self.folder)
-        return XrtDevice(NpuStack.open(pyxrt_double, npu), self.artifacts_for)
+        return XrtDevice(NpuStack.open(pyxrt_double, npu), pinning_budget_bytes, self.artifacts_for)
 
     def artifacts_for(self, program):
         text = f"not an xclbin: {program.name} {program_key(program)}"

@@ -12,7 +12,7 @@ import npu_ops as npu
 from npu_ops.hardware.dma import linear, strided
 from npu_ops.hardware.schedule import CONTROL
 from npu_ops.runtime.buffers import HostMemory
-from npu_ops.runtime.xrt import contexts, device, memory
+from npu_ops.runtime.xrt import contexts, memory
 from npu_ops.runtime.xrt.ranges import spans
 from tests.xrt import pyxrt_double
 from tests.xrt.copier import check_copy, copied, copy_schedule, on_device, plan_of, visited
@@ -97,8 +97,7 @@ def test_a_staged_view_gets_only_its_own_elements_back(machine, opened):
     assert target.sum() == sum(range(12)) + 99
 
 
-def test_offsets_past_two_gibibytes(machine, monkeypatch):
-    monkeypatch.setattr(device, "pinning_budget_bytes", lambda: 2**33)
+def test_offsets_past_two_gibibytes(machine):
     opened = machine.open()
     large = opened.memory.empty((2**30 - 2**18,), np.dtype(np.int32))
     large[-4:] = [1, 2, 3, 4]
@@ -154,20 +153,17 @@ def test_a_view_keeps_its_buffer_out_of_the_pool(opened):
 @pytest.mark.parametrize("limit", ["bytes", "buffers"])
 def test_held_results_neither_exhaust_pinned_memory_nor_change(machine, monkeypatch, limit):
     machine.lockable_bytes = 2 * MIB
-    if limit == "bytes":
-        monkeypatch.setattr(device, "pinning_budget_bytes", lambda: MIB)
-    else:
+    if limit == "buffers":
         monkeypatch.setattr(memory, "MAX_PINNED_BUFFERS", 16)
-    opened = machine.open()
+    opened = machine.open(pinning_budget_bytes=MIB if limit == "bytes" else 2**30)
     held = [copied(opened, on_device(opened, np.full(2**14, number))) for number in range(60)]
     for number, result in enumerate(held):
         assert (result == number).all()
         assert (copied(opened, result[5:]) == number).all()
 
 
-def test_an_unpinned_array_that_is_passed_twice_stays_one_array(machine, monkeypatch):
-    monkeypatch.setattr(device, "pinning_budget_bytes", lambda: 0)
-    opened = machine.open()
+def test_an_unpinned_array_that_is_passed_twice_stays_one_array(machine):
+    opened = machine.open(pinning_budget_bytes=0)
     data = on_device(opened, [5, 0, 0])
     shifts = [copy_schedule(opened.chip, (1, linear(i, 1)), (2, linear(i + 1, 1))) for i in (0, 1)]
     opened.run(plan_of(opened.chip, *shifts), [data, data])

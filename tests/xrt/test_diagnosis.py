@@ -133,6 +133,12 @@ def test_an_unusable_npu_is_diagnosed_and_never_simulated(laptop, damage, subjec
     assert advice in doctor()
 
 
+def test_arrays_may_pin_half_of_what_xrt_leaves_lockable(laptop):
+    laptop.patch.setattr(diagnosis, "_lockable_bytes", lambda: 66 * 2**20)
+    held = [npu.empty(2**18, "int8", device="npu") for _ in range(6)]
+    assert len(devices.get_device("npu").memory.buffers) == 4 < len(held)
+
+
 def test_asking_for_an_npu_that_is_not_there_names_all_that_is_missing(laptop):
     (laptop.npu / "device").write_text("0x0000\n")
     laptop.patch.setattr(diagnosis.platform, "release", lambda: "5.15.1-microsoft-standard-WSL2")

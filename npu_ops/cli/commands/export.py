@@ -26,14 +26,25 @@ def export(
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".npu-ops-") as draft:
         manifest = write_export(call, chip, Path(draft))
+        fixed = _fixed_tensors(call, {place["name"] for place in manifest["inputs"]})
         out.mkdir(exist_ok=True)
         # The manifest comes last, so a folder that has one is whole.
         for path in sorted(Path(draft).iterdir(), key=lambda path: path.name == MANIFEST):
             path.rename(out / path.name)
     typer.echo(out / MANIFEST)
-    placed = {place["name"] for place in manifest["inputs"]}
-    if fixed := [name for name, text in call.tensors.items() if text and name not in placed]:
+    if fixed:
         typer.echo(f"The files hold the given values of: {', '.join(fixed)}")
+
+
+def _fixed_tensors(call: Call, inputs: set[str]) -> list[str]:
+    """Those that the host works on, whose values therefore end up in the files."""
+    fixed = {name: text for name, text in call.tensors.items() if text and name not in inputs}
+    for name, text in fixed.items():
+        if not Path(text).is_file():
+            raise ValueError(
+                f"export: the files would hold the values of {name}, so give a file and not a shape"
+            )
+    return list(fixed)
 
 
 def register(app: typer.Typer) -> None:
