@@ -1,0 +1,107 @@
+"""What a core needs to paint a stream: its geometry, the fill, and the holes that it meets."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_ops.designs.dropout.capacities import MAX_PATTERN_BYTES, WINDOW_BYTES
+from npu_ops.designs.dropout.holes import BOTTOM, LEFT, RIGHT, TOP, Holes, Indices
+from npu_ops.designs.dropout.views import View
+from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.sizes import WORD_BYTES, round_up
+
+_STRIP_BYTES = 64
+_CYCLES_PER_STRIP_ROW = 32
+
+
+class Segments(NamedTuple):
+    """The stretches of a stream that are images, in order."""
+
+    starts: Indices
+    ends: Indices
+    places: Indices  # of their first bytes, as if all planes lay end to end at the canvas's pitch
+
+    def between(self, start: int, stop: int) -> "Segments":
+        """Those of part of the stream, counted from its start."""
+        inside = slice(self.ends.searchsorted(start, "right"), self.starts.searchsorted(stop))
+        starts = np.maximum(self.starts[inside], start)
+        places = self.places[inside] + starts - self.starts[inside]
+        return Segments(starts - start, np.minimum(self.ends[inside], stop) - start, places)
+
+
+def fill_fits(view: View, fill: bytes) -> bool:
+    return view.unit_bytes <= MAX_PATTERN_BYTES or (view.dense and len(fill) == view.element_bytes)
+
+
+class Canvas:
+    """The host's side of `aie_cores/dropout/painter.h`. `fill` is one element, or one a channel."""
+
+    def __init__(self, view: View, pitch_bytes: int, fill: bytes, holes: Holes) -> None:
+        self._pitch, self._height, self._planes = pitch_bytes, view.rows[0], view.planes[0]
+        self._plane_bytes = self._height * pitch_bytes
+        self._rows_per_image = 0 if holes.shared else self._height
+        self.fill_words, fill_header = _fill_table(view, pitch_bytes, fill)
+        self.header = (pitch_bytes, self._height, self._planes, self._rows_per_image, *fill_header)
+
+        self.boxes: Indices = holes.boxes * np.array([view.unit_bytes, 1, view.unit_bytes, 1])
+        # The gap after a row's last pixel may not be in the stream.
+        self.boxes[:, RIGHT] = np.minimum(self.boxes[:, RIGHT], pitch_bytes)
+        self.boxes[:, [TOP, BOTTOM]] += holes.images[:, None] * self._rows_per_image
+        self._tops = self.boxes[:, TOP].copy()
+        self._lowest_so_far = np.maximum.accumulate(self.boxes[:, BOTTOM])
+
+    def segment_words(self, segments: Segments) -> Indices:
+        planes, offsets = np.divmod(segments.places, self._plane_bytes)
+        lengths = segments.ends - segments.starts
+        return np.stack([segments.starts, lengths, *np.divmod(planes, self._planes), offsets], 1)
+
+    def boxes_met(self, segments: Segments) -> Indices:
+        """The numbers of the boxes that the segments may meet, in order."""
+        (first_plane, first_row), (last_plane, last_row) = self._ends(segments)
+        first, last = (n // self._planes * self._rows_per_image for n in (first_plane, last_plane))
+        if last_plane == first_plane:
+            return self._boxes_in(first + first_row, first + last_row + 1)
+        if last_plane == first_plane + 1:
+            ending = self._boxes_in(first + first_row, first + self._height)
+            return np.union1d(ending, self._boxes_in(last, last + last_row + 1))
+        return self._boxes_in(first, last + self._height)
+
+    def drawing_cycles(self, segments: Segments, boxes: Indices) -> int:
+        """An upper estimate. Planes too large for one mask each draw the boxes again."""
+        (first_plane, _), (last_plane, _) = self._ends(segments)
+        times = 2 if self._plane_bytes <= WINDOW_BYTES else last_plane - first_plane + 1
+        if self._rows_per_image:
+            times = min(times, self._planes)
+        strips = (boxes[:, RIGHT] - boxes[:, LEFT]) // _STRIP_BYTES + 1
+        return times * _CYCLES_PER_STRIP_ROW * int(strips @ (boxes[:, BOTTOM] - boxes[:, TOP]))
+
+    def rows_in(self, byte_count: int) -> int:
+        return byte_count // self._pitch + 1
+
+    def _ends(self, segments: Segments) -> list[tuple[int, int]]:
+        """The plane and row of the first byte, and of the last."""
+        last = segments.places[-1] + segments.ends[-1] - segments.starts[-1] - 1
+        return [divmod(int(at) // self._pitch, self._height) for at in (segments.places[0], last)]
+
+    def _boxes_in(self, top: int, bottom: int) -> Indices:
+        first = self._lowest_so_far.searchsorted(top, "right")
+        reach = self.boxes[first : self._tops.searchsorted(bottom), BOTTOM]
+        return np.flatnonzero(reach > top) + first
+
+
+def _fill_table(view: View, pitch_bytes: int, fill: bytes) -> tuple[Indices, tuple[int, ...]]:
+    """A word for each plane where that will do. Otherwise a pixel's pattern, and its gaps."""
+    values = np.frombuffer(fill, np.uint8).reshape(-1, view.element_bytes)
+    if not view.interleaved or (view.dense and len(values) == 1):
+        words = np.tile(values, WORD_BYTES // view.element_bytes).view(np.uint32)
+        return words.ravel().astype(np.int64), (int(len(values) > 1), 0, 0, 0, 0, 0)
+    period = view.unit_bytes
+    pixel = np.zeros((2, period // view.element_bytes, view.element_bytes), np.uint8)
+    pixel[0, view.slots], pixel[1, view.slots] = values, 1
+    # A vector may start at any byte of the pixel.
+    length = round_up(period + VECTOR_BYTES, WORD_BYTES)
+    patterns = pixel.reshape(2, period).take(range(length), axis=1, mode="wrap")
+    blocks = period // math.gcd(period, VECTOR_BYTES)
+    header = (0, period, blocks, VECTOR_BYTES % period, int(pitch_bytes % period > 0), length)
+    return patterns.ravel().view(np.uint32).astype(np.int64), header

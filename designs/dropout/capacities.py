@@ -1,0 +1,26 @@
+"""How a core's 64 KiB are shared out. The kernel is compiled with these figures."""
+
+from npu_ops.designs.lanes import LaneSizes
+from npu_ops.hardware.chips import KIB
+
+OBJECT_BYTES = 4 * KIB
+# 2048 pixels of 8-bit RGB.
+TILE_BYTES = 6 * KIB
+# The image bytes that one mask covers: a 224x224 plane of bytes fits.
+WINDOW_BYTES = 50 * KIB
+# A job's fill, segments and boxes.
+TABLE_BYTES = 11 * KIB
+# The most that a pixel may leave unused after its last channel.
+MAX_GAP_BYTES = 64
+# The widest pixel whose bytes may be filled differently. The table holds two such patterns.
+MAX_PATTERN_BYTES = 2 * KIB
+
+SIZES = LaneSizes(OBJECT_BYTES, OBJECT_BYTES, state_bytes=45 * KIB)
+
+DEFINES = {
+    **SIZES.defines,
+    "DROPOUT_TILE_BYTES": TILE_BYTES,
+    "DROPOUT_WINDOW_BYTES": WINDOW_BYTES,
+    "DROPOUT_TABLE_BYTES": TABLE_BYTES,
+    "DROPOUT_MAX_GAP_BYTES": MAX_GAP_BYTES,
+}

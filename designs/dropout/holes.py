@@ -1,0 +1,47 @@
+"""The boxes of a batch."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices: TypeAlias = NDArray[np.int64]
+
+LEFT, TOP, RIGHT, BOTTOM = range(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Holes:
+    """Boxes inside their images, none empty, sorted by image and top. Equal if their values are."""
+
+    boxes: Indices
+    images: Indices
+    shared: bool  # the boxes of image 0 stand for those of every image
+
+    @staticmethod
+    def sorted(boxes: Indices, images: Indices, shared: bool) -> "Holes":
+        order = np.lexsort((boxes[:, TOP], images))
+        has_area = (boxes[:, RIGHT] > boxes[:, LEFT]) & (boxes[:, BOTTOM] > boxes[:, TOP])
+        return Holes(boxes, images, shared).only(order[has_area[order]])
+
+    def in_columns(self, start: int, stop: int) -> "Holes":
+        """The holes of a strip of the images, counted from its left."""
+        boxes = self.boxes.copy()
+        boxes[:, [LEFT, RIGHT]] = boxes[:, [LEFT, RIGHT]].clip(start, stop) - start
+        return Holes.sorted(boxes, self.images, self.shared)
+
+    def only(self, chosen: Indices) -> "Holes":
+        return Holes(self.boxes[chosen], self.images[chosen], self.shared)
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Holes) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[bytes, bytes, bool]:
+        return self.boxes.tobytes(), self.images.tobytes(), self.shared

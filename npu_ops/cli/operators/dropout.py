@@ -1,0 +1,115 @@
+"""`npu-ops run grid-dropout`, on an array, a picture or a folder of pictures."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+import typer
+from PIL import Image
+from rich.console import Console
+from rich.progress import track
+
+import npu_ops as npu
+from npu_ops.cli.calls import Call
+from npu_ops.cli.files import is_array_file, read_array, read_picture, write_array, write_picture
+from npu_ops.cli.tensors import CallFiles
+
+Number = TypeVar("Number", int, float)
+
+_BOX = "LEFT,TOP,RIGHT,BOTTOM"
+
+
+def grid_dropout(
+    images: Annotated[str, typer.Argument(help="A .npy file, a picture or a folder of pictures.")],
+    grid: Annotated[str | None, typer.Option(help="Cells: one number, or ROWS,COLUMNS.")] = None,
+    ratio: Annotated[float, typer.Option(help="A hole's side over its cell's.")] = 0.5,
+    roi: Annotated[str | None, typer.Option(help=f"Keep the holes inside {_BOX}.")] = None,
+    box: Annotated[
+        list[str] | None, typer.Option(help=f"In place of a grid, a hole at {_BOX}. Repeatable.")
+    ] = None,
+    fill: Annotated[str, typer.Option(help="One value, or one per channel, as 255,0,0.")] = "0",
+    seed: Annotated[int | None, typer.Option(min=0, help="Move each hole at random.")] = None,
+    layout: Annotated[str | None, typer.Option(help="Of a .npy file: NHWC or NCHW.")] = None,
+    out_layout: Annotated[str | None, typer.Option(help="Of a .npy result.")] = None,
+) -> Call:
+    """Fill a grid of holes, or given boxes, in each image."""
+    if (grid is None) == (not box):
+        raise ValueError("grid-dropout: give either --grid or --box")
+    options = {
+        "grid": None if grid is None else _numbers("--grid", grid, int),
+        "ratio": ratio,
+        "roi": None if roi is None else _numbers("--roi", roi, int),
+        "boxes": [_numbers("--box", text, int) for text in box] if box else None,
+        "fill": _numbers("--fill", fill, float),
+        # One generator serves a whole folder, so that its pictures get different holes.
+        "rng": None if seed is None else np.random.default_rng(seed),
+        "layout": layout,
+        "out_layout": out_layout,
+    }
+    return Call(npu.grid_dropout, {"images": images}, options, partial(_run, Path(images), options))
+
+
+def _numbers(option: str, text: str, kind: Callable[[str], Number]) -> list[Number]:
+    try:
+        return [kind(part) for part in text.replace("x", ",").split(",")]
+    except ValueError:
+        what = "whole numbers" if kind is int else "numbers"
+        raise ValueError(f"grid-dropout: {option} takes {what} and commas, not {text!r}") from None
+
+
+def _run(source: Path, options: dict[str, Any], out: Path, device: str | None) -> None:
+    options = options | {"device": device}
+    if source.is_dir():
+        _run_folder(source, out, options)
+    elif is_array_file(source):
+        result = npu.grid_dropout(read_array(source), **options)
+        layout = options["out_layout"] or options["layout"]
+        CallFiles(Call(npu.grid_dropout, {}, {"layout": layout})).write(out, result)
+    else:
+        _run_picture(source, out, options)
+
+
+def _run_picture(source: Path, out: Path, options: dict[str, Any]) -> None:
+    picture = read_picture(source)
+    pixels = npu.asarray(picture.pixels, device=options["device"])
+    channels = pixels.shape[-1]
+    # Transparency stays as it was, unless the fill has a value for it.
+    keeps_alpha = channels in (2, 4) and len(options["fill"]) != channels
+    painted = pixels[..., :-1] if keeps_alpha else pixels
+    in_place: dict[str, Any] = {"layout": "NHWC", "out_layout": None, "out": painted}
+    try:
+        npu.grid_dropout(painted, **options | in_place)
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+    if is_array_file(out):
+        channels_first = str(options["out_layout"]).upper() == "NCHW"
+        write_array(out, np.moveaxis(pixels, -1, 0) if channels_first else pixels)
+    else:
+        write_picture(out, picture._replace(pixels=pixels))
+
+
+def _run_folder(source: Path, out: Path, options: dict[str, Any]) -> None:
+    readable = {
+        suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN
+    }
+    paths = sorted(p for p in source.iterdir() if p.suffix.lower() in readable and not p.is_dir())
+    if not paths:
+        raise ValueError(f"grid-dropout: {source} holds no pictures")
+    if out.exists() and out.samefile(source):
+        raise ValueError(f"grid-dropout: writing to {out} would overwrite the originals")
+    out.mkdir(parents=True, exist_ok=True)
+    console = Console(stderr=True)
+    failures = 0
+    for path in track(paths, "grid-dropout", console=console, disable=not console.is_terminal):
+        try:
+            _run_picture(path, out / path.name, options)
+        except ValueError as error:
+            console.out(f"npu-ops: {error}", highlight=False)
+            failures += 1
+    if failures:
+        raise ValueError(f"grid-dropout: {failures} of {len(paths)} pictures were not written")
+
+
+CALLS = (grid_dropout,)

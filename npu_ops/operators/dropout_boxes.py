@@ -1,0 +1,123 @@
+"""Where a dropout's holes are. Boxes are (left, top, right, bottom), with the far ends excluded."""
+
+import numbers
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from npu_ops.designs.dropout.holes import Holes, Indices
+from npu_ops.limits import MAX_BOXES, MAX_TENSOR_BYTES, check_limit
+from npu_ops.operators.arguments import Integers, per_axis
+
+Boxes: TypeAlias = ArrayLike | Sequence[ArrayLike]
+Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | np.random.SeedSequence
+
+_NEAR, _FAR = np.s_[..., :2], np.s_[..., 2:]
+_BOX_BYTES = 4 * np.dtype(np.int64).itemsize
+# Past any image, and far from overflow.
+_FAR_AWAY = 2**40
+
+
+def whole_numbers(operator: str, name: str, value: Any) -> Indices:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{operator}: the entries of {name} differ in length") from None
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{operator}: {name} must be made of 64-bit integers, not {array.dtype}")
+    # Every number that is not clipped is exact in float64.
+    return array.astype(np.float64).clip(-_FAR_AWAY, _FAR_AWAY).astype(np.int64)
+
+
+def regions(operator: str, roi: ArrayLike | None, sizes: Indices, count: int) -> Indices:
+    """The part of each image that may have holes, or one row that serves them all."""
+    whole = np.concatenate([np.zeros_like(sizes), sizes[:, ::-1]], axis=1)
+    if roi is None:
+        return whole
+    asked = _rectangles(operator, "roi", roi)
+    if len(asked) not in (1, count):
+        raise ValueError(f"{operator}: roi has {len(asked)} boxes, for {count} images")
+    return _clipped(asked, whole)
+
+
+def grid_of(
+    operator: str, areas: Indices, grid: Integers, ratio: float, rng: Seed | None
+) -> Indices:
+    """[areas, holes, 4], row by row. The arithmetic is that of RPP's test suite."""
+    rows, columns = per_axis(operator, "grid", grid)
+    check_limit(operator, "the number of holes in an image", rows * columns, MAX_BOXES)
+    table_bytes = len(areas) * rows * columns * _BOX_BYTES
+    check_limit(operator, "the size of the boxes in bytes", table_bytes, MAX_TENSOR_BYTES)
+    if not isinstance(ratio, numbers.Real):
+        raise TypeError(f"{operator}: ratio must be a number, not {ratio!r}")
+    if not 0 <= ratio <= 1:
+        raise ValueError(f"{operator}: ratio must be from 0 to 1, not {ratio!r}")
+
+    areas = areas[:, None]
+    cell = np.maximum(1, (areas[_FAR] - areas[_NEAR]) // (columns, rows))
+    # RPP multiplies in float32, where 90 x 0.7 is 63 and not 62.
+    hole = (cell.astype(np.float32) * np.float32(ratio)).astype(np.int64).clip(1, cell)
+    cells = np.stack(np.divmod(np.arange(rows * columns), columns)[::-1], axis=1)
+    near = areas[_NEAR] + cells * cell
+    if rng is not None:
+        slack = (cell - hole) * (cell > hole).all(axis=-1, keepdims=True)
+        near += _generator(operator, rng).integers(slack, size=near.shape, endpoint=True)
+    return _clipped(np.concatenate([near, near + hole], axis=-1), areas)
+
+
+def given_holes(operator: str, boxes: Any, areas: Indices, count: int) -> Holes:
+    """`boxes` is a list of boxes for each image, or one list that serves them all."""
+    if not isinstance(boxes, Sequence) and not (boxes := np.asarray(boxes)).ndim:
+        raise TypeError(f"{operator}: boxes must be a list of boxes for each image, not {boxes!r}")
+    one_list = not len(boxes) or _is_box(boxes[0])
+    if not one_list and len(boxes) != count:
+        raise ValueError(f"{operator}: boxes has {len(boxes)} lists, for {count} images")
+    if one_list:
+        flat = _rectangles(operator, "boxes", boxes)
+        lengths, flat = np.full(len(areas), len(flat)), np.tile(flat, (len(areas), 1))
+    elif isinstance(boxes, np.ndarray) and boxes.ndim == 3:
+        flat = _rectangles(operator, "boxes", np.concatenate(boxes))
+        lengths = np.full(count, boxes.shape[1])
+    else:
+        lists = [_rectangles(operator, "boxes", of_image) for of_image in boxes]
+        lengths, flat = np.array([len(of_image) for of_image in lists]), np.concatenate(lists)
+    check_limit(operator, "the number of boxes in an image", lengths.max(initial=0), MAX_BOXES)
+    images = np.repeat(np.arange(len(lengths)), lengths)
+    inside = _clipped(flat, areas[images] if len(areas) > 1 else areas)
+    return Holes.sorted(inside, images, shared=len(lengths) == 1)
+
+
+def _is_box(entry: Any) -> bool:
+    """As against a list of boxes."""
+    return not np.iterable(entry) or any(not np.iterable(first) for first in islice(entry, 1))
+
+
+def _rectangles(operator: str, name: str, value: Any) -> Indices:
+    array = whole_numbers(operator, name, value)
+    if array.shape != (0,) and (array.ndim not in (1, 2) or array.shape[-1] != 4):
+        raise ValueError(
+            f"{operator}: a box is (left, top, right, bottom), and {name} has shape {array.shape}"
+        )
+    array = array.reshape(-1, 4)
+    backwards = (array[_FAR] < array[_NEAR]).any(axis=1)
+    if backwards.any():
+        raise ValueError(
+            f"{operator}: {tuple(array[backwards][0].tolist())} in {name} ends before it starts; "
+            "a box is (left, top, right, bottom)"
+        )
+    return array
+
+
+def _clipped(boxes: Indices, areas: Indices) -> Indices:
+    return boxes.clip(areas[..., [0, 1, 0, 1]], areas[..., [2, 3, 2, 3]])
+
+
+def _generator(operator: str, rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        message = f"{operator}: rng is a seed from 0 up or a NumPy Generator, not {rng!r}"
+        raise type(error)(message) from None
