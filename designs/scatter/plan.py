@@ -46,9 +46,9 @@ def plan_runs(scatter: Scatter, chip: Chip, *, dense: bool) -> Runs:
         job_count += len(jobs)
         scatter = replace(scatter, in_place=True)
     tiling = (
-        f"{len(scatter.destinations.sources):,} updates to {len(scatter.destinations.rows):,} "
-        f"slices of {scatter.row_bytes:,} bytes, in {job_count:,} jobs; "
-        f"the host gathers {staging.gathered_bytes:,} bytes"
+        f"updates: {len(scatter.destinations.sources):,}; "
+        f"slices: {len(scatter.destinations.rows):,} of {scatter.row_bytes:,} bytes; "
+        f"jobs: {job_count:,}; bytes that the host gathers: {staging.gathered_bytes:,}"
     )
     return Runs(tuple(schedules), staging, tiling)
 

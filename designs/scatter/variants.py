@@ -21,8 +21,9 @@ def _sparse_refusal(scatter: Scatter, chip: Chip) -> str | None:
         sparse_ns += scatter.table_bytes // _HOST_BYTES_PER_NS
     if scatter.variant or sparse_ns <= dense_ns:
         return None
-    first = "" if scatter.in_place else "a copy of the table and "
-    return f"needs {first}transfers for {scatter.runs:,} runs of rows, so streaming is quicker"
+    if scatter.in_place:
+        return f"needs transfers for each of {scatter.runs:,} runs of rows"
+    return "needs a copy of the table first, and then transfers for each run of rows"
 
 
 SPARSE = Variant("sparse", "moves only the addressed slices", _sparse_refusal)
