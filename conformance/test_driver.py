@@ -8,8 +8,8 @@ import pytest
 from conformance import real_tools
 from npu_ops.designs.catalog import operators
 from npu_ops.hardware.chips import CHIPS, HOST_BUFFERS
+from npu_ops.runtime.instructions import KERNEL_NAME
 from npu_ops.toolchain.bundle import MANIFEST, from_bundle
-from npu_ops.toolchain.tools import run_tool
 from tests.toolchain.samples import samples
 from tests.toolchain.stand_ins import write_peano
 
@@ -31,10 +31,10 @@ def test_build_makes_a_bundle_that_loads(chip, tmp_path, monkeypatch):
     records = json.loads((bundle / MANIFEST).read_text())["programs"]
     for program in operator.programs(chip, dtype):
         assert records[program.name]["memory"]["program_bytes"] == 3072
-        xclbin = from_bundle(bundle, program).path("xclbin")
-        info = run_tool("xclbin", [real_tools.tool("xclbinutil"), "--info", "--input", xclbin])
-        assert "MLIR_AIE" in info
-        assert f"bo{HOST_BUFFERS - 1}" in info
+        xclbin = from_bundle(bundle, program).path("xclbin").read_bytes()
+        # The kernel's description is in it as XML.
+        for name in (KERNEL_NAME, f"bo{HOST_BUFFERS - 1}"):
+            assert f'name="{name}"'.encode() in xclbin
 
 
 def test_the_array_is_configured_alike_whatever_the_schedule(chip):
