@@ -21,6 +21,9 @@ _BANK = re.compile(r"\b__aie_dm_resource_\w+")
 _CONVERSIONS = ("ups_to_", "srs_to_", "to_")
 # The C library's functions of these names would hide the intrinsics.
 _OVERLOADED = ("abs", "exp2", "tanh", "sqrt")
+_FROM_UNKNOWN_RESULT = re.compile(
+    r"peano::Unknown|'insert'|no viable constructor or deduction guide .* of 'accum'"
+)
 _ERROR_START = re.compile(r"^(?=\S.*: (?:fatal )?error: )", re.MULTILINE)
 
 
@@ -56,9 +59,7 @@ def preamble():
 
 def _is_about_an_intrinsic(error):
     """Inside aie_api, where the check is blind because it lacks the intrinsics' signatures."""
-    place, source_line = [*error.splitlines(), ""][:2]
-    blind = "Unknown" in error or _INTRINSIC.search(source_line) or "accum tmp = op()" in error
-    return place.startswith(str(headers())) and blind
+    return error.startswith(str(headers())) and _FROM_UNKNOWN_RESULT.search(error)
 
 
 def type_errors(source, chip, defines):
