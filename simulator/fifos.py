@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from npu_ops.hardware.dma import CORE_TILE, SHIM_TILE
+from npu_ops.hardware.dma import SHIM_TILE
 from npu_ops.hardware.errors import HardwareRuleError
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.simulator import netlist
@@ -107,13 +107,14 @@ class Fifos:
             self._pools[part] = pool._replace(pieces=[piece])
 
     def _depth(self, end: End) -> int:
-        """With one depth for a whole FIFO, a core gets one object more than it ever acquires."""
-        if end.depth is not None:
-            return end.depth
-        depth, acquired = self._design.fifos[end.fifo].depth, self._most_acquired.get(end, 0)
-        if end.tile.limits is not CORE_TILE or acquired == 0 or acquired == depth == 1:
-            return depth
-        return acquired + 1
+        """mlir-aie gives a core one object more than it ever acquires, whatever was asked for.
+
+        Only a depth of the end's own escapes that, and only if it takes in no layout transform.
+        """
+        depth, acquired = end.depth, self._most_acquired.get(end, 0)
+        if depth is None:
+            depth = _resized(self._design.fifos[end.fifo].depth, acquired)
+        return _resized(depth, acquired) if end.dimensions and not end.produces else depth
 
     def _pool(self, end: End, depth: int, repeats: int = 1, offsets: Sequence[int] = (0,)) -> _Pool:
         if depth < 1:
@@ -144,6 +145,10 @@ class Fifos:
         is_lone = len(pool.objects) == len(pool.pieces) == 1
         self._resources.descriptors(end, channel, 1 if is_lone else len(ring))
         return netlist.TileChannel(str(end), end.produces, len(one_object), ring)
+
+
+def _resized(depth: int, acquired: int) -> int:
+    return depth if acquired == 0 or acquired == depth == 1 else acquired + 1
 
 
 def _descriptor(end: End, objects: MemRef, piece: _Piece, tokens: int) -> netlist.Descriptor:

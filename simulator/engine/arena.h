@@ -10,7 +10,26 @@
 #include "basics.h"
 #include "npu_sim/worker.h"
 
+#ifdef __has_feature
+#if __has_feature(address_sanitizer) && !defined(__SANITIZE_ADDRESS__)
+#define __SANITIZE_ADDRESS__
+#endif
+#endif
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace npu_sim {
+
+// AddressSanitizer takes over the guards, and sees stray scalar loads as well as stores.
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool sanitized = true;
+inline void forbid(const char *start, size_t bytes) { __asan_poison_memory_region(start, bytes); }
+#else
+inline constexpr bool sanitized = false;
+inline void forbid(const char *, size_t) {}
+#endif
 
 // Zeroed, and large ones take no memory until they are touched.
 template <typename T> class Zeroed {
@@ -82,7 +101,7 @@ public:
     std::string stray_store(const Buffer &buffer, int64_t reach) const {
         for (int64_t start : {buffer.bytes, -reach}) {
             const char *found = buffer.data + start;
-            if (std::memcmp(found, guard_, reach) != 0)
+            if (!sanitized && std::memcmp(found, guard_, reach) != 0)
                 return text("a store outside ", buffer.name, ", at byte ",
                             std::mismatch(found, found + reach, guard_).first - buffer.data, " of ", buffer.bytes);
         }
@@ -120,6 +139,8 @@ private:
         buffer.data = start + buffer.line_offset + guard_bytes;
         std::memcpy(buffer.data - guard_bytes, guard_, guard_bytes);
         std::memcpy(buffer.data + buffer.bytes, guard_, guard_bytes);
+        forbid(buffer.data - guard_bytes, guard_bytes);
+        forbid(buffer.data + buffer.bytes, guard_bytes + gap_bytes);
         std::memset(buffer.data, poison, buffer.bytes);
         buffer.initial.copy(buffer.data, buffer.bytes);
         if (!buffer.is_object)

@@ -27,6 +27,7 @@ public:
 
     // Goes on for a moment at most, so that Python can see signals. True once the run is over.
     bool advance() {
+        Escape::interrupted = false;
         const auto deadline = std::chrono::steady_clock::now() + slice;
         for (int steps = 1; !scheduler_.idle() || start_pending_run(); ++steps) {
             scheduler_.step();
@@ -114,7 +115,7 @@ enum Status { finished, unfinished, faulted, out_of_memory }; // as in engine.py
 using namespace npu_sim;
 
 NPU_SIM_EXPORT Context *npu_sim_load(const int64_t *netlist, const Body *bodies) try {
-    [[maybe_unused]] static const bool installed = (catch_crashes(), true);
+    [[maybe_unused]] static const bool installed = (catch_signals(), true);
     return new Context(Table(netlist), bodies);
 } catch (const std::bad_alloc &) {
     return nullptr;

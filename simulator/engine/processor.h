@@ -112,7 +112,7 @@ public:
         return buffer.data + index * element_bytes;
     }
 
-    void enter(const char *kernel) override { kernel_ = kernel; }
+    void enter(const char *kernel) override { escape_.kernel = kernel; }
 
     void *argument(BufferId id) override {
         arguments_.push_back(&held(id));
@@ -127,7 +127,7 @@ public:
                     fail(stray);
         });
         arguments_.clear();
-        kernel_ = nullptr;
+        escape_.kernel = nullptr;
     }
 
     void refuse_access(const void *address, size_t bytes, size_t alignment, Access access) override {
@@ -185,8 +185,9 @@ private:
     }
 
     [[noreturn]] void report_escape() const {
-        const std::string who = kernel_ ? text(name_, ", in ", kernel_) : name_;
-        fail(who, ": ", escape_.crash ? text("it crashed on ", +escape_.crash) : broken_rule_);
+        const char *const kernel = escape_.kernel;
+        const std::string who = kernel ? text(name_, ", in ", kernel) : name_;
+        fail(who, ": ", escape_.cause ? escape_.cause : broken_rule_.c_str());
     }
 
     const std::string name_;
@@ -201,7 +202,6 @@ private:
     Clock clock_;
     const Port *wanted_port_ = nullptr;
     const Lock *wanted_lock_ = nullptr;
-    const char *kernel_ = nullptr;
     std::vector<const Buffer *> arguments_;
     Escape escape_;
     std::string broken_rule_;

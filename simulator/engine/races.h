@@ -57,12 +57,16 @@ private:
     struct Touch {
         const Task *task;
         int64_t position_of_zero; // its channel had moved this plus w words before word w
+
+        bool operator==(const Touch &) const = default;
     };
 
     struct Span {
         int64_t end;
         std::vector<Touch> touches; // the last write, and each channel's last read since
     };
+
+    using History = std::map<int64_t, Span>; // by first word
 
     int64_t number_words(const std::vector<HostBuffer> &buffers, const std::vector<Task> &tasks) {
         places_.assign(buffers.size(), {});
@@ -126,7 +130,20 @@ private:
                 return !touch.task->fills || earlier.task->slot == touch.task->slot;
             });
             touches.push_back(touch);
+            span = joined_to_previous(span);
         }
+    }
+
+    // A long run arrives an object at a time, and this keeps its history to one span.
+    History::iterator joined_to_previous(History::iterator span) {
+        if (span == history_.begin())
+            return span;
+        const auto previous = std::prev(span);
+        if (previous->second.end != span->first || previous->second.touches != span->second.touches)
+            return span;
+        previous->second.end = span->second.end;
+        history_.erase(span);
+        return previous;
     }
 
     void split_at(int64_t word) {
@@ -152,7 +169,7 @@ private:
 
     std::vector<Place> places_;
     Zeroed<uint64_t> contested_;
-    std::map<int64_t, Span> history_;
+    History history_;
 };
 
 } // namespace npu_sim

@@ -28,9 +28,8 @@ class Block:
         names, kinds = (", ".join(part) for part in list(zip(*operands, strict=True)) or ((), ()))
         bodies = f" ({', '.join(regions)})" if regions else ""
         assigned = f"{made[0]} = " if made else ""
-        self.lines.append(
-            f'{assigned}"{name}"({names}) <{{{properties}}}>{bodies} : ({kinds}) -> ({result or ""})'
-        )
+        signature = f"({kinds}) -> ({result or ''})"
+        self.lines.append(f'{assigned}"{name}"({names}) <{{{properties}}}>{bodies} : {signature}')
         return made
 
     def region(self, fill, kinds=(), terminator="scf.yield"):

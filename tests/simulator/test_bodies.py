@@ -208,7 +208,7 @@ def test_buffers_aligned_to_32_bytes_serve_npu1_only(tmp_path, device, works):
     source = tmp_path / "copy.cc"
     source.write_text(
         "#include <aie_api/aie.hpp>\n"
-        'extern "C" void copy(int32_t *in, int32_t *out) { aie::store_v(out, aie::load_v<16>(in)); }'
+        'extern "C" void copy(int *in, int *out) { aie::store_v(out, aie::load_v<16>(in)); }'
     )
     sketch = through_one_core(device=device)
     sketch.kernel("copy")

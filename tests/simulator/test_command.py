@@ -1,6 +1,10 @@
 """`npu-ops simulate`."""
 
+import os
+import signal
+import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -71,6 +75,29 @@ def test_it_runs_a_design_with_its_kernels(simulate, saved, capsys):
 def test_a_failure_is_one_line_and_writes_nothing(simulate, tmp_path, old, new, message):
     error = simulate(USUAL.replace(old, new))
     assert message in error and "\n" not in error
+    assert not [*tmp_path.glob("out*"), *tmp_path.glob(".npu-ops*")]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it takes POSIX signals")
+def test_ctrl_c_twice_stops_a_kernel_that_never_returns(sketch, tmp_path):
+    (tmp_path / "design.mlir").write_text(sketch.mlir())
+    (tmp_path / "scale.cc").write_text(
+        "#include <stdio.h>\n"
+        'extern "C" void scale(volatile int *in) { puts("in"); fflush(stdout); for (;;) *in = 0; }'
+    )
+    # A test run in the background starts with SIGINT ignored.
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script += "from npu_ops.cli.main import main; main()"
+    command = [sys.executable, "-c", script, "simulate", *USUAL.split()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"in\n"
+            for _ in range(2):
+                process.send_signal(signal.SIGINT)
+                time.sleep(0.3)
+            assert process.wait(30) != 0
+        finally:
+            process.kill()
     assert not [*tmp_path.glob("out*"), *tmp_path.glob(".npu-ops*")]
 
 

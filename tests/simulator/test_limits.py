@@ -153,14 +153,15 @@ def test_a_transform_that_the_dma_cannot_do(build, rule):
 
 
 @pytest.mark.parametrize(
-    ("depth", "most", "objects"), [(4, 1, 2), (2, 2, 3), (1, 1, 1), ([2, 4], 1, 4)]
+    ("depth", "transform", "most", "objects"),
+    [(4, (), 1, 2), (2, (), 2, 3), (1, (), 1, 1), ([2, 4], (), 1, 4), ([2, 4], [(16, 1)], 1, 2)],
 )
-def test_a_core_gets_as_many_objects_as_mlir_aie_gives_it(depth, most, objects):
+def test_a_core_gets_as_many_objects_as_mlir_aie_gives_it(depth, transform, most, objects):
     def build(sketch):
         def body(b):
             b.acquire("in", most)
 
-        sketch.fifo("in", [SHIM, CORE], depth=depth)
+        sketch.fifo("in", [SHIM, CORE], depth=depth, back=transform)
         sketch.core(CORE, body)
 
     assert len(lowered(build).netlist.buffers) == objects
