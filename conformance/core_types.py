@@ -22,7 +22,7 @@ _CONVERSIONS = ("ups_to_", "srs_to_", "to_")
 # The C library's functions of these names would hide the intrinsics.
 _OVERLOADED = ("abs", "exp2", "tanh", "sqrt")
 _FROM_UNKNOWN_RESULT = re.compile(
-    r"peano::Unknown|'insert'|no viable constructor or deduction guide .* of 'accum'"
+    r"Unknown|'insert'|no viable constructor or deduction guide .* of 'accum'"
 )
 _ERROR_START = re.compile(r"^(?=\S.*: (?:fatal )?error: )", re.MULTILINE)
 
