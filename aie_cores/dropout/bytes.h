@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "common/loops.h"
 #include "common/unaligned.h"
 #include "lane.h"
 
@@ -11,6 +12,9 @@ namespace dropout {
 using unaligned::Bytes;
 using unaligned::kBlock;
 using unaligned::load_block;
+
+// A loop is pipelined only if it is known to run about this often.
+constexpr uint32_t kPipelinedTrips = 8;
 
 inline uint32_t lesser(uint32_t a, uint32_t b) { return a < b ? a : b; }
 inline uint32_t greater(uint32_t a, uint32_t b) { return a < b ? b : a; }

@@ -36,7 +36,9 @@ struct Job {
 };
 
 // Less than a tile may be left when an object arrives, and padding can double an object.
-constexpr int kPendingBytes = kTileBytes + 2 * lane::kInBytes + DROPOUT_MAX_GAP_BYTES;
+// Mirroring a small tile reads past its end.
+constexpr int kPendingBytes =
+    kTileBytes + 2 * lane::kInBytes + DROPOUT_MAX_GAP_BYTES + kPipelinedTrips * kBlock;
 
 struct State {
   lane::Control control;
@@ -52,7 +54,7 @@ struct State {
   alignas(kBlock) uint8_t benches[2][kTileRoom];
   Painter painter;
 };
-static_assert(sizeof(State) <= lane::kStateBytes);
+static_assert(sizeof(State) <= lane::kStateBytes && lane::kOutBytes <= kTileBytes);
 
 // The tile that holds a byte of the result.
 struct TilePlace {
@@ -86,8 +88,8 @@ void shuffle_tile(State &s, uint32_t in_bytes, uint32_t out_bytes) {
                 tiles.element_bytes);
   }
   if (tiles.slots) {
-    copy(bench.tile, 0, s.pending, s.pending_start, in_bytes);
-    s.painter.paint(bench.tile, in_bytes);
+    copy(bench.spare, 0, s.pending, s.pending_start, in_bytes);
+    s.painter.paint(bench.tile, bench.spare, in_bytes);
     pixels_to_planes(bench, tiles.element_bytes, tiles.bench_plane_bytes, tiles.slots);
   }
   const uint8_t *planes = tiles.slots ? bench.tile : s.pending;
@@ -101,7 +103,10 @@ void shuffle_tile(State &s, uint32_t in_bytes, uint32_t out_bytes) {
   if (tiles.to_pixels) {
     planes_to_pixels(bench, tiles.element_bytes, tiles.bench_plane_bytes, tiles.channels);
   }
-  if (!tiles.slots) s.painter.paint(bench.tile, out_bytes);
+  if (!tiles.slots) {
+    s.painter.paint(bench.spare, bench.tile, out_bytes);
+    bench.swap();
+  }
   s.ready_bench = bench.tile == s.benches[1];
 }
 
@@ -130,7 +135,8 @@ uint32_t put(State &s, uint8_t *output, const uint8_t *source, uint32_t start, u
 
 [[gnu::noinline]] void fill_output(State &s, uint8_t *output) {
   if (!s.job.tiles.in_bytes) {
-    s.pending_start += put(s, output, s.pending, s.pending_start, s.pending_end);
+    // With no tiles a bench is free, and the output waits there to be painted.
+    s.pending_start += put(s, s.benches[0], s.pending, s.pending_start, s.pending_end);
     return;
   }
   while (s.out_filled < wanted_bytes(s) && (s.ready_start < s.ready_end || next_tile(s))) {
@@ -190,7 +196,7 @@ void lane_emit(int32_t *__restrict output, int32_t *__restrict state) {
   State &s = *reinterpret_cast<State *>(state);
   auto *bytes = reinterpret_cast<uint8_t *>(output);
   fill_output(s, bytes);
-  if (!s.job.tiles.in_bytes) s.painter.paint(bytes, s.out_filled);
+  if (!s.job.tiles.in_bytes) s.painter.paint(bytes, s.benches[0], s.out_filled);
   s.out_offset += s.out_filled;
   s.out_filled = 0;
   if (s.out_offset < s.job.out_end) request_inputs(s);

@@ -43,19 +43,27 @@ struct TableLayout {
   uint32_t segments_offset, boxes_offset, bytes;
 };
 
-// Replaces each vector's bytes by `filled(vector)`'s where the mask, from `bit` on, is set.
+// Copies vectors, taking the bytes of `filled(vector)` where the mask, from `bit` on, is set.
 template <typename Filled>
-void apply(uint8_t *__restrict block, const uint32_t *__restrict mask, uint32_t bit, uint32_t count,
-           uint32_t step_blocks, Filled filled) {
+void apply(uint8_t *__restrict target, const uint8_t *__restrict source,
+           const uint32_t *__restrict mask, uint32_t bit, uint32_t count, uint32_t step_blocks,
+           Filled filled) {
   const uint32_t down = bit % 32, up = 31 - down;
-  for (mask += bit / 32; count > 0; --count, block += step_blocks * kBlock) {
+  mask += bit / 32;
+  const auto step = [&] {
     // Shifting in two steps keeps each under 32.
     const uint32_t low = mask[0] >> down | mask[1] << 1 << up;
     const uint32_t high = mask[1] >> down | mask[2] << 1 << up;
-    const Bytes old = load_block(block);
-    aie::store_v(block, aie::select(old, filled(old), aie::mask<kBlock>::from_uint32(low, high)));
-    mask += 2 * step_blocks;
+    const Bytes old = load_block(source);
+    aie::store_v(target, aie::select(old, filled(old), aie::mask<kBlock>::from_uint32(low, high)));
+    source += step_blocks * kBlock, target += step_blocks * kBlock, mask += 2 * step_blocks;
+  };
+  if (count < kPipelinedTrips) {
+    for (; count > 0; --count) step();
+    return;
   }
+  LOOP_AT_LEAST(kPipelinedTrips)
+  for (; count > 0; --count) step();
 }
 
 inline uint32_t low_ones(uint32_t count) { return count < 32 ? (1u << count) - 1 : ~0u; }
@@ -85,20 +93,33 @@ class Painter {
     painted_ = window_image_row_ = window_top_ = window_start_ = window_end_ = 0;
   }
 
-  // Paints the next `count` bytes of the stream.
-  [[gnu::noinline]] void paint(uint8_t *bytes, uint32_t count) {
+  // Copies the next `count` bytes of the stream, with their holes filled. A loop that loads from
+  // the buffer that it stores to is not pipelined, so this is quicker than painting in place.
+  [[gnu::noinline]] void paint(uint8_t *target, const uint8_t *source, uint32_t count) {
     const uint32_t end = painted_ + count;
+    uint32_t copied = 0;
     while (next_segment_ < layout_.boxes_offset) {
       Segment &segment = entry<Segment>(next_segment_);
       if (segment.start >= end) break;
-      const uint32_t most = lesser(segment.bytes, end - segment.start);
-      advance(segment, paint_piece(bytes, segment.start - painted_, most, segment));
+      const Piece piece = next_piece(segment, lesser(segment.bytes, end - segment.start));
+      if (window_has_holes_) {
+        if (copied < piece.first) copy(target, copied, source, copied, piece.first - copied);
+        paint_piece(target, source, piece, segment);
+        copied = piece.first + piece.bytes;
+      }
+      advance(segment, piece.bytes);
       if (segment.bytes == 0) next_segment_ += sizeof(Segment);
     }
+    if (copied < count) copy(target, copied, source, copied, count - copied);
     painted_ = end;
   }
 
  private:
+  // As much of a segment as one window and one phase of the pattern cover.
+  struct Piece {
+    uint32_t first, bytes, pattern_offset;
+  };
+
   template <typename Entry>
   Entry &entry(uint32_t offset) {
     return *reinterpret_cast<Entry *>(reinterpret_cast<uint8_t *>(table) + offset);
@@ -115,39 +136,42 @@ class Painter {
     ++segment.image;
   }
 
-  // Paints as much as one window and one phase of the pattern cover, and returns how much that is.
-  uint32_t paint_piece(uint8_t *bytes, uint32_t first, uint32_t count, const Segment &at) {
+  // Opens the window that the segment has reached.
+  Piece next_piece(const Segment &at, uint32_t most) {
     const uint32_t image_row = at.image * canvas_.box_rows_per_image;
     if (image_row != window_image_row_ || at.offset < window_start_ || at.offset >= window_end_) {
       open_window(image_row, at.offset);
     }
-    count = lesser(count, window_end_ - at.offset);
-    if (!window_has_holes_) return count;
-    uint32_t pattern_offset = at.offset;
+    Piece piece = {at.start - painted_, lesser(most, window_end_ - at.offset), at.offset};
     if (canvas_.pattern_restarts) {
-      pattern_offset = divide(at.offset, canvas_.pitch_bytes).remainder;
-      count = lesser(count, canvas_.pitch_bytes - pattern_offset);
+      piece.pattern_offset = divide(at.offset, canvas_.pitch_bytes).remainder;
+      piece.bytes = lesser(piece.bytes, canvas_.pitch_bytes - piece.pattern_offset);
     }
+    return piece;
+  }
 
-    const uint32_t lead = unaligned::within_block(first), blocks = blocks_for(lead + count);
+  // Also spoils the rest of the piece's last vector, which is written again with what follows.
+  void paint_piece(uint8_t *target, const uint8_t *source, const Piece &piece, const Segment &at) {
+    const uint32_t lead = unaligned::within_block(piece.first);
+    const uint32_t blocks = blocks_for(lead + piece.bytes);
     const uint32_t bit = kMaskLeadBits + at.offset - window_start_ - lead;
-    uint8_t *head = bytes + first - lead, *tail = head + (blocks - 1) * kBlock;
-    const Bytes old_head = load_block(head), old_tail = load_block(tail);
+    target += piece.first - lead;
+    source += piece.first - lead;
+    const Bytes before = load_block(target);
     if (canvas_.pattern_bytes) {
-      apply_pattern(head, blocks, bit, pattern_offset + kBlock * canvas_.pattern_bytes - lead);
+      const uint32_t pattern_offset = piece.pattern_offset + kBlock * canvas_.pattern_bytes - lead;
+      apply_pattern(target, source, blocks, bit, pattern_offset);
     } else {
       const uint32_t word = table[at.plane * canvas_.fill_step_words];
       const Bytes fill = aie::broadcast<uint32_t, kBlock / 4>(word).cast_to<uint8_t>();
-      apply(head, mask_, bit, blocks, 1, [&](Bytes) { return fill; });
+      apply(target, source, mask_, bit, blocks, 1, [&](Bytes) { return fill; });
     }
-    const uint32_t tail_bytes = lead + count - (blocks - 1) * kBlock;
-    unaligned::store_masked(head, old_head, unaligned::first_bytes(lead));
-    unaligned::store_masked(tail, old_tail, ~unaligned::first_bytes(tail_bytes));
-    return count;
+    unaligned::store_masked(target, before, unaligned::first_bytes(lead));
   }
 
   // Vectors at the same phase of the pattern go together, so that the fill stays in a register.
-  void apply_pattern(uint8_t *head, uint32_t blocks, uint32_t bit, uint32_t pattern_offset) {
+  void apply_pattern(uint8_t *target, const uint8_t *source, uint32_t blocks, uint32_t bit,
+                     uint32_t pattern_offset) {
     const auto *patterns = reinterpret_cast<const uint8_t *>(table);
     uint32_t phase = divide(pattern_offset, canvas_.pattern_bytes).remainder;
     const auto [rounds, longer] = divide(blocks, canvas_.pattern_blocks);
@@ -155,7 +179,8 @@ class Painter {
       const Bytes fill = unaligned::load(patterns, phase);
       const auto writable =
           aie::neq(unaligned::load(patterns, canvas_.writable_offset + phase), uint8_t(0));
-      apply(head + block * kBlock, mask_, bit + block * kBlock, rounds + (block < longer),
+      const uint32_t skipped = block * kBlock;
+      apply(target + skipped, source + skipped, mask_, bit + skipped, rounds + (block < longer),
             canvas_.pattern_blocks, [&](Bytes old) { return aie::select(old, fill, writable); });
       phase += canvas_.pattern_advance;
       if (phase >= canvas_.pattern_bytes) phase -= canvas_.pattern_bytes;

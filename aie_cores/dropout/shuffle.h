@@ -12,6 +12,9 @@ constexpr int kTileBytes = DROPOUT_TILE_BYTES;
 // A round works on whole pairs of vectors, and so runs past the end of its tile.
 constexpr int kTileRoom = kTileBytes + 2 * kBlock;
 
+// The benches have room for a small tile's loops to run on, so that they too are pipelined.
+inline uint32_t trips_for(uint32_t bytes) { return greater(blocks_for(bytes), kPipelinedTrips); }
+
 // Two buffers that take turns to hold a tile.
 struct Bench {
   uint8_t *tile, *spare;
@@ -23,7 +26,8 @@ template <int kElementBytes>
 void zip_round(uint8_t *__restrict target, const uint8_t *__restrict source, uint32_t half) {
   const uint8_t *second = source + unaligned::block_of(half);
   const int shift = unaligned::within_block(half);
-  for (uint32_t left = blocks_for(half); left > 0; --left) {
+  LOOP_AT_LEAST(kPipelinedTrips)
+  for (uint32_t left = trips_for(half); left > 0; --left) {
     const Bytes partner =
         aie::shuffle_down_fill(load_block(second), load_block(second + kBlock), shift);
     const auto [low, high] = aie::interleave_zip(load_block(source), partner, kElementBytes);
@@ -36,7 +40,8 @@ void zip_round(uint8_t *__restrict target, const uint8_t *__restrict source, uin
 template <int kElementBytes>
 void unzip_round(uint8_t *__restrict evens, uint8_t *__restrict odds,
                  const uint8_t *__restrict source, uint32_t half) {
-  for (uint32_t left = blocks_for(half); left > 0; --left) {
+  LOOP_AT_LEAST(kPipelinedTrips)
+  for (uint32_t left = trips_for(half); left > 0; --left) {
     const auto [even, odd] =
         aie::interleave_unzip(load_block(source), load_block(source + kBlock), kElementBytes);
     aie::store_v(evens, even);
@@ -47,7 +52,9 @@ void unzip_round(uint8_t *__restrict evens, uint8_t *__restrict odds,
 
 template <typename Element>
 void reverse_blocks(uint8_t *__restrict target, const uint8_t *__restrict source, uint32_t blocks) {
-  for (source += blocks * kBlock; blocks > 0; --blocks, target += kBlock) {
+  source += blocks * kBlock;
+  LOOP_AT_LEAST(kPipelinedTrips)
+  for (; blocks > 0; --blocks, target += kBlock) {
     source -= kBlock;
     const auto reversed = aie::reverse(load_block(source).template cast_to<Element>());
     aie::store_v(target, reversed.template cast_to<uint8_t>());
@@ -57,7 +64,7 @@ void reverse_blocks(uint8_t *__restrict target, const uint8_t *__restrict source
 // Reverses the elements of each row where it lies: all of them at once, then the order of the rows.
 inline void mirror_rows(const Bench &bench, uint8_t *rows, uint32_t start, uint32_t bytes,
                         uint32_t row_bytes, uint32_t element_bytes) {
-  const uint32_t lead = unaligned::within_block(start), blocks = blocks_for(lead + bytes);
+  const uint32_t lead = unaligned::within_block(start), blocks = trips_for(lead + bytes);
   if (element_bytes == 1) reverse_blocks<uint8_t>(bench.spare, rows + start - lead, blocks);
   if (element_bytes == 2) reverse_blocks<uint16_t>(bench.spare, rows + start - lead, blocks);
   if (element_bytes == 4) reverse_blocks<uint32_t>(bench.spare, rows + start - lead, blocks);
@@ -80,7 +87,7 @@ inline void pixels_to_planes(Bench &bench, uint32_t element_bytes, uint32_t plan
 inline void planes_to_pixels(Bench &bench, uint32_t element_bytes, uint32_t plane_bytes,
                              uint32_t planes) {
   const uint32_t half = planes * plane_bytes / 2;
-  const uint32_t odds_offset = blocks_for(half) * kBlock;
+  const uint32_t odds_offset = trips_for(half) * kBlock;
   for (uint32_t run = element_bytes; run < plane_bytes; run *= 2) {
     uint8_t *odds = bench.spare + odds_offset;
     if (element_bytes == 1) unzip_round<1>(bench.spare, odds, bench.tile, half);
