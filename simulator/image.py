@@ -1,6 +1,7 @@
 """An image: an array program, compiled for the engine."""
 
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +16,7 @@ from npu_ops.toolchain.program import KERNEL_OBJECT, ArrayProgram
 if TYPE_CHECKING:
     from npu_ops.simulator.lowering import Lowered
 
+_log = logging.getLogger("npu_ops")
 _LIBRARY = f"cores{LIBRARY_SUFFIX}"
 _NETLIST = "netlist.bin"
 _SYMBOLS = "bodies.json"
@@ -49,6 +51,7 @@ def cached_image(program: ArrayProgram) -> Entry:
         from npu_ops.simulator.lowering import lower
         from npu_ops.toolchain.emit import emit_mlir
 
+        _log.warning("npu-ops: building %s for sim:%s, once", program.name, program.chip.name)
         mlir = emit_mlir(program)
         try:
             lowered = lower(read_design(mlir))

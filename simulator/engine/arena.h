@@ -65,7 +65,8 @@ public:
 
     explicit Arena(Table &table) {
         table.each([&] {
-            buffers_.push_back({table.string(), table.number(), table.number() != 0, table.number(), table.string()});
+            buffers_.push_back({table.string(), table.number(), table.number() != 0, table.number(),
+                                table.string()});
             bytes_ += footprint(buffers_.back());
         });
         bytes_ += gap_bytes;
@@ -84,7 +85,9 @@ public:
     Buffer &operator[](int64_t id) { return buffers_[id]; }
 
     Core reset_registers() const {
-        return {.arena_begin = reinterpret_cast<uintptr_t>(begin_), .arena_bytes = bytes_, .room_bytes = room_.data()};
+        return {.arena_begin = reinterpret_cast<uintptr_t>(begin_),
+                .arena_bytes = bytes_,
+                .room_bytes = room_.data()};
     }
 
     // Lets vector accesses into the buffer.
@@ -95,7 +98,9 @@ public:
             room[granule] = bytes - granule * uint32_t{granule_bytes};
     }
 
-    void close(const Buffer &buffer) { std::fill_n(room_of(buffer), buffer.bytes / granule_bytes, 0); }
+    void close(const Buffer &buffer) {
+        std::fill_n(room_of(buffer), buffer.bytes / granule_bytes, 0);
+    }
 
     // Looks for stray stores within `reach` bytes of the buffer, and says where the first fell.
     std::string stray_store(const Buffer &buffer, int64_t reach) const {
@@ -103,7 +108,8 @@ public:
             const char *found = buffer.data + start;
             if (!sanitized && std::memcmp(found, guard_, reach) != 0)
                 return text("a store outside ", buffer.name, ", at byte ",
-                            std::mismatch(found, found + reach, guard_).first - buffer.data, " of ", buffer.bytes);
+                            std::mismatch(found, found + reach, guard_).first - buffer.data, " of ",
+                            buffer.bytes);
         }
         return {};
     }
@@ -116,7 +122,8 @@ public:
 
     // Null for an address on the stack or in a constant table.
     const Buffer *nearest(const void *address) const {
-        const int64_t offset = reinterpret_cast<intptr_t>(address) - reinterpret_cast<intptr_t>(begin_);
+        const int64_t offset =
+            reinterpret_cast<intptr_t>(address) - reinterpret_cast<intptr_t>(begin_);
         if (static_cast<size_t>(offset) >= bytes_ || buffers_.empty())
             return nullptr;
         for (const Buffer &buffer : buffers_)
@@ -126,7 +133,8 @@ public:
     }
 
 private:
-    // A vector access that misses its buffer by up to a whole L1 finds no other. Gaps are never touched.
+    // A vector access that misses its buffer by up to a whole L1 finds no other. Gaps are never
+    // touched.
     static constexpr int64_t gap_bytes = 64 * 1024;
     static constexpr int poison = 0xFF; // as runtime/buffers.py has it
 
@@ -147,7 +155,9 @@ private:
             open(buffer);
     }
 
-    uint32_t *room_of(const Buffer &buffer) const { return room_.data() + (buffer.data - begin_) / granule_bytes; }
+    uint32_t *room_of(const Buffer &buffer) const {
+        return room_.data() + (buffer.data - begin_) / granule_bytes;
+    }
 
     std::vector<Buffer> buffers_;
     size_t bytes_ = 0;

@@ -24,7 +24,8 @@ template <typename... Parts> [[gnu::cold, gnu::noinline]] std::string text(const
     return joined;
 }
 
-template <typename... Parts> [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts &...parts) {
+template <typename... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts &...parts) {
     throw Fault{text(parts...)};
 }
 

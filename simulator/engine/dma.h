@@ -32,7 +32,8 @@ public:
 // A channel of a core tile or mem tile: an endless ring of descriptors, each between two locks.
 class TileChannel final : public Channel {
 public:
-    TileChannel(Table &table, Arena &arena, std::deque<Lock> &locks) : Channel(table), per_object_(table.number()) {
+    TileChannel(Table &table, Arena &arena, std::deque<Lock> &locks)
+        : Channel(table), per_object_(table.number()) {
         table.each([&] {
             ring_.push_back({reinterpret_cast<Word *>(arena[table.number()].data), Walk(table),
                              &locks[table.number()], &locks[table.number()], table.number()});
@@ -68,9 +69,11 @@ public:
         if (sends && left > 0)
             fail("data is left in ", name, " after the run: ", left, " word(s) that no one took");
         if (left > 0 && left < whole)
-            fail("data is left in ", name, " after the run: an object that lacks ", left, " word(s)");
+            fail("data is left in ", name, " after the run: an object that lacks ", left,
+                 " word(s)");
         if (current_ % per_object_ != 0)
-            fail("data is left in ", name, " after the run: only some pieces of an object have passed");
+            fail("data is left in ", name,
+                 " after the run: only some pieces of an object have passed");
     }
 
 private:
@@ -91,7 +94,8 @@ private:
 class ShimChannel final : public Channel {
 public:
     ShimChannel(Table &table, Races &races, Scheduler &scheduler, Agent &sequencer)
-        : Channel(table), slot(table.number()), races_(races), scheduler_(scheduler), sequencer_(sequencer) {}
+        : Channel(table), slot(table.number()), races_(races), scheduler_(scheduler),
+          sequencer_(sequencer) {}
 
     void start(const Task &task, Word *data, const Clock &started) {
         queue_.push_back({&task, data, started});

@@ -10,11 +10,14 @@ namespace npu_sim {
 class Context {
 public:
     // The table is a netlist.Netlist, field by field.
-    Context(Table table, const Body *bodies) : arena_(table), sequencer_(table, arena_, locks_, races_) {
+    Context(Table table, const Body *bodies)
+        : arena_(table), sequencer_(table, arena_, locks_, races_) {
         table.each([&] { locks_.emplace_back(table, scheduler_); });
-        table.each([&] { channels_.push_back(&tile_channels_.emplace_back(table, arena_, locks_)); });
+        table.each(
+            [&] { channels_.push_back(&tile_channels_.emplace_back(table, arena_, locks_)); });
         table.each([&] {
-            channels_.push_back(&shim_channels_.emplace_back(table, races_, scheduler_, sequencer_));
+            channels_.push_back(
+                &shim_channels_.emplace_back(table, races_, scheduler_, sequencer_));
             sequencer_.connect(shim_channels_.back());
         });
         table.each([&] {
@@ -83,7 +86,8 @@ private:
     std::string chain_of_waits() const {
         std::string chain;
         std::vector<const Agent *> seen;
-        for (const Agent *agent = &sequencer_; agent && std::find(seen.begin(), seen.end(), agent) == seen.end();) {
+        for (const Agent *agent = &sequencer_;
+             agent && std::find(seen.begin(), seen.end(), agent) == seen.end();) {
             const Blockage blockage = agent->blockage();
             chain += text(seen.empty() ? "" : "; ", blockage.description);
             seen.push_back(agent);
@@ -124,10 +128,12 @@ NPU_SIM_EXPORT Context *npu_sim_load(const int64_t *netlist, const Body *bodies)
 NPU_SIM_EXPORT void npu_sim_unload(Context *context) { delete context; }
 
 // `buffers` lists each host buffer's address and length in words. `steps` must outlive the run.
-NPU_SIM_EXPORT void npu_sim_submit(Context *context, const int64_t *steps, const int64_t *buffers, uint64_t seed) {
+NPU_SIM_EXPORT void npu_sim_submit(Context *context, const int64_t *steps, const int64_t *buffers,
+                                   uint64_t seed) {
     Table table(buffers);
     std::vector<HostBuffer> listed;
-    table.each([&] { listed.push_back({reinterpret_cast<Word *>(table.number()), table.number()}); });
+    table.each(
+        [&] { listed.push_back({reinterpret_cast<Word *>(table.number()), table.number()}); });
     context->submit(steps, std::move(listed), seed);
 }
 

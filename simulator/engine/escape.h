@@ -12,7 +12,7 @@ namespace npu_sim {
 
 struct Escape {
     std::jmp_buf target;
-    const char *volatile cause = nullptr; // null for a broken rule
+    const char *volatile cause = nullptr;  // null for a broken rule
     const char *volatile kernel = nullptr; // that the core is in
 
     // Set while this thread is in a core's code.
@@ -70,7 +70,8 @@ inline void catch_signals() {
         sigaction(signal, nullptr, &earlier_handlers[signal]);
         struct sigaction handler = {};
         handler.sa_sigaction = signal == SIGINT ? on_interrupt : on_crash;
-        handler.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK | (earlier_handlers[signal].sa_flags & SA_RESTART);
+        handler.sa_flags =
+            SA_SIGINFO | SA_NODEFER | SA_ONSTACK | (earlier_handlers[signal].sa_flags & SA_RESTART);
         if (earlier_handlers[signal].sa_handler != SIG_IGN)
             sigaction(signal, &handler, nullptr);
     }

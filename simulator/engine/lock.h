@@ -11,8 +11,8 @@ namespace npu_sim {
 class Lock {
 public:
     Lock(Table &table, Scheduler &scheduler)
-        : name(table.string()), value_(table.number()), tokens_(table.number()), counts_data_(table.number()),
-          scheduler_(scheduler) {}
+        : name(table.string()), value_(table.number()), tokens_(table.number()),
+          counts_data_(table.number()), scheduler_(scheduler) {}
 
     bool acquire(int64_t count, Agent &agent, Clock &clock) {
         if (value_ < count)
@@ -46,7 +46,8 @@ public:
 
     void check_drained() const {
         if (counts_data_ && value_ > 0)
-            fail("data is left in ", name, " after the run: ", value_, " object(s) that no one took");
+            fail("data is left in ", name, " after the run: ", value_,
+                 " object(s) that no one took");
     }
 
     const std::string name;
@@ -59,7 +60,9 @@ private:
         return false;
     }
 
-    size_t wrapped(size_t index) const { return index < tokens_.size() ? index : index - tokens_.size(); }
+    size_t wrapped(size_t index) const {
+        return index < tokens_.size() ? index : index - tokens_.size();
+    }
 
     int64_t value_;
     std::vector<Clock> tokens_;

@@ -13,8 +13,9 @@ public:
         : name_(table.string()), body_(body), arena_(arena) {
         registers = arena.reset_registers();
         table.each([&] {
-            Port &port = ports_.emplace_back(Port{table.string(), table.number() != 0, &locks[table.number()],
-                                                  &locks[table.number()], table.number()});
+            Port &port = ports_.emplace_back(Port{table.string(), table.number() != 0,
+                                                  &locks[table.number()], &locks[table.number()],
+                                                  table.number()});
             table.each([&] { port.objects.push_back(table.number()); });
             port.releases->releaser = this;
         });
@@ -40,7 +41,9 @@ public:
             return {text(name_, " has ended"), nullptr};
         if (!wanted_port_)
             return {text(name_, " waits for ", wanted_lock_->name), nullptr};
-        return {text(name_, " waits for ", wanted_port_->consumes ? "an object from " : "a free object of ", wanted_port_->name),
+        return {text(name_, " waits for ",
+                     wanted_port_->consumes ? "an object from " : "a free object of ",
+                     wanted_port_->name),
                 wanted_port_->acquires->releaser};
     }
 
@@ -49,7 +52,8 @@ public:
     void check_drained() const {
         for (const Port &port : ports_)
             if (port.consumes && port.held > 0)
-                fail("data is left in ", port.name, " after the run: ", name_, " still holds ", port.held, " object(s)");
+                fail("data is left in ", port.name, " after the run: ", name_, " still holds ",
+                     port.held, " object(s)");
     }
 
     void *frame(size_t bytes) override {
@@ -107,7 +111,8 @@ public:
         const Buffer &buffer = held(id);
         checked([&] {
             if (index < 0 || index >= buffer.bytes / element_bytes)
-                fail("element ", index, " is out of bounds of ", buffer.name, ", which has ", buffer.bytes / element_bytes);
+                fail("element ", index, " is out of bounds of ", buffer.name, ", which has ",
+                     buffer.bytes / element_bytes);
         });
         return buffer.data + index * element_bytes;
     }
@@ -119,28 +124,36 @@ public:
         return arguments_.back()->data;
     }
 
-    // Scalar stores are not checked as they happen, but one that just misses its buffer leaves a mark.
+    // Scalar stores are not checked as they happen, but one that just misses its buffer leaves a
+    // mark.
     void leave() override {
         checked([&] {
             for (const Buffer *buffer : arguments_)
-                if (std::string stray = arena_.stray_store(*buffer, Arena::line_bytes); !stray.empty())
+                if (std::string stray = arena_.stray_store(*buffer, Arena::line_bytes);
+                    !stray.empty())
                     fail(stray);
         });
         arguments_.clear();
         escape_.kernel = nullptr;
     }
 
-    void refuse_access(const void *address, size_t bytes, size_t alignment, Access access) override {
+    void refuse_access(const void *address, size_t bytes, size_t alignment,
+                       Access access) override {
         checked([&] {
             const char *const kinds[] = {"load", "store", "load (the window of an unaligned one)",
                                          "store (the window of an unaligned one)"};
-            const std::string what = text("a ", bytes, "-byte vector ", kinds[static_cast<int>(access)]);
+            const std::string what =
+                text("a ", bytes, "-byte vector ", kinds[static_cast<int>(access)]);
             const Buffer *buffer = arena_.nearest(address);
             const int64_t offset = buffer ? static_cast<const char *>(address) - buffer->data : 0;
-            const std::string where = buffer ? text(" at byte ", offset, " of ", buffer->name) : " of a local array";
+            const std::string where =
+                buffer ? text(" at byte ", offset, " of ", buffer->name) : " of a local array";
             if (reinterpret_cast<uintptr_t>(address) % alignment != 0)
-                fail(what, where, " is misaligned: it needs ", alignment, " bytes, and the chip drops the low address bits",
-                     buffer && buffer->line_offset % alignment ? "; make the stack and every buffer a multiple of 64 bytes" : "");
+                fail(what, where, " is misaligned: it needs ", alignment,
+                     " bytes, and the chip drops the low address bits",
+                     buffer && buffer->line_offset % alignment
+                         ? "; make the stack and every buffer a multiple of 64 bytes"
+                         : "");
             if (offset < 0 || offset + static_cast<int64_t>(bytes) > buffer->bytes)
                 fail(what, where, " is out of bounds: the buffer has ", buffer->bytes, " bytes");
             fail(what, where, " touches an object that the core does not hold");

@@ -27,7 +27,8 @@ public:
                 place.is_contested |= other.is_contested && other.group == place.group;
     }
 
-    // The task moves its next `words` words from `walk`, knowing `clock`, which counts none of them.
+    // The task moves its next `words` words from `walk`, knowing `clock`, which counts none of
+    // them.
     void note(const Task &task, const Walk &walk, int64_t words, const Clock &clock) {
         const Place &place = places_[task.buffer];
         if (!place.is_contested)
@@ -36,7 +37,8 @@ public:
         Walk(walk).advance(words, [&](int64_t offset, int64_t run) {
             const int64_t first = place.first + offset;
             uint64_t any = 0;
-            each_cell(first, run, [&](int64_t cell, uint64_t mask) { any |= contested_.data()[cell] & mask; });
+            each_cell(first, run,
+                      [&](int64_t cell, uint64_t mask) { any |= contested_.data()[cell] & mask; });
             if (any)
                 record({&task, position - first}, first, first + run, clock);
             position += run;
@@ -87,7 +89,8 @@ private:
                 is_written |= drained[next->second];
             }
             for (auto member = leader; member != next; ++member)
-                places_[member->second] = {numbered + (member->first - leader->first), leader->second, is_written};
+                places_[member->second] = {numbered + (member->first - leader->first),
+                                           leader->second, is_written};
             numbered += is_written ? end - leader->first : 0;
         }
         return numbered;
@@ -115,7 +118,8 @@ private:
         });
     }
 
-    [[gnu::noinline]] void record(const Touch &touch, int64_t first, int64_t end, const Clock &clock) {
+    [[gnu::noinline]] void record(const Touch &touch, int64_t first, int64_t end,
+                                  const Clock &clock) {
         split_at(first);
         split_at(end);
         for (auto span = history_.lower_bound(first); first < end; first = span++->second.end) {
@@ -154,17 +158,21 @@ private:
         }
     }
 
-    void check_order(const Touch &touch, const Task &later, int64_t first, int64_t end, const Clock &clock) const {
+    void check_order(const Touch &touch, const Task &later, int64_t first, int64_t end,
+                     const Clock &clock) const {
         const Task &earlier = *touch.task;
         if (earlier.slot == later.slot || (earlier.fills && later.fills))
             return;
-        const int64_t unproven = std::max(first, clock.words[earlier.slot] - touch.position_of_zero);
+        const int64_t unproven =
+            std::max(first, clock.words[earlier.slot] - touch.position_of_zero);
         if (unproven >= end)
             return;
         const auto verb = [](const Task &task) { return task.fills ? " reads" : " writes"; };
-        fail(earlier.fills || later.fills ? "a read races a write on word " : "two writers share word ",
-             unproven - places_[later.buffer].first, " of host buffer ", later.buffer, ": ", earlier.name(),
-             verb(earlier), " it and ", later.name(), verb(later), " it, and neither a wait nor data orders them");
+        fail(earlier.fills || later.fills ? "a read races a write on word "
+                                          : "two writers share word ",
+             unproven - places_[later.buffer].first, " of host buffer ", later.buffer, ": ",
+             earlier.name(), verb(earlier), " it and ", later.name(), verb(later),
+             " it, and neither a wait nor data orders them");
     }
 
     std::vector<Place> places_;

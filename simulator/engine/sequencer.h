@@ -10,8 +10,8 @@ namespace npu_sim {
 class Sequencer final : public Agent {
 public:
     Sequencer(Table &table, Arena &arena, std::deque<Lock> &locks, Races &races)
-        : queue_depth_(table.number()), shim_descriptors_(table.number()), arena_(arena), locks_(locks),
-          races_(races) {}
+        : queue_depth_(table.number()), shim_descriptors_(table.number()), arena_(arena),
+          locks_(locks), races_(races) {}
 
     void connect(ShimChannel &channel) { ports_[channel.slot].channel = &channel; }
 
@@ -27,7 +27,10 @@ public:
         }
         std::fill(std::begin(live_descriptors_), std::end(live_descriptors_), 0);
         table.each([&] { read_task(table); });
-        table.each([&] { steps_.push_back({static_cast<Action>(table.number()), table.number(), table.number(), table.number()}); });
+        table.each([&] {
+            steps_.push_back({static_cast<Action>(table.number()), table.number(), table.number(),
+                              table.number()});
+        });
         races_.start_run(buffers_, tasks_);
     }
 
@@ -51,7 +54,8 @@ public:
                 fail("the sequence ends before a wait proves ", task.name(), " finished");
         for (const Port &port : ports_)
             if (port.channel && !port.channel->tokens.empty())
-                fail("a token of ", port.channel->name, " is never awaited, and would end a wait of the next run early");
+                fail("a token of ", port.channel->name,
+                     " is never awaited, and would end a wait of the next run early");
     }
 
 private:
@@ -75,17 +79,26 @@ private:
         const bool issues_token = table.number();
         const Walk walk(table);
         if (slot < 0 || slot >= shim_slots || !ports_[slot].channel)
-            fail("task ", index, " uses a channel of shim tile (", slot / slots_per_shim, ", 0) that no FIFO is wired to");
+            fail("task ", index, " uses a channel of shim tile (", slot / slots_per_shim,
+                 ", 0) that no FIFO is wired to");
         Port &port = ports_[slot];
         port.planned_words += walk.words_left();
         if (port.planned_words > std::numeric_limits<uint32_t>::max())
-            fail(port.channel->name, " moves ", port.planned_words, " words in one run, which outlasts the driver's time-out");
-        const Task task{index, static_cast<int>(slot), buffer, issues_token, walk, &port.channel->name,
-                        port.channel->sends, static_cast<uint32_t>(port.planned_words)};
+            fail(port.channel->name, " moves ", port.planned_words,
+                 " words in one run, which outlasts the driver's time-out");
+        const Task task{index,
+                        static_cast<int>(slot),
+                        buffer,
+                        issues_token,
+                        walk,
+                        &port.channel->name,
+                        port.channel->sends,
+                        static_cast<uint32_t>(port.planned_words)};
         if (buffer < 0 || buffer >= std::ssize(buffers_))
             fail(task.name(), " uses host buffer ", buffer, ", and the run has ", buffers_.size());
         if (walk.end() > buffers_[buffer].words)
-            fail(task.name(), " reaches word ", walk.end(), " of host buffer ", buffer, ", which has ", buffers_[buffer].words);
+            fail(task.name(), " reaches word ", walk.end(), " of host buffer ", buffer,
+                 ", which has ", buffers_[buffer].words);
         tasks_.push_back(task);
     }
 
@@ -100,7 +113,8 @@ private:
             free(tasks_[step.subject]);
             break;
         case Action::write_word:
-            reinterpret_cast<Word *>(arena_[step.subject].data)[step.word] = static_cast<Word>(step.value);
+            reinterpret_cast<Word *>(arena_[step.subject].data)[step.word] =
+                static_cast<Word>(step.value);
             break;
         case Action::set_lock:
             locks_[step.subject].set(step.value, clock_);
@@ -111,12 +125,15 @@ private:
 
     void start(const Task &task) {
         Port &port = ports_[task.slot];
-        std::erase_if(port.unproven, [&](const Task *earlier) { return earlier->is_over_by(clock_); });
+        std::erase_if(port.unproven,
+                      [&](const Task *earlier) { return earlier->is_over_by(clock_); });
         if (std::ssize(port.unproven) == queue_depth_)
-            fail(task.name(), " is a fifth task in a queue of ", queue_depth_, ", which the chip drops; no wait has proven task ",
-                 port.unproven.front()->index, " finished");
+            fail(task.name(), " is a fifth task in a queue of ", queue_depth_,
+                 ", which the chip drops; no wait has proven task ", port.unproven.front()->index,
+                 " finished");
         if (++live_descriptors_[task.slot / slots_per_shim] > shim_descriptors_)
-            fail(task.name(), " finds all ", shim_descriptors_, " descriptors of its shim tile in use; free finished tasks first");
+            fail(task.name(), " finds all ", shim_descriptors_,
+                 " descriptors of its shim tile in use; free finished tasks first");
         port.unproven.push_back(&task);
         port.channel->start(task, buffers_[task.buffer].data, clock_);
     }
@@ -135,7 +152,8 @@ private:
 
     void free(Task &task) {
         if (!task.is_over_by(clock_))
-            fail("the descriptor of ", task.name(), " is freed before a wait proves the task finished");
+            fail("the descriptor of ", task.name(),
+                 " is freed before a wait proves the task finished");
         live_descriptors_[task.slot / slots_per_shim] -= !task.freed;
         task.freed = true;
     }

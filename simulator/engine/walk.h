@@ -46,7 +46,8 @@ public:
         while (words > 0) {
             Loop &inner = loops_[0];
             if (into_run_ == 0 && words >= run_words_) {
-                const int64_t run = run_words_, stride = inner.stride, left = inner.count - inner.index;
+                const int64_t run = run_words_, stride = inner.stride,
+                              left = inner.count - inner.index;
                 const int64_t runs = left * run <= words ? left : words / run;
                 for (int64_t index = 0, offset = offset_; index < runs; ++index, offset += stride)
                     visit(offset, run);

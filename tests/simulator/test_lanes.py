@@ -124,14 +124,16 @@ print(rig.one_object(Trick.NONE, 4)[1], rig.report.built, "xdsl" in sys.modules)
     assert done.stdout.split() == ["5", "False", "False"], done.stderr
 
 
-def test_a_new_program_is_reported_as_built_once(rig, tmp_path, monkeypatch):
+def test_a_new_program_is_reported_as_built_once(rig, tmp_path, monkeypatch, caplog):
     rig.add_on_every_lane()  # the engine is loaded by now, and is not built again
     monkeypatch.setenv("NPU_OPS_CACHE", str(tmp_path))
+    caplog.clear()
     built = []
     for fresh in (Rig(NPU2), Rig(NPU2)):
         fresh.one_object(Trick.NONE)
         built.append(fresh.report.built)
     assert built == [True, False]
+    assert caplog.messages == ["npu-ops: building adder for sim:npu2, once"]
 
 
 def test_threads_share_a_simulator_and_a_library_of_cores(rig):

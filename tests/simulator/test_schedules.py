@@ -133,6 +133,16 @@ def test_lanes_may_share_a_word_only_across_a_wait(rig, first, second, message):
         run(rig, two_lanes(first, second, ordered=False))
 
 
+def test_seeds_change_who_gets_there_first(monkeypatch):
+    rig, messages = Rig(NPU1), set()
+    for seed in range(1, 20):
+        monkeypatch.setenv("NPU_OPS_SIM_SEED", str(seed))
+        with pytest.raises(HardwareRuleError, match="two writers") as raised:
+            run(rig, two_lanes(*[((DATA, 0), (OTHER, 0))] * 2, ordered=False))
+        messages.add(str(raised.value))
+    assert len(messages) == 2
+
+
 def test_a_race_is_seen_through_two_views_of_one_array(rig):
     whole = rig.array(np.arange(4 * WORDS))
     steps = two_lanes(((DATA, 0), (DATA, 0)), ((OTHER, 0), (OTHER, 0)), ordered=False)

@@ -1,4 +1,5 @@
-// What the engine offers to a translated core body. It includes little, as every program compiles it.
+// What the engine offers to a translated core body. It includes little, as every program compiles
+// it.
 #pragma once
 
 #include "npu_sim/hooks.h"
@@ -41,7 +42,8 @@ public:
     virtual void *argument(BufferId buffer) = 0;
     virtual void leave() = 0;
 
-    virtual void refuse_access(const void *address, size_t bytes, size_t alignment, Access access) = 0;
+    virtual void refuse_access(const void *address, size_t bytes, size_t alignment,
+                               Access access) = 0;
     virtual void fault(const char *rule) = 0;
 
     Core registers;
