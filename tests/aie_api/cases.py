@@ -141,6 +141,12 @@ EXACT = {
     "transpose_8x8": Case(
         [("int16", 64)], "transpose(a, 8, 8)", lambda a, n: a.reshape(8, 8).T.ravel()
     ),
+    # What host::opaque protects from Clang.
+    "select_of_merged_bits": Case(
+        [("int32", 16)],
+        "[&] { auto s = add(a, 5); return select(s, bit_xor(0x7FFFFFFF, s), lt(s, 0)); }()",
+        lambda a, n: np.where(a + 5 < 0, (a + 5) ^ 0x7FFFFFFF, a + 5),
+    ),
     "reverse": Case([SHORTS], "reverse(a)", lambda a, n: a[::-1]),
     "replicate": Case(
         [SHORTS],

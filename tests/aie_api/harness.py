@@ -1,15 +1,16 @@
 """Compiles expressions over the model of aie_api into functions that take NumPy arrays."""
 
 import ctypes
-import subprocess
-from pathlib import Path
+from functools import partial
 
 import numpy as np
+import pytest
 from ml_dtypes import bfloat16
 
-ROOT = Path(__file__).parents[2]
-ARCH = {"npu1": 20, "npu2": 21}
-FLAGS = ["-std=c++20", "-fno-strict-aliasing", "-ffp-contract=off", "-Wno-psabi"]
+from npu_ops.hardware.chips import CHIPS
+from npu_ops.simulator.compiler import LIBRARY_SUFFIX, host_compiler
+from npu_ops.simulator.cost.timed_cores import compile_timed, find_clang
+
 DTYPES = {
     "int8": np.int8,
     "uint8": np.uint8,
@@ -21,9 +22,12 @@ DTYPES = {
     "float": np.float32,
 }
 
+EXPORT = '#define EXPORT extern "C" [[gnu::visibility("default")]]'
+KERNEL_PRELUDE = '#include <aie_api/aie.hpp>\n#include "common/loops.h"\nusing namespace aie;'
+
 # Stands in for the engine: a fault ends the call, and leaves its message for the test.
-PRELUDE = r"""
-#include <aie_api/aie.hpp>
+ENGINE = r"""
+#include <npu_sim/hooks.h>
 #include <setjmp.h>
 #include <stdio.h>
 static jmp_buf stop;
@@ -36,13 +40,13 @@ void npu_sim::refuse_access(const void *, size_t bytes, size_t alignment, Access
     snprintf(message, sizeof message, "refused %zu bytes aligned to %zu", bytes, alignment);
     longjmp(stop, 1);
 }
-extern "C" void guard(uintptr_t begin, size_t bytes, const uint32_t *room) {
+EXPORT void guard(uintptr_t begin, size_t bytes, const uint32_t *room) {
     npu_sim::core.arena_begin = begin;
     npu_sim::core.arena_bytes = bytes;
     npu_sim::core.room_bytes = room;
 }
 using Function = void(void *, void *, void *, void *, int);
-extern "C" const char *call(Function *f, void **arrays, int n, int rounding, int saturation) {
+EXPORT const char *call(Function *f, void **arrays, int n, int rounding, int saturation) {
     npu_sim::core.rounding = rounding;
     npu_sim::core.saturation = saturation;
     if (setjmp(stop))
@@ -50,7 +54,11 @@ extern "C" const char *call(Function *f, void **arrays, int n, int rounding, int
     f(arrays[0], arrays[1], arrays[2], arrays[3], n);
     return nullptr;
 }
-using namespace aie;
+EXPORT unsigned take_cycles() {
+    const unsigned cycles = npu_sim::core.cycles;
+    npu_sim::core.cycles = 0;
+    return cycles;
+}
 """
 
 
@@ -58,9 +66,11 @@ class CoreFaultError(Exception):
     pass
 
 
-def compiler_command(compiler, chip, *flags):
-    include = ROOT / "simulator" / "include"
-    return [compiler, *FLAGS, f"-D__AIE_ARCH__={ARCH[chip]}", f"-I{include}", *flags]
+def timed_compiler():
+    clang = find_clang()
+    if clang is None:
+        pytest.skip("modelling time needs Clang 19 or later")
+    return partial(compile_timed, clang)
 
 
 def aligned(values):
@@ -75,15 +85,21 @@ def aligned(values):
 class Functions:
     """Each body sees the pointers `out`, `x`, `y` and `z`, and the int `n`."""
 
-    def __init__(self, bodies, compiler, chip, folder, flags):
-        source = PRELUDE + "".join(
-            f'extern "C" void {name}(void *out, void *x, void *y, void *z, int n) {{ {body} }}\n'
-            for name, body in bodies.items()
+    def __init__(self, bodies, chip, folder, compile_kernels, parameter="void *"):
+        """`compile_kernels` is like `Compiler.kernels`, and `costs` is what it returns."""
+        parameters = ", ".join(f"{parameter} {name}" for name in ("out", "x", "y", "z"))
+        kernels = (
+            f"EXPORT void {name}({parameters}, int n) {{ {bodies[name]} }}" for name in bodies
         )
-        library = folder / "functions.so"
-        command = compiler_command(compiler, chip, *flags, "-shared", "-fPIC", "-xc++", "-")
-        subprocess.run([*command, "-o", library], input=source, text=True, check=True)
-        self.library = ctypes.CDLL(str(library))
+        source, engine, objects = (
+            folder / name for name in ("kernels.cc", "engine.cc", "kernels.o")
+        )
+        source.write_text("\n".join([EXPORT, KERNEL_PRELUDE, *kernels]))
+        engine.write_text(EXPORT + ENGINE)
+        self.costs = compile_kernels("test kernels", source, CHIPS[chip], {}, objects)
+        self.path = folder / f"functions{LIBRARY_SUFFIX}"
+        host_compiler().library("test kernels", [engine, objects], self.path)
+        self.library = ctypes.CDLL(str(self.path))
         self.library.call.restype = ctypes.c_char_p
 
     def call(self, name, arrays, n=0, rounding=0, saturation=0):

@@ -7,9 +7,10 @@ import pytest
 from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose, assert_array_equal
 
+from npu_ops.simulator.compiler import host_compiler
 from tests.aie_api import oracles
 from tests.aie_api.cases import EXACT, NPU2_ONLY, SPECIAL, random_lanes
-from tests.aie_api.harness import DTYPES, CoreFaultError, Functions, aligned
+from tests.aie_api.harness import DTYPES, CoreFaultError, Functions, aligned, timed_compiler
 from tests.aie_api.oracles import EVEN, ROUNDINGS
 
 ACCESSES = {
@@ -30,13 +31,13 @@ CASES = EXACT | SPECIAL | NPU2_ONLY
 
 
 class Model(Functions):
-    def __init__(self, chip, compiler, flags, folder):
+    def __init__(self, chip, folder, compile_kernels):
         self.chip = chip
         bodies = {name: case.body() for name, case in CASES.items()} | ACCESSES
         bodies["block_streams"] = BLOCK_STREAMS
         if chip == "npu1":
             bodies = {name: bodies[name] for name in [*EXACT, *SPECIAL, *ACCESSES]}
-        super().__init__(bodies, compiler, chip, folder, flags)
+        super().__init__(bodies, chip, folder, compile_kernels)
 
     def evaluate(self, name, dtype, *values, **settings):
         """Short lists of values are repeated to fill their vector."""
@@ -52,15 +53,27 @@ class Model(Functions):
 @pytest.fixture(scope="module")
 def npu1(tmp_path_factory):
     # Without -march, this also covers the code for hosts with narrow registers.
-    return Model("npu1", "c++", ["-O1"], tmp_path_factory.mktemp("npu1"))
+    compiler = host_compiler()
+    portable = compiler._replace(flags=tuple(f for f in compiler.flags if "-march" not in f))
+    return Model("npu1", tmp_path_factory.mktemp("npu1"), portable.kernels)
 
 
 @pytest.fixture(scope="module")
-def npu2(tmp_path_factory):
-    return Model("npu2", "g++", ["-O2", "-march=native"], tmp_path_factory.mktemp("npu2"))
+def plain_npu2(tmp_path_factory):
+    return Model("npu2", tmp_path_factory.mktemp("npu2"), host_compiler().kernels)
 
 
-@pytest.fixture(params=["npu1", "npu2"])
+@pytest.fixture(scope="module")
+def timed_npu2(tmp_path_factory):
+    return Model("npu2", tmp_path_factory.mktemp("timed"), timed_compiler())
+
+
+@pytest.fixture(params=["plain_npu2", "timed_npu2"])
+def npu2(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["npu1", "plain_npu2", "timed_npu2"])
 def model(request):
     return request.getfixturevalue(request.param)
 
@@ -186,9 +199,9 @@ def test_undefined_lanes_are_poisoned(model):
         ("shift_32_to_32", 1, "without a shift"),
     ],
 )
-def test_a_broken_rule_stops_the_core(model, name, n, rule):
+def test_a_broken_rule_stops_the_core(plain_npu2, name, n, rule):
     with pytest.raises(CoreFaultError, match=rule):
-        model.evaluate(name, np.uint8, *[[0]] * len(CASES[name].inputs), n=n)
+        plain_npu2.evaluate(name, np.uint8, *[[0]] * len(CASES[name].inputs), n=n)
 
 
 @pytest.mark.parametrize(

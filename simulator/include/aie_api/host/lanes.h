@@ -210,6 +210,15 @@ AIE_INLINE MaskBits<N> compare(F holds, const Lanes<T, N> &a, const Lanes<T, N> 
     return bits;
 }
 
+// Clang 19 to 22 swap two operands when they fold a bitwise merge with a constant into a masked
+// AVX-512 instruction. So a choice between lanes does not let them see where its lanes come from.
+template <typename R> AIE_INLINE R opaque(R raw) {
+#if defined(__clang__) && defined(__AVX512BW__)
+    asm("" : "+v"(raw));
+#endif
+    return raw;
+}
+
 // Non-zero in each lane whose bit is set.
 template <typename Bits, unsigned... I> AIE_INLINE auto spread(uint64_t bits, std::integer_sequence<unsigned, I...>) {
     constexpr unsigned count = sizeof...(I), width = 8 * sizeof(Bits);
@@ -225,7 +234,7 @@ AIE_INLINE Lanes<T, N> blend(const Lanes<T, N> &if_clear, const Lanes<T, N> &if_
     Lanes<T, N> out;
     AIE_UNROLL for (unsigned at = 0; at < N; at += step) {
         const R chosen = spread<Bits>(uint64_t(bits >> at), std::make_integer_sequence<unsigned, step>());
-        out.write(at, R(chosen != 0 ? if_set.template read<R>(at) : if_clear.template read<R>(at)));
+        out.write(at, R(chosen != 0 ? opaque(if_set.template read<R>(at)) : opaque(if_clear.template read<R>(at))));
     }
     return out;
 }

@@ -30,7 +30,7 @@ template <typename T, unsigned N> class block_vector {
 
     // The chip multiplies by the identity matrix.
     AIE_INLINE host::Lanes<float, N> to_floats() const {
-        return detail::issue<detail::Op::float_mac, 1>([](const auto &in) { return host::float_results(host::from_blocks(in)); }, lanes_);
+        return detail::issue<detail::Op::block_mac, 1>([](const auto &in) { return host::float_results(host::from_blocks(in)); }, lanes_);
     }
 };
 

@@ -23,7 +23,7 @@ template <typename T, bool Less> struct Order {
     }
 };
 
-template <typename T> inline constexpr Op compare_op = std::is_same_v<T, float> ? Op::float_compare : Op::compare;
+template <typename T> inline constexpr Op compare_op = std::is_same_v<T, float> ? Op::float_compare : Op::vector_alu;
 
 template <typename V, Op Name, typename F, typename A, typename B> AIE_INLINE auto compare(F, const A &a, const B &b) {
     const auto body = [](const typename V::Storage &x, const typename V::Storage &y) { return host::compare(F{}, x, y); };
@@ -41,7 +41,9 @@ template <bool Less, typename A, typename B> AIE_INLINE auto second_if(const A &
     using T = typename V::value_type;
     constexpr unsigned count = registers<T, V::size()>;
     const auto chosen = issue<compare_op<T>, count>([](const typename V::Storage &x, const typename V::Storage &y) {
-        return host::map<LaneFor<T>>([](auto p, auto q) { return Order<T, Less>{}(p, q) ? q : p; }, x, y);
+        const auto hidden = [](auto raw) { return host::opaque(raw); };
+        return host::map<LaneFor<T>>([](auto p, auto q) { return Order<T, Less>{}(p, q) ? q : p; },
+                                     host::map<LaneFor<T>>(hidden, x), host::map<LaneFor<T>>(hidden, y));
     }, lanes_of<V>(a), lanes_of<V>(b));
     return V::of(charge<Op::vector_alu, std::is_same_v<T, float> ? count : 0>(chosen));
 }
@@ -62,7 +64,7 @@ AIE_ELEMENTWISE eq(const A &a, const B &b) {
     const V difference = detail::on_bits<V>(detail::minus, a, b);
     const auto bits = difference.template cast_to<host::Unsigned<V::type_bits() / 8>>();
     using Bits = std::remove_const_t<decltype(bits)>;
-    return detail::compare<Bits, detail::Op::compare>([](auto x, auto y) { return x == y; }, bits, Bits::of({}));
+    return detail::compare<Bits, detail::Op::vector_alu>([](auto x, auto y) { return x == y; }, bits, Bits::of({}));
 }
 AIE_ELEMENTWISE neq(const A &a, const B &b) { return ~eq(a, b); }
 AIE_ELEMENTWISE equal(const A &a, const B &b) { return eq(a, b).full(); }

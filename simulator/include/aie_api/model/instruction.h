@@ -16,7 +16,6 @@ inline constexpr bool is_npu2 = __AIE_ARCH__ == 21;
 // The cost model reads this list, and has a row for each name.
 enum class Op {
     vector_alu,
-    compare,
     shuffle,
     broadcast,
     get_lane,
@@ -27,6 +26,7 @@ enum class Op {
     unpack,
     integer_mac,
     float_mac,
+    block_mac,
     float_compare,
     float_product,
     to_float,
@@ -60,20 +60,20 @@ template <typename Body, typename Out, typename... In> [[gnu::flatten]] void run
 }
 
 // Assembly operands, unlike arguments, stay plain values of any width on every host.
+#define AIE_MARK(...)                                                                              \
+    Out out;                                                                                       \
+    asm("npu.op" : "=r"(out) : "i"(int(Name)), "i"(Count), "i"(Run), __VA_ARGS__);                 \
+    return out
+template <Op Name, unsigned Count, auto Run, typename Out> struct Marker {
+    AIE_INLINE static Out on(auto a) { AIE_MARK("r"(a)); }
+    AIE_INLINE static Out on(auto a, auto b) { AIE_MARK("r"(a), "r"(b)); }
+    AIE_INLINE static Out on(auto a, auto b, auto c) { AIE_MARK("r"(a), "r"(b), "r"(c)); }
+};
+#undef AIE_MARK
+
 template <Op Name, unsigned Count, typename Body, typename... In> AIE_INLINE auto issue(Body body, const In &...in) {
     using Out = decltype(body(in...));
-    decltype(operand(Out{})) out;
-#define AIE_MARK(...) asm("npu.op" : "=r"(out) : "i"(int(Name)), "i"(Count), "i"(&run_body<Body, Out, In...>), __VA_ARGS__)
-    [&](auto a, auto... rest) __attribute__((always_inline)) {
-        if constexpr (sizeof...(rest) == 0)
-            AIE_MARK("r"(a));
-        else if constexpr (sizeof...(rest) == 1)
-            AIE_MARK("r"(a), "r"((rest, ...)));
-        else
-            [&](auto b, auto c) __attribute__((always_inline)) { AIE_MARK("r"(a), "r"(b), "r"(c)); }(rest...);
-    }(operand(in)...);
-#undef AIE_MARK
-    return Out{out};
+    return Out{Marker<Name, Count, &run_body<Body, Out, In...>, decltype(operand(Out{}))>::on(operand(in)...)};
 }
 
 #endif

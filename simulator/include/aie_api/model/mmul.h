@@ -63,11 +63,11 @@ inline constexpr MatrixShape matrix_shapes[] = {
     {Inputs::words, 4, 4, 4, 64, 4, 2, 4},
     {Inputs::words, 4, 4, 8, 64, 4, 2, 2},
     {Inputs::words, 8, 2, 8, 64, 4, 0, 2},
-    // Built from one element-wise product for each k, with both operands spread out by shuffles.
-    {Inputs::bfloat16s, 4, 8, 8, 32, 8, 9, 8},
-    {Inputs::bfloat16s, 8, 8, 8, 32, 16, 18, 8},
-    {Inputs::bfloat16s, 8, 8, 4, 32, 8, 18, 8},
-    {Inputs::bfloat16s, 4, 8, 4, 32, 8, 18, 8},
+    // One element-wise product for each k, and these are the counts for each.
+    {Inputs::bfloat16s, 4, 8, 8, 32, 1, 1, 1},
+    {Inputs::bfloat16s, 8, 8, 8, 32, 2, 2, 1},
+    {Inputs::bfloat16s, 8, 8, 4, 32, 1, 2, 1},
+    {Inputs::bfloat16s, 4, 8, 4, 32, 1, 2, 1},
     {Inputs::floats, 4, 8, 4, 32, 4, 8, 8},
     {Inputs::floats, 4, 1, 4, 32, 1, 2, 1},
     {Inputs::floats, 4, 1, 8, 32, 1, 4, 1},
@@ -94,7 +94,7 @@ inline constexpr bool multiplies_bfloat16_as_blocks = false;
 
 template <typename Acc, typename Blocks> AIE_INLINE Acc blocks_mac(const Acc &c, const Blocks &a, const Blocks &b_transposed) {
     const auto body = [](const auto &sum, const auto &x, const auto &y) { return host::blocks_mac(sum, x, y); };
-    return Acc::of(issue<Op::float_mac, 1>(body, c.lanes_, a.lanes_, b_transposed.lanes_));
+    return Acc::of(issue<Op::block_mac, 1>(body, c.lanes_, a.lanes_, b_transposed.lanes_));
 }
 
 template <typename V> AIE_INLINE auto as_blocks(const V &v) {
@@ -133,6 +133,7 @@ template <unsigned Rows, unsigned Depth, unsigned Columns, typename A, typename 
             sums_ = sums.template extract<size_C>(0);
         } else {
             constexpr Op name = shape.inputs == detail::Inputs::floats ? Op::float_product : detail::mac_op<typename SumTag::Lane>;
+            charge_earlier_steps(a.lanes_, b.lanes_);
             sums_.lanes_ = detail::issue<name, shape.multiplies>(
                 [](const auto &sums, const auto &x, const auto &y) { return host::matrix_mac<M, K, N>(sums, x, y); }, sums_.lanes_,
                 detail::charge<Op::shuffle, shape.a_shuffles>(a.lanes_), detail::charge<Op::shuffle, shape.b_shuffles>(b.lanes_));
@@ -147,6 +148,18 @@ template <unsigned Rows, unsigned Depth, unsigned Columns, typename A, typename 
     }
 
   private:
+    // npu2 multiplies bfloat16 one k at a time. The host does them all in the last step.
+    template <typename LA, typename LB> AIE_INLINE void charge_earlier_steps(const LA &a, const LB &b) {
+        if constexpr (detail::is_npu2 && shape.inputs == detail::Inputs::bfloat16s) {
+            const auto first = [](const auto &kept, const auto &...) { return kept; };
+            const auto columns = detail::charge<Op::shuffle, shape.a_shuffles>(a);
+            AIE_UNROLL for (unsigned k = 0; k + 1 < K; ++k)
+                sums_.lanes_ = detail::issue<Op::float_mac, shape.multiplies>(
+                    first, sums_.lanes_, detail::issue<Op::shuffle, shape.a_shuffles>(first, columns, k),
+                    detail::issue<Op::shuffle, shape.b_shuffles>(first, b, k));
+        }
+    }
+
     accum_type sums_ = accum_type::of({});
 };
 

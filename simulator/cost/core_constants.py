@@ -1,0 +1,140 @@
+"""Every constant of the core's cost model, each with its source.
+
+Peano     Xilinx/llvm-aie, llvm/lib/Target/AIE. Its AIE2 latencies serve both chips.
+AM020     AMD's AIE-ML architecture manual, chapter 4.
+Guide     Xilinx/mlir-aie, programming_guide/section-4/section-4d.
+Levers    Xilinx/mlir-aie, skills/aie-kernel-opt-static/references (levers.md, traps.md).
+Fitted    Set on the "fit" rows of docs/cost-model.md.
+Assumed   No figure is published.
+"""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import NamedTuple
+
+from npu_ops.hardware.chips import NPU1, NPU2
+
+
+class Slot(Enum):
+    """What a bundle can issue. Each value is how a breakdown names it."""
+
+    LOAD = "loads"
+    LOAD_A = "load port A"  # of the two, the only one for scalars, accumulators and conversions
+    STORE = "store slot"
+    MOVE = "move slot"  # shuffles, and all of the vector ALU
+    VECTOR = "multiplier"
+    SCALAR = "scalar slot"
+
+
+class Bank(Enum):
+    VECTOR = "vector"
+    ACCUMULATOR = "accumulator"
+
+
+class Instruction(NamedTuple):
+    slots: Mapping[Slot, int]  # cycles of each
+    latency: int
+    result: Bank = Bank.VECTOR
+    operands: Bank = Bank.VECTOR  # a multiply-add also takes its sums from an accumulator
+
+
+class CoreShape(NamedTuple):
+    access_bits: int
+    registers: Mapping[Bank, int]  # in units of REGISTER_BITS
+    float_product: Instruction
+
+
+_ACC = Bank.ACCUMULATOR
+
+PER_CYCLE = {slot: 2 if slot is Slot.LOAD else 1 for slot in Slot}  # AM020; Peano AIE2Slots.td
+REGISTER_BITS = 512  # AM020
+
+CORES = {
+    # AM020. Levers: an emulated product adds 33 bundles (S21), and alone takes 77 or more.
+    NPU1: CoreShape(
+        256,
+        {Bank.VECTOR: 12, _ACC: 18},
+        Instruction({Slot.VECTOR: 33, Slot.MOVE: 15}, 77, _ACC),
+    ),
+    # Guide: five accumulators of 2048 bits; an emulated product is 41 to 60 bundles and 224 bytes.
+    NPU2: CoreShape(
+        512,
+        {Bank.VECTOR: 12, _ACC: 20},
+        Instruction({Slot.VECTOR: 41, Slot.MOVE: 15}, 60, _ACC),
+    ),
+}
+
+# One row for each aie::detail::Op but float_product, which CORES gives.
+OPERATIONS = {
+    # Peano: these are all in the move slot, and a bypass hides their second cycle.
+    "vector_alu": Instruction({Slot.MOVE: 1}, 1),
+    "shuffle": Instruction({Slot.MOVE: 1}, 1),
+    "broadcast": Instruction({Slot.MOVE: 1}, 1),
+    "set_lane": Instruction({Slot.MOVE: 1}, 1),
+    "get_lane": Instruction({Slot.MOVE: 1}, 2),
+    "get_mode": Instruction({Slot.MOVE: 1}, 1),
+    "set_mode": Instruction({Slot.MOVE: 1}, 1),
+    # Peano: VLDA_UPS, VSRS, VMAC, VMACf, VLDB_UNPACK.
+    "widen": Instruction({Slot.MOVE: 1}, 2, _ACC),
+    "narrow": Instruction({Slot.STORE: 1}, 4, operands=_ACC),
+    "integer_mac": Instruction({Slot.VECTOR: 1}, 5, _ACC),
+    "float_mac": Instruction({Slot.VECTOR: 1}, 6, _ACC),
+    "unpack": Instruction({Slot.LOAD: 1}, 7),
+    # Guide: 6 cycles from one bfp16 multiply-add to the next on its accumulator.
+    "block_mac": Instruction({Slot.VECTOR: 1}, 8, _ACC),
+    # Assumed to be like a narrowing, a load and a store.
+    "pack": Instruction({Slot.STORE: 1}, 2),
+    "to_blocks": Instruction({Slot.STORE: 1}, 4, operands=_ACC),
+    "load_blocks": Instruction({Slot.LOAD: 1}, 8),
+    "store_blocks": Instruction({Slot.STORE: 2}, 3),
+    # The rows above, summed over the steps that aie_api and Peano's headers take.
+    "float_compare": Instruction({Slot.MOVE: 3, Slot.VECTOR: 1, Slot.STORE: 1}, 14),
+    "to_float": Instruction({Slot.MOVE: 2, Slot.VECTOR: 2}, 12, _ACC),
+    "to_fixed": Instruction({Slot.MOVE: 3, Slot.VECTOR: 2, Slot.STORE: 1}, 17, operands=_ACC),
+    # Assumed.
+    "nonlinear": Instruction({Slot.MOVE: 1}, 4, operands=_ACC),
+    "scalar_nonlinear": Instruction({Slot.SCALAR: 1}, 4),
+}
+SUMS_READ_LATE = 2  # Peano: a multiply-add reads its accumulator in its third cycle
+
+# Peano, AIE2Schedule.td.
+LOAD_LATENCY = 7
+BANK_MOVE = Instruction({Slot.MOVE: 1}, 2)
+SCALAR_OPERATION = Instruction({Slot.SCALAR: 1}, 1)
+SCALAR_MULTIPLY = Instruction({Slot.SCALAR: 1}, 2)
+POINTER_MOVE = Instruction({Slot.MOVE: 1}, 1)
+NARROW_STORE = Instruction({Slot.LOAD: 1, Slot.LOAD_A: 7, Slot.STORE: 7}, 7)  # read-modify-write
+BRANCH_CYCLES = 6  # with its five delay slots
+
+# Levers: scalar float addition is inline. Assumed to go to the multiplier and back.
+SCALAR_FLOAT_ADD = Instruction({Slot.MOVE: 3, Slot.VECTOR: 1}, 10)
+
+# Levers lists the routines. Cycles are beside the call itself.
+LIBRARY_CYCLES = {
+    "divide": 34,  # Guide: a division adds 40 cycles to a loop
+    "multiply64": 20,  # Assumed
+    "float multiply": 76,  # Fitted
+    "float divide": 200,  # Assumed
+    "float compare": 25,  # Assumed
+    "float conversion": 40,  # Assumed
+    "double": 200,  # Assumed
+    "memory": 100,  # Assumed: memcpy and its kin, with a size known only at run time
+}
+LIBRARY_ROUTINE_BYTES = 400  # Assumed
+
+LOOP_SETUP_CYCLES = 5  # Levers, S05
+MAX_PIPELINED_INTERVAL = 27  # Peano, SwpMaxMii
+# Peano, AIEBasePipelinerLoopInfo.cpp: three stages, but any number below an interval of 11.
+MAX_STAGES = 3
+DEEP_PIPELINE_INTERVAL = 11
+
+# Peano, AIEBaseTargetTransformInfo.cpp.
+UNROLL_THRESHOLD = 200
+MAX_PARTIAL_UNROLL = 4
+MAX_FULL_UNROLL = 32
+TRIPS_TO_PREFER_PIPELINING = 9
+
+# AM020: an instruction alone is 4 bytes, a nop 2, and functions and loops are aligned to 16.
+INSTRUCTION_BYTES = 4
+NOP_BYTES = 2
+CODE_ALIGNMENT = 16
