@@ -138,3 +138,4 @@ TRIPS_TO_PREFER_PIPELINING = 9
 INSTRUCTION_BYTES = 4
 NOP_BYTES = 2
 CODE_ALIGNMENT = 16
+WORKER_BYTES = 1024  # Assumed: start-up code, and the loops and locks around the kernels

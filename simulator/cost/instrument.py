@@ -33,10 +33,10 @@ def instrument(ir: str, chip: Chip) -> tuple[str, CoreCosts]:
             for statement, added in _additions(block, loop, cost, len(blocks), selector):
                 before[statement.line_number] += added
             slots = ", ".join(f"{slot.value} {cycles}" for slot, cycles in cost.slots.items())
-            where = loop.place if loop else (name, place)
+            owner, line = loop.place if loop else (name, place)
             region = regions.setdefault(head, len(regions))
             prices = cost.cycles, cost.entry_cycles, cost.bound, slots
-            blocks.append(PricedBlock(region, *where, block is head, *prices))
+            blocks.append(PricedBlock(region, owner, line, block is head, *prices))
             code_bytes += cost.code_bytes
         function_bytes[name] = function_bytes.get(name, 0) + round_up(
             code_bytes, costs.CODE_ALIGNMENT

@@ -23,7 +23,8 @@ CASTS = frozenset({"bitcast", "trunc", "zext", "sext", "ptrtoint", "ptrtoaddr", 
 
 def split_commas(text: str) -> list[str]:
     """At the commas that no bracket encloses, up to the bracket that closes the list."""
-    pieces, depth, start = [], 0, 0
+    pieces: list[str] = []
+    depth = start = 0
     for found in re.finditer(r"[(\[{<,>}\])]", text):
         depth += (found[0] in "([{<") - (found[0] in ")]}>")
         if depth < 0:

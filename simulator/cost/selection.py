@@ -102,10 +102,10 @@ class Selector:
         self._moved |= moves
         return chained(repeated(costs.BANK_MOVE, registers), own) if registers else own
 
-    def _partner(self, statement: Statement | None) -> Statement | None:
+    def _partner(self, statement: Statement) -> Statement | None:
         """The load or store that a conversion is part of."""
-        operation = statement and operation_of(statement)
-        if statement is None or operation is None:
+        operation = operation_of(statement)
+        if operation is None:
             return None
         if operation.name in _JOINS_LOAD:
             source = self._function.defined.get(statement.values[0])

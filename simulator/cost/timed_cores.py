@@ -42,7 +42,7 @@ _LIKE_PEANO = (
 
 
 def find_clang() -> Compiler | None:
-    """NPU_OPS_CLANG, or the oldest Clang on the path that will do. Without one no time is modelled."""
+    """NPU_OPS_CLANG, or the oldest Clang on the path that will do. Without one there is no time."""
     if named := os.environ.get("NPU_OPS_CLANG"):
         return host_compiler()._replace(command=(named,))
     names = (*(f"clang++-{major}" for major in range(LEAST_CLANG, NEWEST_CLANG + 1)), "clang++")
