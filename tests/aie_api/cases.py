@@ -192,6 +192,7 @@ EXACT = {
         (0, 8),
     ),
     "mmul_int8": matrix_case(8, 8, 8, "int8", "int32"),
+    "mmul_uint8": matrix_case(4, 8, 8, "uint8", "int32"),
     "mmul_int16": matrix_case(4, 4, 8, "int16", "int32"),
     "mmul_bfloat16_4x8x4": matrix_case(4, 8, 4, "bfloat16", "float"),
     "mmul_bfloat16_4x8x8": matrix_case(4, 8, 8, "bfloat16", "float"),

@@ -38,8 +38,17 @@ template <typename T, unsigned N> using Raw = typename RawOf<T, N>::type;
 template <typename R> using LaneOf = std::remove_cvref_t<decltype(std::declval<R>()[0])>;
 template <typename R> inline constexpr unsigned count_of = sizeof(R) / sizeof(LaneOf<R>);
 
+// GCC falls back to scalar code for a conversion that more than doubles or halves a lane.
 template <typename T, typename R> AIE_INLINE auto convert(R raw) {
-    return __builtin_convertvector(raw, Raw<T, count_of<R>>);
+    using From = LaneOf<R>;
+    if constexpr (std::is_integral_v<From> && sizeof(T) > 2 * sizeof(From)) {
+        using Doubled = Unsigned<2 * sizeof(From)>;
+        return convert<T>(convert<std::conditional_t<std::is_signed_v<From>, std::make_signed_t<Doubled>, Doubled>>(raw));
+    } else if constexpr (std::is_integral_v<From> && sizeof(From) > 2 * sizeof(T)) {
+        return convert<T>(convert<Unsigned<sizeof(From) / 2>>(raw));
+    } else {
+        return __builtin_convertvector(raw, Raw<T, count_of<R>>);
+    }
 }
 template <typename T, typename R> AIE_INLINE auto reinterpret(R raw) { return (Raw<T, sizeof(R) / sizeof(T)>)raw; }
 

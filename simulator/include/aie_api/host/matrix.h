@@ -18,13 +18,37 @@ AIE_INLINE Lanes<T, M * N> add_products(Lanes<T, M * N> c, const Lanes<T, M * K>
 
 inline constexpr auto times = [](auto x, auto y) { return x * y; };
 
+// Each 32-bit lane holds two 16-bit integers. This is the sum of their two products, one host instruction.
+inline constexpr auto pair_products = [](auto x, auto y) {
+    using R = decltype(x);
+#if defined(__AVX512BW__) && defined(__clang__)
+    if constexpr (sizeof(R) == 64)
+        return (R)__builtin_ia32_pmaddwd512(reinterpret<short>(x), reinterpret<short>(y));
+#elif defined(__AVX512BW__)
+    if constexpr (sizeof(R) == 64)
+        return (R)__builtin_ia32_pmaddwd512_mask(reinterpret<short>(x), reinterpret<short>(y), Raw<int, 16>{}, 0xFFFF);
+#elif defined(__AVX2__)
+    if constexpr (sizeof(R) == 32)
+        return (R)__builtin_ia32_pmaddwd256(reinterpret<short>(x), reinterpret<short>(y));
+#endif
+    const auto high = [](R pairs) { return reinterpret<int32_t>(pairs) >> 16; };
+    return (R)(high(x) * high(y) + high(x << 16) * high(y << 16));
+};
+
+template <typename T, unsigned N> AIE_INLINE Lanes<uint32_t, N / 2> as_pairs(const Lanes<T, N> &bytes) {
+    return recast<uint32_t>(convert_lanes<int16_t>(bytes));
+}
+
 template <unsigned N> AIE_INLINE Lanes<float, N> float_results(const Lanes<float, N> &floats) {
     return map<float>([](auto raw) { return float_result(raw); }, floats);
 }
 
 template <unsigned M, unsigned K, unsigned N, typename C, typename A, typename B>
 AIE_OUT_OF_LINE Lanes<C, M * N> matrix_mac(const Lanes<C, M * N> &c, const Lanes<A, M * K> &a, const Lanes<B, K * N> &b) {
-    if constexpr (std::is_integral_v<C>) {
+    if constexpr (sizeof(A) == 1) {
+        const auto paired_rows = permute<K * N>(b, [](auto at) { return at / (2 * N) * (2 * N) + at % 2 * N + at / 2 % N; });
+        return recast<C>(add_products<M, K / 2, N>(recast<uint32_t>(c), as_pairs(a), as_pairs(paired_rows), pair_products));
+    } else if constexpr (std::is_integral_v<C>) {
         using U = Unsigned<sizeof(C)>; // sums wrap
         return recast<C>(add_products<M, K, N>(recast<U>(c), recast<U>(convert_lanes<C>(a)), recast<U>(convert_lanes<C>(b)), times));
     } else if constexpr (std::is_same_v<A, float>) {
@@ -66,28 +90,38 @@ template <typename Floats> AIE_OUT_OF_LINE Blocks to_blocks(const Floats &floats
     return blocks;
 }
 
+template <typename B> AIE_INLINE Lanes<uint32_t, 16> exponents_of(const B &blocks) {
+    return convert_lanes<uint32_t>(recast<uint8_t>(slice<16>(blocks, first_exponent)));
+}
+
 template <typename B> AIE_INLINE Lanes<float, 64> from_blocks(const B &blocks) {
-    const auto exponents = convert_lanes<uint32_t>(recast<uint8_t>(slice<16>(blocks, first_exponent)));
     return map<float>([](auto mantissa, auto exponent) {
         const auto scale = reinterpret<float>(exponent == 255 ? chip_nan : exponent << 23);
         return convert<float>(mantissa) * (1.0f / 64) * scale;
-    }, convert_lanes<int32_t>(slice<64>(blocks, 0)), permute<64>(exponents, [](auto at) { return at / block_values; }));
+    }, convert_lanes<int32_t>(slice<64>(blocks, 0)), permute<64>(exponents_of(blocks), [](auto at) { return at / block_values; }));
 }
 
 // The eight products of a pair of blocks sum exactly; the chip adds that sum to c.
 template <typename B> AIE_OUT_OF_LINE Lanes<float, 64> blocks_mac(const Lanes<float, 64> &c, const B &a, const B &b_transposed) {
-    const auto sums = add_products<8, 8, 8, true>(Lanes<float, 64>{}, from_blocks(a), from_blocks(b_transposed), times);
-    return map<float>([](auto x, auto y) { return float_result(x + y); }, c, sums);
+    const auto sums = add_products<8, 4, 8, true>(Lanes<uint32_t, 64>{}, as_pairs(slice<64>(a, 0)), as_pairs(slice<64>(b_transposed, 0)), pair_products);
+    return map<float>([](auto before, auto sum, auto row, auto column) {
+        // The scale can lie outside a float's range, so it is applied in two halves.
+        const auto both = reinterpret<int32_t>(row + column) - 12;
+        const auto scale = [](auto biased) { return reinterpret<float>((biased < 0 ? 0 : biased) << 23); };
+        const auto scaled = convert<float>(reinterpret<int32_t>(sum)) * scale(both >> 1) * scale(both - (both >> 1));
+        return float_result(((row == 255) | (column == 255)) ? __builtin_nanf("") : before + scaled);
+    }, c, sums, permute<64>(exponents_of(a), [](auto at) { return at / 8; }), permute<64>(exponents_of(b_transposed), [](auto at) { return at % 8; }));
 }
 
 // In memory a block is its exponent, then its mantissas.
 template <typename B> AIE_INLINE B read_blocks(const int8_t *memory) {
-    B blocks{};
-    AIE_UNROLL for (unsigned block = 0; block < block_count; ++block) {
-        blocks.write(first_exponent + block, memory[block * block_bytes]);
-        __builtin_memcpy((char *)&blocks + block * block_values, memory + block * block_bytes + 1, block_values);
-    }
-    return blocks;
+    B stored;
+    copy_bytes<64>(&stored, memory);
+    copy_bytes<64>((char *)&stored + 64, memory + block_count); // so the last bytes end its second half
+    return permute<B::size>(stored, [](auto at) {
+        const auto source = at < first_exponent ? at + at / block_values + 1 : at % block_count * block_bytes;
+        return source < 64 ? source : source + (64 - block_count);
+    });
 }
 
 template <typename B> AIE_INLINE void write_blocks(int8_t *memory, const B &blocks) {
