@@ -122,6 +122,11 @@ LIBRARY_CYCLES = {
 }
 LIBRARY_ROUTINE_BYTES = 400  # Assumed
 
+# Guide: bfp16 streams keep their state in these registers. Levers, S19: two more input streams
+# than that made a loop of 6 cycles take 15.
+STREAM_REGISTERS = {"load_blocks": 2, "store_blocks": 1}
+STREAM_SPILL_ACCESSES = 7
+
 LOOP_SETUP_CYCLES = 5  # Levers, S05
 MAX_PIPELINED_INTERVAL = 27  # Peano, SwpMaxMii
 # Peano, AIEBasePipelinerLoopInfo.cpp: three stages, but any number below an interval of 11.

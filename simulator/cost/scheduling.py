@@ -10,6 +10,7 @@ from npu_ops.simulator.cost import core_constants as costs
 from npu_ops.simulator.cost.core_constants import Instruction, Slot
 from npu_ops.simulator.cost.ir import Block, Statement
 from npu_ops.simulator.cost.loops import Loop
+from npu_ops.simulator.cost.markers import operation_of
 from npu_ops.simulator.cost.ordering import Access, access_of, conflict
 from npu_ops.simulator.cost.registers import outlives_block, reads_as_sums
 from npu_ops.simulator.cost.selection import Selector
@@ -202,7 +203,17 @@ def _spills(block: Block, nodes: list[_Node], selector: Selector, repeats: bool)
     )
     excess = ((as_written & as_scheduled) - Counter(selector.core.registers)).total()
     accesses = excess * selector.accesses(costs.REGISTER_BITS)
+    accesses += _excess_streams(nodes) * costs.STREAM_SPILL_ACCESSES
     return +Counter({Slot.LOAD: accesses, Slot.STORE: accesses})
+
+
+def _excess_streams(nodes: list[_Node]) -> int:
+    """Addresses a constant apart are taken for one stream that seeks."""
+    bases = defaultdict(set)
+    for node in nodes:
+        if node.access and (operation := operation_of(node.statement)):
+            bases[operation.name].add(node.access.base)
+    return sum(max(len(bases[name]) - room, 0) for name, room in costs.STREAM_REGISTERS.items())
 
 
 def _busiest(slots: Counter[Slot]) -> tuple[int, Slot]:

@@ -116,6 +116,23 @@ def test_products_wait_for_their_sums_reach_the_peak_and_then_spill(cores):
     assert eight.interval > 8 * per_product and "spills" in eight.bound
 
 
+def test_a_third_bfp16_stream_spills(tmp_path):
+    def streams(names):
+        stream = "block_vector_input_buffer_stream<bfp16ebs8, 64>"
+        return loop(
+            "".join(f"sums.mac(sx.pop(), op_transpose(s{name}.pop()));" for name in names),
+            trips=16,
+            before="mmul<8, 8, 8, bfp16ebs8> sums;"
+            + "".join(f"{stream} s{name}((bfp16ebs8 *){name});" for name in ("x", "y", "out")),
+            after="store_v((float *)out, sums.to_vector<float>());",
+        )
+
+    kernels = {"two": streams(["y"]), "three": streams(["y", "out"])}
+    cores = Cores(kernels, "npu2", tmp_path, timed_compiler())
+    assert cores.hot_loop("two").slots == "loads 2, multiplier 1"
+    assert "store slot" in cores.hot_loop("three").slots
+
+
 def test_a_broken_promise_of_trips_stops_the_core(cores):
     with pytest.raises(CoreFaultError, match="min_iteration_count"):
         cores.cycles("sum_of_promised_n", 15)

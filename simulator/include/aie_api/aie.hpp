@@ -1,5 +1,6 @@
 // A host model of the aie:: calls of AMD's AIE API, for npu1 (__AIE_ARCH__ 20) and npu2 (21).
-// model/ holds the calls, and says which chip instructions each becomes; host/ computes their values.
+// model/ holds the calls, and says which chip instructions each becomes; host/ computes their
+// values.
 #pragma once
 
 #if __AIE_ARCH__ != 20 && __AIE_ARCH__ != 21

@@ -1,4 +1,5 @@
-// Included first in a timed build. The cost model puts calls to these into the code that it has priced.
+// Included first in a timed build. The cost model puts calls to these into the code that it has
+// priced.
 #pragma once
 
 #include "hooks.h"
@@ -14,8 +15,10 @@ extern "C" {
 
 [[gnu::used]] inline void npu_sim_tick(uint64_t cycles) { npu_sim::core.cycles += cycles; }
 
-[[gnu::used]] inline void npu_sim_check(const void *address, uint64_t bytes, uint64_t alignment, int stores) {
-    npu_sim::check_access(address, bytes, alignment, stores ? npu_sim::Access::store : npu_sim::Access::load);
+[[gnu::used]] inline void npu_sim_check(const void *address, uint64_t bytes, uint64_t alignment,
+                                        int stores) {
+    npu_sim::check_access(address, bytes, alignment,
+                          stores ? npu_sim::Access::store : npu_sim::Access::load);
 }
 
 [[gnu::used]] inline void npu_sim_check_trips(int is_last, uint64_t trips, uint64_t promised) {

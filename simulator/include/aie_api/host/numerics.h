@@ -3,7 +3,7 @@
 
 #include <npu_sim/hooks.h>
 
-#include "lanes.h"
+#include "choosing.h"
 
 namespace aie {
 
@@ -42,7 +42,10 @@ inline constexpr RoundingRule rounding_rules[] = {
     {Bias::all, Bias::all, 0},
     {Bias::none, Bias::all, 0},
     {Bias::all, Bias::none, 0},
-    {}, {}, {}, {},
+    {},
+    {},
+    {},
+    {},
     {Bias::under_half, Bias::under_half, 0},
     {Bias::half, Bias::half, 0},
     {Bias::under_half, Bias::half, 0},
@@ -52,7 +55,10 @@ inline constexpr RoundingRule rounding_rules[] = {
 };
 
 template <typename R> AIE_INLINE R bias_value(Bias bias, R all) {
-    return bias == Bias::none ? R{} : bias == Bias::all ? all : bias == Bias::half ? (all >> 1) + 1 : all >> 1;
+    return bias == Bias::none   ? R{}
+           : bias == Bias::all  ? all
+           : bias == Bias::half ? (all >> 1) + 1
+                                : all >> 1;
 }
 
 // Signed lanes shifted right, each by 1 or more, under the core's rounding mode.
@@ -63,23 +69,28 @@ template <typename R> AIE_INLINE R shift_and_round(R value, R shift) {
     const R kept = value >> shift;
     const R bias = (value < 0 ? bias_value(rule.negative, all) : bias_value(rule.positive, all)) +
                    (-(kept & 1) & rule.if_odd);
-    return kept + (R)((reinterpret<U>(value & all) + reinterpret<U>(bias)) >> reinterpret<U>(shift));
+    return kept +
+           (R)((reinterpret<U>(value & all) + reinterpret<U>(bias)) >> reinterpret<U>(shift));
 }
 
 // Wraps or saturates into T, under the core's saturation mode.
-template <typename T, typename Wide, unsigned N> AIE_INLINE Lanes<T, N> saturate(const Lanes<Wide, N> &wide) {
+template <typename T, typename Wide, unsigned N>
+AIE_INLINE Lanes<T, N> saturate(const Lanes<Wide, N> &wide) {
     constexpr Wide highest = Wide(Unsigned<sizeof(T)>(-1) >> std::is_signed_v<T>);
     const auto mode = saturation_mode(npu_sim::core.saturation);
     const Wide lowest = std::is_signed_v<T> ? -highest - (mode != saturation_mode::symmetric) : 0;
     if (mode == saturation_mode::none)
         return convert_lanes<T>(wide);
-    return map<T>([=](auto raw) {
-        const auto capped = raw > highest ? highest : raw;
-        return convert<T>(capped < lowest ? lowest : capped);
-    }, wide);
+    return map<T>(
+        [=](auto raw) {
+            const auto capped = raw > highest ? highest : raw;
+            return convert<T>(capped < lowest ? lowest : capped);
+        },
+        wide);
 }
 
-template <typename T, unsigned N> AIE_INLINE Lanes<T, N> shift_left(const Lanes<T, N> &in, int shift) {
+template <typename T, unsigned N>
+AIE_INLINE Lanes<T, N> shift_left(const Lanes<T, N> &in, int shift) {
     if (shift >= int(8 * sizeof(T)))
         return {};
     return map<T>([=](auto raw) { return reinterpret<Unsigned<sizeof(T)>>(raw) << shift; }, in);
@@ -95,11 +106,13 @@ AIE_OUT_OF_LINE Lanes<T, N> shift_round_saturate(const Lanes<Wide, N> &wide, int
     if constexpr (sizeof(Wide) == 4)
         if (shift >= 32)
             return shift_round_saturate<T>(convert_lanes<int64_t>(wide), shift);
-    return saturate<T>(map<Wide>([=](auto raw) { return shift_and_round(raw, decltype(raw){} + shift); }, wide));
+    return saturate<T>(
+        map<Wide>([=](auto raw) { return shift_and_round(raw, decltype(raw){} + shift); }, wide));
 }
 
 inline constexpr uint32_t sign_bit = 0x80000000, exponent_bits = 0x7F800000;
-// The chip's NaN has its payload in the lowest bit, so dropping the low half turns it into infinity.
+// The chip's NaN has its payload in the lowest bit, so dropping the low half turns it into
+// infinity.
 inline constexpr uint32_t chip_nan = 0x7F800001;
 
 template <typename R> AIE_INLINE R flush_subnormals(R floats) {
@@ -127,7 +140,8 @@ struct MagnitudeBiases {
         Row *row = of_mode;
         for (const RoundingRule rule : rounding_rules) {
             const uint32_t negative = values[unsigned(rule.negative)];
-            *row++ = {values[unsigned(rule.positive)], rule.if_odd ? negative : 0xFFFF - negative, uint32_t(rule.if_odd)};
+            *row++ = {values[unsigned(rule.positive)], rule.if_odd ? negative : 0xFFFF - negative,
+                      uint32_t(rule.if_odd)};
         }
     }
 };
@@ -144,8 +158,10 @@ template <typename R> AIE_INLINE auto round_to_high_half(R floats) {
     return floats != floats ? still_nan : bits + bias;
 }
 
-template <unsigned N> AIE_INLINE Lanes<uint16_t, N> narrow_to_bfloat16(const Lanes<float, N> &floats) {
-    return map<uint16_t>([](auto raw) { return convert<uint16_t>(round_to_high_half(raw) >> 16); }, floats);
+template <unsigned N>
+AIE_INLINE Lanes<uint16_t, N> narrow_to_bfloat16(const Lanes<float, N> &floats) {
+    return map<uint16_t>([](auto raw) { return convert<uint16_t>(round_to_high_half(raw) >> 16); },
+                         floats);
 }
 
 // The multiplier reads a subnormal bfloat16 as zero.
@@ -157,16 +173,20 @@ template <unsigned N> AIE_INLINE Lanes<float, N> factors(const Lanes<uint16_t, N
 // nine products, smallest first. Splitting an infinity computes Inf - Inf, hence NaN.
 template <typename R> AIE_OUT_OF_LINE R emulated_product(R a, R b) {
     R parts[2][3];
-    AIE_UNROLL for (int side = 0; side < 2; ++side) {
+    AIE_UNROLL
+    for (int side = 0; side < 2; ++side) {
         R rest = side ? b : a;
-        AIE_UNROLL for (R &part : parts[side]) {
+        AIE_UNROLL
+        for (R &part : parts[side]) {
             part = flush_subnormals((R)(round_to_high_half(rest) & 0xFFFF0000));
             rest = flush_subnormals(rest - part);
         }
     }
     constexpr int order[8][2] = {{2, 1}, {1, 2}, {0, 2}, {1, 1}, {2, 0}, {1, 0}, {0, 1}, {0, 0}};
     R sum = parts[0][2] * parts[1][2];
-    AIE_UNROLL for (const auto &pair : order) sum = flush_subnormals(sum) + parts[0][pair[0]] * parts[1][pair[1]];
+    AIE_UNROLL
+    for (const auto &pair : order)
+        sum = flush_subnormals(sum) + parts[0][pair[0]] * parts[1][pair[1]];
     return sum;
 }
 

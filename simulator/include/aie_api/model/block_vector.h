@@ -25,12 +25,14 @@ template <typename T, unsigned N> class block_vector {
     static constexpr unsigned memory_bytes() { return host::block_count * host::block_bytes; }
 
     AIE_INLINE static block_vector from_floats(const host::Lanes<float, N> &floats) {
-        return {detail::issue<detail::Op::to_blocks, 1>([](const host::Lanes<float, N> &in) { return host::to_blocks(in); }, floats)};
+        return {detail::issue<detail::Op::to_blocks, 1>(
+            [](const host::Lanes<float, N> &in) { return host::to_blocks(in); }, floats)};
     }
 
     // The chip multiplies by the identity matrix.
     AIE_INLINE host::Lanes<float, N> to_floats() const {
-        return detail::issue<detail::Op::block_mac, 1>([](const auto &in) { return host::float_results(host::from_blocks(in)); }, lanes_);
+        return detail::issue<detail::Op::block_mac, 1>(
+            [](const auto &in) { return host::float_results(host::from_blocks(in)); }, lanes_);
     }
 };
 
@@ -40,32 +42,41 @@ template <typename V> struct Transposed {
     V parent;
 };
 
-// The streams move whole aligned units of 64 bytes, and an input stream reads every unit it touches.
+// The streams move whole aligned units of 64 bytes, and an input stream reads every unit it
+// touches.
 inline void check_blocks(const int8_t *address, npu_sim::Access access) {
     constexpr unsigned bytes = host::block_count * host::block_bytes;
     const char *window = floor_address<64>(address);
     const unsigned reach = (const char *)address - window + bytes;
-    npu_sim::check_access(window, access == npu_sim::Access::load ? steps(reach, 64) * 64 : reach, 64, access);
+    npu_sim::check_access(window, access == npu_sim::Access::load ? steps(reach, 64) * 64 : reach,
+                          64, access);
 }
 
 } // namespace detail
 
-template <typename T, unsigned N> AIE_INLINE detail::Transposed<block_vector<T, N>> op_transpose(const block_vector<T, N> &v) { return {v}; }
+template <typename T, unsigned N>
+AIE_INLINE detail::Transposed<block_vector<T, N>> op_transpose(const block_vector<T, N> &v) {
+    return {v};
+}
 
-template <typename T, unsigned N, aie_dm_resource = aie_dm_resource::none> class block_vector_input_buffer_stream {
+template <typename T, unsigned N, aie_dm_resource = aie_dm_resource::none>
+class block_vector_input_buffer_stream {
     using Blocks = block_vector<T, N>;
     const int8_t *next_;
 
   public:
-    AIE_INLINE explicit block_vector_input_buffer_stream(const T *first) : next_((const int8_t *)first) {}
+    AIE_INLINE explicit block_vector_input_buffer_stream(const T *first)
+        : next_((const int8_t *)first) {}
 
     AIE_INLINE void seek(int vectors) { next_ += vectors * int(Blocks::memory_bytes()); }
 
     AIE_INLINE Blocks pop() {
-        const Blocks blocks{detail::issue<detail::Op::load_blocks, 1>([](const int8_t *from) {
-            detail::check_blocks(from, npu_sim::Access::load);
-            return host::read_blocks<decltype(Blocks::lanes_)>(from);
-        }, next_)};
+        const Blocks blocks{detail::issue<detail::Op::load_blocks, 1>(
+            [](const int8_t *from) {
+                detail::check_blocks(from, npu_sim::Access::load);
+                return host::read_blocks<decltype(Blocks::lanes_)>(from);
+            },
+            next_)};
         seek(1);
         return blocks;
     }
@@ -76,10 +87,13 @@ template <typename T, unsigned N, aie_dm_resource = aie_dm_resource::none> class
         return blocks;
     }
 
-    AIE_INLINE block_vector_input_buffer_stream &operator>>(Blocks &blocks) { return blocks = pop(), *this; }
+    AIE_INLINE block_vector_input_buffer_stream &operator>>(Blocks &blocks) {
+        return blocks = pop(), *this;
+    }
 };
 
-template <typename T, unsigned N, aie_dm_resource = aie_dm_resource::none> class block_vector_output_buffer_stream {
+template <typename T, unsigned N, aie_dm_resource = aie_dm_resource::none>
+class block_vector_output_buffer_stream {
     using Blocks = block_vector<T, N>;
     int8_t *next_;
 
@@ -89,15 +103,19 @@ template <typename T, unsigned N, aie_dm_resource = aie_dm_resource::none> class
     AIE_INLINE void seek(int vectors) { next_ += vectors * int(Blocks::memory_bytes()); }
 
     AIE_INLINE void push(const Blocks &blocks) {
-        detail::issue<detail::Op::store_blocks, 1>([](int8_t *to, const auto &in) {
-            detail::check_blocks(to, npu_sim::Access::store);
-            host::write_blocks(to, in);
-            return 0;
-        }, next_, blocks.lanes_);
+        detail::issue<detail::Op::store_blocks, 1>(
+            [](int8_t *to, const auto &in) {
+                detail::check_blocks(to, npu_sim::Access::store);
+                host::write_blocks(to, in);
+                return 0;
+            },
+            next_, blocks.lanes_);
         seek(1);
     }
 
-    AIE_INLINE block_vector_output_buffer_stream &operator<<(const Blocks &blocks) { return push(blocks), *this; }
+    AIE_INLINE block_vector_output_buffer_stream &operator<<(const Blocks &blocks) {
+        return push(blocks), *this;
+    }
 };
 
 } // namespace aie

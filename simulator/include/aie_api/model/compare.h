@@ -16,18 +16,24 @@ template <typename T, bool Less> struct Order {
         if constexpr (Integer<T>) {
             return Less ? a < b : a >= b;
         } else if constexpr (std::is_same_v<T, bfloat16>) {
-            return Order<int16, Less>{}(host::bfloat16_order(a), host::bfloat16_order(b)) & host::are_numbers(a, b);
+            return Order<int16, Less>{}(host::bfloat16_order(a), host::bfloat16_order(b)) &
+                   host::are_numbers(a, b);
         } else {
             return Order<int32, Less>{}(host::flush_subnormals(a - b), R{});
         }
     }
 };
 
-template <typename T> inline constexpr Op compare_op = std::is_same_v<T, float> ? Op::float_compare : Op::vector_alu;
+template <typename T>
+inline constexpr Op compare_op = std::is_same_v<T, float> ? Op::float_compare : Op::vector_alu;
 
-template <typename V, Op Name, typename F, typename A, typename B> AIE_INLINE auto compare(F, const A &a, const B &b) {
-    const auto body = [](const typename V::Storage &x, const typename V::Storage &y) { return host::compare(F{}, x, y); };
-    return mask<V::size()>::of(issue<Name, registers<typename V::value_type, V::size()>>(body, lanes_of<V>(a), lanes_of<V>(b)));
+template <typename V, Op Name, typename F, typename A, typename B>
+AIE_INLINE auto compare(F, const A &a, const B &b) {
+    const auto body = [](const typename V::Storage &x, const typename V::Storage &y) {
+        return host::compare(F{}, x, y);
+    };
+    return mask<V::size()>::of(issue<Name, registers<typename V::value_type, V::size()>>(
+        body, lanes_of<V>(a), lanes_of<V>(b)));
 }
 
 template <bool Less, typename A, typename B> AIE_INLINE auto order(const A &a, const B &b) {
@@ -35,22 +41,29 @@ template <bool Less, typename A, typename B> AIE_INLINE auto order(const A &a, c
     return compare<VectorAmong<A, B>, compare_op<T>>(Order<T, Less>{}, a, b);
 }
 
-// The second operand only if it compares so: a NaN in the first survives, a NaN in the second is lost.
+// The second operand only if it compares so: a NaN in the first survives, a NaN in the second is
+// lost.
 template <bool Less, typename A, typename B> AIE_INLINE auto second_if(const A &a, const B &b) {
     using V = VectorAmong<A, B>;
     using T = typename V::value_type;
     constexpr unsigned count = registers<T, V::size()>;
-    const auto chosen = issue<compare_op<T>, count>([](const typename V::Storage &x, const typename V::Storage &y) {
-        const auto hidden = [](auto raw) { return host::opaque(raw); };
-        return host::map<LaneFor<T>>([](auto p, auto q) { return Order<T, Less>{}(p, q) ? q : p; },
-                                     host::map<LaneFor<T>>(hidden, x), host::map<LaneFor<T>>(hidden, y));
-    }, lanes_of<V>(a), lanes_of<V>(b));
+    const auto chosen = issue<compare_op<T>, count>(
+        [](const typename V::Storage &x, const typename V::Storage &y) {
+            const auto hidden = [](auto raw) { return host::opaque(raw); };
+            return host::map<LaneFor<T>>(
+                [](auto p, auto q) { return Order<T, Less>{}(p, q) ? q : p; },
+                host::map<LaneFor<T>>(hidden, x), host::map<LaneFor<T>>(hidden, y));
+        },
+        lanes_of<V>(a), lanes_of<V>(b));
     return V::of(charge<Op::vector_alu, std::is_same_v<T, float> ? count : 0>(chosen));
 }
 
 } // namespace detail
 
-#define AIE_ELEMENTWISE template <typename A, typename B> requires detail::Operands<A, B> AIE_INLINE auto
+#define AIE_ELEMENTWISE                                                                            \
+    template <typename A, typename B>                                                              \
+        requires detail::Operands<A, B>                                                            \
+    AIE_INLINE auto
 AIE_ELEMENTWISE lt(const A &a, const B &b) { return detail::order<true>(a, b); }
 AIE_ELEMENTWISE ge(const A &a, const B &b) { return detail::order<false>(a, b); }
 AIE_ELEMENTWISE gt(const A &a, const B &b) { return lt(b, a); }
@@ -64,7 +77,8 @@ AIE_ELEMENTWISE eq(const A &a, const B &b) {
     const V difference = detail::on_bits<V>(detail::minus, a, b);
     const auto bits = difference.template cast_to<host::Unsigned<V::type_bits() / 8>>();
     using Bits = std::remove_const_t<decltype(bits)>;
-    return detail::compare<Bits, detail::Op::vector_alu>([](auto x, auto y) { return x == y; }, bits, Bits::of({}));
+    return detail::compare<Bits, detail::Op::vector_alu>([](auto x, auto y) { return x == y; },
+                                                         bits, Bits::of({}));
 }
 AIE_ELEMENTWISE neq(const A &a, const B &b) { return ~eq(a, b); }
 AIE_ELEMENTWISE equal(const A &a, const B &b) { return eq(a, b).full(); }
@@ -76,16 +90,21 @@ template <typename A, typename B, unsigned N>
     requires(detail::Operands<A, B> && detail::VectorAmong<A, B>::size() == N)
 AIE_INLINE auto select(const A &if_clear, const B &if_set, const mask<N> &chosen) {
     using V = detail::VectorAmong<A, B>;
-    return V::of(detail::issue<detail::Op::vector_alu, detail::registers<typename V::value_type, N>>(
-        [](const typename V::Storage &x, const typename V::Storage &y, host::MaskBits<N> bits) { return host::blend(x, y, bits); },
-        detail::lanes_of<V>(if_clear), detail::lanes_of<V>(if_set), chosen.bits_));
+    return V::of(
+        detail::issue<detail::Op::vector_alu, detail::registers<typename V::value_type, N>>(
+            [](const typename V::Storage &x, const typename V::Storage &y, host::MaskBits<N> bits) {
+                return host::blend(x, y, bits);
+            },
+            detail::lanes_of<V>(if_clear), detail::lanes_of<V>(if_set), chosen.bits_));
 }
 
-template <detail::Element T, unsigned N> AIE_INLINE vector<T, N> select(T if_clear, T if_set, const mask<N> &chosen) {
+template <detail::Element T, unsigned N>
+AIE_INLINE vector<T, N> select(T if_clear, T if_set, const mask<N> &chosen) {
     return select(broadcast<T, N>(if_clear), if_set, chosen);
 }
 
-template <detail::Vector V, detail::OperandFor<V> Bound> AIE_INLINE V clamp(const V &v, const Bound &low, const Bound &high) {
+template <detail::Vector V, detail::OperandFor<V> Bound>
+AIE_INLINE V clamp(const V &v, const Bound &low, const Bound &high) {
     return min(max(v, low), high);
 }
 

@@ -41,21 +41,27 @@ enum class Op {
 };
 
 // How many instructions it takes to cover `lanes`.
-constexpr unsigned steps(unsigned lanes, unsigned lanes_per_step) { return (lanes + lanes_per_step - 1) / lanes_per_step; }
+constexpr unsigned steps(unsigned lanes, unsigned lanes_per_step) {
+    return (lanes + lanes_per_step - 1) / lanes_per_step;
+}
 template <typename T, unsigned N> inline constexpr unsigned registers = steps(N * sizeof(T), 64);
 
 #ifndef NPU_SIM_TIMED
 
-template <Op, unsigned Count, typename Body, typename... In> [[gnu::flatten]] AIE_INLINE auto issue(Body body, const In &...in) {
+template <Op, unsigned Count, typename Body, typename... In>
+[[gnu::flatten]] AIE_INLINE auto issue(Body body, const In &...in) {
     return body(in...);
 }
 
 #else
 
 template <typename T> AIE_INLINE T operand(const T &scalar) { return scalar; }
-template <typename T, unsigned N> AIE_INLINE host::Raw<T, N> operand(const Lanes<T, N> &lanes) { return lanes.parts[0]; }
+template <typename T, unsigned N> AIE_INLINE host::Raw<T, N> operand(const Lanes<T, N> &lanes) {
+    return lanes.parts[0];
+}
 
-template <typename Body, typename Out, typename... In> [[gnu::flatten]] void run_body(Out *out, const In *...in) {
+template <typename Body, typename Out, typename... In>
+[[gnu::flatten]] void run_body(Out *out, const In *...in) {
     *out = Body{}(*in...);
 }
 
@@ -71,9 +77,11 @@ template <Op Name, unsigned Count, auto Run, typename Out> struct Marker {
 };
 #undef AIE_MARK
 
-template <Op Name, unsigned Count, typename Body, typename... In> AIE_INLINE auto issue(Body body, const In &...in) {
+template <Op Name, unsigned Count, typename Body, typename... In>
+AIE_INLINE auto issue(Body body, const In &...in) {
     using Out = decltype(body(in...));
-    return Out{Marker<Name, Count, &run_body<Body, Out, In...>, decltype(operand(Out{}))>::on(operand(in)...)};
+    return Out{Marker<Name, Count, &run_body<Body, Out, In...>, decltype(operand(Out{}))>::on(
+        operand(in)...)};
 }
 
 #endif

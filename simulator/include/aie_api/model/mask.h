@@ -6,11 +6,13 @@
 namespace aie {
 
 template <unsigned N> class mask {
-    static_assert(detail::is_power_of_two(N) && N <= 128, "the model's masks are a power of two of at most 128 lanes");
+    static_assert(detail::is_power_of_two(N) && N <= 128,
+                  "the model's masks are a power of two of at most 128 lanes");
     using Bits = host::MaskBits<N>;
     static constexpr Bits all = Bits(-1) >> (8 * sizeof(Bits) - N);
 
-    template <unsigned Width, typename... Words> AIE_INLINE static constexpr mask from_words(Words... words) {
+    template <unsigned Width, typename... Words>
+    AIE_INLINE static constexpr mask from_words(Words... words) {
         Bits bits = 0;
         unsigned index = 0;
         ((bits |= Bits(words) << index++ * Width), ...);
@@ -37,11 +39,15 @@ template <unsigned N> class mask {
 
     template <detail::OneOf<unsigned>... Words>
         requires(sizeof...(Words) == detail::steps(N, 32))
-    AIE_INLINE static constexpr mask from_uint32(Words... words) { return from_words<32>(words...); }
+    AIE_INLINE static constexpr mask from_uint32(Words... words) {
+        return from_words<32>(words...);
+    }
 
     template <detail::OneOf<unsigned long long, uint64_t>... Words>
         requires(sizeof...(Words) == detail::steps(N, 64))
-    AIE_INLINE static constexpr mask from_uint64(Words... words) { return from_words<64>(words...); }
+    AIE_INLINE static constexpr mask from_uint64(Words... words) {
+        return from_words<64>(words...);
+    }
 
     template <unsigned M, detail::OneOf<mask<M>>... Rest>
         requires(M * (1 + sizeof...(Rest)) == N)
@@ -49,10 +55,22 @@ template <unsigned N> class mask {
         return from_words<M>(first.bits_, rest.bits_...);
     }
 
-    AIE_INLINE constexpr unsigned to_uint32(unsigned word) const { return unsigned(bits_ >> 32 * word); }
-    AIE_INLINE constexpr unsigned to_uint32() const requires(N <= 32) { return bits_; }
-    AIE_INLINE constexpr uint64_t to_uint64(unsigned word) const { return uint64_t(bits_ >> 64 * word); }
-    AIE_INLINE constexpr uint64_t to_uint64() const requires(N == 64) { return bits_; }
+    AIE_INLINE constexpr unsigned to_uint32(unsigned word) const {
+        return unsigned(bits_ >> 32 * word);
+    }
+    AIE_INLINE constexpr unsigned to_uint32() const
+        requires(N <= 32)
+    {
+        return bits_;
+    }
+    AIE_INLINE constexpr uint64_t to_uint64(unsigned word) const {
+        return uint64_t(bits_ >> 64 * word);
+    }
+    AIE_INLINE constexpr uint64_t to_uint64() const
+        requires(N == 64)
+    {
+        return bits_;
+    }
 
     template <unsigned M> AIE_INLINE constexpr mask<M> extract(unsigned part) const {
         static_assert(M <= N, "extract cannot grow");
@@ -76,8 +94,12 @@ template <unsigned N> class mask {
     AIE_INLINE constexpr mask operator~() const { return of(bits_ ^ all); }
     AIE_INLINE constexpr mask operator&(const mask &other) const { return of(bits_ & other.bits_); }
     AIE_INLINE constexpr mask operator|(const mask &other) const { return of(bits_ | other.bits_); }
-    AIE_INLINE constexpr mask operator<<(unsigned lanes) const { return of(lanes < N ? bits_ << lanes & all : 0); }
-    AIE_INLINE constexpr mask operator>>(unsigned lanes) const { return of(lanes < N ? bits_ >> lanes : 0); }
+    AIE_INLINE constexpr mask operator<<(unsigned lanes) const {
+        return of(lanes < N ? bits_ << lanes & all : 0);
+    }
+    AIE_INLINE constexpr mask operator>>(unsigned lanes) const {
+        return of(lanes < N ? bits_ >> lanes : 0);
+    }
     AIE_INLINE constexpr mask &operator&=(const mask &other) { return *this = *this & other; }
     AIE_INLINE constexpr mask &operator|=(const mask &other) { return *this = *this | other; }
     AIE_INLINE constexpr mask &operator<<=(unsigned lanes) { return *this = *this << lanes; }

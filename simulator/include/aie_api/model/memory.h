@@ -5,11 +5,13 @@
 
 namespace aie::detail {
 
-template <unsigned Bytes> inline constexpr unsigned access_alignment = least(Bytes, is_npu2 ? 64 : 32);
+template <unsigned Bytes>
+inline constexpr unsigned access_alignment = least(Bytes, is_npu2 ? 64 : 32);
 
 #ifndef NPU_SIM_TIMED
 
-template <typename L> AIE_INLINE L load(const void *from, npu_sim::Access access = npu_sim::Access::load) {
+template <typename L>
+AIE_INLINE L load(const void *from, npu_sim::Access access = npu_sim::Access::load) {
     npu_sim::check_access(from, sizeof(L), access_alignment<sizeof(L)>, access);
     L lanes;
     host::copy_bytes<sizeof(L)>(&lanes, from);
@@ -25,14 +27,17 @@ template <typename L> AIE_INLINE void store(void *to, const L &lanes) {
 
 // The cost model adds the checks after optimising, so that they do not change the code it prices.
 template <typename L> struct InMemory {
-    typedef host::Raw<typename L::Lane, L::size> type __attribute__((aligned(access_alignment<sizeof(L)>), may_alias));
+    typedef host::Raw<typename L::Lane, L::size> type
+        __attribute__((aligned(access_alignment<sizeof(L)>), may_alias));
 };
 
 template <typename L> AIE_INLINE L load(const void *from, npu_sim::Access = {}) {
     return {*(const typename InMemory<L>::type *)from};
 }
 
-template <typename L> AIE_INLINE void store(void *to, const L &lanes) { *(typename InMemory<L>::type *)to = lanes.parts[0]; }
+template <typename L> AIE_INLINE void store(void *to, const L &lanes) {
+    *(typename InMemory<L>::type *)to = lanes.parts[0];
+}
 
 #endif
 
@@ -46,7 +51,8 @@ template <unsigned Alignment> AIE_INLINE char *floor_address(const void *address
 }
 
 AIE_INLINE void require_promised_alignment(const void *address, unsigned bytes) {
-    require(uintptr_t(address) % bytes == 0, "an unaligned access is less aligned than its aligned_elems promises");
+    require(uintptr_t(address) % bytes == 0,
+            "an unaligned access is less aligned than its aligned_elems promises");
 }
 
 // The chip loads every aligned unit that the vector could touch, even if the address is aligned.
@@ -62,12 +68,17 @@ template <typename L> AIE_INLINE L load_unaligned(const void *from) {
 #else
     using Head = Lanes<uint8_t, bytes>;
     using Tail = Lanes<uint8_t, unit>;
-    return issue<Op::shuffle, registers<uint8_t, bytes>>([](const Head &head, const Tail &tail, unsigned address) {
-        const struct { Head head; Tail tail; } both{head, tail};
-        L lanes;
-        host::copy_bytes<sizeof(L)>(&lanes, (const char *)&both + address % unit);
-        return lanes;
-    }, load<Head>(window), load<Tail>(window + bytes), unsigned(uintptr_t(from)));
+    return issue<Op::shuffle, registers<uint8_t, bytes>>(
+        [](const Head &head, const Tail &tail, unsigned address) {
+            const struct {
+                Head head;
+                Tail tail;
+            } both{head, tail};
+            L lanes;
+            host::copy_bytes<sizeof(L)>(&lanes, (const char *)&both + address % unit);
+            return lanes;
+        },
+        load<Head>(window), load<Tail>(window + bytes), unsigned(uintptr_t(from)));
 #endif
 }
 
@@ -76,19 +87,25 @@ template <typename L> AIE_INLINE void store_unaligned(void *to, const L &lanes) 
     constexpr unsigned unit = 32;
     char *window = floor_address<unit>(to);
 #ifndef NPU_SIM_TIMED
-    npu_sim::check_access(window, most(sizeof(L), unit) + unit, unit, npu_sim::Access::unaligned_store);
+    npu_sim::check_access(window, most(sizeof(L), unit) + unit, unit,
+                          npu_sim::Access::unaligned_store);
     host::copy_bytes<sizeof(L)>(to, &lanes);
 #else
     using Unit = Lanes<uint8_t, unit>;
     using Window = Lanes<uint8_t, 2 * unit>;
     using Piece = Lanes<uint8_t, least(sizeof(L), unit)>;
     const unsigned offset = uintptr_t(to) % unit;
-    AIE_UNROLL for (unsigned at = 0; at < sizeof(L); at += unit) {
-        const auto piece = charge<Op::shuffle, 1>(host::slice<Piece::size>(host::recast<uint8_t>(lanes), at));
-        const auto merged = issue<Op::vector_alu, 1>([](Window old, const Piece &fresh, uint64_t chosen) {
-            host::paste(old, __builtin_ctzll(chosen), fresh);
-            return old;
-        }, host::join(load<Unit>(window + at), load<Unit>(window + at + unit)), piece, ((uint64_t{1} << Piece::size) - 1) << offset);
+    AIE_UNROLL
+    for (unsigned at = 0; at < sizeof(L); at += unit) {
+        const auto piece =
+            charge<Op::shuffle, 1>(host::slice<Piece::size>(host::recast<uint8_t>(lanes), at));
+        const auto merged = issue<Op::vector_alu, 1>(
+            [](Window old, const Piece &fresh, uint64_t chosen) {
+                host::paste(old, __builtin_ctzll(chosen), fresh);
+                return old;
+            },
+            host::join(load<Unit>(window + at), load<Unit>(window + at + unit)), piece,
+            ((uint64_t{1} << Piece::size) - 1) << offset);
         store(window + at, host::slice<unit>(merged, 0));
         store(window + at + unit, host::slice<unit>(merged, unit));
     }

@@ -5,17 +5,19 @@
 
 namespace aie {
 
-#define AIE_MODE(mode)                                                                                       \
-    AIE_INLINE mode##_mode get_##mode() {                                                                    \
-        return mode##_mode(detail::issue<detail::Op::get_mode, 1>([](int) { return unsigned(npu_sim::core.mode); }, 0)); \
-    }                                                                                                        \
-    AIE_INLINE void set_##mode(mode##_mode value) {                                                          \
-        detail::issue<detail::Op::set_mode, 1>([](unsigned to) { return npu_sim::core.mode = to, 0; }, unsigned(value)); \
-    }                                                                                                        \
-    AIE_INLINE mode##_mode swap_##mode(mode##_mode value) {                                                  \
-        const mode##_mode before = get_##mode();                                                             \
-        set_##mode(value);                                                                                   \
-        return before;                                                                                       \
+#define AIE_MODE(mode)                                                                             \
+    AIE_INLINE mode##_mode get_##mode() {                                                          \
+        return mode##_mode(detail::issue<detail::Op::get_mode, 1>(                                 \
+            [](int) { return unsigned(npu_sim::core.mode); }, 0));                                 \
+    }                                                                                              \
+    AIE_INLINE void set_##mode(mode##_mode value) {                                                \
+        detail::issue<detail::Op::set_mode, 1>(                                                    \
+            [](unsigned to) { return npu_sim::core.mode = to, 0; }, unsigned(value));              \
+    }                                                                                              \
+    AIE_INLINE mode##_mode swap_##mode(mode##_mode value) {                                        \
+        const mode##_mode before = get_##mode();                                                   \
+        set_##mode(value);                                                                         \
+        return before;                                                                             \
     }
 AIE_MODE(rounding)
 AIE_MODE(saturation)

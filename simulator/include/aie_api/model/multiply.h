@@ -9,28 +9,39 @@ namespace aie {
 
 namespace detail {
 
-template <typename E> struct FactorOf { using type = Scalar<E>; };
-template <typename T, unsigned N> struct FactorOf<vector<T, N>> { using type = T; };
+template <typename E> struct FactorOf {
+    using type = Scalar<E>;
+};
+template <typename T, unsigned N> struct FactorOf<vector<T, N>> {
+    using type = T;
+};
 template <typename E> using Factor = typename FactorOf<E>::type;
 
 // There is no product of a float and a bfloat16, nor of a byte and a 32-bit integer.
 template <typename A, typename B>
-concept Multipliable = (Float<A> && OneOf<B, A>) || (Integer<A> && Integer<B> && sizeof(A) + sizeof(B) != 5);
+concept Multipliable =
+    (Float<A> && OneOf<B, A>) || (Integer<A> && Integer<B> && sizeof(A) + sizeof(B) != 5);
 
 template <typename A, typename B>
-concept Factors = Vector<VectorAmong<A, B>> && Multipliable<Factor<A>, Factor<B>> && (!Vector<A> || !Vector<B> || A::size() == B::size());
+concept Factors = Vector<VectorAmong<A, B>> && Multipliable<Factor<A>, Factor<B>> &&
+                  (!Vector<A> || !Vector<B> || A::size() == B::size());
 
 template <typename A, typename B, typename Lane>
-inline constexpr bool holds_products = Float<A> ? std::is_same_v<Lane, float> : sizeof(Lane) == 8 ? sizeof(A) + sizeof(B) >= 4 : std::is_same_v<Lane, int32_t> && sizeof(A) < 4 && sizeof(B) < 4;
+inline constexpr bool holds_products =
+    Float<A>            ? std::is_same_v<Lane, float>
+    : sizeof(Lane) == 8 ? sizeof(A) + sizeof(B) >= 4
+                        : std::is_same_v<Lane, int32_t> && sizeof(A) < 4 && sizeof(B) < 4;
 
 // 32-bit integers are multiplied 16 bits at a time.
-template <typename A, typename B> inline constexpr unsigned partial_products = steps(sizeof(A), 2) * steps(sizeof(B), 2);
+template <typename A, typename B>
+inline constexpr unsigned partial_products = steps(sizeof(A), 2) * steps(sizeof(B), 2);
 
 template <typename Lane, typename A, typename B, unsigned N>
 AIE_INLINE Lanes<Lane, N> products(const Lanes<A, N> &a, const Lanes<B, N> &b) {
     using Bits = host::Unsigned<sizeof(Lane)>;
     if constexpr (std::is_integral_v<Lane>)
-        return host::map<Lane>(host::times, host::recast<Bits>(host::convert_lanes<Lane>(a)), host::recast<Bits>(host::convert_lanes<Lane>(b)));
+        return host::map<Lane>(host::times, host::recast<Bits>(host::convert_lanes<Lane>(a)),
+                               host::recast<Bits>(host::convert_lanes<Lane>(b)));
     else if constexpr (std::is_same_v<A, float>)
         return host::map<float>([](auto x, auto y) { return host::emulated_product(x, y); }, a, b);
     else
@@ -39,7 +50,8 @@ AIE_INLINE Lanes<Lane, N> products(const Lanes<A, N> &a, const Lanes<B, N> &b) {
 
 // The shuffles that split a factor into the parts that the multiplier takes.
 template <typename T, unsigned N> AIE_INLINE auto split_factor(const vector<T, N> &v) {
-    return charge<Op::shuffle, Integer<T> && sizeof(T) == 4 ? 2 * registers<T, N> : 0>(v.lanes_);
+    return charge < Op::shuffle,
+           Integer<T> && sizeof(T) == 4 ? 2 * registers<T, N> : 0 > (v.lanes_);
 }
 
 template <typename F, typename Tag, unsigned N, typename A, typename B>
@@ -48,62 +60,90 @@ AIE_INLINE accum<Tag, N> multiply_into(F, const accum<Tag, N> &acc, const A &a, 
     using TA = Factor<A>;
     using TB = Factor<B>;
     static_assert(VectorAmong<A, B>::size() == N, "the accumulator and the factors differ in size");
-    static_assert(holds_products<TA, TB, Lane>, "the chip has no such product into this accumulator");
+    static_assert(holds_products<TA, TB, Lane>,
+                  "the chip has no such product into this accumulator");
     constexpr bool is_emulated = std::is_same_v<TA, float>;
-    constexpr unsigned count = is_emulated ? steps(N, is_npu2 ? 32 : 16)
-                                           : steps(N, least(accumulator_lanes<Lane>, Float<TA> ? 64 : 64 / least(sizeof(TA), sizeof(TB)))) * partial_products<TA, TB>;
+    constexpr unsigned count =
+        is_emulated ? steps(N, is_npu2 ? 32 : 16)
+                    : steps(N, least(accumulator_lanes<Lane>,
+                                     Float<TA> ? 64 : 64 / least(sizeof(TA), sizeof(TB)))) *
+                          partial_products<TA, TB>;
     return accum<Tag, N>::of(issue<is_emulated ? Op::float_product : mac_op<Lane>, count>(
-        [](const Lanes<Lane, N> &sum, const Lanes<LaneFor<TA>, N> &x, const Lanes<LaneFor<TB>, N> &y) {
-            return accumulate<F>(sum, products<Lane>(x, y));
-        }, acc.lanes_, split_factor(as_vector<N>(a)), split_factor(as_vector<N>(b))));
+        [](const Lanes<Lane, N> &sum, const Lanes<LaneFor<TA>, N> &x,
+           const Lanes<LaneFor<TB>, N> &y) { return accumulate<F>(sum, products<Lane>(x, y)); },
+        acc.lanes_, split_factor(as_vector<N>(a)), split_factor(as_vector<N>(b))));
 }
 
-template <typename Tag, typename A, typename B> using Product = accum<TagOrDefault<Tag, Factor<A>, Factor<B>>, VectorAmong<A, B>::size()>;
+template <typename Tag, typename A, typename B>
+using Product = accum<TagOrDefault<Tag, Factor<A>, Factor<B>>, VectorAmong<A, B>::size()>;
 
 } // namespace detail
 
-template <detail::Accum Acc, typename A, typename B> requires detail::Factors<A, B>
-AIE_INLINE Acc mac(const Acc &acc, const A &a, const B &b) { return detail::multiply_into(detail::plus, acc, a, b); }
+template <detail::Accum Acc, typename A, typename B>
+    requires detail::Factors<A, B>
+AIE_INLINE Acc mac(const Acc &acc, const A &a, const B &b) {
+    return detail::multiply_into(detail::plus, acc, a, b);
+}
 
-template <detail::Accum Acc, typename A, typename B> requires detail::Factors<A, B>
-AIE_INLINE Acc msc(const Acc &acc, const A &a, const B &b) { return detail::multiply_into(detail::minus, acc, a, b); }
+template <detail::Accum Acc, typename A, typename B>
+    requires detail::Factors<A, B>
+AIE_INLINE Acc msc(const Acc &acc, const A &a, const B &b) {
+    return detail::multiply_into(detail::minus, acc, a, b);
+}
 
-template <typename Tag = accauto, typename A, typename B> requires detail::Factors<A, B>
+template <typename Tag = accauto, typename A, typename B>
+    requires detail::Factors<A, B>
 AIE_INLINE auto mul(const A &a, const B &b) {
-    return detail::multiply_into([](auto, auto product) { return product; }, detail::Product<Tag, A, B>::of({}), a, b);
+    return detail::multiply_into([](auto, auto product) { return product; },
+                                 detail::Product<Tag, A, B>::of({}), a, b);
 }
 
-template <typename Tag = accauto, typename A, typename B> requires detail::Factors<A, B>
+template <typename Tag = accauto, typename A, typename B>
+    requires detail::Factors<A, B>
 AIE_INLINE auto negmul(const A &a, const B &b) {
-    return detail::multiply_into([](auto, auto product) { return -product; }, detail::Product<Tag, A, B>::of({}), a, b);
+    return detail::multiply_into([](auto, auto product) { return -product; },
+                                 detail::Product<Tag, A, B>::of({}), a, b);
 }
 
-template <typename Tag = accauto, detail::Vector V> AIE_INLINE auto mul_square(const V &v) { return mul<Tag>(v, v); }
-template <detail::Accum Acc, detail::Vector V> AIE_INLINE Acc mac_square(const Acc &acc, const V &v) { return mac(acc, v, v); }
+template <typename Tag = accauto, detail::Vector V> AIE_INLINE auto mul_square(const V &v) {
+    return mul<Tag>(v, v);
+}
+template <detail::Accum Acc, detail::Vector V>
+AIE_INLINE Acc mac_square(const Acc &acc, const V &v) {
+    return mac(acc, v, v);
+}
 
 // A one-dimensional convolution. Only the form that is a single instruction, on bytes, is modelled.
-template <unsigned Outputs, unsigned Points, int CoeffStep, int DataStep, typename Coeff, typename Data>
+template <unsigned Outputs, unsigned Points, int CoeffStep, int DataStep, typename Coeff,
+          typename Data>
 struct sliding_mul_xy_ops {
-    static_assert(Outputs == 32 && Points == 8 && CoeffStep == 1 && DataStep == 1 && sizeof(Coeff) == 1 && sizeof(Data) == 1,
+    static_assert(Outputs == 32 && Points == 8 && CoeffStep == 1 && DataStep == 1 &&
+                      sizeof(Coeff) == 1 && sizeof(Data) == 1,
                   "the model has sliding_mul only for 32 lanes and 8 points of bytes");
     using Acc = accum<acc32, Outputs>;
 
     template <unsigned C, unsigned D>
-    AIE_INLINE static Acc mac(const Acc &acc, const vector<Coeff, C> &coeff, unsigned coeff_start, const vector<Data, D> &data, unsigned data_start) {
-        const auto body = [](Acc::Storage sums, const host::Lanes<Coeff, C> &weights, const host::Lanes<Data, D> &values) {
+    AIE_INLINE static Acc mac(const Acc &acc, const vector<Coeff, C> &coeff, unsigned coeff_start,
+                              const vector<Data, D> &data, unsigned data_start) {
+        const auto body = [](Acc::Storage sums, const host::Lanes<Coeff, C> &weights,
+                             const host::Lanes<Data, D> &values) {
             for (unsigned lane = 0; lane < Outputs; ++lane) {
                 auto sum = sums.template read<uint32_t>(lane);
                 for (unsigned point = 0; point < Points; ++point)
-                    sum += weights.template read<Coeff>(point) * values.template read<Data>((lane + point) % D);
+                    sum += weights.template read<Coeff>(point) *
+                           values.template read<Data>((lane + point) % D);
                 sums.write(lane, sum);
             }
             return sums;
         };
-        return Acc::of(detail::issue<detail::Op::integer_mac, 1>(body, acc.lanes_, shuffle_down_rotate(coeff, coeff_start).lanes_,
-                                                                 shuffle_down_rotate(data, data_start).lanes_));
+        return Acc::of(detail::issue<detail::Op::integer_mac, 1>(
+            body, acc.lanes_, shuffle_down_rotate(coeff, coeff_start).lanes_,
+            shuffle_down_rotate(data, data_start).lanes_));
     }
 
-    template <typename C, typename D> AIE_INLINE static Acc mul(const C &coeff, unsigned coeff_start, const D &data, unsigned data_start) {
+    template <typename C, typename D>
+    AIE_INLINE static Acc mul(const C &coeff, unsigned coeff_start, const D &data,
+                              unsigned data_start) {
         return mac(Acc::of({}), coeff, coeff_start, data, data_start);
     }
 };

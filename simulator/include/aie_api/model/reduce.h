@@ -12,7 +12,9 @@ template <typename F, typename T, unsigned N> AIE_INLINE T fold(F f, vector<T, N
     if constexpr (N > native_vector_length_v<T>) {
         return fold(f, f(v.template extract<N / 2>(0), v.template extract<N / 2>(1)));
     } else {
-        AIE_UNROLL for (unsigned distance = N / 2; distance > 0; distance /= 2) v = f(v, shuffle_down_rotate(v, distance));
+        AIE_UNROLL
+        for (unsigned distance = N / 2; distance > 0; distance /= 2)
+            v = f(v, shuffle_down_rotate(v, distance));
         return v.get(0);
     }
 }

@@ -22,8 +22,12 @@ struct bfloat16 {
         const bool is_nan = (bits & ~aie::host::sign_bit) > aie::host::exponent_bits;
         bits_ = is_nan ? bits >> 16 | 0x40 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
     }
-    AIE_INLINE constexpr operator float() const { return __builtin_bit_cast(float, uint32_t{bits_} << 16); }
-    AIE_INLINE constexpr bfloat16 operator-() const { return __builtin_bit_cast(bfloat16, uint16_t(bits_ ^ 0x8000)); }
+    AIE_INLINE constexpr operator float() const {
+        return __builtin_bit_cast(float, uint32_t{bits_} << 16);
+    }
+    AIE_INLINE constexpr bfloat16 operator-() const {
+        return __builtin_bit_cast(bfloat16, uint16_t(bits_ ^ 0x8000));
+    }
     AIE_INLINE constexpr bfloat16 &operator+=(float other) { return *this = *this + other; }
     AIE_INLINE constexpr bfloat16 &operator-=(float other) { return *this = *this - other; }
     AIE_INLINE constexpr bfloat16 &operator*=(float other) { return *this = *this * other; }
@@ -39,10 +43,18 @@ template <> struct std::numeric_limits<bfloat16> {
     static constexpr bfloat16 infinity() { return __builtin_bit_cast(bfloat16, uint16_t{0x7F80}); }
 };
 
-struct acc32 { using Lane = int32_t; };
-struct acc48 { using Lane = int64_t; };
-struct acc64 { using Lane = int64_t; };
-struct accfloat { using Lane = float; };
+struct acc32 {
+    using Lane = int32_t;
+};
+struct acc48 {
+    using Lane = int64_t;
+};
+struct acc64 {
+    using Lane = int64_t;
+};
+struct accfloat {
+    using Lane = float;
+};
 struct accauto;
 
 // Which memory bank a pointer is in: a hint to the scheduler that changes no value.
@@ -50,16 +62,23 @@ enum class aie_dm_resource { none, a, b, c, d };
 
 namespace aie::detail {
 
-template <typename T, typename... Any> concept OneOf = (std::is_same_v<T, Any> || ...);
-template <typename T> concept Integer = OneOf<T, int8, uint8, int16, uint16, int32, uint32>;
-template <typename T> concept Float = OneOf<T, bfloat16, float>;
-template <typename T> concept Element = Integer<T> || Float<T>;
-template <typename T> concept AccumTag = OneOf<T, acc32, acc48, acc64, accfloat>;
+template <typename T, typename... Any>
+concept OneOf = (std::is_same_v<T, Any> || ...);
+template <typename T>
+concept Integer = OneOf<T, int8, uint8, int16, uint16, int32, uint32>;
+template <typename T>
+concept Float = OneOf<T, bfloat16, float>;
+template <typename T>
+concept Element = Integer<T> || Float<T>;
+template <typename T>
+concept AccumTag = OneOf<T, acc32, acc48, acc64, accfloat>;
 
 template <typename T> using LaneFor = std::conditional_t<std::is_same_v<T, bfloat16>, uint16_t, T>;
 
 template <typename A, typename B = A>
-using DefaultTag = std::conditional_t<Float<A>, accfloat, std::conditional_t<sizeof(A) == 4 || sizeof(B) == 4, acc64, acc32>>;
+using DefaultTag =
+    std::conditional_t<Float<A>, accfloat,
+                       std::conditional_t<sizeof(A) == 4 || sizeof(B) == 4, acc64, acc32>>;
 template <typename Tag, typename A, typename B>
 using TagOrDefault = std::conditional_t<std::is_same_v<Tag, accauto>, DefaultTag<A, B>, Tag>;
 
