@@ -3,12 +3,14 @@
 Besides the simulators it is "npu" twice over: the XRT device on the pyxrt double, and the real one.
 """
 
+import threading
 from functools import cache
 
 import pytest
 
 from npu_ops import NpuError, devices
 from npu_ops.hardware.chips import NPU2
+from npu_ops.runtime.xrt import staging
 from tests.xrt.hardware_report import HardwareReport
 from tests.xrt.machine import Machine
 
@@ -16,7 +18,7 @@ REAL_NPU = pytest.param("npu", marks=pytest.mark.hardware)
 
 
 @pytest.fixture(params=["sim:npu1", "sim:npu2", "xrt-double", REAL_NPU])
-def device(request, monkeypatch):
+def device(request, monkeypatch, only_own_threads):
     if request.param != "xrt-double":
         yield request.param
         return
@@ -25,6 +27,15 @@ def device(request, monkeypatch):
     machine.misuses.clear()
     yield "npu"
     assert not machine.misuses
+
+
+@pytest.fixture
+def only_own_threads(monkeypatch):
+    """Other threads make the device copy some views, so those of earlier tests must not count."""
+    earlier = set(threading.enumerate())
+    monkeypatch.setattr(
+        staging, "active_count", lambda: 1 + len(set(threading.enumerate()) - earlier)
+    )
 
 
 @pytest.fixture(scope="session")

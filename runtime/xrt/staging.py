@@ -1,7 +1,7 @@
 """Stand-in buffers for the few operands that a run cannot use where they are."""
 
-import threading
 from collections.abc import Collection, Sequence
+from threading import active_count
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -32,7 +32,7 @@ def _may_be_overwritten(operand: Array, region: Region) -> bool:
     The NPU does not snoop the CPU's caches. A store to a neighbouring byte would later write the
     whole stale line back, over the result.
     """
-    if operand.nbytes == region.block.used_bytes or threading.active_count() == 1:
+    if operand.nbytes == region.block.used_bytes or active_count() == 1:
         return False
     start = region.first_word * WORD_BYTES + region.lead_bytes
     end = start + operand.nbytes

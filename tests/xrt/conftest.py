@@ -7,7 +7,7 @@ from tests.xrt.machine import Machine
 
 
 @pytest.fixture
-def machine(request, tmp_path, monkeypatch):
+def machine(request, tmp_path, monkeypatch, only_own_threads):
     """Its array only copies, so that a test of the host's side compiles nothing."""
     monkeypatch.setenv("NPU_OPS_CACHE", str(tmp_path / "cache"))
     machine = Machine(getattr(request, "param", NPU1), tmp_path)
