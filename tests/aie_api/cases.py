@@ -185,6 +185,12 @@ EXACT = {
         lambda a, n: np.rint(a * 2.0**n).clip(-32768, 32767).astype(np.int16),
         (0, 2, 14),
     ),
+    "accumulate": Case(
+        [SHORTS] * 3,
+        "accumulate<32>(mul(b, c), a, n, b, c).to_vector<int16>()",
+        lambda a, b, c, n: b * c + a[n] * b + a[n + 1] * c,
+        (0, 6),
+    ),
     "sliding_mul": Case(
         [("int8", 32), ("uint8", 64)],
         "sliding_mul_xy_ops<32, 8, 1, 1, int8, uint8>::mul(a, n, b, 0).to_vector<int32>()",

@@ -113,6 +113,14 @@ AIE_INLINE Acc mac_square(const Acc &acc, const V &v) {
     return mac(acc, v, v);
 }
 
+// Adds each vector times its own coefficient, counting from `start`.
+template <unsigned N, typename Tag, detail::Vector Coeff, detail::Vector... Data>
+AIE_INLINE accum<Tag, N> accumulate(accum<Tag, N> acc, const Coeff &coeff, unsigned start,
+                                    const Data &...data) {
+    ((acc = mac(acc, coeff.get(start++), data)), ...);
+    return acc;
+}
+
 // A one-dimensional convolution. Only the form that is a single instruction, on bytes, is modelled.
 template <unsigned Outputs, unsigned Points, int CoeffStep, int DataStep, typename Coeff,
           typename Data>
