@@ -1,7 +1,7 @@
 """What the simulator and the NPU have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import Chip
@@ -19,6 +19,7 @@ class RunReport(NamedTuple):
     switched: bool = False  # another program ran last
     modelled_us: float | None = None
     measured_us: float | None = None
+    busy_us: Mapping[str, float] = {}  # of a modelled run: see Profile
 
 
 class Device(ABC):
@@ -62,7 +63,7 @@ class Device(ABC):
         counts.cores = max(counts.cores, schedule.cores)
         counts.dram_bytes += schedule.dram_bytes
         if report.modelled_us is not None:
-            counts.modelled_us = (counts.modelled_us or 0.0) + report.modelled_us
+            counts.add_modelled(report.modelled_us, report.busy_us)
         if report.measured_us is not None:
             counts.measured_us = (counts.measured_us or 0.0) + report.measured_us
 

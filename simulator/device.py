@@ -1,8 +1,10 @@
 """The simulator as a device."""
 
+import logging
 import os
 import threading
 from collections.abc import Sequence
+from functools import cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,8 +16,9 @@ from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.buffers import POISON, Memory, Region
 from npu_ops.runtime.device import Device, RunReport
 from npu_ops.simulator.engine import Context
-from npu_ops.simulator.image import cached_image, read_image
+from npu_ops.simulator.image import NO_CLANG, Build, cached_image, clang, read_image
 from npu_ops.simulator.steps import pack_schedule
+from npu_ops.simulator.timing.playback import RunTiming, rates_of, read_timing
 from npu_ops.toolchain.program import ArrayProgram
 
 _POISON_WORD = int.from_bytes(bytes([POISON]) * WORD_BYTES)
@@ -26,9 +29,12 @@ _packed: WeakKeyDictionary[Schedule, bytes] = WeakKeyDictionary()
 
 
 class Simulator(Device):
+    timed_build = Build.TIMED
+
     def __init__(self, chip: Chip, memory: Memory) -> None:
         super().__init__(f"sim:{chip.name}", chip, memory)
-        self._loaded: dict[ArrayProgram, Context] = {}  # least recently used first
+        self._loaded: dict[tuple[ArrayProgram, Build], Context] = {}  # least recently used first
+        self._rates = rates_of(chip).packed()
         self._last: ArrayProgram | None = None
 
     def dispatch(
@@ -45,24 +51,40 @@ class Simulator(Device):
         buffers = [(control.ctypes.data, len(control))]
         buffers += [(r.block.address + WORD_BYTES * r.first_word, r.words) for r in operands]
 
+        timed = timed and _can_time()
+        kind = self.timed_build if timed else Build.PLAIN
         with _running:
             steps = _steps(program, schedule)
             # It is put back only after a whole run, so a fault, Ctrl-C or a fork in another
             # thread leaves no half-run context behind.
-            context, built = self._take_context(program)
+            context, built = self._take_context(program, kind)
             switched = self._last not in (None, program)
             self._last = program
-            context.run(steps, buffers)
-            self._loaded[program] = context
-        return RunReport(built, switched)
+            context.run(steps, buffers, self._rates if timed else None)
+            self._loaded[program, kind] = context
+            if not timed:
+                return RunReport(built, switched)
+            timing = read_timing(self.chip, context.layout, context.stopwatch_report(), switched)
+        self._note(timing)
+        return RunReport(built, switched, timing.total_us, busy_us=timing.busy_us)
 
-    def _take_context(self, program: ArrayProgram) -> tuple[Context, bool]:
-        if context := self._loaded.pop(program, None):
+    def _note(self, timing: RunTiming) -> None:
+        """For a subclass that wants more of each timed run than a profile keeps."""
+
+    def _take_context(self, program: ArrayProgram, kind: Build) -> tuple[Context, bool]:
+        if context := self._loaded.pop((program, kind), None):
             return context, False
-        folder, built = cached_image(program)
+        folder, built = cached_image(program, kind)
         if len(self._loaded) == self.chip.contexts:
             del self._loaded[next(iter(self._loaded))]
         return Context(program.name, read_image(folder)), built
+
+
+@cache
+def _can_time() -> bool:
+    if not clang():
+        logging.getLogger("npu_ops").warning("npu-ops: modelled_us is None, as %s", NO_CLANG)
+    return bool(clang())
 
 
 def _steps(program: ArrayProgram, schedule: Schedule) -> bytes:

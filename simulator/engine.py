@@ -29,6 +29,7 @@ class Context:
 
     def __init__(self, name: str, image: Image) -> None:
         self._name = name
+        self.layout = image.layout
         self._engine = _engine(host_compiler())
         libraries = {path: _open(path) for path in {path for path, _ in image.bodies}}
         bodies = [
@@ -41,11 +42,12 @@ class Context:
         # At exit another thread may still be running it.
         weakref.finalize(self, self._engine.npu_sim_unload, self._handle).atexit = False
 
-    def run(self, steps: bytes, buffers: Sequence[HostBuffer]) -> None:
+    def run(self, steps: bytes, buffers: Sequence[HostBuffer], rates: bytes | None = None) -> None:
+        """With packed `Rates`, the run is timed too, for `stopwatch_report`."""
         listed = array("q", [len(buffers)])
         for buffer in buffers:
             listed.extend(buffer)
-        self._engine.npu_sim_submit(self._handle, steps, listed.tobytes(), _seed())
+        self._engine.npu_sim_submit(self._handle, steps, listed.tobytes(), _seed(), rates)
         # The engine returns many times a second, which is when Python handles Ctrl-C.
         while (status := self._engine.npu_sim_advance(self._handle)) == _Status.UNFINISHED:
             pass
@@ -54,6 +56,11 @@ class Context:
         if status == _Status.FAULTED:
             fault = self._engine.npu_sim_fault(self._handle).decode(errors="replace")
             raise HardwareRuleError(f"{self._name}: {fault}")
+
+    def stopwatch_report(self) -> list[float]:
+        count = ctypes.c_int64()
+        numbers = self._engine.npu_sim_timing(self._handle, ctypes.byref(count))
+        return list(numbers[: count.value])
 
 
 def _seed() -> int:
@@ -76,7 +83,9 @@ def _engine(compiler: Compiler) -> ctypes.CDLL:
     engine.npu_sim_load.argtypes = [table, pointer]
     engine.npu_sim_load.restype = pointer
     engine.npu_sim_unload.argtypes = [pointer]
-    engine.npu_sim_submit.argtypes = [pointer, table, table, ctypes.c_uint64]
+    engine.npu_sim_submit.argtypes = [pointer, table, table, ctypes.c_uint64, table]
+    engine.npu_sim_timing.argtypes = [pointer, pointer]
+    engine.npu_sim_timing.restype = ctypes.POINTER(ctypes.c_double)
     engine.npu_sim_advance.argtypes = [pointer]
     engine.npu_sim_fault.argtypes = [pointer]
     engine.npu_sim_fault.restype = ctypes.c_char_p

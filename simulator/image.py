@@ -3,12 +3,15 @@
 import json
 import logging
 from collections.abc import Sequence
+from enum import Enum
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from npu_ops.hardware.errors import HardwareRuleError
 from npu_ops.simulator.compiler import LIBRARY_SUFFIX, Compiler, host_compiler, sources_key
 from npu_ops.simulator.netlist import pack
+from npu_ops.simulator.timing.playback import Layout, layout_of
 from npu_ops.toolchain.cache import Entry, cached
 from npu_ops.toolchain.keys import cores_key, program_key
 from npu_ops.toolchain.program import KERNEL_OBJECT, ArrayProgram
@@ -20,16 +23,40 @@ _log = logging.getLogger("npu_ops")
 _LIBRARY = f"cores{LIBRARY_SUFFIX}"
 _NETLIST = "netlist.bin"
 _SYMBOLS = "bodies.json"
+_LAYOUT = "layout.json"
+
+NO_CLANG = "modelling time needs Clang 19 or later; install it, or name it in NPU_OPS_CLANG"
+
+
+class Build(Enum):
+    """Each value starts the name of the build's entry in the cache."""
+
+    PLAIN = "sim"
+    TIMED = "sim-timed"
+    TIMED_WITHOUT_PRODUCTS = "sim-probe"
 
 
 class Image(NamedTuple):
     netlist: bytes
     bodies: list[tuple[Path, str]]  # for each core, a library and a symbol in it
+    layout: Layout
+
+
+@cache
+def clang() -> Compiler | None:
+    """The compiler of timed builds. A plain call never loads their code."""
+    from npu_ops.simulator.cost.timed_cores import find_clang
+
+    return find_clang()
 
 
 def read_image(folder: Path) -> Image:
     symbols = json.loads((folder / _SYMBOLS).read_bytes())
-    return Image((folder / _NETLIST).read_bytes(), [(folder / _LIBRARY, each) for each in symbols])
+    return Image(
+        (folder / _NETLIST).read_bytes(),
+        [(folder / _LIBRARY, each) for each in symbols],
+        Layout(*json.loads((folder / _LAYOUT).read_bytes())),
+    )
 
 
 def write_image(
@@ -40,10 +67,12 @@ def write_image(
     compiler.library(what, [source, *objects], folder / _LIBRARY)
     (folder / _NETLIST).write_bytes(pack(lowered.netlist))
     (folder / _SYMBOLS).write_text(json.dumps(lowered.bodies))
+    (folder / _LAYOUT).write_text(json.dumps(layout_of(lowered.netlist)))
 
 
-def cached_image(program: ArrayProgram) -> Entry:
+def cached_image(program: ArrayProgram, kind: Build = Build.PLAIN) -> Entry:
     compiler = host_compiler()
+    pricer = None if kind is Build.PLAIN else clang()
 
     def build(folder: Path) -> None:
         # These load xDSL, which a cached program does without.
@@ -51,16 +80,33 @@ def cached_image(program: ArrayProgram) -> Entry:
         from npu_ops.simulator.lowering import lower
         from npu_ops.toolchain.emit import emit_mlir
 
-        _log.warning("npu-ops: building %s for sim:%s, once", program.name, program.chip.name)
+        what = f"{program.name}, timed," if pricer else program.name
+        _log.warning("npu-ops: building %s for sim:%s, once", what, chip)
         mlir = emit_mlir(program)
         try:
             lowered = lower(read_design(mlir))
         except HardwareRuleError as error:
             raise HardwareRuleError(f"{program.name}: {error}") from None
-        write_image(program.name, compiler, lowered, [_kernels(compiler, program)], folder)
+        if pricer:
+            kernels = _timed_kernels(pricer, program, kind, folder)
+        else:
+            kernels = _kernels(compiler, program)
+        write_image(program.name, compiler, lowered, [kernels], folder)
 
+    chip = program.chip.name
     key = [program_key(program), compiler.key, sources_key("*.py", "include/**/*")]
-    return cached(f"sim-{program.chip.name}-{program.name}", key, build)
+    if pricer:
+        key += [pricer.key, sources_key("cost/*.py", "timing/bodies.py", "timing/constants.py")]
+    return cached(f"{kind.value}-{chip}-{program.name}", key, build)
+
+
+def _timed_kernels(pricer: Compiler, program: ArrayProgram, kind: Build, image: Path) -> Path:
+    from npu_ops.simulator.cost.breakdown import read_costs
+    from npu_ops.simulator.cost.timed_cores import timed_kernels
+
+    folder = timed_kernels(pricer, program)
+    read_costs(folder).write(image)
+    return folder / KERNEL_OBJECT
 
 
 def _kernels(compiler: Compiler, program: ArrayProgram) -> Path:

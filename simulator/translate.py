@@ -13,6 +13,7 @@ from npu_ops.hardware.errors import BuildError
 from npu_ops.simulator import arithmetic
 from npu_ops.simulator.design import Core, Design
 from npu_ops.simulator.mlir import Block, MemRef, Op, Value, unsupported
+from npu_ops.simulator.timing.bodies import TRIP_CYCLES, op_cycles
 
 PortKey = tuple[str, bool]  # a FIFO, and whether the core produces into it
 _Key = TypeVar("_Key")
@@ -60,6 +61,8 @@ class Body:
         for op in block.ops:
             if op.name in ("scf.yield", "scf.condition", "func.return", "aie.end"):
                 return [self._name(operand) for operand in op.operands]
+            if cycles := op_cycles(op):
+                self._lines.append(f"turn.spend({cycles});")
             self._op(op)
         return []
 
@@ -144,7 +147,7 @@ class Body:
 
     def _end_loop(self) -> None:
         pause, label = self._pause("yielded")
-        self._lines += [f"if (turn.is_over()) {pause} {label}", "}"]
+        self._lines += [f"turn.spend({TRIP_CYCLES}); if (turn.is_over()) {pause} {label}", "}"]
 
     def _for(self, op: Op) -> None:
         op.refuse("unsignedCmp")

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "track.h"
+
 namespace npu_sim {
 
 using Word = uint32_t;
@@ -66,6 +68,8 @@ public:
     // True if it has more to do at once. Otherwise whatever it waits for wakes it.
     virtual bool act() = 0;
     virtual Blockage blockage() const = 0;
+
+    Track track;
 
 private:
     friend class Scheduler;

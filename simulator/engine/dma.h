@@ -18,6 +18,7 @@ public:
     virtual void before_moving(int64_t) {}
     virtual void finish() = 0;
     virtual Blockage blockage() const = 0;
+    virtual void start_run() { clock = {}; }
     virtual void check_drained() const {}
     virtual void join(Agent &joined) { stream = &joined; }
 
@@ -55,7 +56,7 @@ public:
     }
 
     void finish() override {
-        ring_[current_].releases->release(ring_[current_].tokens, clock);
+        ring_[current_].releases->release(ring_[current_].tokens, *stream, clock);
         current_ = current_ + 1 < ring_.size() ? current_ + 1 : 0;
     }
 
@@ -97,7 +98,16 @@ public:
         : Channel(table), slot(table.number()), races_(races), scheduler_(scheduler),
           sequencer_(sequencer) {}
 
+    void start_run() override {
+        Channel::start_run();
+        tasks_ = {};
+        tasks_.fills = sends;
+        tokens_issued = {};
+    }
+
     void start(const Task &task, Word *data, const Clock &started) {
+        tasks_.run_words.push_back(task.walk.run_words());
+        sequencer_.track.post(tasks_, 1, Track::Kind::start_task);
         queue_.push_back({&task, data, started});
         scheduler_.wake(*stream);
     }
@@ -108,6 +118,8 @@ public:
         base = queue_.front().data;
         walk = queue_.front().task->walk;
         clock.join(queue_.front().started);
+        stream->track.wait(tasks_, queue_.size() - 1);
+        stream->track.add(Track::Kind::take_task, 0, &tasks_);
     }
 
     void before_moving(int64_t words) override {
@@ -116,7 +128,9 @@ public:
     }
 
     void finish() override {
+        stream->track.add(Track::Kind::end_task, 0, &tasks_);
         if (queue_.front().task->issues_token) {
+            stream->track.post(tokens_issued, 1);
             tokens.push_back(clock);
             scheduler_.wake(sequencer_);
         }
@@ -127,6 +141,7 @@ public:
 
     const int slot;
     std::deque<Clock> tokens; // of finished tasks, not yet awaited
+    Signal tokens_issued;
 
 private:
     struct Queued {
@@ -136,6 +151,7 @@ private:
     };
 
     std::deque<Queued> queue_;
+    TaskQueue tasks_;
     Races &races_;
     Scheduler &scheduler_;
     Agent &sequencer_;
@@ -175,6 +191,7 @@ private:
 
     void move(int64_t words) {
         Channel &source = *ends_.front();
+        track.add(Track::Kind::move, words);
         source.before_moving(words);
         const Word *data = source.walk.read(source.base, words, spare_.data());
         for (size_t index = 1; index < ends_.size(); ++index) {

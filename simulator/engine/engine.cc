@@ -1,6 +1,7 @@
 // A hardware context: one array program, loaded. engine.py drives it through the C functions below.
 
 #include <chrono>
+#include <optional>
 
 #include "processor.h"
 #include "sequencer.h"
@@ -32,27 +33,61 @@ public:
     bool advance() {
         Escape::interrupted = false;
         const auto deadline = std::chrono::steady_clock::now() + slice;
-        for (int steps = 1; !scheduler_.idle() || start_pending_run(); ++steps) {
-            scheduler_.step();
+        for (int steps = 1; stopwatch_ ? step_timed() : step_plain(); ++steps)
             if (steps % steps_per_look == 0 && std::chrono::steady_clock::now() > deadline)
                 return false;
-        }
-        check_ending();
         return true;
     }
 
-    void submit(const int64_t *steps, std::vector<HostBuffer> buffers, uint64_t seed) {
+    // Without rates, the run is not timed.
+    void submit(const int64_t *steps, std::vector<HostBuffer> buffers, uint64_t seed,
+                const Rates *rates) {
+        is_timed_ = rates != nullptr;
+        rates_ = rates ? *rates : Rates{};
         pending_steps_ = steps;
         pending_buffers_ = std::move(buffers);
         scheduler_.shuffle(seed);
     }
 
     std::string fault;
+    std::vector<double> timing;
 
 private:
     static constexpr std::chrono::milliseconds slice{50};
     static constexpr int steps_per_look = 64;
     static constexpr size_t spare_words = 16 * 1024;
+
+    // These two return false once the run is over.
+    bool step_plain() {
+        if (!scheduler_.idle() || start_pending_run()) {
+            scheduler_.step();
+            return true;
+        }
+        check_ending();
+        if (is_timed_)
+            stopwatch_.emplace(rates_, tracks());
+        return is_timed_;
+    }
+
+    bool step_timed() {
+        stopwatch_->step();
+        if (!stopwatch_->is_over())
+            return true;
+        timing = stopwatch_->report();
+        stopwatch_.reset();
+        for (Track *track : tracks())
+            *track = {};
+        return false;
+    }
+
+    std::vector<Track *> tracks() {
+        std::vector<Track *> all{&sequencer_.track};
+        for (Processor &core : cores_)
+            all.push_back(&core.track);
+        for (Stream &stream : streams_)
+            all.push_back(&stream.track);
+        return all;
+    }
 
     // Cores start when the program is loaded, so they get as far as they can before a run does.
     bool start_pending_run() {
@@ -61,10 +96,13 @@ private:
         for (Lock &lock : locks_)
             lock.start_run();
         for (Channel *channel : channels_)
-            channel->clock = {};
+            channel->start_run();
         for (Processor &core : cores_)
             core.start_run();
-        sequencer_.start_run(Table(pending_steps_), std::move(pending_buffers_));
+        if (is_timed_)
+            for (Track *track : tracks())
+                track->is_recording = true;
+        sequencer_.start_run(Table(pending_steps_), std::move(pending_buffers_), rates_);
         pending_steps_ = nullptr;
         scheduler_.wake(sequencer_);
         return true;
@@ -110,6 +148,9 @@ private:
     std::vector<Word> spare_ = std::vector<Word>(spare_words);
     const int64_t *pending_steps_ = nullptr;
     std::vector<HostBuffer> pending_buffers_;
+    bool is_timed_ = false;
+    Rates rates_ = {};
+    std::optional<Stopwatch> stopwatch_;
 };
 
 enum Status { finished, unfinished, faulted, out_of_memory }; // as in engine.py
@@ -129,12 +170,12 @@ NPU_SIM_EXPORT void npu_sim_unload(Context *context) { delete context; }
 
 // `buffers` lists each host buffer's address and length in words. `steps` must outlive the run.
 NPU_SIM_EXPORT void npu_sim_submit(Context *context, const int64_t *steps, const int64_t *buffers,
-                                   uint64_t seed) {
+                                   uint64_t seed, const Rates *rates) {
     Table table(buffers);
     std::vector<HostBuffer> listed;
     table.each(
         [&] { listed.push_back({reinterpret_cast<Word *>(table.number()), table.number()}); });
-    context->submit(steps, std::move(listed), seed);
+    context->submit(steps, std::move(listed), seed, rates);
 }
 
 NPU_SIM_EXPORT int npu_sim_advance(Context *context) try {
@@ -144,6 +185,11 @@ NPU_SIM_EXPORT int npu_sim_advance(Context *context) try {
     return faulted;
 } catch (const std::bad_alloc &) {
     return out_of_memory;
+}
+
+NPU_SIM_EXPORT const double *npu_sim_timing(const Context *context, int64_t *count) {
+    *count = context->timing.size();
+    return context->timing.data();
 }
 
 NPU_SIM_EXPORT const char *npu_sim_fault(const Context *context) { return context->fault.c_str(); }

@@ -21,15 +21,22 @@ public:
             clock.join(tokens_[oldest_]);
             oldest_ = wrapped(oldest_ + 1);
         }
+        agent.track.wait(released_, value_);
         return true;
     }
 
     // As on the chip, this leaves the value as it is.
-    bool await_value(int64_t value, Agent &agent) { return value_ == value || wait(agent); }
+    bool await_value(int64_t value, Agent &agent) {
+        if (value_ != value)
+            return wait(agent);
+        agent.track.wait(released_, 0);
+        return true;
+    }
 
-    void release(int64_t count, const Clock &clock) {
+    void release(int64_t count, Agent &agent, const Clock &clock) {
         if (count < 0 || value_ + count > std::ssize(tokens_))
             fail(name, " would reach ", value_ + count, ", and it holds 0 to ", tokens_.size());
+        agent.track.post(released_, count);
         for (; count > 0; --count)
             tokens_[wrapped(oldest_ + value_++)] = clock;
         for (Agent *waiter : waiters_)
@@ -37,12 +44,15 @@ public:
         waiters_.clear();
     }
 
-    void set(int64_t value, const Clock &clock) {
+    void set(int64_t value, Agent &agent, const Clock &clock) {
         value_ = 0;
-        release(value, clock);
+        release(value, agent, clock);
     }
 
-    void start_run() { std::fill(tokens_.begin(), tokens_.end(), Clock{}); }
+    void start_run() {
+        std::fill(tokens_.begin(), tokens_.end(), Clock{});
+        released_ = {};
+    }
 
     void check_drained() const {
         if (counts_data_ && value_ > 0)
@@ -68,6 +78,7 @@ private:
     std::vector<Clock> tokens_;
     const bool counts_data_; // full objects, as opposed to free ones or a design's own signal
     size_t oldest_ = 0;
+    Signal released_;
     std::vector<Agent *> waiters_;
     Scheduler &scheduler_;
 };

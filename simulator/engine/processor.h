@@ -47,7 +47,10 @@ public:
                 wanted_port_->acquires->releaser};
     }
 
-    void start_run() { clock_ = {}; }
+    void start_run() {
+        clock_ = {};
+        noted_cycles_ = registers.cycles;
+    }
 
     void check_drained() const {
         for (const Port &port : ports_)
@@ -67,6 +70,7 @@ public:
         if (count <= port.held)
             return true;
         wanted_port_ = &port;
+        note_work();
         if (!port.acquires->acquire((count - port.held) * port.tokens, *this, clock_))
             return false;
         for (; port.held < count; ++port.held) {
@@ -79,6 +83,7 @@ public:
 
     void release(int index, int count) override {
         Port &port = ports_[index];
+        note_work();
         checked([&] {
             if (count > port.held)
                 fail("it releases ", count, " object(s) of ", port.name, " and holds ", port.held);
@@ -88,7 +93,7 @@ public:
                 arena_.close(buffer);
                 port.oldest = (port.oldest + 1) % port.objects.size();
             }
-            port.releases->release(count * port.tokens, clock_);
+            port.releases->release(count * port.tokens, *this, clock_);
         });
     }
 
@@ -96,11 +101,12 @@ public:
         Lock &lock = *locks_[index];
         wanted_port_ = nullptr;
         wanted_lock_ = &lock;
+        note_work();
         if (action == LockAction::acquire_equal)
             return lock.await_value(value, *this);
         if (action == LockAction::acquire_at_least)
             return lock.acquire(value, *this, clock_);
-        checked([&] { lock.release(value, clock_); });
+        checked([&] { lock.release(value, *this, clock_); });
         return true;
     }
 
@@ -178,6 +184,11 @@ private:
         BufferId object(int index) const { return objects[(oldest + index) % objects.size()]; }
     };
 
+    void note_work() {
+        track.work(*cycles - noted_cycles_);
+        noted_cycles_ = *cycles;
+    }
+
     // Runs engine code on behalf of the body, and turns its fault into a jump over the body.
     template <typename Check> void checked(Check check) {
         try {
@@ -213,6 +224,7 @@ private:
     std::vector<uint64_t> frame_;
     Pause pause_ = Pause::yielded;
     Clock clock_;
+    uint64_t noted_cycles_ = 0;
     const Port *wanted_port_ = nullptr;
     const Lock *wanted_lock_ = nullptr;
     std::vector<const Buffer *> arguments_;

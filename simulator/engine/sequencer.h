@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "dma.h"
+#include "stopwatch.h"
 
 namespace npu_sim {
 
@@ -15,7 +16,8 @@ public:
 
     void connect(ShimChannel &channel) { ports_[channel.slot].channel = &channel; }
 
-    void start_run(Table table, std::vector<HostBuffer> buffers) {
+    void start_run(Table table, std::vector<HostBuffer> buffers, const Rates &rates) {
+        rates_ = rates;
         buffers_ = std::move(buffers);
         tasks_.clear();
         steps_.clear();
@@ -59,6 +61,9 @@ public:
     }
 
 private:
+    // The descriptor, its address and the push. A token takes one more: see instructions.py.
+    static constexpr int instructions_per_task = 3;
+
     enum class Action { start, await, free, write_word, set_lock }; // as in steps.py
 
     struct Step {
@@ -113,11 +118,13 @@ private:
             free(tasks_[step.subject]);
             break;
         case Action::write_word:
+            track.work(rates_.parameter_cycles);
             reinterpret_cast<Word *>(arena_[step.subject].data)[step.word] =
                 static_cast<Word>(step.value);
             break;
         case Action::set_lock:
-            locks_[step.subject].set(step.value, clock_);
+            track.work(rates_.parameter_cycles);
+            locks_[step.subject].set(step.value, *this, clock_);
             break;
         }
         return true;
@@ -135,6 +142,7 @@ private:
             fail(task.name(), " finds all ", shim_descriptors_,
                  " descriptors of its shim tile in use; free finished tasks first");
         port.unproven.push_back(&task);
+        track.work((instructions_per_task + task.issues_token) * rates_.instruction_cycles);
         port.channel->start(task, buffers_[task.buffer].data, clock_);
     }
 
@@ -142,11 +150,13 @@ private:
     bool await(const Task &task) {
         if (!task.issues_token)
             fail("the sequence awaits ", task.name(), ", which issues no token");
-        std::deque<Clock> &tokens = ports_[task.slot].channel->tokens;
-        if (tokens.empty())
+        ShimChannel &channel = *ports_[task.slot].channel;
+        if (channel.tokens.empty())
             return false;
-        clock_.join(tokens.front());
-        tokens.pop_front();
+        clock_.join(channel.tokens.front());
+        channel.tokens.pop_front();
+        track.work(rates_.instruction_cycles);
+        track.wait(channel.tokens_issued, channel.tokens.size());
         return true;
     }
 
@@ -170,6 +180,7 @@ private:
     std::vector<Step> steps_;
     size_t next_step_ = 0;
     Clock clock_;
+    Rates rates_ = {};
 };
 
 } // namespace npu_sim

@@ -31,6 +31,7 @@ public:
     }
 
     int64_t words_left() const { return words_left_; }
+    int64_t run_words() const { return run_words_; }
 
     // One past the highest word, for a walk that has not begun.
     int64_t end() const {

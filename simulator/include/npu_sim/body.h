@@ -23,7 +23,10 @@ public:
     explicit Turn(Worker &worker) {
         running = &worker;
         core = worker.registers;
+        worker.cycles = &core.cycles;
     }
+
+    void spend(uint64_t cycles) { core.cycles += cycles; }
 
     Pause pause(Pause reason) {
         running->registers = core;

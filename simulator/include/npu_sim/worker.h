@@ -47,6 +47,7 @@ public:
     virtual void fault(const char *rule) = 0;
 
     Core registers;
+    const uint64_t *cycles = nullptr; // while the body runs, when `registers` is out of date
 
 protected:
     ~Worker() = default;

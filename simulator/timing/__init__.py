@@ -1,0 +1,1 @@
+"""The timed mode: the array around the cores, whose own cycles come from `cost`."""
