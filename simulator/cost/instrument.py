@@ -16,7 +16,7 @@ from npu_ops.simulator.cost.scheduling import BlockCost, price
 from npu_ops.simulator.cost.selection import Selector
 
 
-def instrument(ir: str, chip: Chip) -> tuple[str, CoreCosts]:
+def instrument(ir: str, chip: Chip, *, checks_accesses: bool) -> tuple[str, CoreCosts]:
     lines = ir.splitlines()
     before: dict[int, list[str]] = defaultdict(list)
     blocks: list[PricedBlock] = []
@@ -30,8 +30,10 @@ def instrument(ir: str, chip: Chip) -> tuple[str, CoreCosts]:
         for block in function.blocks.values():
             cost, loop = price(block, selector), selector.loops.get(block)
             head = loop.header if loop else entry
-            for statement, added in _additions(block, loop, cost, len(blocks), selector):
+            for statement, added in _additions(block, loop, cost, len(blocks)):
                 before[statement.line_number] += added
+            for statement in block.statements if checks_accesses else ():
+                before[statement.line_number] += _check_access(statement, selector)
             slots = ", ".join(f"{slot.value} {cycles}" for slot, cycles in cost.slots.items())
             owner, line = loop.place if loop else (name, place)
             region = regions.setdefault(head, len(regions))
@@ -68,7 +70,7 @@ def _place(function: Function) -> tuple[str, str]:
 
 
 def _additions(
-    block: Block, loop: Loop | None, cost: BlockCost, index: int, selector: Selector
+    block: Block, loop: Loop | None, cost: BlockCost, index: int
 ) -> list[tuple[Statement, list[str]]]:
     """Lines to put before statements of the block."""
     first = next(statement for statement in block.statements if statement.opcode != "phi")
@@ -86,7 +88,6 @@ def _additions(
         additions.insert(0, (first, lines))
         if loop.exit_test and loop.promised_trips:
             additions.append((block.statements[-1], _check_trips(own, loop)))
-    additions += [(each, _check_access(each, selector)) for each in block.statements]
     return additions
 
 

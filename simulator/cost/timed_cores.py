@@ -60,26 +60,34 @@ def compile_timed(
     defines: Mapping[str, str | int],
     output: Path,
     include_folders: Iterable[Path] = (CORES_FOLDER,),
+    *,
+    skip_products: bool = False,
 ) -> CoreCosts:
-    """As `Compiler.kernels`. Any compiler can link the object, but only one such to a library."""
+    """As `Compiler.kernels`. Any compiler can link the object, but only one such to a library.
+
+    With `skip_products` the cycles are the same but the results are not: mmul leaves its sums as
+    they are, and no access is checked.
+    """
+    if skip_products:
+        defines = {**defines, "NPU_SIM_SKIP_PRODUCTS": 1}
     with tempfile.TemporaryDirectory(prefix="npu-ops-") as folder:
         ir = Path(folder) / "kernels.ll"
         front_end = clang._replace(flags=clang.flags + _FRONT_END)
         front_end.kernels(what, source, chip, defines, ir, include_folders)
         ir.write_text(declare_operations(ir.read_text(encoding="utf-8")), encoding="utf-8")
         optimised = run_tool(what, [*clang.command, *_LIKE_PEANO, ir, "-o", "-"])
-        timed, core_costs = instrument(optimised, chip)
+        timed, core_costs = instrument(optimised, chip, checks_accesses=not skip_products)
         ir.write_text(timed, encoding="utf-8")
         run_tool(what, [*clang.command, *clang.flags, "-w", "-c", ir, "-o", output])
     return core_costs
 
 
-def timed_kernels(clang: Compiler, program: ArrayProgram) -> Path:
+def timed_kernels(clang: Compiler, program: ArrayProgram, *, skip_products: bool = False) -> Path:
     """A cached folder with the program's KERNEL_OBJECT, and its costs for `read_costs`."""
 
     def build(folder: Path) -> None:
         arguments = program.source, program.chip, program.defines, folder / KERNEL_OBJECT
-        compile_timed(clang, program.name, *arguments).write(folder)
+        compile_timed(clang, program.name, *arguments, skip_products=skip_products).write(folder)
 
-    key = [cores_key(program), clang.key, sources_key("include/**/*", "cost/*.py")]
+    key = [cores_key(program), clang.key, skip_products, sources_key("include/**/*", "cost/*.py")]
     return cached(f"sim-{program.chip.name}-timed-kernels", key, build).folder

@@ -1,5 +1,7 @@
 """Timed cores obey the chip's limits, and each known way to slow a kernel down slows it down."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -114,6 +116,16 @@ def test_products_wait_for_their_sums_reach_the_peak_and_then_spill(cores):
     assert one.interval > per_product and one.bound == "a value carried between trips"
     assert four.interval == 4 * per_product
     assert eight.interval > 8 * per_product and "spills" in eight.bound
+
+
+def test_skipping_products_changes_the_values_and_not_the_cycles(cores, tmp_path):
+    chip = "npu1" if cores.is_npu1 else "npu2"
+    skipping = partial(timed_compiler(), skip_products=True)
+    skipped = Cores({"products_4": products(4)}, chip, tmp_path, skipping, "void *__restrict")
+    assert skipped.cycles("products_4") == cores.cycles("products_4")
+    arrays = [aligned(np.ones(16384, np.int8)) for _ in range(3)]
+    skipped.call("products_4", arrays)
+    assert not arrays[0][:256].any()
 
 
 def test_a_third_bfp16_stream_spills(tmp_path):

@@ -90,6 +90,13 @@ constexpr MatrixShape find_shape(Inputs inputs, unsigned m, unsigned k, unsigned
 template <typename Tag> inline constexpr unsigned tag_bits = 8 * sizeof(typename Tag::Lane);
 template <> inline constexpr unsigned tag_bits<accauto> = 0;
 
+// For timing runs too large to compute: the same instructions, and no values.
+#ifdef NPU_SIM_SKIP_PRODUCTS
+inline constexpr bool skips_products = true;
+#else
+inline constexpr bool skips_products = false;
+#endif
+
 #if AIE_API_EMULATE_BFLOAT16_MMUL_WITH_BFP16
 inline constexpr bool multiplies_bfloat16_as_blocks = is_npu2;
 #else
@@ -99,7 +106,7 @@ inline constexpr bool multiplies_bfloat16_as_blocks = false;
 template <typename Acc, typename Blocks>
 AIE_INLINE Acc blocks_mac(const Acc &c, const Blocks &a, const Blocks &b_transposed) {
     const auto body = [](const auto &sum, const auto &x, const auto &y) {
-        return host::blocks_mac(sum, x, y);
+        return skips_products ? sum : host::blocks_mac(sum, x, y);
     };
     return Acc::of(issue<Op::block_mac, 1>(body, c.lanes_, a.lanes_, b_transposed.lanes_));
 }
@@ -161,7 +168,7 @@ class mmul {
             charge_earlier_steps(a.lanes_, b.lanes_);
             sums_.lanes_ = detail::issue<name, shape.multiplies>(
                 [](const auto &sums, const auto &x, const auto &y) {
-                    return host::matrix_mac<M, K, N>(sums, x, y);
+                    return detail::skips_products ? sums : host::matrix_mac<M, K, N>(sums, x, y);
                 },
                 sums_.lanes_, detail::charge<Op::shuffle, shape.a_shuffles>(a.lanes_),
                 detail::charge<Op::shuffle, shape.b_shuffles>(b.lanes_));
