@@ -110,6 +110,7 @@ struct Job {
   Address column_divisors;  // pairs of vectors
   int32_t column_divisor_step;  // 0 if all columns are alike
   int32_t of_squares;
+  int32_t empty_maximum;  // as the bits of an f32
 };
 
 template <typename T>

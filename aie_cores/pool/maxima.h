@@ -77,8 +77,10 @@ struct Max32 : MaxOf<int32_t, INT32_MIN> {
   }
 
   static Address finish(const Job &job, uint8_t *memory, const Run &, int elements) {
-    map_in_place<int32_t>(memory + job.picked, elements,
-                          [](Words key) { return value_of<F32>(key, kFraction<F32>); });
+    const Words lowest = key_of<F32>(aie::broadcast<int32_t, 16>(job.empty_maximum), kFraction<F32>);
+    map_in_place<int32_t>(memory + job.picked, elements, [&](Words key) {
+      return value_of<F32>(aie::max(key, lowest), kFraction<F32>);
+    });
     return job.picked;
   }
 };

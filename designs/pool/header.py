@@ -72,7 +72,7 @@ JOB_FIELDS = (
     *(f"compress_shifts.{stage}" for stage in range(COMPRESS_STAGES)),
     *(f"compress_masks.{word}" for word in range(2 * COMPRESS_STAGES)),
     *("finished", "out_row_elements", "target_format", "target_item_bytes"),
-    *("column_divisors", "column_divisor_step", "of_squares"),
+    *("column_divisors", "column_divisor_step", "of_squares", "empty_maximum"),
 )
 
 JOB_BYTES = len(JOB_FIELDS) * WORD_BYTES

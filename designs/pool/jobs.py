@@ -10,7 +10,7 @@ from npu_ops.designs.lane_jobs import Job
 from npu_ops.designs.pool import divisors, transfers
 from npu_ops.designs.pool.blocks import Block, is_linear
 from npu_ops.designs.pool.cuts import Fit, Stage, band_taps_of
-from npu_ops.designs.pool.header import JOB_FIELDS, Format
+from npu_ops.designs.pool.header import JOB_FIELDS
 from npu_ops.designs.pool.memory import Memory, Needs, arrange, tile_cycles
 from npu_ops.designs.pool.reductions import ARGMAX, FIFO_BYTES, SIZES, SUM64
 from npu_ops.designs.pool.spec import Axis, TapCounts
@@ -20,7 +20,7 @@ from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern
 from npu_ops.hardware.formats import Array
-from npu_ops.hardware.sizes import WORD_BYTES, ceildiv
+from npu_ops.hardware.sizes import ceildiv
 
 
 class Tiling(NamedTuple):

@@ -155,11 +155,10 @@ def _schedules(
     pool: Pool, chip: Chip, stage: Stage, fit: Fit, source: Tensor, targets: Sequence[Tensor]
 ) -> tuple[Schedule, ...]:
     """A lane has one way out, so values and indices are separate jobs."""
-    constants = {"padding_word": _padding_word(pool), "of_squares": int(pool.kind in ("rms", "l2"))}
     queues: list[list[Job]] = [[] for _ in lanes(chip)]
     loads = [(0, lane) for lane in range(len(queues))]
     for target in targets:
-        maker = JobMaker(stage, fit, source, target, constants)
+        maker = JobMaker(stage, fit, source, target, _constants(pool))
         for block in share_out(stage, fit, len(queues), target.item_bytes):
             for job in maker.jobs(block):
                 cycles, lane = loads[0]
@@ -168,12 +167,14 @@ def _schedules(
     return lane_schedules(chip, SIZES, queues)
 
 
-def _padding_word(pool: Pool) -> int:
-    """A value that changes no result, repeated to fill a word."""
-    if pool.kind != "max":
-        return 0
+def _constants(pool: Pool) -> dict[str, int]:
     least = np.iinfo(pool.dtype).min if pool.dtype.itemsize == 1 else -np.inf
-    return int(np.full(WORD_BYTES // pool.dtype.itemsize, least, pool.dtype).view(np.uint32)[0])
+    padding = np.full(WORD_BYTES, least if pool.kind == "max" else 0, pool.dtype)
+    return {
+        "padding_word": int(padding.view(np.uint32)[0]),
+        "empty_maximum": int(np.float32(least).view(np.uint32)),
+        "of_squares": pool.kind in ("rms", "l2"),
+    }
 
 
 def _needed_read_bytes(pool: Pool) -> int:
