@@ -42,7 +42,8 @@ inline aie::mask<N> is_nan(aie::vector<typename F::Bits, N> bits) {
 // sign. The mapping is its own inverse.
 template <typename F, unsigned N>
 inline aie::vector<typename F::Bits, N> ordered(aie::vector<typename F::Bits, N> bits) {
-  return aie::select(bits, aie::bit_xor(F::kMagnitude, bits), aie::lt(bits, typename F::Bits(0)));
+  // The subtraction wraps, and so flips the magnitude. An xor would take five instructions.
+  return aie::select(bits, aie::sub(F::kMagnitude, bits), aie::lt(bits, typename F::Bits(0)));
 }
 
 // The conversions take 16 or 32 lanes. Narrowing rounds to nearest even, given set_modes().

@@ -9,6 +9,8 @@
 
 #include <aie_api/aie.hpp>
 
+#include "common/loops.h"
+
 namespace unaligned {
 
 constexpr int kBlock = 64;
@@ -61,9 +63,16 @@ inline void copy(uint8_t *__restrict target, int target_offset, const uint8_t *_
   const uint8_t *low = source + block_of(source_offset);
   const uint8_t *high = source + block_of(source_offset + kBlock - 1);
   const int shift = within_block(source_offset);
-  for (int blocks = count >> 6; blocks > 0; --blocks, to += kBlock, low += kBlock, high += kBlock) {
+  const auto copy_block = [&] {
     aie::store_v(to, aie::shuffle_down_fill(load_block(low), load_block(high), shift));
+    to += kBlock, low += kBlock, high += kBlock;
+  };
+  int blocks = count >> 6;
+  if (blocks >= 8) {
+    LOOP_AT_LEAST(8)
+    for (; blocks > 0; --blocks) copy_block();
   }
+  for (; blocks > 0; --blocks) copy_block();
   const int tail = within_block(count);
   if (tail > 0) store_masked(to, load(low, shift, tail), first_bytes(tail));
 }

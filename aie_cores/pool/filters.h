@@ -32,14 +32,13 @@ struct Sweep {
   int target_step;
 };
 
-template <typename R, bool kAligned, bool kOntoTarget>
-inline void combine_three(uint8_t *__restrict target, Sweep sweep, Tap a, Tap b, Tap c) {
+template <typename R, bool kAligned>
+inline void combine_three(uint8_t *target, Sweep sweep, Tap a, Tap b, Tap c) {
   using Vector = typename R::Vector;
-  for (int left = sweep.count; left > 0; --left, target += sweep.target_step) {
-    const Vector first = kOntoTarget ? Vector::load(target) : a.next<Vector, kAligned>();
-    R::combine(R::combine(first, b.next<Vector, kAligned>()), c.next<Vector, kAligned>())
-        .store(target);
-  }
+  for_each_target(target, sweep.target_step, sweep.count, [&](uint8_t *to) {
+    const Vector first_two = R::combine(a.next<Vector, kAligned>(), b.next<Vector, kAligned>());
+    R::combine(first_two, c.next<Vector, kAligned>()).store(to);
+  });
 }
 
 template <typename R, bool kAligned>
@@ -49,11 +48,14 @@ template <typename R, bool kAligned>
     return number < pass.taps ? Tap(memory, pass.source + number * pass.tap_bytes, sweep.source_step)
                               : Tap(memory, job.identity, 0);
   };
-  uint8_t *target = memory + pass.target;
-  if (!onto_target) combine_three<R, kAligned, false>(target, sweep, tap(0), tap(1), tap(2));
-  for (int number = onto_target ? 0 : 3; number < pass.taps; number += 2) {
-    combine_three<R, kAligned, true>(target, sweep, tap(0), tap(number), tap(number + 1));
-  }
+  const Tap so_far(memory, pass.target, sweep.target_step);
+  Tap first = onto_target ? so_far : tap(0);
+  int number = onto_target ? 0 : 1;
+  do {
+    combine_three<R, kAligned>(memory + pass.target, sweep, first, tap(number), tap(number + 1));
+    first = so_far;
+    number += 2;
+  } while (number < pass.taps);
 }
 
 // A dense pass sweeps the whole tile. A pass per row skips the rows between the wanted ones, and
@@ -65,7 +67,7 @@ inline void apply_taps(const Job &job, uint8_t *memory, Pass pass, int rows, boo
   if (pass.kind == kDense) {
     inner.count = blocks_for(pass.first_row_bytes + (rows - 1) * pass.row_bytes);
     outer.count = 1;
-  } else if (outer.count > inner.count && within_block(pass.row_bytes) == 0) {
+  } else if (rows > inner.count && rows >= kLeastBlocks && within_block(pass.row_bytes) == 0) {
     const Sweep along = inner;
     inner = outer;
     outer = along;
@@ -83,18 +85,18 @@ inline void apply_taps(const Job &job, uint8_t *memory, Pass pass, int rows, boo
 
 // Combines each pixel with its neighbour, which halves the data.
 template <typename R>
-inline void combine_neighbours(uint8_t *__restrict target, const uint8_t *source, int count,
-                               int pixel_bytes) {
+inline void combine_neighbours(uint8_t *target, const uint8_t *source, int count, int pixel_bytes) {
   using Vector = typename R::Vector;
-  for (; count > 0; --count, source += 2 * kBlock, target += kBlock) {
+  for_each_target<kLeastBlocks / 2>(target, kBlock, count, [&](uint8_t *to) {
     const Vector low = Vector::load(source), high = Vector::load(source + kBlock);
     const auto parted = [&](int i) {
       return aie::interleave_unzip(low.plane[i], high.plane[i], pixel_bytes);
     };
     R::combine(Vector::each([&](int i) { return parted(i).first; }),
                Vector::each([&](int i) { return parted(i).second; }))
-        .store(target);
-  }
+        .store(to);
+    source += 2 * kBlock;
+  });
 }
 
 // A row of the tile that is read block after block, each block once.
@@ -118,7 +120,7 @@ struct RowReader {
 // Both axes of a square window in one loop. Neighbouring outputs share the column results, which
 // slide past in registers.
 template <typename R, int kSide>
-inline void apply_square(uint8_t *__restrict target, const uint8_t *source, int count,
+inline void apply_square(uint8_t *target, const uint8_t *source, int count,
                          int row_bytes, int pixel_bytes) {
   using Vector = typename R::Vector;
   RowReader<Vector> second(source, row_bytes), last(source, (kSide - 1) * row_bytes);
@@ -127,13 +129,14 @@ inline void apply_square(uint8_t *__restrict target, const uint8_t *source, int 
     source += kBlock;
     return kSide == 2 ? upper : R::combine(upper, last.next());
   };
-  for (Vector columns = next_columns(); count > 0; --count, target += kBlock) {
+  Vector columns = next_columns();
+  for_each_target(target, kBlock, count, [&](uint8_t *to) {
     const Vector ahead = next_columns();
     Vector windows = R::combine(columns, columns.slid(ahead, pixel_bytes));
     if constexpr (kSide == 3) windows = R::combine(windows, columns.slid(ahead, 2 * pixel_bytes));
-    windows.store(target);
+    windows.store(to);
     columns = ahead;
-  }
+  });
 }
 
 template <typename R>

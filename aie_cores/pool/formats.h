@@ -1,5 +1,4 @@
-// Between the formats of tensors and working values. The loops do whole vectors, so they may
-// write up to two blocks past the last element.
+// Between the formats of tensors and working values.
 #pragma once
 
 #include "common/floats.h"
@@ -28,7 +27,7 @@ inline uint8_t sign_bit_of(Format format) { return format == kI8 ? 0x80 : 0; }
 
 // The first 32 bytes, as signed or unsigned numbers.
 inline Halves widened_bytes(Bytes bytes, uint8_t sign_bit) {
-  const auto biased = aie::bit_xor(sign_bit, bytes).extract<32>(0).unpack();
+  const auto biased = aie::add(bytes, sign_bit).extract<32>(0).unpack();
   return aie::sub(as<int16_t>(biased), int16_t(sign_bit));
 }
 
@@ -42,34 +41,35 @@ inline aie::vector<uint8_t, 32> low_bytes(aie::vector<int32_t, 32> words) {
 
 // Calls `convert` on every `kSourceStep` bytes, and stores the vectors that it returns.
 template <int kSourceStep, int kItemBytes, typename Convert>
-inline void convert_input(uint8_t *__restrict target, const uint8_t *memory, const Load &load,
-                          Convert convert) {
-  Address source = load.source;
-  for (int left = load.elements * kItemBytes; left > 0; left -= kSourceStep) {
-    const auto converted = as<uint8_t>(convert(load_from(memory, source)));
-    aie::store_v(target, converted);
-    source += kSourceStep;
-    target += converted.size();
-  }
+inline void convert_input(uint8_t *memory, const Load &load, Convert convert) {
+  int offset = load.source;
+  map<kSourceStep>(memory + load.target, memory + block_of(offset), load.elements * kItemBytes,
+                   [&](const uint8_t *block) {
+                     if constexpr (kSourceStep == kBlock) {
+                       return convert(load_from(block, within_block(offset)));
+                     } else {
+                       offset += kSourceStep;
+                       return convert(load_from(memory, offset - kSourceStep));
+                     }
+                   });
 }
 
 // Any input format to f32, exactly. `then` maps the bits, 16 or 32 lanes at a time.
 template <typename Then>
 inline void load_floats(Format format, uint8_t *memory, const Load &load, Then then) {
-  uint8_t *target = memory + load.target;
   if (format == kF32) {
-    convert_input<64, 4>(target, memory, load, [&](Bytes raw) { return then(as<int32_t>(raw)); });
+    convert_input<64, 4>(memory, load, [&](Bytes raw) { return then(as<int32_t>(raw)); });
   } else if (format == kBF16) {
-    convert_input<64, 2>(target, memory, load, [&](Bytes raw) {
+    convert_input<64, 2>(memory, load, [&](Bytes raw) {
       return then(floats::shifted_up(as<int16_t>(raw), 16));
     });
   } else if (format == kF16) {
-    convert_input<64, 2>(target, memory, load, [&](Bytes raw) {
+    convert_input<64, 2>(memory, load, [&](Bytes raw) {
       return then(as<int32_t>(floats::from_f16(as<int16_t>(raw))));
     });
   } else {
     const uint8_t sign_bit = sign_bit_of(format);
-    convert_input<32, 1>(target, memory, load, [&](Bytes raw) {
+    convert_input<32, 1>(memory, load, [&](Bytes raw) {
       const auto words = floats::shifted_up(widened_bytes(raw, sign_bit), 0);
       const Floats biased = as<float>(aie::add(words, kIntegerBiasBits));
       return then(as<int32_t>(aie::sub(biased, aie::broadcast<float, 32>(kIntegerBias))));
@@ -79,13 +79,10 @@ inline void load_floats(Format format, uint8_t *memory, const Load &load, Then t
 
 // Calls `convert` on every 32 words, and stores the vectors that it returns.
 template <typename Convert>
-inline void convert_words(uint8_t *__restrict target, const uint8_t *source, int elements,
-                          Convert convert) {
-  for (; elements > 0; elements -= 32, source += 2 * kBlock) {
-    const auto converted = as<uint8_t>(convert(as<int32_t>(aie::load_v<2 * kBlock>(source))));
-    aie::store_v(target, converted);
-    target += converted.size();
-  }
+inline void convert_words(uint8_t *target, const uint8_t *source, int elements, Convert convert) {
+  map<2 * kBlock>(target, source, 4 * elements, [&](const uint8_t *blocks) {
+    return convert(as<int32_t>(aie::load_v<2 * kBlock>(blocks)));
+  });
 }
 
 // From the picked f32 values to a float format. Returns where the result lies.
@@ -121,12 +118,11 @@ inline Address store_partials(const Job &job, uint8_t *memory, int elements) {
   if constexpr (Vector::kPlanes == 1) {
     return job.picked;
   } else {
-    for (int block = 0; block < blocks_for(4 * elements); ++block) {
-      const Vector values = Vector::load(memory + job.picked + block * kBlock);
+    map<kBlock>(memory + job.finished, memory + job.picked, 4 * elements, [](const uint8_t *block) {
+      const Vector values = Vector::load(block);
       const auto [first, second] = aie::interleave_zip(values.plane[0], values.plane[1], 4);
-      aie::store_v(memory + job.finished + 2 * block * kBlock, first);
-      aie::store_v(memory + job.finished + (2 * block + 1) * kBlock, second);
-    }
+      return aie::concat(first, second);
+    });
     return job.finished;
   }
 }

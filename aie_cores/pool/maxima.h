@@ -35,14 +35,14 @@ struct MaxOf {
 struct Max8 : MaxOf<uint8_t, 0> {
   static void load(const Job &job, uint8_t *memory, const Load &load) {
     const uint8_t sign_bit = sign_bit_of(job.source_format);
-    convert_input<64, 1>(memory + load.target, memory, load,
-                         [&](Bytes raw) { return aie::bit_xor(sign_bit, raw); });
+    convert_input<64, 1>(memory, load,
+                         [&](Bytes raw) { return aie::add(raw, sign_bit); });
   }
 
   static Address finish(const Job &job, uint8_t *memory, const Run &, int elements) {
     if (const uint8_t sign_bit = sign_bit_of(job.target_format)) {
       map_in_place<uint8_t>(memory + job.picked, elements,
-                            [&](Bytes key) { return aie::bit_xor(sign_bit, key); });
+                            [&](Bytes key) { return aie::add(key, sign_bit); });
     }
     return job.picked;
   }
@@ -55,7 +55,7 @@ struct Max16 : MaxOf<int16_t, INT16_MIN> {
 
   static void load(const Job &job, uint8_t *memory, const Load &load) {
     const int16_t rotation = rotation_of(job.source_format);
-    convert_input<64, 2>(memory + load.target, memory, load,
+    convert_input<64, 2>(memory, load,
                          [&](Bytes raw) { return key_of<floats::F16>(as<int16_t>(raw), rotation); });
   }
 
@@ -109,7 +109,7 @@ struct Argmax {
     const int32_t first_index = job.first_index + load.first_row * job.indices_per_row;
     Address offsets = job.index_table - load.lead * kItemBytes;
     uint8_t *block = memory + load.target;
-    for (int left = blocks_for(load.elements * kItemBytes); left > 0; --left) {
+    for_each_target(block, kBlock, blocks_for(load.elements * kItemBytes), [&](uint8_t *to) {
       Words bits = load_as<int32_t>(block);
       const auto nan = floats::is_nan<F32>(bits);
       bits = aie::select(bits, int32_t(0), aie::eq(bits, F32::kSign));
@@ -118,10 +118,10 @@ struct Argmax {
       const Words index = aie::select(aie::add(offset, first_index), kNoIndex,
                                       aie::eq(offset, kNoIndex));
       const Words rank = aie::select(aie::bit_not(index), index, nan);
-      Vector{{as<uint8_t>(key), as<uint8_t>(rank)}}.store(block);
+      Vector{{as<uint8_t>(key), as<uint8_t>(rank)}}.store(to);
       block += kBlock;
       offsets += kBlock;
-    }
+    });
   }
 
   static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
@@ -138,13 +138,14 @@ struct Argmax {
   // Turns the two planes into the two halves of an int64.
   static Address finish_indices(const Job &job, uint8_t *memory, int elements) {
     uint8_t *block = memory + job.picked;
-    for (int left = blocks_for(elements * kItemBytes); left > 0; --left, block += kBlock) {
+    for_each_target(block, kBlock, blocks_for(elements * kItemBytes), [&](uint8_t *to) {
       const Words rank = load_as<int32_t>(block + kPlaneDistance);
       const auto nan = aie::eq(load_as<int32_t>(block), kNanKey);
       const Words low = aie::select(aie::bit_not(rank), rank, nan);
       const Words high = aie::select(int32_t(0), kNoIndex, aie::eq(low, kNoIndex));
-      Vector{{as<uint8_t>(low), as<uint8_t>(high)}}.store(block);
-    }
+      Vector{{as<uint8_t>(low), as<uint8_t>(high)}}.store(to);
+      block += kBlock;
+    });
     return store_partials<Vector>(job, memory, elements);
   }
 };

@@ -11,6 +11,8 @@ template <typename Fetch>
 inline void join_pieces(uint8_t *__restrict target, const Piece *piece, int count, Fetch fetch) {
   // The last 64 bytes written stay in a register, so that no store has to read memory first.
   Bytes tail = filled_with(uint8_t(0));
+  if (count < kLeastBlocks) count = kLeastBlocks;  // no table is shorter
+  LOOP_AT_LEAST(kLeastBlocks)
   for (; count > 0; --count, ++piece) {
     const Bytes next = fetch(*piece);
     aie::store_v(target + piece->target_block, aie::shuffle_down_fill(tail, next, piece->room));

@@ -57,9 +57,8 @@ void append_rows(State &state, Address source, int first_row, int rows) {
 
   if (source < 0) {
     const Vector padding = Vector::load(memory + job.identity);
-    for (int block = 0; block < blocks_for(elements * kItemBytes); ++block) {
-      padding.store(first_block + block * kBlock);
-    }
+    for_each_target(first_block, kBlock, blocks_for(elements * kItemBytes),
+                    [&](uint8_t *block) { padding.store(block); });
   } else {
     if (job.padding.per_row) {
       pad_rows(job, memory, source, rows);

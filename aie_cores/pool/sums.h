@@ -2,6 +2,8 @@
 // from a Run, times its column's, from a table.
 #pragma once
 
+#include <utility>
+
 #include "pool/formats.h"
 #include "pool/mantissas.h"
 
@@ -25,6 +27,29 @@ struct FloatSum {
     }
   }
 
+  // Two bf16 parts of each factor are ample for a bf16 result, and keep the multiplier busy
+  // instead of the slot that shuffles and integers share.
+  static Address finish_bf16_mean(const Job &job, uint8_t *memory, const Run &run, int elements) {
+    const auto in_parts = [](Floats value) {
+      const Halves high = floats::to_bf16(value);
+      aie::accum<accfloat, 32> rest;
+      rest.from_vector(aie::sub(value, floats::from_bf16(high)));
+      return std::pair(as<bfloat16>(high), rest.to_vector<bfloat16>());
+    };
+    const int32_t inverse_bits =
+        mantissas::kExponentBias - run.exponent + (run.reciprocal >> 7) - mantissas::kOne;
+    const auto inverse = in_parts(as<float>(aie::broadcast<int32_t, 32>(inverse_bits)));
+    convert_words(memory + job.finished, memory + job.picked, elements, [&](auto bits) {
+      const auto [high, low] = in_parts(as<float>(bits));
+      const auto small = aie::mac(aie::mul(low, inverse.first), high, inverse.second);
+      const auto mean = aie::mac(small, high, inverse.first).template to_vector<bfloat16>();
+      const auto size = floats::magnitude<floats::BF16>(as<int16_t>(high));
+      const auto not_finite = aie::ge(size, floats::BF16::kInfinity);
+      return aie::select(as<int16_t>(mean), as<int16_t>(high), not_finite);
+    });
+    return job.finished;
+  }
+
   static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
     uint8_t *sums = memory + job.picked;
     if (job.column_divisor_step) {
@@ -35,6 +60,9 @@ struct FloatSum {
         divisors += 2 * kBlock;
         return mantissas::quotient(sum, reciprocal, exponent);
       });
+    }
+    if (job.target_format == kBF16 && !job.of_squares) {
+      return finish_bf16_mean(job, memory, run, elements);
     }
     // Where all columns are alike, the host has folded their count into the row's reciprocal.
     if (run.exponent) {
@@ -55,6 +83,8 @@ struct Sum16 {
   using Vector = Planes<1>;
   static constexpr int kItemBytes = 2;
   static constexpr int kReciprocalBits = 15;
+  // The host found that one product with the run's reciprocal rounds every possible sum rightly.
+  static constexpr int kReciprocalIsExact = 1;
 
   static Vector identity() { return {{filled_with(int16_t(0))}}; }
   static Vector combine(const Vector &a, const Vector &b) {
@@ -63,7 +93,7 @@ struct Sum16 {
 
   static void load(const Job &job, uint8_t *memory, const Load &load) {
     const uint8_t sign_bit = sign_bit_of(job.source_format);
-    convert_input<32, 1>(memory + load.target, memory, load,
+    convert_input<32, 1>(memory, load,
                          [&](Bytes raw) { return widened_bytes(raw, sign_bit); });
   }
 
@@ -84,16 +114,23 @@ struct Sum16 {
   static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
     const Halves row_taps = aie::broadcast<int16_t, 32>(int16_t(run.taps));
     const Halves row_reciprocal = aie::broadcast<int16_t, 32>(int16_t(run.reciprocal));
+    uint8_t *target = memory + job.finished;
     const uint8_t *sums = memory + job.picked, *divisors = memory + job.column_divisors;
+    if (run.exponent == kReciprocalIsExact) {
+      map<kBlock>(target, sums, elements * kItemBytes, [&](const uint8_t *block) {
+        return low_bytes(product(load_as<int16_t>(block), row_reciprocal, kReciprocalBits));
+      });
+      return job.finished;
+    }
     const int divisor_step = job.column_divisor_step;
-    uint8_t *__restrict target = memory + job.finished;
-    for (; elements > 0; elements -= 32, sums += kBlock, divisors += divisor_step, target += 32) {
-      const Halves sum = load_as<int16_t>(sums);
+    map<kBlock>(target, sums, elements * kItemBytes, [&](const uint8_t *block) {
+      const Halves sum = load_as<int16_t>(block);
       const Halves estimate = product(product(sum, row_reciprocal, kReciprocalBits),
                                       load_as<int16_t>(divisors + kBlock), kReciprocalBits);
       const Halves divisor = product(load_as<int16_t>(divisors), row_taps);
-      aie::store_v(target, low_bytes(corrected(estimate, sum, divisor)));
-    }
+      divisors += divisor_step;
+      return low_bytes(corrected(estimate, sum, divisor));
+    });
     return job.finished;
   }
 };
@@ -169,14 +206,13 @@ struct WideSum {
 
   static void load(const Job &job, uint8_t *memory, const Load &load) {
     const uint8_t sign_bit = sign_bit_of(job.source_format);
-    convert_input<32, 1>(memory + load.target, memory, load, [&](Bytes raw) {
+    convert_input<32, 1>(memory, load, [&](Bytes raw) {
       return floats::shifted_up(widened_bytes(raw, sign_bit), 0);
     });
     if constexpr (kWords == 2) {
-      uint8_t *block = memory + load.target;
-      for (int left = blocks_for(load.elements * kItemBytes); left > 0; --left, block += kBlock) {
-        aie::store_v(block + kPlaneDistance, extended(load_as<int32_t>(block)).plane[1]);
-      }
+      uint8_t *low = memory + load.target;
+      map<kBlock>(low + kPlaneDistance, low, load.elements * kItemBytes,
+                  [](const uint8_t *block) { return extended(load_as<int32_t>(block)).plane[1]; });
     }
   }
 

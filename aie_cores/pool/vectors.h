@@ -5,6 +5,7 @@
 
 #include <aie_api/aie.hpp>
 
+#include "common/loops.h"
 #include "common/unaligned.h"
 
 namespace pool {
@@ -74,12 +75,36 @@ struct Planes {
   }
 };
 
-// Replaces each vector of a buffer by a function of it.
+// Only a loop that is known to run several times is pipelined, so short ones run on regardless.
+// The host leaves room for this many blocks after every buffer that they write.
+constexpr int kLeastBlocks = POOL_LEAST_BLOCKS;
+
+// Calls `write(target)` at least `count` times. Writing in place is safe although the target is
+// restrict, because each store depends on the only load of the same block.
+template <int kLeastTrips = kLeastBlocks, typename Write>
+inline void for_each_target(uint8_t *__restrict target, int step, int count, Write write) {
+  if (count < kLeastTrips) count = kLeastTrips;
+  LOOP_AT_LEAST(kLeastTrips)
+  for (; count > 0; --count, target += step) write(target);
+}
+
+// Stores `function(source)` for every `kSourceStep` bytes, back to back.
+template <int kSourceStep, typename Function>
+inline void map(uint8_t *target, const uint8_t *source, int source_bytes, Function function) {
+  constexpr int kTargetStep = decltype(as<uint8_t>(function(source)))::size();
+  constexpr bool kIsDouble = kSourceStep > kBlock || kTargetStep > kBlock;
+  const int count = unsigned(source_bytes + kSourceStep - 1) / kSourceStep;
+  for_each_target<kIsDouble ? kLeastBlocks / 2 : kLeastBlocks>(
+      target, kTargetStep, count, [&](uint8_t *to) {
+        store_bytes(to, function(source));
+        source += kSourceStep;
+      });
+}
+
 template <typename T, typename Function>
-inline void map_in_place(uint8_t *block, int elements, Function function) {
-  for (int left = blocks_for(elements * sizeof(T)); left > 0; --left, block += kBlock) {
-    store_bytes(block, function(load_as<T>(block)));
-  }
+inline void map_in_place(uint8_t *buffer, int elements, Function function) {
+  map<kBlock>(buffer, buffer, elements * sizeof(T),
+              [&](const uint8_t *block) { return function(load_as<T>(block)); });
 }
 
 // One copy of the code serves every caller.

@@ -1,10 +1,11 @@
 """What sums are divided by: a count of taps for each row, times one for each column."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.pool.reductions import FLOAT_SUM, Reduction
+from npu_ops.designs.pool.reductions import FLOAT_SUM, SUM16, Reduction
 from npu_ops.designs.pool.spec import Axis, Pool, TapCounts, tap_counts
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import Array
@@ -32,14 +33,24 @@ class Divisors(NamedTuple):
         return len(self.columns.ends) > 1
 
 
-def run_table(reduction: Reduction, rows: TapCounts, column_taps: int) -> Array:
-    """Floats divide just once where all columns have the same count of taps."""
+def run_table(reduction: Reduction, rows: TapCounts, column_taps: int | None) -> Array:
+    """Where all columns have the same count of taps, one multiplication may do for both."""
     taps = rows.taps
     if reduction == FLOAT_SUM:
-        reciprocals, exponents = _inverses(taps * column_taps)
+        reciprocals, exponents = _inverses(taps * (column_taps or 1))
     else:
         reciprocals, exponents = _short_reciprocals(taps), np.zeros_like(taps)
+    if reduction == SUM16 and column_taps:
+        exponents = np.array([_one_product_is_exact(int(count) * column_taps) for count in taps])
+        reciprocals = np.where(exponents, _short_reciprocals(taps * column_taps), reciprocals)
     return np.array([rows.ends, taps, reciprocals, exponents]).T.astype(np.uint32, order="C")
+
+
+@cache
+def _one_product_is_exact(taps: int) -> bool:
+    sums = np.arange(256 * taps)
+    estimates = np.rint(sums * _short_reciprocals(np.array(taps)) / 2**15)
+    return np.array_equal(estimates, np.rint(sums / taps))
 
 
 def column_table(reduction: Reduction, taps: Array) -> Array:

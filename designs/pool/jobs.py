@@ -160,7 +160,7 @@ class JobMaker:
             taps = np.tile(taps, memory.steps_per_tile)
         if patch.whole_planes:
             row_runs = row_runs._replace(ends=np.array([len(block.planes)]))
-        alike = 1 if needs.divisors_vary else int(taps[0])
+        alike = None if needs.divisors_vary else int(taps[0])
         runs = divisors.run_table(patch.reduction, row_runs, alike)
         return runs, divisors.column_table(patch.reduction, taps)
 

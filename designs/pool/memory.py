@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from npu_ops.designs.pool.header import JOB_BYTES, PASS_BYTES, RUN_BYTES
 from npu_ops.designs.pool.passes import target_row_bytes
-from npu_ops.designs.pool.reductions import ARGMAX, FIFO_BYTES, MEMORY_BYTES, PLANE_DISTANCE, SIZES
+from npu_ops.designs.pool.reductions import ARGMAX, FIFO_BYTES, LEAST_BLOCKS, MEMORY_BYTES, PLANE_DISTANCE, SIZES
 from npu_ops.designs.pool.tiles import Patch, Steps, steps_of
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 # Loops do whole vectors, and so run past the end of a buffer by up to this much.
-_GUARD_BYTES = 3 * VECTOR_BYTES
+_GUARD_BYTES = (LEAST_BLOCKS + 2) * VECTOR_BYTES
 # Generous costs, for staying within the driver's time-out.
 _CYCLES_PER_VECTOR = 300
 _CYCLES_PER_TAP = 16
@@ -95,15 +95,17 @@ def _layout(patch: Patch, steps: Steps, needs: Needs, count: int) -> Memory:
     written.append(out_elements * patch.target_item_bytes)
     padded = steps.padding.leading_bytes + load * steps.elements * patch.source_item_bytes
     buffers = {
-        "staging": load * steps.source_bytes + VECTOR_BYTES + SIZES.in_bytes,
-        "identity": 0,
         "tile": tile_steps * steps.elements * item_bytes,
         "odd": max(written[::2]),
         "even": max(padded + needs.spare_bytes if steps.padding.per_row else 0, *written[1::2]),
     }
 
     addresses, end = {}, JOB_BYTES
-    for name, size in tables.items():
+    exact = tables | {
+        "staging": load * steps.source_bytes + VECTOR_BYTES + SIZES.in_bytes,
+        "identity": 2 * VECTOR_BYTES,
+    }
+    for name, size in exact.items():
         addresses[name] = end = round_up(end, VECTOR_BYTES)
         end += size
     for name, size in buffers.items():

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.pool.header import COMPRESS_STAGES, PIECE, Picking
+from npu_ops.designs.pool.reductions import LEAST_BLOCKS
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import ceildiv
@@ -29,11 +30,13 @@ class Pieces(NamedTuple):
         return ceildiv(self.leading_bytes, VECTOR_BYTES)
 
     def table_bytes(self, rows: int) -> int:
-        return PIECE.itemsize * (self.leading + rows * self.per_row)
+        return PIECE.itemsize * max(LEAST_BLOCKS, self.leading + rows * self.per_row)
 
     def table(self, rows: int) -> Array:
-        table = np.zeros(self.leading + rows * self.per_row, PIECE)
-        leading, body = table[: self.leading], table[self.leading :].reshape(rows, self.per_row)
+        """Empty pieces make up the least number that a core does."""
+        table = np.zeros(self.table_bytes(rows) // PIECE.itemsize, PIECE)
+        leading = table[: self.leading]
+        body = table[self.leading :][: rows * self.per_row].reshape(rows, self.per_row)
         leading["bytes"] = np.minimum(VECTOR_BYTES, np.arange(self.leading_bytes, 0, -VECTOR_BYTES))
         body["source"] = self.sources + self.source_row_bytes * np.arange(rows)[:, None]
         body["bytes"], body["data_bytes"] = self.sizes, self.data_sizes

@@ -4,7 +4,7 @@ from functools import cache, partial
 
 from npu_ops.aie_cores import CORES_FOLDER
 from npu_ops.designs.lanes import lane_design
-from npu_ops.designs.pool.reductions import MEMORY_BYTES, PLANE_DISTANCE, SIZES, Reduction
+from npu_ops.designs.pool.reductions import LEAST_BLOCKS, MEMORY_BYTES, PLANE_DISTANCE, SIZES, Reduction
 from npu_ops.hardware.chips import Chip
 from npu_ops.toolchain.program import ArrayProgram, KnownAnswer
 
@@ -15,6 +15,7 @@ def program(reduction: Reduction, chip: Chip) -> ArrayProgram:
         **SIZES.defines,
         "POOL_REDUCTION": reduction.core_type,
         "POOL_MEMORY_BYTES": MEMORY_BYTES,
+        "POOL_LEAST_BLOCKS": LEAST_BLOCKS,
         "POOL_PLANE_DISTANCE": PLANE_DISTANCE,
     }
     return ArrayProgram(

@@ -13,7 +13,9 @@ FIFO_BYTES = SIZES.in_depth * SIZES.in_bytes
 # The core's own counters take the start of its state.
 MEMORY_BYTES = SIZES.state_bytes - 128
 # Between the two planes of 64-bit working values.
-PLANE_DISTANCE = 14 * KIB
+PLANE_DISTANCE = 15 * KIB
+# A core's loops do at least this many vectors, so that they can be pipelined.
+LEAST_BLOCKS = 8
 
 
 class Reduction(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 from npu_ops.designs.pool import passes
 from npu_ops.designs.pool.header import Pass
 from npu_ops.designs.pool.pieces import NO_PIECES, Picker, Pieces, cut_up
-from npu_ops.designs.pool.reductions import Reduction
+from npu_ops.designs.pool.reductions import LEAST_BLOCKS, Reduction
 from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import VECTOR_BYTES
@@ -20,8 +20,8 @@ from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import round_up
 
 # Skipping rows costs a loop for each, which pays for long rows or many skipped ones.
-_LONG_ROW_BYTES = 4 * VECTOR_BYTES
-_LONG_STRIDE = 4
+_LONG_ROW_BYTES = LEAST_BLOCKS * VECTOR_BYTES
+_LONG_STRIDE = LEAST_BLOCKS
 
 
 class Patch(NamedTuple):
@@ -163,6 +163,9 @@ def _sweeps(patch: Patch, pitch_bytes: int, last_row_start: int, step_bytes: int
         pays = pitch_bytes >= _LONG_ROW_BYTES or rows.stride >= _LONG_STRIDE or patch.in_bands
         skips_rows = pays and rows.stride > 1 and not patch.whole_planes
         with_halo = wanted_bytes + (columns.span - 1) * pixel_bytes
+        if patch.in_bands:
+            # A short loop runs on, which must not add to the next row's sum.
+            with_halo = max(with_halo, LEAST_BLOCKS * VECTOR_BYTES)
         sweeps.append(passes.down(rows, pitch_bytes, with_halo, step_bytes, skips_rows=skips_rows))
         step_bytes = passes.target_row_bytes(sweeps[0])
     if columns.taps > 1:

@@ -16,6 +16,7 @@ from npu_ops.limits import MAX_WINDOW, check_limit
 from npu_ops.operators import arguments, operands
 from npu_ops.runtime.device import Device
 from npu_ops.runtime.profiling import count_copy, count_host_work
+from npu_ops.runtime.recording import note_copy
 
 _DTYPES = tuple(FORMATS)
 Shape = tuple[int, ...]
@@ -172,7 +173,9 @@ def _source(device: Device, pool: Pool, planned: PoolPlan, image: Array) -> Arra
     if row_elements is None:
         return operands.packed(device, image)
     padded = device.memory.empty((pool.planes * pool.rows.size, row_elements), image.dtype)
-    np.copyto(_unpadded(padded, image.shape, pool.columns.size, pool, planned), image)
+    view = _unpadded(padded, image.shape, pool.columns.size, pool, planned)
+    np.copyto(view, image)
+    note_copy(image, view)
     # An array that is not in a device buffer needs this one copy in any case.
     (count_host_work if device.memory.locate(image) else count_copy)(image.nbytes)
     return padded
