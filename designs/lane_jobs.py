@@ -33,49 +33,73 @@ class Job(NamedTuple):
     inputs_before: Callable[[int], int] | None = None
 
 
-def lane_schedules(
-    chip: Chip, sizes: LaneSizes, jobs: Sequence[Sequence[Job]]
-) -> tuple[Schedule, ...]:
-    """Run `jobs[i]` on lane i, in order, in as many runs as the driver's time-out asks for."""
-    lane_transfers = RUN_TRANSFER_BUDGET // len(lanes(chip))
-    runs = zip_longest(*(_within_budget(queue, lane_transfers) for queue in jobs), fillvalue=())
-    return tuple(_schedule(lanes(chip), sizes, run) for run in runs)
+Queues = Sequence[Sequence[Job]]  # each lane's jobs, in order
+
+
+def lane_schedules(chip: Chip, sizes: LaneSizes, *stages: Queues) -> tuple[Schedule, ...]:
+    """Run `stage[i]` on lane i, in as many runs as the driver's time-out asks for.
+
+    A stage starts when every lane has finished the one before, and so may read what it wrote.
+    """
+    wired = lanes(chip)
+    most_transfers = RUN_TRANSFER_BUDGET // len(wired)
+    if _fit_one_run(stages, most_transfers):
+        return (_schedule(wired, sizes, stages),) if any(map(any, stages)) else ()
+    return tuple(
+        _schedule(wired, sizes, [run])
+        for stage in stages
+        for run in zip_longest(*(_within_budget(q, most_transfers) for q in stage), fillvalue=())
+    )
+
+
+def _transfers(job: Job) -> int:
+    return len(job.reads) + len(job.writes) + 3  # the header, and padding each way
+
+
+def _fit_one_run(stages: Sequence[Queues], most_transfers: int) -> bool:
+    def busiest(cost: Callable[[Job], int]) -> int:
+        return sum(max((sum(map(cost, queue)) for queue in stage), default=0) for stage in stages)
+
+    cycles = busiest(lambda job: job.cycles)
+    return cycles <= RUN_CYCLE_BUDGET and busiest(_transfers) <= most_transfers
 
 
 def _within_budget(jobs: Sequence[Job], most_transfers: int) -> Iterator[Sequence[Job]]:
     run: list[Job] = []
     cycles = transfers = 0
     for job in jobs:
-        job_transfers = len(job.reads) + len(job.writes) + 3  # the header, and padding each way
-        cycles, transfers = cycles + job.cycles, transfers + job_transfers
+        cycles, transfers = cycles + job.cycles, transfers + _transfers(job)
         if run and (cycles > RUN_CYCLE_BUDGET or transfers > most_transfers):
             yield run
-            run, cycles, transfers = [], job.cycles, job_transfers
+            run, cycles, transfers = [], job.cycles, _transfers(job)
         run.append(job)
     if run:
         yield run
 
 
-def _schedule(wired: Sequence[Lane], sizes: LaneSizes, jobs: Sequence[Sequence[Job]]) -> Schedule:
+def _schedule(wired: Sequence[Lane], sizes: LaneSizes, stages: Sequence[Queues]) -> Schedule:
     # Headers lie back to back. A header's object reads on into what follows, and padding is read
     # from the zeros at the end, so no job needs a whole object of parameters.
-    headers = [np.asarray(job.header) for queue in jobs for job in queue]
+    headers = [np.asarray(job.header) for stage in stages for queue in stage for job in queue]
     zeros = np.zeros(sizes.in_words, np.uint32)
     parameters = np.concatenate([*headers, zeros], dtype=np.uint32, casting="unsafe")
     zeros_word = len(parameters) - len(zeros)
 
     sequencer = Sequencer()
     header_word = 0
-    feeders = []
-    for index, queue in enumerate(jobs):
-        scratch_word = len(parameters) + index * sizes.out_words
-        feeder = _Feeder(sequencer, wired[index], sizes, zeros_word, scratch_word)
-        feeders.append(feeder.start_jobs(queue, header_word))
-        header_word += sum(len(job.header) for job in queue)
-    # Lanes take turns, so that a wait for one seldom keeps another idle.
-    for _ in zip_longest(*feeders):
-        pass
-    return sequencer.finish(parameters, len(jobs) * sizes.out_words, sum(map(bool, jobs)))
+    for stage in stages:
+        sequencer.wait_for_all()
+        feeders = []
+        for index, queue in enumerate(stage):
+            scratch_word = len(parameters) + index * sizes.out_words
+            feeder = _Feeder(sequencer, wired[index], sizes, zeros_word, scratch_word)
+            feeders.append(feeder.start_jobs(queue, header_word))
+            header_word += sum(len(job.header) for job in queue)
+        # Lanes take turns, so that a wait for one seldom keeps another idle.
+        for _ in zip_longest(*feeders):
+            pass
+    cores = max(sum(map(bool, stage)) for stage in stages)
+    return sequencer.finish(parameters, max(map(len, stages)) * sizes.out_words, cores)
 
 
 class _Feeder(NamedTuple):

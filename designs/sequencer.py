@@ -68,11 +68,14 @@ class Sequencer:
         if task in self._unfinished[self._ports[task]]:
             self._steps.append(Wait(task, tuple(sorted(self._retire(task)))))
 
-    def finish(self, parameters: NDArray[np.uint32], scratch_words: int, cores: int) -> Schedule:
+    def wait_for_all(self) -> None:
         # Drains first, because they prove fills.
         for port in sorted(self._unfinished, key=lambda port: port.fills):
             if queue := self._unfinished[port]:
                 self.wait(queue[-1])
+
+    def finish(self, parameters: NDArray[np.uint32], scratch_words: int, cores: int) -> Schedule:
+        self.wait_for_all()
         return Schedule(tuple(self._steps), parameters, scratch_words, cores)
 
     def _start_sparing_waits(self, transfer: Transfer) -> int:

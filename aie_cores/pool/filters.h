@@ -42,15 +42,14 @@ inline void combine_three(uint8_t *target, Sweep sweep, Tap a, Tap b, Tap c) {
 }
 
 template <typename R, bool kAligned>
-[[gnu::noinline]] void combine_taps(const Job &job, uint8_t *memory, const Pass &pass, Sweep sweep,
-                                    bool onto_target) {
+[[gnu::noinline]] void combine_taps(const Job &job, uint8_t *memory, const Pass &pass, Sweep sweep) {
   const auto tap = [&](int number) {
     return number < pass.taps ? Tap(memory, pass.source + number * pass.tap_bytes, sweep.source_step)
                               : Tap(memory, job.identity, 0);
   };
   const Tap so_far(memory, pass.target, sweep.target_step);
-  Tap first = onto_target ? so_far : tap(0);
-  int number = onto_target ? 0 : 1;
+  Tap first = tap(0);
+  int number = 1;
   do {
     combine_three<R, kAligned>(memory + pass.target, sweep, first, tap(number), tap(number + 1));
     first = so_far;
@@ -61,7 +60,7 @@ template <typename R, bool kAligned>
 // A dense pass sweeps the whole tile. A pass per row skips the rows between the wanted ones, and
 // sweeps along or across them, whichever gives the longer loop.
 template <typename R>
-inline void apply_taps(const Job &job, uint8_t *memory, Pass pass, int rows, bool onto_target) {
+inline void apply_taps(const Job &job, uint8_t *memory, Pass pass, int rows) {
   Sweep inner{blocks_for(pass.first_row_bytes), kBlock, kBlock};
   Sweep outer{rows, pass.row_bytes, inner.count * kBlock};
   if (pass.kind == kDense) {
@@ -74,9 +73,9 @@ inline void apply_taps(const Job &job, uint8_t *memory, Pass pass, int rows, boo
   }
   for (; outer.count > 0; --outer.count) {
     if (within_block(pass.source | pass.tap_bytes) == 0) {
-      combine_taps<R, true>(job, memory, pass, inner, onto_target);
+      combine_taps<R, true>(job, memory, pass, inner);
     } else {
-      combine_taps<R, false>(job, memory, pass, inner, onto_target);
+      combine_taps<R, false>(job, memory, pass, inner);
     }
     pass.source += outer.source_step;
     pass.target += outer.target_step;
@@ -140,12 +139,11 @@ inline void apply_square(uint8_t *target, const uint8_t *source, int count,
 }
 
 template <typename R>
-inline void apply_pass(const Job &job, uint8_t *memory, const Pass &pass, int rows,
-                       bool onto_target) {
+inline void apply_pass(const Job &job, uint8_t *memory, const Pass &pass, int rows) {
   uint8_t *target = memory + pass.target;
   const uint8_t *source = memory + pass.source;
   if (pass.kind == kDense || pass.kind == kPerRow) {
-    apply_taps<R>(job, memory, pass, rows, onto_target);
+    apply_taps<R>(job, memory, pass, rows);
   } else if (pass.kind == kNeighbours) {
     combine_neighbours<R>(target, source, blocks_for(rows * pass.first_row_bytes), job.pixel_bytes);
   } else if constexpr (R::Vector::kPlanes == 1) {

@@ -74,6 +74,8 @@ struct Job {
   int32_t span;   // input rows behind one output row, in one band
   int32_t bands;  // a window taller than a tile is accumulated over several
   int32_t last_band_taps;
+  int32_t band_bytes;  // what the first pass writes
+  Address lost;        // what rounding has lost from a float sum of bands
   Address runs;
 
   // From the stream to the tile.

@@ -3,6 +3,8 @@
 // Input objects collect in a staging buffer. Their rows are padded and converted into a tile,
 // which keeps the rows that the next tile shares. The window is applied at every position of the
 // tile, the wanted positions are picked out and finished, and the result fills output objects.
+#include <type_traits>
+
 #include "common/floats.h"
 #include "lane.h"
 #include "pool/filters.h"
@@ -99,16 +101,42 @@ bool fill_tile(State &state, const Tile &tile) {
   return true;
 }
 
+// A global mean adds thousands of bands, so float sums carry their rounding error along (Kahan).
+void add_band(const Job &job, uint8_t *memory, Address total, Address band, bool is_second) {
+  const uint8_t *so_far = memory + total, *more = memory + band;
+  const int to_lost = job.lost - total;
+  const auto forget = aie::mask<16>(is_second);
+  for_each_target(memory + total, kBlock, blocks_for(job.band_bytes), [&](uint8_t *to) {
+    if constexpr (std::is_same_v<Reduction, FloatSum>) {
+      const Words lost = aie::select(load_as<int32_t>(so_far + to_lost), int32_t(0), forget);
+      const auto before = load_as<float>(so_far);
+      const auto term = aie::add(load_as<float>(more), as<float>(lost));
+      const auto after = aie::add(before, term);
+      const Words error = as<int32_t>(aie::sub(term, aie::sub(after, before)));
+      const auto not_finite = aie::ge(mantissas::exponent_of(error), floats::F32::kInfinity);
+      store_bytes(to, after);
+      store_bytes(to + to_lost, aie::select(error, int32_t(0), not_finite));
+    } else {
+      Reduction::combine(Vector::load(so_far), Vector::load(more)).store(to);
+    }
+    so_far += kBlock;
+    more += kBlock;
+  });
+}
+
 void reduce_tile(State &state, const Tile &tile) {
   const Job &job = state.job();
   uint8_t *memory = state.memory;
+  const Pass *passes = table_at<Pass>(memory, job.passes);
   const bool last_band = state.walk.in_last_band(job);
-  // Only the first pass sees every band, and accumulates them.
+  // Only the first pass sees every band. The others start from the total.
   for (int number = 0; number < (last_band ? job.pass_count : 1); ++number) {
-    Pass pass = table_at<Pass>(memory, job.passes)[number];
-    const bool accumulates = number == 0 && state.walk.band > 0;
-    if (accumulates && last_band) pass.taps = job.last_band_taps;
-    apply_pass<Reduction>(job, memory, pass, tile.out_rows, accumulates);
+    Pass pass = passes[number];
+    const bool adds = number == 0 && state.walk.band > 0;
+    if (adds) pass.target = job.padded;
+    if (adds && last_band) pass.taps = job.last_band_taps;
+    apply_pass<Reduction>(job, memory, pass, tile.out_rows);
+    if (adds) add_band(job, memory, passes[0].target, pass.target, state.walk.band == 1);
   }
   if (!last_band) return;
 

@@ -1,13 +1,14 @@
 """Shares a stage's output out among jobs, none of which writes a word of another's."""
 
+import bisect
 import math
 from collections.abc import Iterator
-from itertools import pairwise, product
+from itertools import groupby, pairwise, product
 from typing import NamedTuple
 
 from npu_ops.designs.pool.cuts import JOB_CYCLES, Fit, Stage
 from npu_ops.designs.pool.header import MAX_RUNS
-from npu_ops.designs.pool.reductions import FIFO_BYTES, MEMORY_BYTES
+from npu_ops.designs.pool.reductions import ARGMAX, FIFO_BYTES, MEMORY_BYTES
 from npu_ops.hardware.chips import KIB
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv
 
@@ -29,12 +30,24 @@ class Block(NamedTuple):
     # A stretch of whole rows may start inside its first plane and end inside its last.
     skipped_rows: int = 0
     unfinished_rows: int = 0
+    # The block repeats for this many strips, left to right. To the core they are more planes.
+    strips: int = 1
+
+    @property
+    def images(self) -> int:
+        return self.strips * len(self.planes)
 
     @property
     def total_rows(self) -> int:
-        return len(self.planes) * len(self.rows) - self.skipped_rows - self.unfinished_rows
+        return self.images * len(self.rows) - self.skipped_rows - self.unfinished_rows
+
+    def with_strips(self, strips: range) -> "Block":
+        first = self.columns.start + strips.start * len(self.columns)
+        return self._replace(columns=range(first, first + len(self.columns)), strips=len(strips))
 
     def halves(self) -> list["Block"]:
+        if self.strips > 1:
+            return [self.with_strips(part) for part in _even_parts(range(self.strips), 2)]
         if len(self.planes) > 1:
             return [self._replace(planes=part) for part in _even_parts(self.planes, 2)]
         if len(self.rows) > 1:
@@ -63,10 +76,42 @@ def share_out(stage: Stage, fit: Fit, lanes: int, item_bytes: int) -> list[Block
     shares = _shares_of_slice(stage, fit, lanes, len(slices), row_bytes)
     if is_linear(stage, fit):
         return list(_stretches(stage, slices[0], shares, row_bytes))
+    if _has_many_short_strips(stage, fit, lanes, len(slices)):
+        return _joined_strips(stage, fit, slices, lanes)
     rectangles = list(_rectangles(stage, fit, shares))
     return [
         block._replace(planes=planes, rows=rows) for planes, rows in rectangles for block in slices
     ]
+
+
+def _has_many_short_strips(stage: Stage, fit: Fit, lanes: int, slices: int) -> bool:
+    """Strips can share a job if they differ in nothing but place, which rules out indices."""
+    cut = fit.cut
+    by_columns_alone = cut.channels == stage.channels and cut.pieces(stage) == 1
+    alike = by_columns_alone and stage.reduction != ARGMAX
+    one_walk = not cut.in_bands and len(stage.divisors.rows.ends) <= MAX_RUNS
+    return alike and one_walk and slices > 2 * lanes and stage.source_bytes < slices * _JOB_BYTES
+
+
+def _joined_strips(stage: Stage, fit: Fit, strips: list[Block], lanes: int) -> list[Block]:
+    run_ends = stage.divisors.columns.ends.tolist()
+
+    def kind(strip: Block) -> object:
+        """Equal for neighbours that touch no padding and have one divisor throughout."""
+        _, part = stage.columns.crop(strip.columns, strip.column_taps)
+        run = bisect.bisect(run_ends, strip.columns.start)
+        is_plain = part.size == part.extent and strip.columns.stop <= run_ends[run]
+        return (part, run) if is_plain else strip
+
+    cycles = _tiles(stage, fit) * fit.cycles_per_tile + stage.source_bytes // len(strips)
+    most = max(1, min(ceildiv(len(strips), lanes), JOB_CYCLES // cycles))
+    groups = (list(group) for _, group in groupby(strips, kind))
+    return [group[0].with_strips(part) for group in groups for part in _parts(len(group), most)]
+
+
+def _tiles(stage: Stage, fit: Fit) -> int:
+    """In one slice."""
+    return stage.planes * ceildiv(stage.rows.outputs, fit.rows_per_tile)
 
 
 def _shares_of_slice(stage: Stage, fit: Fit, lanes: int, slices: int, row_bytes: int) -> int:
@@ -74,8 +119,8 @@ def _shares_of_slice(stage: Stage, fit: Fit, lanes: int, slices: int, row_bytes:
     traffic = stage.source_bytes + stage.planes * stage.rows.outputs * row_bytes
     most_jobs = max(min(lanes, traffic // _LANE_BYTES), traffic // _JOB_BYTES)
     shares = min(lanes // math.gcd(slices, lanes), max(1, most_jobs // slices))
-    tiles = stage.planes * ceildiv(stage.rows.outputs, fit.rows_per_tile)
-    for_time_out = ceildiv(tiles * fit.cycles_per_tile + stage.source_bytes // slices, JOB_CYCLES)
+    cycles = _tiles(stage, fit) * fit.cycles_per_tile + stage.source_bytes // slices
+    for_time_out = ceildiv(cycles, JOB_CYCLES)
     return shares * ceildiv(for_time_out, shares)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from npu_ops.designs.pool.divisors import Divisors
 from npu_ops.designs.pool.header import MAX_RUNS
 from npu_ops.designs.pool.memory import Memory, Needs, arrange, tile_cycles
-from npu_ops.designs.pool.reductions import FIFO_BYTES, Reduction
+from npu_ops.designs.pool.reductions import FIFO_BYTES, FLOAT_SUM, Reduction
 from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.tiles import Patch, folded_pixels
 from npu_ops.designs.pool.variants import Kernel
@@ -27,7 +27,9 @@ _GOOD_RUN_BYTES = 256
 # A strip is this many times as wide as the columns that it shares with the next, if it can be.
 _STRIP_TO_HALO = 12
 # A lane takes about as long over this much as a second stage takes to start.
-_SECOND_STAGE_BYTES = 512 * KIB
+_SECOND_STAGE_BYTES = 128 * KIB
+# Rounding errors add up within a band of floats, but not from band to band.
+_MOST_PLAIN_ADDITIONS = 64
 
 
 class Stage(NamedTuple):
@@ -88,13 +90,17 @@ def choose_cut(stage: Stage, lanes: int, *, may_merge: bool) -> Fit:
     cut = Cut(stage.channels, columns.outputs, columns.taps, rows.taps, rows.taps)
     if stage.kernel == Kernel.FOLD:
         cut = _spread_global(stage, cut, lanes)
+    elif stage.reduction == FLOAT_SUM and rows.dilation == 1:
+        cut = _with_band(stage, cut, _MOST_PLAIN_ADDITIONS)
     while not (memory := _memory(stage, cut)):
         cut = _halved(stage, cut)
     band_cycles = tile_cycles(_widest_patch(stage, cut), memory.steps_per_tile)
-    if may_merge:
-        most_taps = max(1, JOB_CYCLES // band_cycles) * cut.band_taps
-        cut = cut._replace(row_taps=min(cut.row_taps, most_taps))
-    return Fit(cut, memory.steps_per_tile, band_cycles * ceildiv(cut.row_taps, cut.band_taps))
+    # A job leaves out the taps that are in padding for all its rows.
+    taps = min(cut.row_taps, rows.size + (memory.steps_per_tile - 1) * rows.stride)
+    most_taps = max(1, JOB_CYCLES // band_cycles) * cut.band_taps
+    if may_merge and taps > most_taps:
+        cut, taps = cut._replace(row_taps=most_taps), most_taps
+    return Fit(cut, memory.steps_per_tile, band_cycles * ceildiv(taps, cut.band_taps))
 
 
 def _spread_global(stage: Stage, cut: Cut, lanes: int) -> Cut:
@@ -161,7 +167,13 @@ def _memory(stage: Stage, cut: Cut) -> Memory | None:
     patch = _widest_patch(stage, cut)
     left = min(stage.columns.before, patch.columns.extent) if cut.in_strips else 0
     spare_bytes = left * cut.channels * stage.source_item_bytes + 16 * VECTOR_BYTES
-    needs = Needs(stage.rows.outputs, stage.runs, stage.divisors.vary_across, spare_bytes)
+    needs = Needs(
+        stage.rows.outputs,
+        stage.runs,
+        stage.divisors.vary_across,
+        spare_bytes=spare_bytes,
+        either_buffer=cut.pieces(stage) > 1 or stage.kernel == Kernel.FOLD,
+    )
     if cut.in_strips and cut.columns > WORD_ELEMENTS and _is_awkward_run(stage, cut, patch):
         return None
     memory = arrange(patch, needs)

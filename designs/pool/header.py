@@ -62,7 +62,7 @@ JOB_FIELDS = (
     *("table_objects", "input_objects", "output_objects"),
     *("first_plane_start", "plane_bytes", "row_bytes", "height"),
     *("first_row", "first_run", "total_rows", "plane_rows", "rows_per_tile", "stride", "top"),
-    *("span", "bands", "last_band_taps", "runs"),
+    *("span", "bands", "last_band_taps", "band_bytes", "lost", "runs"),
     *("staging", "padded", "tile", "rows_per_load", "row_elements"),
     *("source_format", "source_item_bytes", "padding_word"),
     *("padding.table", "padding.leading", "padding.per_row"),

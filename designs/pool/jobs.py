@@ -8,7 +8,7 @@ import numpy as np
 
 from npu_ops.designs.lane_jobs import Job
 from npu_ops.designs.pool import divisors, transfers
-from npu_ops.designs.pool.blocks import Block, is_linear
+from npu_ops.designs.pool.blocks import Block, is_linear, share_out
 from npu_ops.designs.pool.cuts import Fit, Stage, band_taps_of
 from npu_ops.designs.pool.header import JOB_FIELDS
 from npu_ops.designs.pool.memory import Memory, Needs, arrange, tile_cycles
@@ -28,6 +28,10 @@ class Tiling(NamedTuple):
     needs: Needs
     memory: Memory
 
+    def __str__(self) -> str:
+        steps = "whole planes" if self.patch.whole_planes else "output rows"
+        return f"{steps} in tiles of {self.memory.steps_per_tile}"
+
 
 class JobMaker:
     """For one stage and one of its targets."""
@@ -35,7 +39,8 @@ class JobMaker:
     def __init__(
         self, stage: Stage, fit: Fit, source: Tensor, target: Tensor, constants: dict[str, int]
     ) -> None:
-        self._stage, self._cut, self._linear = stage, fit.cut, is_linear(stage, fit)
+        self._stage, self._fit, self._linear = stage, fit, is_linear(stage, fit)
+        self.first_tiling: Tiling | None = None
         self._source, self._target = source, target
         self._constants = constants | {
             "source_format": source.format,
@@ -45,23 +50,28 @@ class JobMaker:
         }
         self._divisor_tables: dict[object, tuple[Array, Array]] = {}
 
-    def jobs(self, block: Block) -> Iterator[Job]:
+    def jobs(self, lanes: int) -> Iterator[Job]:
+        for block in share_out(self._stage, self._fit, lanes, self._target.item_bytes):
+            yield from self._jobs_of(block)
+
+    def _jobs_of(self, block: Block) -> Iterator[Job]:
         writes = transfers.writing(self._stage, block, self._target, linear=self._linear)
         # One more drain swallows the tail of the last object.
         if len(writes) >= QUEUE_DEPTH:
             for half in block.halves():
-                yield from self.jobs(half)
+                yield from self._jobs_of(half)
             return
-        read = transfers.reading(self._stage, self._cut, block)
-        tiling = self.tiling(block, read)
+        read = transfers.reading(self._stage, self._fit.cut, block)
+        tiling = self._tiling(block, read)
+        self.first_tiling = self.first_tiling or tiling
         fields = self._walk(block, read, tiling.patch)
         fields["input_objects"] = _objects(read.patterns, SIZES.in_words)
         fields["output_objects"] = _objects(writes, SIZES.out_words)
 
         per_tile = tiling.memory.steps_per_tile
-        edge_tiles = ceildiv(fields["total_rows"], fields["plane_rows"]) * (tiling.needs.runs - 1)
-        tiles = ceildiv(fields["plane_rows"], per_tile) * fields["total_rows"]
-        tiles = ceildiv(tiles, fields["plane_rows"]) + edge_tiles
+        plane_rows = fields["plane_rows"]
+        plane_tiles = ceildiv(plane_rows, per_tile) + tiling.needs.runs - 1
+        tiles = ceildiv(plane_tiles * fields["total_rows"], plane_rows)
         cycles = tiles * fields["bands"] * tile_cycles(tiling.patch, per_tile)
         yield Job(
             self._header(block, tiling, fields),
@@ -70,9 +80,9 @@ class JobMaker:
             cycles + fields["input_objects"] * SIZES.in_bytes,
         )
 
-    def tiling(self, block: Block, read: Reading) -> Tiling:
+    def _tiling(self, block: Block, read: Reading) -> Tiling:
         stage, rows = self._stage, read.rows
-        band_taps = band_taps_of(stage, self._cut, len(block.channels), rows.taps)
+        band_taps = band_taps_of(stage, self._fit.cut, len(block.channels), rows.taps)
         patch = Patch(
             stage.reduction,
             stage.kernel,
@@ -80,7 +90,7 @@ class JobMaker:
             read.columns,
             len(block.channels),
             whole_planes=False,
-            in_bands=band_taps < rows.taps,
+            in_bands=self._fit.cut.in_bands,
             source_item_bytes=self._source.item_bytes,
             source_row_bytes=read.row_bytes,
             lead_bytes=read.lead_bytes,
@@ -92,19 +102,21 @@ class JobMaker:
         vary_across = stage.divisors.vary_across
         if self._may_take_whole_planes(block, read, patch):
             planes = patch._replace(rows=rows, whole_planes=True, in_bands=False)
-            needs = Needs(len(block.planes), 1, vary_across or stage.divisors.vary_down)
+            needs = Needs(block.images, 1, vary_across or stage.divisors.vary_down)
             if memory := arrange(planes, needs):
                 return Tiling(planes, needs, memory)
-        needs = Needs(rows.outputs, stage.runs, vary_across)
-        memory = arrange(patch, needs)
-        assert memory, "the cut has left room for a tile of any block"
-        return Tiling(patch, needs, memory)
+        least = rows.outputs if patch.in_bands else 1
+        for load_bytes in (FIFO_BYTES, 0):
+            needs = Needs(rows.outputs, stage.runs, vary_across, load_bytes)
+            if (memory := arrange(patch, needs)) and memory.steps_per_tile >= least:
+                return Tiling(patch, needs, memory)
+        raise AssertionError("the cut leaves room for a tile of any block")
 
     def _may_take_whole_planes(self, block: Block, read: Reading, patch: Patch) -> bool:
-        is_whole = block.total_rows == len(block.planes) * self._stage.rows.outputs
+        is_whole = block.total_rows == block.images * self._stage.rows.outputs
         is_whole &= read.rows == self._stage.rows
         has_spare = patch.target_row_elements != len(block.columns) * patch.channels
-        is_small = len(block.planes) > 1 and 0 < read.plane_bytes <= FIFO_BYTES
+        is_small = block.images > 1 and 0 < read.plane_bytes <= FIFO_BYTES
         # A plane's divisors travel as whole products, which 64-bit sums would overflow.
         return is_whole and is_small and not has_spare and patch.reduction != SUM64
 
@@ -117,7 +129,7 @@ class JobMaker:
             "first_row": block.skipped_rows,
         }
         if patch.whole_planes:
-            fields |= dict.fromkeys(("height", "total_rows", "plane_rows"), len(block.planes))
+            fields |= dict.fromkeys(("height", "total_rows", "plane_rows"), block.images)
             return fields | {"top": 0, "bands": 1, "last_band_taps": 0, "indices_per_row": 0}
         last_band, last_tap = divmod(rows.taps - 1, patch.rows.taps)
         # A fold's last band ends in padding, and so needs no fewer taps.
@@ -134,7 +146,7 @@ class JobMaker:
 
     def _header(self, block: Block, tiling: Tiling, walk: dict[str, int]) -> Array:
         shared_fields, tables = _shared(tiling.patch, tiling.needs, self._stage.columns.size)
-        key = tiling.patch, tiling.needs, block.rows, block.columns
+        key = tiling.patch, tiling.needs, block.rows, block.columns, block.images
         if key not in self._divisor_tables:
             self._divisor_tables[key] = self._divisors(block, tiling)
         runs, columns = self._divisor_tables[key]
@@ -159,7 +171,7 @@ class JobMaker:
                 row_runs = TapCounts(row_runs.ends[-1:], np.ones(1, np.int64))
             taps = np.tile(taps, memory.steps_per_tile)
         if patch.whole_planes:
-            row_runs = row_runs._replace(ends=np.array([len(block.planes)]))
+            row_runs = row_runs._replace(ends=np.array([block.images]))
         alike = None if needs.divisors_vary else int(taps[0])
         runs = divisors.run_table(patch.reduction, row_runs, alike)
         return runs, divisors.column_table(patch.reduction, taps)
@@ -170,7 +182,7 @@ def _shared(patch: Patch, needs: Needs, image_width: int) -> tuple[dict[str, int
     """The fields and tables that depend on the patch alone."""
     steps, memory = steps_of(patch), arrange(patch, needs)
     assert memory
-    per_tile, per_load, at, _ = memory
+    per_tile, per_load, at, _, band_bytes = memory
     # Each thing that is done to a tile reads the buffer that the last one wrote.
     buffers = [at["tile"], *[at["odd"], at["even"]] * (len(steps.sweeps) + 1)]
     sweeps = [
@@ -197,6 +209,7 @@ def _shared(patch: Patch, needs: Needs, image_width: int) -> tuple[dict[str, int
         "rows_per_tile": per_tile,
         "stride": steps.stride,
         "span": steps.span,
+        "band_bytes": band_bytes,
         "padded": at["even"],
         "rows_per_load": per_load,
         "row_elements": steps.elements,

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 from npu_ops.designs.pool.header import JOB_BYTES, PASS_BYTES, RUN_BYTES
 from npu_ops.designs.pool.passes import target_row_bytes
-from npu_ops.designs.pool.reductions import ARGMAX, FIFO_BYTES, LEAST_BLOCKS, MEMORY_BYTES, PLANE_DISTANCE, SIZES
+from npu_ops.designs.pool.reductions import (
+    ARGMAX,
+    FIFO_BYTES,
+    FLOAT_SUM,
+    LEAST_BLOCKS,
+    MEMORY_BYTES,
+    PLANE_DISTANCE,
+    SIZES,
+)
 from npu_ops.designs.pool.tiles import Patch, Steps, steps_of
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import VECTOR_BYTES
@@ -26,7 +34,9 @@ class Needs(NamedTuple):
     steps: int  # output steps; no tile is taller
     runs: int
     divisors_vary: bool  # along one step
+    load_bytes: int = FIFO_BYTES  # of input to convert at a time, or else one step
     spare_bytes: int = 0
+    either_buffer: bool = False  # leave room for a job with one pass fewer, which swaps them
 
 
 class Memory(NamedTuple):
@@ -34,6 +44,7 @@ class Memory(NamedTuple):
     steps_per_load: int
     addresses: dict[str, int]  # in order; the tables end where "staging" starts
     used_bytes: int
+    band_bytes: int
 
 
 @lru_cache(maxsize=64)
@@ -72,9 +83,10 @@ def tile_cycles(patch: Patch, count: int) -> int:
 def _layout(patch: Patch, steps: Steps, needs: Needs, count: int) -> Memory:
     item_bytes = patch.reduction.item_bytes
     tile_steps = (count - 1) * steps.stride + steps.span
+    padded_step = steps.elements * patch.source_item_bytes
     all_new = patch.in_bands or patch.kernel == Kernel.FOLD
     load = tile_steps if all_new else min(tile_steps, count * steps.stride)
-    load = max(1, min(load, FIFO_BYTES // max(1, steps.source_bytes)))
+    load = max(1, min(load, needs.load_bytes // max(steps.source_bytes, padded_step)))
     out_elements = count * steps.out_elements
     divided = out_elements if needs.divisors_vary else 1
 
@@ -93,11 +105,15 @@ def _layout(patch: Patch, steps: Steps, needs: Needs, count: int) -> Memory:
     if steps.picks.per_row:
         written.append(out_elements * item_bytes)
     written.append(out_elements * patch.target_item_bytes)
-    padded = steps.padding.leading_bytes + load * steps.elements * patch.source_item_bytes
+    band_bytes = written[0] if patch.in_bands else 0
+    if needs.either_buffer:
+        written = [max(written)] * 2
+    padded = steps.padding.leading_bytes + load * padded_step + needs.spare_bytes
     buffers = {
         "tile": tile_steps * steps.elements * item_bytes,
         "odd": max(written[::2]),
-        "even": max(padded + needs.spare_bytes if steps.padding.per_row else 0, *written[1::2]),
+        "even": max(padded if steps.padding.per_row else 0, band_bytes, *written[1::2]),
+        "lost": band_bytes if patch.reduction == FLOAT_SUM else 0,
     }
 
     addresses, end = {}, JOB_BYTES
@@ -110,9 +126,9 @@ def _layout(patch: Patch, steps: Steps, needs: Needs, count: int) -> Memory:
         end += size
     for name, size in buffers.items():
         addresses[name] = end = round_up(end, VECTOR_BYTES)
-        end += size + _GUARD_BYTES
+        end += size + _GUARD_BYTES if size else 0
     end = round_up(end, VECTOR_BYTES)
     if patch.reduction.planes == 2:
         overlaps = end - addresses["identity"] > PLANE_DISTANCE
         end += MEMORY_BYTES if overlaps else PLANE_DISTANCE
-    return Memory(count, load, addresses, end)
+    return Memory(count, load, addresses, end, band_bytes)

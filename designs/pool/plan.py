@@ -3,17 +3,18 @@
 import heapq
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.lane_jobs import Job, lane_schedules
+from npu_ops.designs.lane_jobs import Job, Queues, lane_schedules
 from npu_ops.designs.lanes import lanes
-from npu_ops.designs.pool.blocks import is_linear, share_out
+from npu_ops.designs.pool.blocks import is_linear
 from npu_ops.designs.pool.cuts import Fit, Stage, choose_cut
 from npu_ops.designs.pool.divisors import Divisors
 from npu_ops.designs.pool.header import FORMATS, Format
-from npu_ops.designs.pool.jobs import JobMaker
+from npu_ops.designs.pool.jobs import JobMaker, Tiling
 from npu_ops.designs.pool.program import program
 from npu_ops.designs.pool.reductions import SIZES, reduction_for
 from npu_ops.designs.pool.spec import Axis, Pool
@@ -21,7 +22,6 @@ from npu_ops.designs.pool.transfers import Tensor
 from npu_ops.designs.pool.variants import VARIANTS, Kernel
 from npu_ops.designs.variants import choose
 from npu_ops.hardware.chips import Chip
-from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.limits import MAX_TENSOR_BYTES, check_limit
 from npu_ops.runtime.plan import Plan
@@ -63,8 +63,7 @@ def plan_pool(pool: Pool, chip: Chip, variant: str | None = None) -> PoolPlan:
         for buffer, (format, item_bytes) in enumerate(formats, start=_SOURCE_BUFFER + 1)
     ]
 
-    schedules: tuple[Schedule, ...] = ()
-    partial_bytes = 0
+    partial_bytes, tensors = 0, [[source], results]
     if len(stages) > 1:
         merge = last[0]
         partial_bytes = merge.source_bytes
@@ -76,16 +75,20 @@ def plan_pool(pool: Pool, chip: Chip, variant: str | None = None) -> PoolPlan:
             merge.source_row_elements,
             pieces=merge.rows.taps,
         )
-        schedules = _schedules(pool, chip, *first, source, [partials])
-        source = partials
-    schedules += _schedules(pool, chip, *last, source, results)
+        tensors.insert(1, [partials])
+    makers = [
+        [JobMaker(stage, fit, read, target, _constants(pool)) for target in written]
+        for (stage, fit), ([read], written) in zip(stages, pairwise(tensors), strict=True)
+    ]
+    lane_count = len(lanes(chip))
+    queues = [_deal(stage_makers, lane_count) for stage_makers in makers]
 
     outputs = pool.planes * pool.rows.outputs * pool.columns.outputs * pool.channels
     plan = Plan(
         program(first[0].reduction, chip),
-        schedules,
+        lane_schedules(chip, SIZES, *queues),
         choice,
-        _describe(*first),
+        _describe(*first, makers[0][0].first_tiling),
         _needed_read_bytes(pool),
         outputs * sum(result.item_bytes for result in results),
     )
@@ -110,7 +113,7 @@ def _stages(pool: Pool, kernel: Kernel, chip: Chip) -> list[tuple[Stage, Fit]]:
         rows, columns = Axis(pixels, taps=pixels), Axis(1)
         pool = pool._replace(rows=rows, columns=columns)
     elif kernel == Kernel.SEPARABLE:
-        rows, columns = rows.trimmed(), columns.trimmed()
+        rows, columns = rows.condensed().trimmed(), columns.condensed().trimmed()
     result_bytes = INDEX.itemsize if pool.return_indices else pool.out_dtype.itemsize
     stage = Stage(
         reduction,
@@ -151,20 +154,16 @@ def _target_row_elements(stage: Stage, fit: Fit, item_bytes: int) -> int:
     return elements if is_linear(stage, fit) else _whole_words(elements, item_bytes)
 
 
-def _schedules(
-    pool: Pool, chip: Chip, stage: Stage, fit: Fit, source: Tensor, targets: Sequence[Tensor]
-) -> tuple[Schedule, ...]:
-    """A lane has one way out, so values and indices are separate jobs."""
-    queues: list[list[Job]] = [[] for _ in lanes(chip)]
-    loads = [(0, lane) for lane in range(len(queues))]
-    for target in targets:
-        maker = JobMaker(stage, fit, source, target, _constants(pool))
-        for block in share_out(stage, fit, len(queues), target.item_bytes):
-            for job in maker.jobs(block):
-                cycles, lane = loads[0]
-                heapq.heapreplace(loads, (cycles + job.cycles, lane))
-                queues[lane].append(job)
-    return lane_schedules(chip, SIZES, queues)
+def _deal(makers: Sequence[JobMaker], lane_count: int) -> Queues:
+    """Each job goes to the least busy lane. Values and indices are separate jobs."""
+    queues: list[list[Job]] = [[] for _ in range(lane_count)]
+    loads = [(0, lane) for lane in range(lane_count)]
+    for maker in makers:
+        for job in maker.jobs(lane_count):
+            cycles, lane = loads[0]
+            heapq.heapreplace(loads, (cycles + job.cycles, lane))
+            queues[lane].append(job)
+    return queues
 
 
 def _constants(pool: Pool) -> dict[str, int]:
@@ -186,14 +185,14 @@ def _needed_read_bytes(pool: Pool) -> int:
     return pool.planes * min(rows.size, rows.outputs * rows.taps) * row_bytes
 
 
-def _describe(stage: Stage, fit: Fit) -> str:
+def _describe(stage: Stage, fit: Fit, tiling: Tiling | None) -> str:
     cut = fit.cut
-    parts = ["whole rows"]
+    parts = ["full width"]
     if cut.in_strips:
         parts = [f"strips of {cut.columns} output columns by {cut.channels} channels"]
-    parts.append(f"up to {fit.rows_per_tile} output rows of a plane in a tile")
+    parts.append(str(tiling))
     if cut.in_bands:
         parts.append(f"accumulated in bands of {cut.band_taps} taps")
     if cut.pieces(stage) > 1:
-        parts.append(f"the window in {cut.pieces(stage)} pieces that a second run merges")
+        parts.append(f"the window in {cut.pieces(stage)} pieces that a second stage merges")
     return ", ".join(parts)

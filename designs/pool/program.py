@@ -4,7 +4,13 @@ from functools import cache, partial
 
 from npu_ops.aie_cores import CORES_FOLDER
 from npu_ops.designs.lanes import lane_design
-from npu_ops.designs.pool.reductions import LEAST_BLOCKS, MEMORY_BYTES, PLANE_DISTANCE, SIZES, Reduction
+from npu_ops.designs.pool.reductions import (
+    LEAST_BLOCKS,
+    MEMORY_BYTES,
+    PLANE_DISTANCE,
+    SIZES,
+    Reduction,
+)
 from npu_ops.hardware.chips import Chip
 from npu_ops.toolchain.program import ArrayProgram, KnownAnswer
 

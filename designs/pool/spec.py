@@ -52,6 +52,17 @@ class Axis(NamedTuple):
             return 0, part._replace(size=0, before=0)
         return start, part._replace(size=end - start, before=start - first)
 
+    def condensed(self) -> Self:
+        """The same windows on the image, less the padding that a long stride steps over."""
+        if not (self.dilation == 1 and self.size < self.stride < self.taps):
+            return self
+        # At most one window starts inside the image, and at most one ends there.
+        starts, start = divmod(self.before, self.stride)
+        ends, end = divmod(self.before - self.taps, self.stride)
+        start, end = (min(self.stride - short, self.size) for short in (start, end))
+        taps = end - start + (starts - ends) * self.size
+        return self._replace(taps=taps, stride=self.size, before=(starts + 1) * self.size - start)
+
     def trimmed(self) -> Self:
         """Without the taps that lie in padding for every output."""
         last_start = (self.outputs - 1) * self.stride - self.before

@@ -163,9 +163,6 @@ def _sweeps(patch: Patch, pitch_bytes: int, last_row_start: int, step_bytes: int
         pays = pitch_bytes >= _LONG_ROW_BYTES or rows.stride >= _LONG_STRIDE or patch.in_bands
         skips_rows = pays and rows.stride > 1 and not patch.whole_planes
         with_halo = wanted_bytes + (columns.span - 1) * pixel_bytes
-        if patch.in_bands:
-            # A short loop runs on, which must not add to the next row's sum.
-            with_halo = max(with_halo, LEAST_BLOCKS * VECTOR_BYTES)
         sweeps.append(passes.down(rows, pitch_bytes, with_halo, step_bytes, skips_rows=skips_rows))
         step_bytes = passes.target_row_bytes(sweeps[0])
     if columns.taps > 1:

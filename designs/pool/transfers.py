@@ -36,7 +36,7 @@ class Reading(NamedTuple):
 def reading(stage: Stage, cut: Cut, block: Block) -> Reading:
     top, rows = stage.rows.crop(block.rows, block.row_taps)
     is_whole = (rows.outputs, rows.taps) == (stage.rows.outputs, stage.rows.taps)
-    if is_whole and len(block.planes) > 1:
+    if is_whole and block.images > 1:
         top, rows = 0, stage.rows
     if cut.in_bands:
         rows = rows.trimmed()
@@ -74,7 +74,11 @@ def _strips(stage: Stage, block: Block, rows: Axis, top: int, start: int) -> Rea
     pitch_words = stage.source_row_elements * item_bytes // WORD_BYTES
     start += left * pixel_bytes + block.channels.start * item_bytes
     first_word, lead_bytes = divmod(start, WORD_BYTES)
-    loops = [(len(block.planes), stage.rows.size * pitch_words), (rows.size, pitch_words)]
+    loops = [
+        (block.strips, len(block.columns) * columns.stride * pixel_bytes // WORD_BYTES),
+        (len(block.planes), stage.rows.size * pitch_words),
+        (rows.size, pitch_words),
+    ]
     if len(block.channels) < stage.channels:
         loops.append((columns.size, pixel_bytes // WORD_BYTES))
         run_words = len(block.channels) * item_bytes // WORD_BYTES
@@ -104,8 +108,12 @@ def writing(stage: Stage, block: Block, target: Tensor, *, linear: bool) -> list
 
     start += block.columns.start * pixel_bytes + block.channels.start * item_bytes
     pitch_words = target.pieces * row_bytes // WORD_BYTES
-    loops = [(len(block.planes), stage.rows.outputs * pitch_words), (len(block.rows), pitch_words)]
     run_bytes = len(block.columns) * pixel_bytes
+    loops = [
+        (block.strips, run_bytes // WORD_BYTES),
+        (len(block.planes), stage.rows.outputs * pitch_words),
+        (len(block.rows), pitch_words),
+    ]
     if len(block.channels) < stage.channels:
         loops.append((len(block.columns), pixel_bytes // WORD_BYTES))
         run_bytes = len(block.channels) * item_bytes

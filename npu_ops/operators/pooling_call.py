@@ -147,25 +147,37 @@ def _run(
 ) -> list[Array]:
     source = _source(device, pool, planned, image)
     packed_row = pool.columns.outputs * pool.channels
+    outs = (out, None)
     written = [
         operands.packed_target(device, shape, dtype, wanted, [source])
         if row_elements == packed_row
         else device.memory.empty((pool.planes * pool.rows.outputs, row_elements), dtype)
         for dtype, row_elements, wanted in zip(
-            dtypes, planned.result_row_elements, (out, None), strict=False
+            dtypes, planned.result_row_elements, outs, strict=False
         )
     ]
     partials = [device.memory.empty((planned.partial_bytes,), U8)] if planned.partial_bytes else []
     device.run(planned.plan, [source, *written, *partials])
 
-    for number, row_elements in enumerate(planned.result_row_elements):
-        if row_elements != packed_row:
-            padded = _unpadded(written[number], shape, pool.columns.outputs, pool, planned)
-            direct = out is not None and number == 0
-            written[number] = out if direct else device.memory.empty(shape, padded.dtype)
-            np.copyto(written[number], padded)
-            count_host_work(padded.nbytes)
-    return written
+    return [
+        result
+        if row_elements == packed_row
+        else _compacted(device, result, shape, pool, planned, to)
+        for result, row_elements, to in zip(
+            written, planned.result_row_elements, outs, strict=False
+        )
+    ]
+
+
+def _compacted(
+    device: Device, rows: Array, shape: Shape, pool: Pool, planned: PoolPlan, out: Array | None
+) -> Array:
+    result = device.memory.empty(shape, rows.dtype) if out is None else out
+    view = _unpadded(rows, shape, pool.columns.outputs, pool, planned)
+    np.copyto(result, view)
+    note_copy(view, result)
+    count_host_work(result.nbytes)
+    return result
 
 
 def _source(device: Device, pool: Pool, planned: PoolPlan, image: Array) -> Array:

@@ -109,7 +109,7 @@ def run(kind, x, *window, layout="NCHW", **options):
 
 
 def check(kind, x, *window, **options):
-    """Compare a call with the oracle, and return its profile. No window means global pooling."""
+    """Compare a call with the oracle, and return its profile and values. No window: global."""
     with npu.profile(timed=False) as profile:
         values, *indices = run(kind, x, *window, **options)
     with np.errstate(all="ignore"):
@@ -119,4 +119,4 @@ def check(kind, x, *window, **options):
     if expected_indices is not None:
         assert indices[0].dtype == np.int64
         np.testing.assert_array_equal(indices[0], expected_indices)
-    return profile
+    return profile, values

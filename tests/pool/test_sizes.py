@@ -1,0 +1,92 @@
+"""Shapes and windows that do not fit a core, and what a call costs."""
+
+import numpy as np
+import pytest
+
+import npu_ops as npu
+from npu_ops.designs.lanes import lanes
+from npu_ops.designs.pool.catalog import OPERATOR
+from npu_ops.limits import MAX_WINDOW
+from tests.pool.oracle import BF16, DTYPES, F16, F32, I8, U8, check, random_image
+
+NHWC, INDICES = {"layout": "NHWC"}, {"return_indices": True}
+NO_PAD = {"count_include_pad": False}
+
+HARD_CALLS = {
+    "wide-row": ("max", F32, (1, 5, 40_001), (3, 2, 1), {}),
+    "wide-odd-row": ("avg", I8, (2, 4, 70_001), (3, 1, 1), NO_PAD),
+    "wide-row-indices": ("max", F16, (1, 4, 20_001), (2,), INDICES),
+    "signal": ("avg", BF16, (1, 1, 300_001), ((1, 5), (1, 2), (0, 2)), NO_PAD),
+    "4096-channels": ("avg", F32, (2, 4096, 7, 7), (3, 2, 1), NHWC),
+    "4097-channels": ("max", U8, (1, 4097, 6, 7), (3, 1, 1), NHWC),
+    "4096-channels-global": ("avg", BF16, (2, 4096, 7, 7), (), NHWC),
+    "resnet-stem": ("max", BF16, (1, 64, 112, 112), (3, 2, 1), NHWC),
+    "global-max-plane": ("max", F16, (1, 2048, 2048), (), {}),
+    "global-avg-plane": ("avg", F32, (1, 2048, 2048), (), {}),
+    "global-odd-photo": ("avg", U8, (3, 999, 1001), (), NHWC),
+    "global-indices": ("max", F32, (1, 3, 30_000), ((3, 30_000),), INDICES),
+    "tall-window": ("max", I8, (2, 700, 301), ((500, 2), (50, 1), 3), {}),
+    "long-window": ("avg", U8, (1, 2, 60_000), ((2, 20_000), 999, (0, 5)), NO_PAD),
+    "far-taps": ("max", F32, (1, 900, 9000), (2, 37, 1, (800, 8000)), INDICES),
+    "long-stride": ("max", U8, (2, 30, 150_001), (2, (20, 50_000)), {}),
+    "all-padding": ("max", I8, (1, 1, 1), (1, 1, (3, 30_000)), INDICES),
+    "many-divisors": ("avg", U8, (3, 300, 3), ((201, 1), 1, (100, 0)), NO_PAD),
+    "largest-window": ("avg", I8, (2, 5, 5), (MAX_WINDOW, MAX_WINDOW // 2, MAX_WINDOW), {}),
+    "largest-max-window": ("max", F32, (2, 5, 5), (MAX_WINDOW, MAX_WINDOW - 2, MAX_WINDOW), {}),
+}
+
+
+@pytest.mark.parametrize("name", HARD_CALLS)
+def test_hard_call(name, device):
+    kind, dtype, shape, window, options = HARD_CALLS[name]
+    check(kind, random_image(shape, dtype), *window, device=device, **options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "layout"),
+    [
+        (F32, (1, 1, 1400, 1501), "NCHW"),
+        (F32, (1, 1, 3000, 4001), "NCHW"),
+        (F32, (1, 1, 16, 131_072), "NCHW"),
+        (F16, (1, 3, 1201, 1201), "NCHW"),
+        (U8, (700, 16, 27, 27), "NCHW"),
+        (U8, (56, 3, 224, 223), "NHWC"),
+        (F32, (3, 64, 112, 112), "NHWC"),
+        (BF16, (6, 4096, 14, 14), "NHWC"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("kind", "window"), [("max", (3, 2, 1)), ("avg", (3, 1, 1))])
+def test_traffic_is_input_plus_output_on_every_lane(kind, window, dtype, shape, layout, chip):
+    n, c, h, w = shape
+    x = npu.empty(shape if layout == "NCHW" else (n, h, w, c), dtype, device=f"sim:{chip.name}")
+    x[...] = 1
+    with npu.profile(timed=False) as profile:
+        result = getattr(npu, f"{kind}_pool2d")(
+            x, *window, layout=layout, device=f"sim:{chip.name}"
+        )
+    assert profile.dram_bytes <= 1.1 * (x.nbytes + result.nbytes)
+    assert (profile.host_bytes, profile.copied_bytes, profile.dispatches) == (0, 0, 1)
+    assert profile.cores == len(lanes(chip))
+
+
+def test_one_plane_is_shared_and_merged_in_one_run(device, device_chip):
+    profile, _ = check("avg", random_image((1, 1024, 1024), F32), device=device)
+    assert (profile.cores, profile.dispatches) == (len(lanes(device_chip)), 1)
+
+
+def test_compacting_odd_strips_counts_as_host_work(device):
+    x = npu.asarray(random_image((1, 4, 30_001), U8), device=device)
+    profile, values = check("max", x, 3, 1, 1, device=device)
+    assert profile.host_bytes == x.nbytes + values.nbytes
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_twenty_shapes_share_their_programs(dtype, device, device_chip):
+    with npu.profile(timed=False) as profile:
+        for n in range(1, 21):
+            x = np.ones((n, 3 * n, 7 * n + 2), dtype)
+            npu.max_pool2d(x, 1 + n % 3, device=device)
+            npu.avg_pool2d(x, n, device=device)
+    assert len(profile.programs) <= 3
+    assert profile.programs <= {each.name for each in OPERATOR.programs(device_chip, dtype)}
