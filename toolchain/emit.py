@@ -26,7 +26,7 @@ def emit_mlir(
     Whichever front end prints it, the design has first passed the built-in one's checks.
     """
     if iron is not BUILT_IN:
-        emit_mlir(program)
+        trace(program)
     with _naming(program):
         return iron.print_module(program.chip, *_wired(program, schedule or _NO_RUN, iron))
 

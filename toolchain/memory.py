@@ -26,7 +26,8 @@ class MemoryUse(NamedTuple):
 
 
 def memory_use(program: ArrayProgram, program_bytes: int | None = None) -> MemoryUse:
-    used = bytes_by_tile(trace(program)).items()
+    graph = trace(program)
+    used = bytes_by_tile(graph.workers, graph.dataflow).items()
     return MemoryUse(
         max((size for tile, size in used if tile.row in CORE_ROWS), default=0),
         max((size for tile, size in used if tile.row == MEM_ROW), default=0),

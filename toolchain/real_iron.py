@@ -10,8 +10,7 @@ from npu_ops.hardware.errors import BuildError
 from npu_ops.toolchain.iron import Iron
 from npu_ops.toolchain.iron.fifos import Dims
 
-_DIMS_PREFIX = "dims_"
-_METHODS_THAT_MAKE_FIFOS = ("prod", "cons", "forward", "split", "join")
+_METHODS_THAT_LEAD_TO_FIFOS = ("cons", "forward")
 
 
 @cache
@@ -30,9 +29,9 @@ def real_iron() -> Iron:
         return str(module.operation.get_asm(print_generic_op_form=True))
 
     object_fifo = iron.ObjectFifo
-    # The release that renamed these keywords is not known for sure, so ask the class.
+    # The release that renamed this keyword is not known for sure, so ask the class.
     if "dims_to_stream" not in inspect.signature(object_fifo).parameters:
-        object_fifo = _with_old_keywords(object_fifo)
+        object_fifo = _with_old_keyword(object_fifo)
     return Iron(
         iron.Buffer,
         iron.Kernel,
@@ -47,31 +46,25 @@ def real_iron() -> Iron:
     )
 
 
-def _with_old_keywords(function: Callable[..., Any]) -> Any:
+def _with_old_keyword(function: Callable[..., Any]) -> Any:
     """Later releases say `to_stream=pattern` where 1.4.2 says `dims_to_stream=pairs`.
 
     The FIFOs and handles that come back stay IRON's own objects, with their methods wrapped alike.
     """
 
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        for old in [name for name in keywords if name.startswith(_DIMS_PREFIX)]:
-            if dims := keywords.pop(old):
-                one_per_piece = function.__name__ in ("split", "join")
-                patterns = [_pattern(each) for each in dims] if one_per_piece else _pattern(dims)
-                keywords[old.removeprefix(_DIMS_PREFIX)] = patterns
+    def call(*arguments: Any, dims_to_stream: Dims | None = None, **keywords: Any) -> Any:
+        if dims_to_stream:
+            keywords["to_stream"] = _pattern(dims_to_stream)
         made = function(*arguments, **keywords)
-        for item in made if isinstance(made, list) else [made]:
-            for method in _METHODS_THAT_MAKE_FIFOS:
-                if hasattr(item, method) and method not in vars(item):
-                    setattr(item, method, _with_old_keywords(getattr(item, method)))
+        for method in _METHODS_THAT_LEAD_TO_FIFOS:
+            if hasattr(made, method):
+                setattr(made, method, _with_old_keyword(getattr(made, method)))
         return made
 
     return call
 
 
-def _pattern(dims: Dims | None) -> Any:
-    if not dims:
-        return None
+def _pattern(dims: Dims) -> Any:
     elements = 1 + sum((size - 1) * stride for size, stride in dims)
     sizes, strides = map(list, zip(*dims, strict=True))
     return real_iron().TensorAccessPattern((elements,), 0, sizes, strides)

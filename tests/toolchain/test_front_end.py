@@ -30,44 +30,39 @@ def consume(source, state, kernel):
 
 @dataclasses.dataclass(frozen=True)
 class Design:
-    """A shim feeds a mem tile, which splits each object between two cores."""
+    """A shim feeds a mem tile, which halves each object and sends the halves to two cores."""
 
     port: Port = FEED
     shim: Tile = SHIM
     mem_tile: Tile = MEM_TILE
     cores: tuple = (Tile(0, 2), Tile(0, 3))
-    names: tuple = ("left", "right")
+    feed_name: str = "feed"
+    feed_bytes: int = 2048
     buffer_names: tuple = ("state0", "state1")
-    offsets: tuple = (0, 1024)
-    depths: tuple = (2, 2)
+    depth: int = 2
+    feed_dims: tuple = ()
     to_stream: tuple = ()
-    from_stream: tuple = ()
     state_words: int = 16
     stack_size: int = 2048
     wired_workers: int = 2
     body: object = consume
 
     def __call__(self, iron):
-        feed = iron.ObjectFifo(spell((2048,), np.int8), name="feed")
-        pieces = feed.cons().split(
-            self.offsets,
-            tile=self.mem_tile,
-            depths=self.depths,
-            obj_types=[PIECE] * 2,
-            names=self.names,
-            dims_to_stream=[self.to_stream] * 2,
-            dims_from_stream=[self.from_stream] * 2,
+        feed_type = spell((self.feed_bytes,), np.int8)
+        feed = iron.ObjectFifo(feed_type, name=self.feed_name, dims_to_stream=self.feed_dims)
+        halves = feed.cons().forward(
+            self.mem_tile, PIECE, self.depth, "halves", dims_to_stream=self.to_stream
         )
         kernel = iron.Kernel("step", KERNEL_OBJECT, [PIECE, np.int32])
         buffer = partial(iron.Buffer, spell((self.state_words,), np.int32))
         workers = [
             iron.Worker(
                 self.body,
-                [piece.cons(), buffer(name=name), kernel],
+                [halves.cons(), buffer(name=name), kernel],
                 tile=core,
                 stack_size=self.stack_size,
             )
-            for piece, name, core in zip(pieces, self.buffer_names, self.cores, strict=True)
+            for name, core in zip(self.buffer_names, self.cores, strict=True)
         ]
         ports = {self.port: feed.prod(tile=self.shim, channel=0)}
         return Wiring(workers[: self.wired_workers], ports)
@@ -78,7 +73,7 @@ def schedule_of(*steps):
 
 
 def test_the_sound_design_is_accepted_and_always_printed_alike():
-    program = program_of(Design(to_stream=[(2, 512), (512, 1)]), NPU1)
+    program = program_of(Design(to_stream=[(4, 512), (512, 1)]), NPU1)
     assert emit_mlir(program).count('"aie.core"') == 2
     assert emit_mlir(program) == emit_mlir(program)
 
@@ -86,35 +81,34 @@ def test_the_sound_design_is_accepted_and_always_printed_alike():
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        ({"names": None}, "a FIFO has no name"),
+        ({"feed_name": None}, "a FIFO has no name"),
         ({"buffer_names": (None, None)}, "a buffer has no name"),
-        ({"names": ("left", "left")}, "the name left is declared twice"),
+        ({"buffer_names": ("state", "halves")}, "the name halves is declared twice"),
         ({"buffer_names": ("state", "step")}, "the name step is declared twice"),
-        ({"names": ("left",)}, "has 2 pieces, not 1"),
         ({"cores": (Tile(0, 2), None)}, "a worker is not pinned"),
         ({"mem_tile": None}, "the link of FIFO feed is not pinned"),
         ({"mem_tile": Tile(0, 4)}, r"needs a mem tile, and tile \(0, 4\) is not one"),
         ({"cores": (Tile(0, 2), Tile(4, 2))}, r"npu1 has no tile \(4, 2\)"),
         ({"cores": (Tile(0, 2), Tile(0, 2))}, r"tile \(0, 2\) has two workers"),
-        ({"wired_workers": 1}, "FIFO right ends at a link or a worker that the wiring"),
-        ({"offsets": (0, 512)}, "do not tile FIFO feed"),
-        ({"offsets": (1024, 0)}, "do not tile FIFO feed"),
+        ({"wired_workers": 1}, "FIFO halves ends at a link or a worker that the wiring"),
+        ({"feed_bytes": 2560}, "objects of FIFO halves do not tile those of FIFO feed"),
+        ({"feed_bytes": 2046}, "objects of 2046 B, not whole words"),
         ({"to_stream": [(2, 510), (512, 1)]}, "not whole words"),
         ({"to_stream": [(512, 4), (2, 1)]}, "not whole words"),
         ({"to_stream": [(2, 512), (512, 2)]}, "step by less than a word"),
         ({"to_stream": [(1024, 1)]}, "pass 512 elements"),
-        ({"from_stream": [(2, 512), (2, 256), (2, 128), (128, 1)]}, "core tile's 3 dimensions"),
-        ({"from_stream": [(256, 4), (4, 1)]}, "wrap after more than 255"),
+        ({"to_stream": [(2, 1024), (2, 512), (2, 256), (2, 128), (128, 1)]}, "tile's 4 dimensions"),
+        ({"feed_dims": [(4, 512), (512, 1)]}, "are on a shim"),
         ({"stack_size": None}, "has no stack_size"),
         ({"stack_size": 2080}, "the stack takes 2080 B, not a multiple of 64"),
         ({"state_words": 8}, "buffer state0 takes 32 B"),
-        ({"depths": (4, 4)}, "depth of 4 on tile .*would make it 2"),
+        ({"depth": 4}, "depth of 4 on tile .*would make it 2"),
         ({"shim": None}, "with tile=None"),
         ({"port": FEED._replace(column=1)}, "is given the producer of FIFO feed"),
         ({"port": FEED._replace(channel=1)}, "is given the producer of FIFO feed"),
         ({"port": FEED._replace(fills=False)}, "is given the producer of FIFO feed"),
-        ({"port": FEED._replace(fifo="left")}, "is given the producer of FIFO feed"),
-        ({"body": lambda source, *_: source.acquire(3)}, "is 2 deep, and a core holds 3"),
+        ({"port": FEED._replace(fifo="halves")}, "is given the producer of FIFO feed"),
+        ({"body": lambda source, *_: source.acquire(3)}, "takes 3 objects of FIFO halves"),
         ({"body": lambda _, state, __: state[16]}, "reads element 16"),
         ({"body": lambda _, state, kernel: kernel(state, 0)}, "kernel step takes"),
         ({"body": lambda source, _, kernel: kernel(source.acquire(1))}, "kernel step takes"),

@@ -15,22 +15,16 @@ PATTERN = Pattern((64,), 0, [2, 4, 8], [8, 16, 1])
 
 
 class Fifo:
-    def __init__(self, obj_type, *, name=None, to_stream=None, from_stream_per_cons=None):
-        self.walks = to_stream, from_stream_per_cons
+    def __init__(self, obj_type, *, to_stream=None):
+        self.walk = to_stream
 
-    def cons(self, from_stream=None):
-        return Handle(from_stream)
+    def cons(self):
+        return Handle()
 
 
 class Handle:
-    def __init__(self, walk):
-        self.walk = walk
-
     def forward(self, to_stream=None):
-        return self.split([0], to_stream=[to_stream])[0]
-
-    def split(self, offsets, to_stream=None):
-        return [Fifo(None, to_stream=walk) for walk in to_stream]
+        return Fifo(None, to_stream=to_stream)
 
 
 @pytest.fixture
@@ -47,15 +41,11 @@ def aie(monkeypatch):
     real_iron.cache_clear()
 
 
-def test_dims_become_patterns_under_their_new_names(aie):
-    fifo = real_iron().ObjectFifo(None, dims_to_stream=DIMS, dims_from_stream_per_cons=None)
-    assert fifo.walks == (PATTERN, None)
-    forwarded = fifo.cons().forward(dims_to_stream=DIMS)
-    assert forwarded.walks == (PATTERN, None)
-    assert forwarded.cons(dims_from_stream=DIMS).walk == PATTERN
-    pieces = fifo.cons().split([0, 64], dims_to_stream=[DIMS, []])
-    assert [piece.walks[0] for piece in pieces] == [PATTERN, None]
-    assert pieces[1].cons(dims_from_stream=DIMS).walk == PATTERN
+def test_dims_become_a_pattern_under_the_new_keyword(aie):
+    fifo = real_iron().ObjectFifo(None, dims_to_stream=DIMS)
+    plain = fifo.cons().forward(dims_to_stream=None)
+    walked = plain.cons().forward(dims_to_stream=DIMS)
+    assert (fifo.walk, plain.walk, walked.walk) == (PATTERN, None, PATTERN)
 
 
 def test_an_installation_that_does_not_load_is_a_build_error(aie, monkeypatch):

@@ -31,7 +31,7 @@ class Iron(NamedTuple):
     TensorAccessPattern: type[TensorAccessPattern]
     Tile: type[Tile]
     Worker: type[Worker]
-    range_: Callable[..., Iterator[Value]]
+    range_: Callable[[int | Value], Iterator[None]]
     print_module: _Printer  # in MLIR's generic form
 
 

@@ -52,10 +52,10 @@ def aie_type(name: str, memref: Attribute) -> Attribute:
 def of_fifo(fifo: ObjectFifo) -> dict[str, Attribute]:
     producer, *consumers = fifo.handles
     depths = [int32(handle.depth) for handle in fifo.handles]
-    from_stream = _listed(_layout(consumer.dims) for consumer in consumers)
+    from_stream = _listed(_layout(()) for _ in consumers)
     properties = {
         "dimensionsFromStreamPerConsumer": _opaque("bd_dim_layout_array_array", from_stream),
-        "dimensionsToStream": _opaque("bd_dim_layout_array", _layout(producer.dims)),
+        "dimensionsToStream": _opaque("bd_dim_layout_array", _layout(fifo.dims_to_stream)),
         "disable_synchronization": flag(False),
         "elemNumber": depths[0] if len(set(depths)) == 1 else ArrayAttr(depths),
         "elemType": aie_type("objectfifo", mlir_type(fifo.array)),
@@ -63,8 +63,6 @@ def of_fifo(fifo: ObjectFifo) -> dict[str, Attribute]:
         "sym_name": StringAttr(fifo.name),
         "via_DMA": flag(False),
     }
-    if fifo.repeat_count is not None:
-        properties["repeat_count"] = int32(fifo.repeat_count)
     if producer.channel is not None:
         properties["prod_dma_channel"] = int32(producer.channel)
     if any(consumer.channel is not None for consumer in consumers):
@@ -75,20 +73,15 @@ def of_fifo(fifo: ObjectFifo) -> dict[str, Attribute]:
 
 def of_link(link: Link) -> dict[str, Attribute]:
     return {
-        "fifoIns": ArrayAttr(SymbolRefAttr(handle.fifo.name) for handle in link.sources),
-        "fifoOuts": ArrayAttr(SymbolRefAttr(handle.fifo.name) for handle in link.targets),
-        "src_offsets": ArrayAttr(IntegerAttr(int(at), builtin.i64) for at in link.source_offsets),
-        "dst_offsets": ArrayAttr(IntegerAttr(int(at), builtin.i64) for at in link.target_offsets),
+        "fifoIns": ArrayAttr([SymbolRefAttr(link.source.fifo.name)]),
+        "fifoOuts": ArrayAttr([SymbolRefAttr(link.target.fifo.name)]),
+        "src_offsets": ArrayAttr([]),
+        "dst_offsets": ArrayAttr([IntegerAttr(0, builtin.i64)]),
     }
 
 
 def of_buffer(buffer: Buffer) -> dict[str, Attribute]:
-    properties = {"aligned": flag(True), "sym_name": StringAttr(buffer.name)}
-    if buffer.initial_value is not None:
-        tensor = builtin.TensorType(_ELEMENTS[buffer.array.dtype], buffer.array.shape)
-        data = builtin.BytesAttr(buffer.initial_value.tobytes())
-        properties["initial_value"] = builtin.DenseIntOrFPElementsAttr(tensor, data)
-    return properties
+    return {"aligned": flag(True), "sym_name": StringAttr(buffer.name)}
 
 
 def of_kernel(kernel: Kernel) -> dict[str, Attribute]:

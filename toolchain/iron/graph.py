@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 from npu_ops.hardware.chips import VECTOR_BYTES, Chip
-from npu_ops.hardware.dma import CORE_TILE, SHIM_TILE
+from npu_ops.hardware.dma import MEM_TILE, SHIM_TILE
 from npu_ops.hardware.errors import HardwareRuleError
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.toolchain.iron.fifos import Link, ObjectFifo, ObjectFifoHandle
 from npu_ops.toolchain.iron.sequence import Runtime
+from npu_ops.toolchain.iron.storage import check_depth
 from npu_ops.toolchain.iron.workers import Buffer, Kernel, Worker
 
 # mlir-aie's verifier stops here, although its message says 1023.
@@ -42,7 +43,7 @@ class Graph:
     def _add_link(self, link: Link) -> None:
         if link not in self._entered:
             self._entered.add(link)
-            for handle in (*link.sources, *link.targets):
+            for handle in (link.source, link.target):
                 self._add_fifo(handle.fifo)
             self.dataflow.append(link)
 
@@ -58,9 +59,11 @@ class Graph:
                 raise HardwareRuleError(f"{self.chip.name} has no {endpoint.tile}")
         for worker in self.workers:
             _check_alignment(worker)
+            for handle in worker.handles:
+                check_depth(handle)
         for fifo in self.fifos:
+            _check_dims(fifo)
             for handle in fifo.handles:
-                _check_dims(handle)
                 end = handle.endpoint
                 if end not in (self.workers if isinstance(end, Worker) else self.endpoints):
                     raise HardwareRuleError(
@@ -101,23 +104,21 @@ def _check_alignment(worker: Worker) -> None:
             )
 
 
-def _check_dims(handle: ObjectFifoHandle) -> None:
+def _check_dims(fifo: ObjectFifo) -> None:
     """mlir-aie 1.4.2 silently rounds a size or a stride down to whole words."""
-    if not handle.dims:
+    dims = fifo.dims_to_stream
+    if not dims:
         return
-    kind, item_bytes = handle.endpoint.kind, handle.fifo.array.dtype.itemsize
-    *outer, (run, step) = handle.dims
+    kind, item_bytes = fifo.handles[0].endpoint.kind, fifo.array.dtype.itemsize
+    *outer, (run, step) = dims
     steps_bytes = [stride * item_bytes for _, stride in outer]
-    wraps = [*(size for size, _ in outer), run * item_bytes // WORD_BYTES]
     rules = {
-        "are on a shim, where the schedule sets them": kind is SHIM_TILE,
-        f"pass a {kind.kind}'s {kind.dimensions} dimensions": len(handle.dims) > kind.dimensions,
+        f"are on a {kind.kind}, and only a mem tile's are supported": kind is not MEM_TILE,
+        f"pass a {kind.kind}'s {kind.dimensions} dimensions": len(dims) > kind.dimensions,
         "step by less than a word": item_bytes < WORD_BYTES and step != 1,
         "are not whole words": any(n % WORD_BYTES for n in (run * item_bytes, *steps_bytes)),
-        f"pass {MAX_STATIC_SIZE} elements": any(size > MAX_STATIC_SIZE for size, _ in handle.dims),
-        f"wrap after more than {kind.max_wrap} steps": kind is CORE_TILE
-        and max(wraps) > kind.max_wrap,
+        f"pass {MAX_STATIC_SIZE} elements": any(size > MAX_STATIC_SIZE for size, _ in dims),
     }
     for complaint, broken in rules.items():
         if broken:
-            raise HardwareRuleError(f"{handle.fifo}: the dims {list(handle.dims)} {complaint}")
+            raise HardwareRuleError(f"{fifo}: the dims {list(dims)} {complaint}")

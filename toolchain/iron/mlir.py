@@ -21,7 +21,6 @@ from npu_ops.toolchain.iron.arrays import TensorAccessPattern
 from npu_ops.toolchain.iron.attributes import INDEX, flag, int32, mlir_type
 from npu_ops.toolchain.iron.fifos import Link, ObjectFifo, ObjectFifoHandle
 from npu_ops.toolchain.iron.graph import Graph
-from npu_ops.toolchain.iron.storage import check_depth
 from npu_ops.toolchain.iron.tiles import Endpoint
 from npu_ops.toolchain.iron.tracing import Value, writer
 from npu_ops.toolchain.iron.workers import Buffer, Kernel, Worker
@@ -38,7 +37,6 @@ class ModuleWriter:
         self._buffers: dict[Buffer, Value] = {}
         self._kernels: set[Kernel] = set()
         self._held: list[object] = []  # the arguments of the worker being traced
-        self._most_acquired: dict[ObjectFifoHandle, int] = {}
 
     def write(self, graph: Graph) -> str:
         token = writer.set(self)
@@ -58,40 +56,33 @@ class ModuleWriter:
         return self._buffers[buffer]
 
     @contextmanager
-    def loop(self, stop: int | Value) -> Iterator[Value]:
-        bounds = [self._integer(bound, INDEX) for bound in (0, stop, 1)]
+    def loop(self, stop: int | Value) -> Iterator[None]:
+        bounds = [self._index(bound) for bound in (0, stop, 1)]
         with self._region([INDEX]) as body:
-            yield Value(body.block.args[0])
+            yield
             self._op("scf.yield")
         self._op("scf.for", bounds, region=body)
 
-    def load(self, memory: Value, index: int | Value) -> Value:
-        memref = memory.ssa.type
-        if not isinstance(memref, builtin.MemRefType) or memref.get_num_dims() != 1:
-            raise HardwareRuleError(f"a worker reads an element of a {memref}, which is not a row")
-        if isinstance(index, int) and not 0 <= index < memref.element_count():
-            raise HardwareRuleError(f"a worker reads element {index} of a {memref}")
-        operands = [memory, self._integer(index, INDEX)]
-        return self._value("memref.load", memref.element_type, operands)
+    def load(self, buffer: Buffer, index: int) -> Value:
+        element = mlir_type(buffer.array._replace(shape=()))
+        return self._value("memref.load", element, [self.declared(buffer), self._index(index)])
 
-    def acquire(self, handle: ObjectFifoHandle, count: int) -> list[Value]:
-        self._most_acquired[handle] = max(count, self._most_acquired.get(handle, 0))
+    def acquire(self, handle: ObjectFifoHandle) -> Value:
         memref = mlir_type(handle.fifo.array)
         view_type = attributes.aie_type("objectfifosubview", memref)
-        view = self._value("aie.objectfifo.acquire", view_type, [], self._access(handle, count))
-        return [
-            self._value("aie.objectfifo.subview.access", memref, [view], {"index": int32(index)})
-            for index in range(count)
-        ]
+        view = self._value("aie.objectfifo.acquire", view_type, [], self._access(handle))
+        return self._value("aie.objectfifo.subview.access", memref, [view], {"index": int32(0)})
 
-    def release(self, handle: ObjectFifoHandle, count: int) -> None:
-        self._op("aie.objectfifo.release", properties=self._access(handle, count))
+    def release(self, handle: ObjectFifoHandle) -> None:
+        self._op("aie.objectfifo.release", properties=self._access(handle))
 
     def call(self, kernel: Kernel, arguments: Sequence[int | Value]) -> None:
         self._check_held(kernel, f"kernel {kernel.name}")
         wanted = [mlir_type(parameter) for parameter in kernel.parameters]
         operands = [
-            self._integer(argument, kind) if isinstance(kind, builtin.IntegerType) else argument
+            self._constant(argument, kind)
+            if isinstance(argument, int) and isinstance(kind, builtin.IntegerType)
+            else argument
             for argument, kind in zip(arguments, wanted, strict=False)
         ]
         values = [operand for operand in operands if isinstance(operand, Value)]
@@ -145,8 +136,6 @@ class ModuleWriter:
                 self._declare(argument, worker)
         for worker in graph.workers:
             self._core(worker)
-        for handle, count in self._most_acquired.items():
-            check_depth(handle, count)
         with self._region([mlir_type(array) for array in graph.runtime.host_buffers]) as body:
             graph.runtime.trace([Value(argument) for argument in body.block.args])
         self._op("aie.runtime_sequence", [], {"sym_name": StringAttr("sequence")}, body)
@@ -187,21 +176,21 @@ class ModuleWriter:
         if not any(item is held for held in self._held):
             raise HardwareRuleError(f"a worker uses {name}, which is not among its arguments")
 
-    def _access(self, handle: ObjectFifoHandle, count: int) -> dict[str, Attribute]:
+    def _access(self, handle: ObjectFifoHandle) -> dict[str, Attribute]:
         self._check_held(handle, f"an end of {handle.fifo}")
         return {
             "objFifo_name": SymbolRefAttr(handle.fifo.name),
             "port": int32(0 if handle.produces else 1),
-            "size": int32(count),
+            "size": int32(1),
         }
 
-    def _integer(self, number: int | Value, kind: builtin.IntegerType | builtin.IndexType) -> Value:
-        if not isinstance(number, Value):
-            constant = {"value": IntegerAttr(int(number), kind)}
-            return self._value("arith.constant", kind, [], constant)
-        if (number.ssa.type == INDEX) != (kind == INDEX):
-            return self._value("arith.index_cast", kind, [number])
-        return number
+    def _index(self, number: int | Value) -> Value:
+        if isinstance(number, Value):
+            return self._value("arith.index_cast", INDEX, [number])
+        return self._constant(int(number), INDEX)
+
+    def _constant(self, number: int, kind: builtin.IntegerType | builtin.IndexType) -> Value:
+        return self._value("arith.constant", kind, [], {"value": IntegerAttr(number, kind)})
 
     @contextmanager
     def _region(self, argument_types: Sequence[Attribute] = ()) -> Iterator[Region]:

@@ -1,24 +1,25 @@
 """Where mlir-aie puts each FIFO's objects, and how many. This follows its FIFO lowering pass."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from npu_ops.hardware.dma import CORE_TILE
 from npu_ops.hardware.errors import HardwareRuleError
 from npu_ops.toolchain.iron.fifos import Link, ObjectFifo, ObjectFifoHandle
-from npu_ops.toolchain.iron.graph import Graph
 from npu_ops.toolchain.iron.tiles import Tile
+from npu_ops.toolchain.iron.workers import Worker
 
 
-def bytes_by_tile(graph: Graph) -> Counter[Tile]:
+def bytes_by_tile(
+    workers: Iterable[Worker], dataflow: Iterable[ObjectFifo | Link]
+) -> Counter[Tile]:
     """Stacks, buffers and FIFO objects. A kernel's constants come on top."""
     used: Counter[Tile] = Counter()
-    for worker in graph.workers:
+    for worker in workers:
         used[worker.tile] += worker.stack_size + sum(b.array.nbytes for b in set(worker.buffers))
-    for item in graph.dataflow:
+    for item in dataflow:
         if isinstance(item, Link):
-            # The linked FIFOs share the largest objects, which are the source's in a tie.
-            owner = max((*item.sources, *item.targets), key=lambda end: end.fifo.array.size)
-            used[item.tile] += owner.depth * owner.fifo.array.nbytes
+            used[item.tile] += item.owner.depth * item.owner.fifo.array.nbytes
         elif shared := _shared_memory(item):
             used[shared] += item.handles[0].depth * item.array.nbytes
         else:
@@ -28,13 +29,13 @@ def bytes_by_tile(graph: Graph) -> Counter[Tile]:
     return used
 
 
-def check_depth(handle: ObjectFifoHandle, most_held: int) -> None:
-    """Where all ends have one depth, mlir-aie drops it and goes by what the core acquires."""
+def check_depth(handle: ObjectFifoHandle) -> None:
+    """Where all ends have one depth, mlir-aie gives a core two objects at most."""
     fifo = handle.fifo
     if _shared_memory(fifo):
         given = fifo.handles[0].depth
     elif all(end.depth == handle.depth for end in fifo.handles):
-        given = 1 if handle.depth == 1 else most_held + 1
+        given = min(handle.depth, 2)
     else:
         return
     if given != handle.depth:
@@ -47,8 +48,8 @@ def check_depth(handle: ObjectFifoHandle, most_held: int) -> None:
 def _shared_memory(fifo: ObjectFifo) -> Tile | None:
     """The tile that holds a FIFO between neighbouring cores, which needs no DMA."""
     ends = fifo.handles
-    plain = all(end.endpoint.kind is CORE_TILE and not end.dims for end in ends)
-    if len(ends) != 2 or not plain or fifo.repeat_count is not None:
+    on_cores = all(end.endpoint.kind is CORE_TILE for end in ends)
+    if len(ends) != 2 or not on_cores:
         return None
     producer, consumer = (end.endpoint.tile for end in ends)
     if abs(producer.col - consumer.col) + abs(producer.row - consumer.row) > 1:

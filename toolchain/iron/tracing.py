@@ -17,18 +17,15 @@ writer: ContextVar[ModuleWriter] = ContextVar("module_writer")
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """Something known only on the core: an acquired object, a loaded word or a loop index."""
+    """Something known only when the program runs, such as an acquired object or a loaded word."""
 
     ssa: SSAValue
-
-    def __getitem__(self, index: int | Value) -> Value:
-        return writer.get().load(self, index)
 
     def __bool__(self) -> bool:
         raise TypeError("a value on the core cannot steer Python; loop over it with range_")
 
 
-def range_(stop: int | Value) -> Iterator[Value]:
+def range_(stop: int | Value) -> Iterator[None]:
     """A loop on the core. Its body is traced once."""
-    with writer.get().loop(stop) as index:
-        yield index
+    with writer.get().loop(stop):
+        yield

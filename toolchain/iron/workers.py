@@ -5,7 +5,6 @@ from typing import Any
 
 from npu_ops.hardware.dma import CORE_TILE
 from npu_ops.hardware.errors import HardwareRuleError
-from npu_ops.hardware.formats import Array
 from npu_ops.toolchain.iron.arrays import parse
 from npu_ops.toolchain.iron.fifos import ObjectFifoHandle
 from npu_ops.toolchain.iron.tiles import Endpoint, Tile
@@ -15,19 +14,18 @@ from npu_ops.toolchain.iron.tracing import Value, writer
 class Buffer:
     """Memory of the one worker that is given it."""
 
-    def __init__(
-        self, type: Any, initial_value: Array | None = None, name: str | None = None
-    ) -> None:
+    def __init__(self, type: Any, *, name: str | None = None) -> None:
         if not name:
             raise HardwareRuleError("a buffer has no name; give it one as name=")
         self.name = name
         self.array = parse(type)
-        self.initial_value = initial_value
-        if initial_value is not None and (initial_value.shape, initial_value.dtype) != self.array:
-            raise HardwareRuleError(f"buffer {name} has an initial value of another type")
 
-    def __getitem__(self, index: int | Value) -> Value:
-        return writer.get().declared(self)[index]
+    def __getitem__(self, index: int) -> Value:
+        if len(self.array.shape) != 1 or not 0 <= index < self.array.size:
+            raise HardwareRuleError(
+                f"a worker reads element {index} of buffer {self.name}, of shape {self.array.shape}"
+            )
+        return writer.get().load(self, index)
 
 
 class Kernel:
