@@ -1,0 +1,111 @@
+// f32 arithmetic on the floats' bits, built from f32 addition and integer multiplication.
+//
+// The chip's own f32 product turns an infinity into NaN and loses accuracy below 2^-102. These hold
+// over the whole range, but for subnormals, which count as zero.
+#pragma once
+
+#include "gemm/config.h"
+
+namespace gemm::arithmetic {
+
+using floats::F32;
+
+constexpr int kFractionBits = 23;
+constexpr int32_t kBias = 127;
+constexpr int32_t kLeadingOne = 1 << kFractionBits;
+constexpr int32_t kFloatOne = kBias << kFractionBits;
+
+inline Words all(int32_t value) { return aie::broadcast<int32_t, kLanes>(value); }
+
+inline Words shifted_up(Words value, int shift) {
+  aie::accum<acc64, kLanes> wide;
+  wide.from_vector(value, shift);
+  return wide.to_vector<int32_t>();
+}
+
+// These two round to nearest.
+inline Words shifted_down(Words value, int shift) {
+  aie::accum<acc64, kLanes> wide;
+  wide.from_vector(value);
+  return wide.to_vector<int32_t>(shift);
+}
+
+inline Words times(Words a, Words b, int shift) { return aie::mul(a, b).to_vector<int32_t>(shift); }
+
+inline Words add(Words a, Words b) {
+  return aie::vector_cast<int32_t>(aie::add(aie::vector_cast<float>(a), aie::vector_cast<float>(b)));
+}
+
+inline Words sub(Words a, Words b) {
+  return aie::vector_cast<int32_t>(aie::sub(aie::vector_cast<float>(a), aie::vector_cast<float>(b)));
+}
+
+inline Words magnitude(Words x) { return floats::magnitude<F32>(x); }
+inline Words sign(Words x) { return aie::bit_and(F32::kSign, x); }
+inline Words fraction(Words x) { return aie::bit_and(kLeadingOne - 1, x); }
+inline Words significand(Words x) { return aie::bit_or(kLeadingOne, fraction(x)); }
+inline Words biased_exponent(Words x) {
+  return shifted_down(aie::bit_and(F32::kInfinity, x), kFractionBits);
+}
+
+// From -0 down to minus infinity, and no NaN.
+inline aie::mask<kLanes> is_negative(Words x) { return aie::le(x, int32_t(F32::kSign | F32::kInfinity)); }
+
+// 1.5 * 2^(23 + unit): a float whose low bits count 2^unit, up and down.
+inline Words counter(int unit) {
+  return all(((kBias + kFractionBits + unit) << kFractionBits) + kLeadingOne / 2);
+}
+
+inline Words from_integer(Words value) {
+  const Words low = aie::bit_and(int32_t(0xffff), value);
+  const Words high = shifted_down(aie::sub(value, low), 16);
+  return add(sub(aie::add(counter(16), high), counter(16)), sub(aie::add(counter(0), low), counter(0)));
+}
+
+// x * 2^point, rounded to nearest even. It must fit.
+inline Words to_fixed(Words x, int point) {
+  const Words coarse = counter(16 - point), fine = counter(-point);
+  const Words high = add(x, coarse);
+  const Words low = add(sub(x, sub(high, coarse)), fine);
+  return aie::add(shifted_up(aie::sub(high, coarse), 16), aie::sub(low, fine));
+}
+
+// value * 2^exponent, for a positive integer value.
+inline Words assemble(Words value, Words exponent) {
+  const Words rounded = from_integer(value);
+  const Words biased = aie::add(biased_exponent(rounded), exponent);
+  const Words normal = aie::bit_or(shifted_up(biased, kFractionBits), fraction(rounded));
+  const Words bounded = aie::select(normal, F32::kInfinity, aie::gt(biased, 2 * kBias));
+  return aie::select(bounded, int32_t(0), aie::le(biased, int32_t(0)));
+}
+
+// Fixed-point numbers have this many bits after the point, unless their name says otherwise.
+constexpr int kPoint = 30;
+
+// |x| * factor * 2^exponent, for a fixed-point factor.
+inline Words scaled(Words x, Words factor, Words exponent) {
+  const Words product = times(significand(x), factor, kFractionBits + 1);
+  return assemble(product, aie::sub(aie::add(biased_exponent(x), exponent), kBias + kPoint - 1));
+}
+
+inline Words multiply(Words a, Words b) {
+  const Words large = aie::max(magnitude(a), magnitude(b));
+  const auto has_zero = aie::lt(aie::min(magnitude(a), magnitude(b)), kLeadingOne);
+  const Words finite = scaled(a, shifted_up(significand(b), kPoint - kFractionBits),
+                              aie::sub(biased_exponent(b), kBias));
+  const Words size = aie::select(aie::select(finite, int32_t(0), has_zero),
+                                 aie::select(large, F32::kNan, has_zero),
+                                 aie::ge(large, F32::kInfinity));
+  return aie::bit_or(size, sign(aie::bit_xor(a, b)));
+}
+
+// The larger or the smaller, and NaN if either is.
+inline Words extreme(Words a, Words b, bool larger) {
+  const Words flip = all(larger ? 0 : -1);
+  const auto second = aie::lt(aie::bit_xor(floats::ordered<F32>(a), flip),
+                              aie::bit_xor(floats::ordered<F32>(b), flip));
+  const auto either_nan = aie::gt(aie::max(magnitude(a), magnitude(b)), F32::kInfinity);
+  return aie::select(aie::select(a, b, second), F32::kNan, either_nan);
+}
+
+}  // namespace gemm::arithmetic

@@ -1,0 +1,149 @@
+// Between rows, as the DMA moves them, and blocks, as the multiplier takes them.
+//
+// A unit is eight rows of 32 bytes: one block of 4-byte elements, two of 2-byte or four of 1-byte.
+#pragma once
+
+#include "gemm/config.h"
+
+namespace gemm::blocks {
+
+constexpr int kUnitBytes = kSide * kSliceBytes;
+constexpr int kRowWords = 8;
+using Row = aie::vector<int32_t, kRowWords>;
+
+// Units whose rows lie at an even pitch.
+struct EvenRows {
+  const uint8_t *first;
+  int pitch, unit_step;
+
+  const uint8_t *row(int index) const { return first + index * pitch; }
+  void next() { first += unit_step; }
+  bool aligned() const { return ((uintptr_t(first) | pitch) & (kSliceBytes - 1)) == 0; }
+};
+
+// Units whose rows are listed by their offsets.
+struct ListedRows {
+  const uint8_t *base;
+  const int16_t *offsets;
+
+  const uint8_t *row(int index) const { return base + offsets[index]; }
+  void next() { offsets += kSide; }
+};
+
+template <bool kAligned>
+inline Row load_row(const uint8_t *row) {
+  const auto *words = reinterpret_cast<const int32_t *>(row);
+  if constexpr (kAligned) return aie::load_v<kRowWords>(words);
+  else return aie::load_unaligned_v<kRowWords>(words);
+}
+
+inline void unzip(Words &even, Words &odd, unsigned chunk) {
+  const auto pair = aie::interleave_unzip(even, odd, chunk);
+  even = pair.first;
+  odd = pair.second;
+}
+
+inline void zip(Words &low, Words &high, unsigned chunk) {
+  const auto pair = aie::interleave_zip(low, high, chunk);
+  low = pair.first;
+  high = pair.second;
+}
+
+// A unit's blocks go `block_step` bytes apart, and units `unit_step`.
+template <int kBytes, bool kAligned, typename Rows>
+GEMM_SHARED void gather(Rows rows, int units, uint8_t *__restrict to, int block_step,
+                        int unit_step) {
+  for (; units > 0; --units, rows.next(), to += unit_step) {
+    Words v[4];
+    GEMM_UNROLL
+    for (int pair = 0; pair < 4; ++pair) {
+      v[pair] = aie::concat(load_row<kAligned>(rows.row(2 * pair)),
+                            load_row<kAligned>(rows.row(2 * pair + 1)));
+    }
+    if constexpr (kBytes < 4) {
+      unzip(v[0], v[1], 2 * kBytes);
+      unzip(v[2], v[3], 2 * kBytes);
+    }
+    if constexpr (kBytes == 1) {
+      unzip(v[0], v[2], 2);
+      unzip(v[1], v[3], 2);
+    }
+    constexpr int kBlocks = 4 / kBytes;
+    GEMM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      store_words(to + i % kBlocks * block_step + i / kBlocks * kVectorBytes, v[i]);
+    }
+  }
+}
+
+// The reverse, from one row of blocks.
+template <int kBytes>
+inline void scatter(const uint8_t *__restrict from, int units, uint8_t *__restrict to, int pitch) {
+  for (; units > 0; --units, from += kUnitBytes, to += kSliceBytes) {
+    constexpr int kBlocks = 4 / kBytes;
+    Words v[4];
+    GEMM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      v[i] = load_words(from + i % kBlocks * kBlock * kBytes + i / kBlocks * kVectorBytes);
+    }
+    if constexpr (kBytes == 1) {
+      zip(v[0], v[2], 2);
+      zip(v[1], v[3], 2);
+    }
+    if constexpr (kBytes < 4) {
+      zip(v[0], v[1], 2 * kBytes);
+      zip(v[2], v[3], 2 * kBytes);
+    }
+    GEMM_UNROLL
+    for (int row = 0; row < kSide; ++row) {
+      aie::store_v(reinterpret_cast<int32_t *>(to + row * pitch),
+                   v[row / 2].template extract<kRowWords>(row % 2));
+    }
+  }
+}
+
+template <int kBytes>
+using Element = std::conditional_t<kBytes == 1, int8_t,
+                                   std::conditional_t<kBytes == 2, int16_t, int32_t>>;
+
+template <int kBytes>
+GEMM_SHARED void transpose(uint8_t *blocks, int count) {
+  constexpr int kHalf = kBlock / 2;
+  for (auto *at = reinterpret_cast<Element<kBytes> *>(blocks); count > 0; --count, at += kBlock) {
+    if constexpr (kBytes < 4) {
+      aie::store_v(at, aie::transpose(aie::load_v<kBlock>(at), kSide, kSide));
+    } else {
+      const auto halves = aie::interleave_zip(aie::transpose(aie::load_v<kHalf>(at), 4, kSide),
+                                              aie::transpose(aie::load_v<kHalf>(at + kHalf), 4, kSide), 4);
+      aie::store_v(at, halves.first);
+      aie::store_v(at + kHalf, halves.second);
+    }
+  }
+}
+
+// Zeroes all but places `first` to `end` along K, in `count` blocks that lie a slice apart.
+GEMM_SHARED void keep_only(uint8_t *blocks, int count, int first, int end, bool k_along_rows) {
+  using Bits = Element<kInputBytes>;
+  constexpr int kLanesAtOnce = kVectorBytes / kInputBytes;
+  alignas(kVectorBytes) static constexpr struct Places {
+    Bits of[2][kBlock];
+    constexpr Places() : of() {
+      for (int i = 0; i < kBlock; ++i) {
+        of[0][i] = Bits(i / kSide);
+        of[1][i] = Bits(i % kSide);
+      }
+    }
+  } kPlaces;
+
+  GEMM_KEEP_LOOP
+  for (int lane = 0; lane < kBlock; lane += kLanesAtOnce) {
+    const auto places = aie::load_v<kLanesAtOnce>(kPlaces.of[k_along_rows] + lane);
+    const auto kept = aie::ge(places, Bits(first)) & aie::lt(places, Bits(end));
+    auto *at = reinterpret_cast<Bits *>(blocks) + lane;
+    for (int left = count; left > 0; --left, at += kSliceBlocks * kBlock) {
+      aie::store_v(at, aie::select(Bits(0), aie::load_v<kLanesAtOnce>(at), kept));
+    }
+  }
+}
+
+}  // namespace gemm::blocks

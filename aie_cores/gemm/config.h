@@ -1,0 +1,80 @@
+// What a program is compiled for. designs/gemm/programs.py sets the macros.
+#pragma once
+
+#include <stdint.h>
+
+#include <aie_api/aie.hpp>
+
+#include "common/floats.h"
+
+#define GEMM_UNROLL _Pragma("GCC unroll 32")
+#define GEMM_KEEP_LOOP _Pragma("GCC unroll 1")
+// For code with several callers, as a program has 16 KiB in all.
+#define GEMM_SHARED __attribute__((noinline)) inline
+
+namespace gemm {
+
+enum class Input { i8, bf16, f16, f32 };
+
+constexpr Input kInput = Input::GEMM_INPUT;
+constexpr int kInputBytes = kInput == Input::i8 ? 1 : kInput == Input::f32 ? 4 : 2;
+// An operand is multiplied as the sum of this many parts, in bfp16 or else in bf16.
+constexpr int kParts = GEMM_PARTS;
+constexpr bool kBlockFloat = GEMM_BLOCK_FLOAT;
+constexpr bool kFused = GEMM_FUSED;
+
+constexpr int kMaxRows = GEMM_MAX_ROWS;
+constexpr int kMaxColumns = GEMM_MAX_COLUMNS;
+constexpr int kMaxSums = GEMM_MAX_SUMS;
+constexpr int kCoresPerColumn = 4;
+
+// Everything is worked on in blocks of 8 x 8 elements, each stored row by row.
+constexpr int kSide = 8;
+constexpr int kBlock = kSide * kSide;
+// K advances by a slice of this many bytes.
+constexpr int kSliceBytes = 32;
+constexpr int kSliceDepth = kSliceBytes / kInputBytes;
+constexpr int kSliceBlocks = kSliceDepth / kSide;
+
+constexpr int kLanes = 16;
+constexpr int kVectorBytes = 64;
+using Words = aie::vector<int32_t, kLanes>;
+
+constexpr int lesser(int a, int b) { return a < b ? a : b; }
+constexpr int greater(int a, int b) { return a < b ? b : a; }
+// Steps are powers of two.
+constexpr int round_up(int amount, int step) { return (amount + step - 1) & -step; }
+template <unsigned kStep>
+constexpr int steps_in(int amount) {
+  return (unsigned(amount) + kStep - 1) / kStep;
+}
+
+inline Words load_words(const void *from) {
+  return aie::load_v<kLanes>(static_cast<const int32_t *>(from));
+}
+
+inline void store_words(void *to, Words words) { aie::store_v(static_cast<int32_t *>(to), words); }
+
+// Whole vectors, from the first on, so the target may overlap the source from below.
+GEMM_SHARED void copy_vectors(void *target, const void *source, int bytes) {
+  auto *to = static_cast<uint8_t *>(target);
+  auto *from = static_cast<const uint8_t *>(source);
+  for (; bytes > 0; bytes -= kVectorBytes, to += kVectorBytes, from += kVectorBytes) {
+    store_words(to, load_words(from));
+  }
+}
+
+// Sixteen-bit inputs, to and from f32.
+template <unsigned N>
+inline aie::vector<float, N> widened(aie::vector<int16_t, N> bits) {
+  if constexpr (kInput == Input::f16) return floats::from_f16(bits);
+  else return floats::from_bf16(bits);
+}
+
+template <unsigned N>
+inline aie::vector<int16_t, N> narrowed(aie::vector<float, N> value) {
+  if constexpr (kInput == Input::f16) return floats::to_f16(value);
+  else return floats::to_bf16(value);
+}
+
+}  // namespace gemm

@@ -1,0 +1,36 @@
+// Turns a FIFO's objects back into the stream of bytes that the host sent, so that a step may have
+// any length.
+#pragma once
+
+#include "gemm/config.h"
+
+namespace gemm {
+
+constexpr int kFeedBytes = GEMM_FEED_BYTES;
+
+struct Inbox {
+  // Room for the longest step, the rest of its last object, and loads that reach past its end.
+  static constexpr int room_for(int step_bytes) { return step_bytes + kFeedBytes + 4 * kVectorBytes; }
+
+  int head, tail;
+
+  // How many objects must be appended before this many bytes are here.
+  GEMM_SHARED int missing_objects(uint8_t *buffer, int bytes) {
+    const int passed = head & -kVectorBytes;
+    const int missing = steps_in<kFeedBytes>(greater(head + bytes - tail, 0));
+    // Every step starts within the first object, which is all that room_for allows.
+    if (missing > 0 || passed >= kFeedBytes) {
+      copy_vectors(buffer, buffer + passed, tail - passed);
+      head -= passed;
+      tail -= passed;
+    }
+    return missing;
+  }
+
+  void append(uint8_t *__restrict buffer, const uint8_t *__restrict object) {
+    for (int i = 0; i < kFeedBytes; i += kVectorBytes) store_words(buffer + tail + i, load_words(object + i));
+    tail += kFeedBytes;
+  }
+};
+
+}  // namespace gemm

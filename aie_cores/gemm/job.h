@@ -1,0 +1,79 @@
+// A job's header, as designs/gemm/headers.py writes it for one column of the array.
+#pragma once
+
+#include "gemm/config.h"
+
+namespace gemm {
+
+// Where a convolution's taps fall in the patch of pixels that a tile reads.
+struct Window {
+  int32_t tile_width;  // 0 for a matrix product
+  int32_t taps_down, taps_across;
+  int32_t patch_height, patch_width;
+  int32_t top, left;  // the first tap of the first output; negative in the padding
+  int32_t stride_down, stride_across;
+  int32_t dilation_down, dilation_across;
+};
+
+enum class Broadcast : int32_t { absent, none, one_row, one_column };
+
+struct Operand {
+  Broadcast broadcast;
+  int32_t element_bytes;
+};
+
+enum class Op : uint8_t {
+  add, sub, mul, max, min, prelu, relu, abs, hard, add_integers, from_integer, to_integer
+};
+enum Register : uint8_t { kResult, kTemporary, kConstant, kOperand, kRegisters };
+
+struct Instruction {
+  Op op;
+  Register target, left, right;
+  int32_t constant;
+};
+
+// The epilogue's stages: scale, bias, activation, element-wise, activation. The odd ones each
+// have an operand.
+constexpr int kOperands = 2;
+constexpr int kStages = 2 * kOperands + 1;
+constexpr int kMaxInstructions = 24;
+
+struct alignas(kVectorBytes) Job {
+  int32_t tiles;
+  // A window too large for one job is summed over several, each of one tile.
+  int32_t begins, ends;
+
+  int32_t rows;  // of the result; 0 when the column is idle
+  int32_t columns[kCoresPerColumn];
+  // What precedes those in a tile that was moved back from the edge of the matrix.
+  int32_t skipped_rows;
+  int32_t skipped_columns[kCoresPerColumn];
+  // How many rows of A and columns of B reach each core. It must take them even when idle.
+  int32_t a_extent[kCoresPerColumn], b_extent[kCoresPerColumn];
+
+  int32_t depth, chunk;  // K or the channels, and how much of that arrives at once
+  int32_t product_steps;
+  int32_t a_transposed, b_transposed, b_by_column;
+  Window window;
+
+  int32_t out_element_bytes;
+  int32_t multiplier, shift;  // from an int32 sum to int8
+
+  Operand operands[kOperands];
+  int32_t stage_starts[kStages + 1];
+  Instruction instructions[kMaxInstructions];
+};
+
+// The loop counts that the worker in designs/gemm/design.py reads, first in a core's state.
+struct Control {
+  int32_t tiles;
+  int32_t steps;           // in each tile
+  int32_t column_objects;  // to take before the next step
+  int32_t row_objects;
+  int32_t own_pieces;  // of each tile's result
+  int32_t relayed_pieces;
+  int32_t ready_objects;  // to emit now
+};
+
+}  // namespace gemm

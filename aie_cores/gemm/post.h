@@ -1,0 +1,116 @@
+// Runs the epilogue: short lists of instructions, each of them one pass over some sums.
+#pragma once
+
+#include "gemm/activations.h"
+#include "gemm/arithmetic.h"
+#include "gemm/blocks.h"
+#include "gemm/job.h"
+
+namespace gemm::post {
+
+constexpr int kMaxCount = 512;
+
+struct alignas(kVectorBytes) Scratch {
+  int32_t temporary[kMaxCount];
+  int32_t operand[kMaxCount];
+  int32_t constant[kLanes];
+};
+
+struct Pass {
+  int32_t *target;
+  const int32_t *left, *right;
+  int left_step, right_step;
+  int count;
+
+  template <typename Function>
+  void of(Function function) {
+    for (; count > 0; count -= kLanes, target += kLanes, left += left_step, right += right_step) {
+      store_words(target, function(load_words(left), load_words(right)));
+    }
+  }
+};
+
+// Rounded to nearest even, and bounded well outside int8. NaN gives 0.
+inline Words to_integer(Words x) {
+  using namespace arithmetic;
+  constexpr int32_t kBound = (kBias + 10) << kFractionBits;
+  const Words bounded = aie::bit_or(aie::min(magnitude(x), kBound), sign(x));
+  const Words rounded = aie::sub(add(bounded, counter(0)), counter(0));
+  return aie::select(rounded, int32_t(0), floats::is_nan<F32>(x));
+}
+
+inline void execute(Op op, Pass pass) {
+  using namespace arithmetic;
+  switch (op) {
+    case Op::add:
+      return pass.of([](Words x, Words y) { return add(x, y); });
+    case Op::sub:
+      return pass.of([](Words x, Words y) { return sub(x, y); });
+    case Op::mul:
+    case Op::prelu: {
+      // One loop serves both. A product keeps no x, and prelu those from just above 0 to infinity.
+      const int32_t greatest_kept = op == Op::prelu ? F32::kInfinity : 0;
+      return pass.of([=](Words x, Words y) {
+        return aie::select(multiply(x, y), x, aie::gt(x, int32_t(0)) & aie::le(x, greatest_kept));
+      });
+    }
+    case Op::max:
+    case Op::min:
+      return pass.of([=](Words x, Words y) { return extreme(x, y, op == Op::max); });
+    case Op::relu:
+      return pass.of([](Words x, Words) { return aie::select(x, int32_t(0), is_negative(x)); });
+    case Op::abs:
+      return pass.of([](Words x, Words) { return magnitude(x); });
+    case Op::hard:
+#ifdef GEMM_HARD
+      pass.of([](Words x, Words) {
+        return aie::select(activations::GEMM_HARD(x), x, floats::is_nan<F32>(x));
+      });
+#endif
+      return;
+    case Op::add_integers:
+      if constexpr (kInput == Input::i8) pass.of([](Words x, Words y) { return aie::add(x, y); });
+      return;
+    case Op::from_integer:
+      if constexpr (kInput == Input::i8) pass.of([](Words x, Words) { return from_integer(x); });
+      return;
+    case Op::to_integer:
+      if constexpr (kInput == Input::i8) pass.of([](Words x, Words) { return to_integer(x); });
+      return;
+  }
+}
+
+// A stage that has an operand finds it in the scratch, and leaves it as it was.
+GEMM_SHARED void run(const Job &job, int stage, int32_t *sums, int count, Scratch &scratch) {
+  const Instruction *first = job.instructions + job.stage_starts[stage];
+  const Instruction *end = job.instructions + job.stage_starts[stage + 1];
+  for (; count > 0 && first < end; count -= kMaxCount, sums += kMaxCount) {
+    int32_t *const registers[kRegisters] = {sums, scratch.temporary, scratch.constant, scratch.operand};
+    for (const Instruction *next = first; next < end; ++next) {
+      store_words(scratch.constant, arithmetic::all(next->constant));
+      execute(next->op, {registers[next->target], registers[next->left], registers[next->right],
+                         next->left == kConstant ? 0 : kLanes,
+                         next->right == kConstant ? 0 : kLanes, lesser(count, kMaxCount)});
+    }
+  }
+}
+
+// Eight rows of an operand, which is f32 or of the inputs' type, as `panels` blocks of f32.
+template <bool kAligned>
+inline void load_operand(const uint8_t *from, int pitch, int panels, int element_bytes,
+                         Scratch &scratch) {
+  const blocks::EvenRows rows{from, pitch, kSliceBytes};
+  if (kInputBytes != 2 || element_bytes == 4) {
+    blocks::gather<4, kAligned>(rows, panels, reinterpret_cast<uint8_t *>(scratch.operand),
+                                blocks::kUnitBytes, blocks::kUnitBytes);
+    return;
+  }
+  auto *narrow = reinterpret_cast<int16_t *>(scratch.temporary);
+  blocks::gather<2, kAligned>(rows, panels >> 1, reinterpret_cast<uint8_t *>(narrow),
+                              blocks::kUnitBytes / 2, blocks::kUnitBytes);
+  for (int i = 0; i < panels * kBlock; i += kLanes) {
+    store_words(scratch.operand + i, aie::vector_cast<int32_t>(widened(aie::load_v<kLanes>(narrow + i))));
+  }
+}
+
+}  // namespace gemm::post

@@ -1,0 +1,158 @@
+"""What the flexible kernel is sent: exactly a tile's words, a chunk of K at a time."""
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import NamedTuple
+
+from npu_ops.designs.gemm.headers import Broadcast, Header, broadcast_of
+from npu_ops.designs.gemm.jobs import Column, Flow, Offsets, Part, Steps
+from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORES_PER_COLUMN
+from npu_ops.designs.gemm.shares import Share
+from npu_ops.designs.gemm.spec import A_BUFFER, B_BUFFER, Gemm, Grid, Result
+from npu_ops.hardware.dma import Loop
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, words_for
+
+
+class Chunks(NamedTuple):
+    """How K, or a convolution's channels, is walked."""
+
+    depth: int
+    size: int
+    element_bytes: int
+
+    @property
+    def total(self) -> int:
+        return ceildiv(self.depth, self.size)
+
+    def pieces(self) -> Iterator[tuple[int, int, int]]:
+        """The whole chunks and then the short one, as (first place, how many, size)."""
+        whole, left = divmod(self.depth, self.size)
+        if whole:
+            yield 0, whole, self.size
+        if left:
+            yield self.depth - left, 1, left
+
+    def along_lines(
+        self, buffer: int, offsets: Offsets, lines: tuple[Loop, ...], count: int, ticks: int = 1
+    ) -> Flow:
+        """Of `count` lines in which K is contiguous."""
+        parts, steps = [], []
+        for first, chunks, size in self.pieces():
+            run = words_for(size * self.element_bytes)
+            start = offsets + first * self.element_bytes // WORD_BYTES
+            parts.append(Part(buffer, start, run, ((chunks, run), *lines)))
+            steps.append(Steps(chunks, count * run, ticks))
+        return Flow(parts if count else (), steps)
+
+    def across_lines(
+        self, buffer: int, offsets: Offsets, pitch: int, extent: int, taps: tuple[Loop, ...] = ()
+    ) -> Flow:
+        """Of lines that are a pitch apart along K, each `extent` elements long."""
+        run = words_for(extent * self.element_bytes)
+        tap_count = 1
+        for count, _ in taps:
+            tap_count *= count
+        steps = [Steps(chunks * tap_count, size * run) for _, chunks, size in self.pieces()]
+        if tap_count == 1:
+            return Flow([Part(buffer, offsets, run, ((self.depth, pitch),))], steps)
+        parts = [
+            Part(buffer, offsets + first * pitch, run, ((n, size * pitch), *taps, (size, pitch)))
+            for first, n, size in self.pieces()
+        ]
+        return Flow(parts, steps)
+
+
+def column_of(header: Header, share: Share, feed: Flow, result: Result) -> Column:
+    """A column whose products take `feed`. The epilogue's operands follow it."""
+    if not (share.rows and header.ends):
+        return Column(header, feed)
+    for grid in result.operands:
+        feed = feed.then(_operand(share, grid))
+    return Column(header, feed, share.written(result.out))
+
+
+def _operand(share: Share, grid: Grid) -> Flow:
+    broadcast = broadcast_of(grid, len(share.extents))
+    run = 1 if grid.one_column else words_for(sum(share.counts) * grid.element_bytes)
+    if broadcast == Broadcast.ONE_ROW:
+        return Flow([Part(grid.buffer, share.offsets(grid), run)], [Steps(1, run)])
+    blocks, left = (0, share.rows) if grid.one_column else divmod(share.rows, BLOCK_SIDE)
+    return Flow(
+        [Part(grid.buffer, share.offsets(grid), run, share.row_loops(grid))],
+        [Steps(blocks, BLOCK_SIDE * run), Steps(int(left > 0), left * run)],
+    )
+
+
+class Product(NamedTuple):
+    """One job of a matrix product."""
+
+    spec: Gemm
+    chunks: Chunks
+    a_offsets: Offsets  # of each round's matrix within the batch
+    b_offsets: Offsets
+
+    def tall(self, shares: list[Share]) -> tuple[list[Column], list[Flow]]:
+        """Each column has rows of its own, and each row of cores has columns of its own."""
+        first = shares[0]
+        columns = [
+            self._column(share, self._a(share), (share.rows,) * CORES_PER_COLUMN, first.counts)
+            for share in shares
+        ]
+        starts = accumulate(first.counts, initial=0)
+        rows = [
+            self._b(first.first_columns + start, count)
+            for start, count in zip(starts, first.counts, strict=False)
+        ]
+        return columns, rows
+
+    def skinny(self, shares: list[Share]) -> tuple[list[Column], list[Flow]]:
+        """B, which is most of the traffic, takes the columns' streams, as there are more of them."""
+        first = shares[0]
+        a_extent = [first.rows if count else 0 for count in first.counts]
+        columns = [
+            self._column(
+                share,
+                self._b(share.first_columns, sum(share.counts)),
+                a_extent,
+                (sum(share.counts),) * CORES_PER_COLUMN,
+                b_by_column=True,
+            )
+            for share in shares
+        ]
+        a = self._a(first)
+        return columns, [a if extent else Flow() for extent in a_extent]
+
+    def _column(
+        self,
+        share: Share,
+        feed: Flow,
+        a_extent: list[int] | tuple[int, ...],
+        b_extent: tuple[int, ...],
+        *,
+        b_by_column: bool = False,
+    ) -> Column:
+        spec, chunks = self.spec, self.chunks
+        header = Header(
+            *(share.rows, share.counts, a_extent, b_extent),
+            *(chunks.depth, chunks.size, chunks.total),
+            *(spec.a.transposed, spec.b.transposed, b_by_column),
+        )
+        return column_of(header, share, feed, spec.result)
+
+    def _a(self, share: Share) -> Flow:
+        a, first_rows = self.spec.a, share.starts[:, -1]
+        return self._lines(A_BUFFER, self.a_offsets, a.pitch, not a.transposed, first_rows, share.rows)
+
+    def _b(self, first_columns: Offsets, count: int) -> Flow:
+        b = self.spec.b
+        return self._lines(B_BUFFER, self.b_offsets, b.pitch, b.transposed, first_columns, count)
+
+    def _lines(
+        self, buffer: int, bases: Offsets, pitch: int, along: bool, firsts: Offsets, count: int
+    ) -> Flow:
+        if not count:
+            return Flow()
+        if along:
+            return self.chunks.along_lines(buffer, bases + firsts * pitch, ((count, pitch),), count)
+        offsets = bases + firsts * self.chunks.element_bytes // WORD_BYTES
+        return self.chunks.across_lines(buffer, offsets, pitch, count)

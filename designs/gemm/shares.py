@@ -1,0 +1,67 @@
+"""Which part of the result each column of the array makes, and how that part is written."""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npu_ops.designs.gemm.jobs import Flow, Offsets, Part, Steps
+from npu_ops.designs.gemm.spec import Grid
+from npu_ops.hardware.dma import Loop
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up, words_for
+
+
+class Cut(NamedTuple):
+    """Blocks along one axis that are all divided among the cores in the same way."""
+
+    starts: Offsets
+    counts: tuple[int, ...]
+
+
+def cuts(size: int, tile: int, ways: int, last_step: int) -> list[Cut]:
+    """The whole blocks, then what is left, spread evenly in multiples of `last_step`."""
+    whole, left = divmod(size, tile * ways)
+    found = [Cut(np.arange(whole) * tile * ways, (tile,) * ways)] if whole else []
+    if left:
+        each = round_up(ceildiv(left, ways), last_step)
+        counts = tuple(max(0, min(each, left - way * each)) for way in range(ways))
+        found.append(Cut(np.array([size - left]), counts))
+    return found
+
+
+class Share(NamedTuple):
+    """A column's tiles in one job. Its cores have the same rows, and columns side by side."""
+
+    starts: NDArray[np.int64]  # for each round, the first row's index along every axis but the last
+    extents: tuple[int, ...]  # of the rows, along the last few of those axes
+    first_columns: Offsets
+    counts: tuple[int, ...]  # of columns, for each core
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.extents) if self.counts[0] else 0
+
+    def offsets(self, grid: Grid) -> Offsets:
+        rows: Offsets = grid.offset + self.starts @ np.array(grid.strides)
+        if grid.one_column:
+            return rows
+        return rows + self.first_columns * grid.element_bytes // WORD_BYTES
+
+    def row_loops(self, grid: Grid) -> tuple[Loop, ...]:
+        return tuple(zip(self.extents, grid.strides[-len(self.extents) :], strict=True))
+
+    def written(self, out: Grid) -> Flow:
+        """Core by core, as the column's stream has them."""
+        offsets, parts, words = self.offsets(out), [], 0
+        for count, cores in _equal_neighbours(self.counts):
+            run = words_for(count * out.element_bytes)
+            parts.append(Part(out.buffer, offsets + words, run, ((cores, run), *self.row_loops(out))))
+            words += cores * run
+        return Flow(parts, [Steps(1, words * self.rows)])
+
+
+def _equal_neighbours(counts: tuple[int, ...]) -> Iterator[tuple[int, int]]:
+    return ((count, len(list(same))) for count, same in groupby(counts) if count)
