@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from npu_ops.hardware.errors import HardwareRuleError as HardwareRuleError
     from npu_ops.hardware.errors import NpuError as NpuError
     from npu_ops.operators.convolution import conv2d as conv2d
+    from npu_ops.operators.convolution import pack_conv2d as pack_conv2d
     from npu_ops.operators.dropout import grid_boxes as grid_boxes
     from npu_ops.operators.dropout import grid_dropout as grid_dropout
     from npu_ops.operators.matmul import gemm as gemm
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 # Names load on first use, which keeps `import npu_ops` quick.
 _NAMES_BY_MODULE = {
     "hardware.errors": ("BuildError", "DeviceError", "HardwareRuleError", "NpuError"),
-    "operators.convolution": ("conv2d",),
+    "operators.convolution": ("conv2d", "pack_conv2d"),
     "operators.dropout": ("grid_boxes", "grid_dropout"),
     "operators.matmul": ("gemm", "pack"),
     "operators.operands": ("asarray", "empty"),

@@ -10,6 +10,9 @@ MAX_BOXES = 2**20
 # The channels of a dropout whose fill differs among them. A core holds the fill.
 MAX_FILL_CHANNELS = 512
 MAX_INDEX_TUPLES = 2**28
+# The products in one sum: K, or a convolution's taps times its channels. A sum is made in one run,
+# which must end before the driver's time-out.
+MAX_SUM_LENGTH = 2**22
 
 
 def check_limit(operator: str, what: str, amount: int, limit: int) -> None:

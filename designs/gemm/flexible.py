@@ -1,5 +1,6 @@
 """What the flexible kernel is sent: exactly a tile's words, a chunk of K at a time."""
 
+import math
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
@@ -49,9 +50,7 @@ class Chunks(NamedTuple):
     ) -> Flow:
         """Of lines that are a pitch apart along K, each `extent` elements long."""
         run = words_for(extent * self.element_bytes)
-        tap_count = 1
-        for count, _ in taps:
-            tap_count *= count
+        tap_count = math.prod(count for count, _ in taps)
         steps = [Steps(chunks * tap_count, size * run) for _, chunks, size in self.pieces()]
         if tap_count == 1:
             return Flow([Part(buffer, offsets, run, ((self.depth, pitch),))], steps)

@@ -3,10 +3,11 @@
 import math
 from functools import lru_cache
 
+from npu_ops.designs.gemm.convolution import convolution_schedules
 from npu_ops.designs.gemm.products import product_schedules
 from npu_ops.designs.gemm.programs import program_for
-from npu_ops.designs.gemm.spec import Gemm, Grid, Result, stored
-from npu_ops.designs.gemm.variants import GEMM_VARIANTS, kernel_for
+from npu_ops.designs.gemm.spec import Convolution, Gemm, Grid, Result, stored
+from npu_ops.designs.gemm.variants import CONVOLUTION_VARIANTS, GEMM_VARIANTS, kernel_for
 from npu_ops.designs.variants import choose
 from npu_ops.hardware.chips import Chip
 from npu_ops.runtime.plan import Plan
@@ -31,6 +32,28 @@ def plan_gemm(spec: Gemm, chip: Chip, forced: str | None) -> Plan:
         lines * spec.depth * spec.dtype.itemsize + spec.result.operand_bytes(shape),
         math.prod(shape) * spec.result.out.element_bytes,
         math.prod(shape) * spec.depth,
+    )
+
+
+@lru_cache(maxsize=128)
+def plan_convolution(spec: Convolution, chip: Chip, forced: str | None) -> Plan:
+    _, choice = choose("conv2d", CONVOLUTION_VARIANTS, spec, chip, forced)
+    kernel = kernel_for(spec, chip)
+    tiling, schedules = convolution_schedules(kernel, spec)
+    down, across = spec.down, spec.across
+    shape = (spec.images, down.outputs, across.outputs, spec.filters)
+    depth = down.taps * across.taps * spec.channels
+    pixels = spec.images * math.prod(min(axis.size, axis.outputs * axis.taps) for axis in (down, across))
+    read_bytes = (pixels * spec.channels + depth * spec.filters) * spec.dtype.itemsize
+    return Plan(
+        program_for(kernel),
+        schedules,
+        choice,
+        f"{tiling.down.tile} x {tiling.across.tile} pixels by {tiling.filters.tile} filters in each "
+        f"core, channels in chunks of {tiling.chunk}",
+        read_bytes + spec.result.operand_bytes(shape),
+        math.prod(shape) * spec.result.out.element_bytes,
+        math.prod(shape) * depth,
     )
 
 

@@ -2,7 +2,7 @@
 
 from functools import cache, partial
 
-from npu_ops import aie_cores
+from npu_ops.aie_cores import CORES_FOLDER
 from npu_ops.designs.gemm.design import gemm_design
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.known_answers import known_answers
@@ -15,7 +15,7 @@ def program_for(kernel: Kernel) -> ArrayProgram:
         kernel.name,
         kernel.chip,
         design=partial(gemm_design, kernel),
-        source=aie_cores.FOLDER / "gemm" / "gemm.cc",
+        source=CORES_FOLDER / "gemm" / "gemm.cc",
         defines=kernel.defines,
         known_answers=partial(known_answers, kernel),
     )

@@ -25,8 +25,11 @@ class GemmVariant(Variant[Gemm]):
 
 def kernel_for(spec: Gemm | Convolution, chip: Chip, *, square: bool = False) -> Kernel:
     multiplier = multiplier_for(chip, spec.dtype, spec.precision)
-    b_transposed = square and isinstance(spec, Gemm) and spec.b.transposed
-    return Kernel(chip, spec.dtype, multiplier, spec.result.epilogue.kind, square, b_transposed)
+    epilogue = spec.result.epilogue.kind
+    if isinstance(spec, Gemm):
+        return Kernel(chip, spec.dtype, multiplier, epilogue, square, square and spec.b.transposed)
+    # A network's convolutions share one program, as a switch can outlast all of their work.
+    return Kernel(chip, spec.dtype, multiplier, "fused" if epilogue == "plain" else epilogue)
 
 
 def _not_square(spec: Gemm, chip: Chip) -> str | None:

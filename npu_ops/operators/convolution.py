@@ -1,0 +1,136 @@
+"""`conv2d` and `pack_conv2d`."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from npu_ops.designs.gemm.plan import plan_convolution
+from npu_ops.designs.gemm.spec import PRECISIONS, Axis, Convolution
+from npu_ops.devices import get_device
+from npu_ops.hardware.formats import FLOATS, Array
+from npu_ops.limits import MAX_SUM_LENGTH, check_limit
+from npu_ops.operators.arguments import LAYOUTS, Integers, one_of, per_axis, per_side, tensor
+from npu_ops.operators.lines import frozen_lines, in_lines, word_strides
+from npu_ops.operators.operands import check_result, deliver
+from npu_ops.operators.post_ops import PostOp, Product, fuse
+from npu_ops.operators.results import place, result_dtype
+
+# From a weight's axes to the order in which the array reads it, and back.
+_TO_HWIO, _TO_OIHW = (2, 3, 1, 0), (3, 2, 0, 1)
+
+
+def conv2d(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Integers = 1,
+    padding: Integers = 0,
+    dilation: Integers = 1,
+    *,
+    post_ops: Iterable[PostOp] | PostOp = (),
+    precision: str = "highest",
+    layout: str = "NCHW",
+    out_dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    device: str | None = None,
+    variant: str | None = None,
+) -> Array:
+    """PyTorch's `conv2d` with one group, then the post-ops, summed in f32 and rounded once.
+
+    In either layout, `weight` has the shape (filters, channels, rows, columns) and `bias` has
+    (filters,). The result has the layout of `x`, and lies channels-last in memory.
+    """
+    x, weight = tensor("conv2d", "x", x, FLOATS), _weight("conv2d", weight)
+    channels_first = one_of("conv2d", "layout", layout, LAYOUTS) == "NCHW"
+    precision = one_of("conv2d", "precision", precision, PRECISIONS)
+    if x.dtype != weight.dtype:
+        raise TypeError(
+            f"conv2d: x is {x.dtype} and weight is {weight.dtype}; convert one to the other's type"
+        )
+    if x.ndim not in (3, 4):
+        raise ValueError(f"conv2d: x has shape {x.shape}; it must be {layout}, with or without N")
+
+    def as_nhwc(array: Array) -> Array:
+        batched = array if array.ndim == 4 else array[None]
+        return batched.transpose(0, 2, 3, 1) if channels_first else batched
+
+    images, height, width, channels = as_nhwc(x).shape
+    filters, weight_channels, *window = weight.shape
+    if channels != weight_channels:
+        raise ValueError(
+            f"conv2d: x has shape {x.shape}, with {channels} channels in {layout}, and weight has "
+            f"shape {weight.shape}, with {weight_channels} as (filters, channels, rows, columns)"
+        )
+    down, across = _axes((height, width), window, stride, padding, dilation)
+    image = (down.outputs, across.outputs)
+    shape = (images, *((filters, *image) if channels_first else (*image, filters)))[-x.ndim :]
+    product = Product("conv2d", "x", x.dtype, result_dtype("conv2d", x.dtype, out_dtype), shape)
+    check_result("conv2d", shape, product.out_dtype, out)
+    fusion = fuse(product, 1.0, _bias(product, bias, filters, channels_first), 1.0, post_ops)
+    target = get_device(device)
+    if 0 in shape:
+        return target.memory.empty(shape, product.out_dtype) if out is None else out
+
+    x = as_nhwc(x)
+    if x.size == 0:
+        # Every tap reads padding, which one pixel of zeros stands for.
+        x = np.zeros((images, 1, 1, max(1, channels)), x.dtype)
+        weight = weight if channels else np.zeros((filters, 1, *window), x.dtype)
+        down, across = down._replace(size=1), across._replace(size=1)
+    x, weight = (in_lines("conv2d", target, each) for each in (x, weight.transpose(_TO_HWIO)))
+    placed = place(target, product, (images, *image, filters), fusion, as_nhwc, out, (x, weight))
+    spec = Convolution(
+        *(x.dtype, precision, images, down, across, x.shape[-1], filters),
+        *(word_strides(x), word_strides(weight), placed.result),
+    )
+    target.run(plan_convolution(spec, target.chip, variant), [x, weight, *placed.buffers])
+    if out is not None and placed.in_out:
+        return out
+    result = placed.sums.transpose(0, 3, 1, 2) if channels_first else placed.sums
+    return deliver(result if len(shape) == 4 else result[0], out)
+
+
+def pack_conv2d(weight: ArrayLike, *, device: str | None = None) -> Array:
+    """A read-only copy of a weight, of the same shape, that `conv2d` uses where it lies."""
+    stored = _weight("pack_conv2d", weight).transpose(_TO_HWIO)
+    return frozen_lines("pack_conv2d", get_device(device), stored).transpose(_TO_OIHW)
+
+
+def _weight(operator: str, value: ArrayLike) -> Array:
+    weight = tensor(operator, "weight", value, FLOATS)
+    if weight.ndim != 4 or 0 in weight.shape[2:]:
+        raise ValueError(
+            f"{operator}: weight has shape {weight.shape}; in either layout it must be "
+            "(filters, channels, rows, columns), with at least one row and one column"
+        )
+    _, channels, rows, columns = weight.shape
+    check_limit(operator, "the size of a filter", channels * rows * columns, MAX_SUM_LENGTH)
+    return weight
+
+
+def _bias(product: Product, bias: ArrayLike | None, filters: int, first: bool) -> Array | None:
+    if bias is None:
+        return None
+    if np.shape(bias) != (filters,):
+        raise ValueError(f"conv2d: bias has shape {np.shape(bias)}, and there are {filters} filters")
+    array = product._replace(shape=(filters,)).operand("bias", bias)
+    return array[:, None, None] if first else array
+
+
+def _axes(
+    sizes: tuple[int, int], window: list[int], stride: Integers, padding: Integers, dilation: Integers
+) -> list[Axis]:
+    strides, dilations = per_axis("conv2d", "stride", stride), per_axis("conv2d", "dilation", dilation)
+    pads, axes = per_side("conv2d", "padding", padding), []
+    for index, name in enumerate(("rows", "columns")):
+        span = (window[index] - 1) * dilations[index] + 1
+        padded = sizes[index] + pads[index] + pads[index + 2]
+        if span > padded:
+            raise ValueError(
+                f"conv2d: the window spans {span} {name} and the padded image has {padded}; "
+                "use a smaller window or more padding"
+            )
+        outputs = (padded - span) // strides[index] + 1
+        axes.append(Axis(sizes[index], window[index], strides[index], dilations[index], pads[index], outputs))
+    return axes
