@@ -44,7 +44,9 @@ def clip(lo: float, hi: float) -> Activation:
 
 def leaky_relu(slope: float = 0.01) -> Activation:
     """x, or slope * x below 0"""
-    return Activation("leaky_relu", (with_constant(Op.PRELU, scalar("leaky_relu", "slope", slope)),))
+    return Activation(
+        "leaky_relu", (with_constant(Op.PRELU, scalar("leaky_relu", "slope", slope)),)
+    )
 
 
 def soft_relu() -> Activation:

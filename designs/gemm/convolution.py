@@ -45,7 +45,8 @@ def convolution_schedules(
 
 def _dealt(spec: Convolution, tiling: PatchTiling, columns: int) -> Iterator[list[_Tiles | None]]:
     """Deal the tiles out kind by kind, and gather the rounds in which no column changes kind."""
-    kinds, starts = [], []
+    kinds: list[tuple[tuple[Reach, ...], tuple[Reach, ...]]] = []
+    starts = []
     for (down, tops), (across, lefts) in product(
         tiling.down.kinds().items(), tiling.across.kinds().items()
     ):
@@ -60,7 +61,9 @@ def _dealt(spec: Convolution, tiling: PatchTiling, columns: int) -> Iterator[lis
         yield [
             None
             if kind < 0
-            else _Tiles(*kinds[kind], every_start[first * columns + column : end * columns : columns])
+            else _Tiles(
+                *kinds[kind], every_start[first * columns + column : end * columns : columns]
+            )
             for column, kind in enumerate(dealt[first].tolist())
         ]
 
@@ -104,7 +107,9 @@ class _Rounds:
             ends=(top, left) == (down.first_taps[-1], across.first_taps[-1]),
         )
         columns = [
-            self._column(idle, each.starts, (top, left), each.down[group_down], each.across[group_across])
+            self._column(
+                idle, each.starts, (top, left), each.down[group_down], each.across[group_across]
+            )
             if each
             else Column(idle)
             for each in self._tiles
@@ -142,7 +147,9 @@ class _Rounds:
             *(-high.skipped, -wide.skipped, down.stride, across.stride),
             *(down.dilation, across.dilation),
         )
-        header = idle._replace(rows=share.rows, a_extent=(pixels,) * CORES_PER_COLUMN, window=window)
+        header = idle._replace(
+            rows=share.rows, a_extent=(pixels,) * CORES_PER_COLUMN, window=window
+        )
         return column_of(header, share, patch, spec.result)
 
     def _weights(

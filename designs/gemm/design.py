@@ -112,7 +112,11 @@ def _feed(
     chunks = iron.ObjectFifo(chunk_type, depth=_MEM_DEPTHS[along_row], name=port.fifo)
     handles[port] = chunks.prod(tile=shim, channel=port.channel)
     slice_words, lines = SLICE_BYTES // WORD_BYTES, object_bytes // SLICE_BYTES
-    slicing = [(SLICES_PER_CHUNK, slice_words), (lines, CHUNK_BYTES // WORD_BYTES), (slice_words, 1)]
+    slicing = [
+        (SLICES_PER_CHUNK, slice_words),
+        (lines, CHUNK_BYTES // WORD_BYTES),
+        (slice_words, 1),
+    ]
     return chunks.cons().forward(
         tile=iron.Tile(port.column, MEM_ROW),
         obj_type=words_type(object_bytes),

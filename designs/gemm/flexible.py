@@ -105,7 +105,7 @@ class Product(NamedTuple):
         return columns, rows
 
     def skinny(self, shares: list[Share]) -> tuple[list[Column], list[Flow]]:
-        """B, which is most of the traffic, takes the columns' streams, as there are more of them."""
+        """B, which is most of the traffic, takes the columns' streams, as there are more."""
         first = shares[0]
         a_extent = [first.rows if count else 0 for count in first.counts]
         columns = [
@@ -140,7 +140,9 @@ class Product(NamedTuple):
 
     def _a(self, share: Share) -> Flow:
         a, first_rows = self.spec.a, share.starts[:, -1]
-        return self._lines(A_BUFFER, self.a_offsets, a.pitch, not a.transposed, first_rows, share.rows)
+        return self._lines(
+            A_BUFFER, self.a_offsets, a.pitch, not a.transposed, first_rows, share.rows
+        )
 
     def _b(self, first_columns: Offsets, count: int) -> Flow:
         b = self.spec.b

@@ -108,9 +108,8 @@ def _schedule(kernel: Kernel, jobs: Sequence[Job], epilogue: list[int]) -> Sched
     # Headers lie back to back, and each one's object reads on into what follows. Padding, which
     # cores ignore, is read from the same words.
     headers: list[int] = []
-    header_starts = []
-    for job in jobs:
-        header_starts.append(starts := [])
+    header_starts: list[list[int]] = [[] for _ in jobs]
+    for job, starts in zip(jobs, header_starts, strict=True):
         for column in job.columns:
             starts.append(len(headers))
             headers += column.header.words(len(job.rounds)) + epilogue

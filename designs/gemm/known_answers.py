@@ -34,7 +34,7 @@ _SCALE = 1 / 16
 
 
 def known_answers(kernel: Kernel) -> list[KnownAnswer]:
-    """One with a result of four bytes an element, and for a plain program one of the input's type."""
+    """One with a 32-bit result, and for a plain program one of the input's type too."""
     integers, plain = kernel.dtype == I8, kernel.epilogue == "plain"
     dtypes = [I32 if integers else F32, kernel.dtype] if plain else [F32]
     return [_known_answer(kernel, dtype) for dtype in dict.fromkeys(dtypes)]
@@ -42,7 +42,9 @@ def known_answers(kernel: Kernel) -> list[KnownAnswer]:
 
 def _known_answer(kernel: Kernel, out_dtype: DType) -> KnownAnswer:
     # Every edge is ragged, and small integers are exact in every multiplier.
-    rows, columns, depth = (SQUARE_ROWS + 3, SQUARE_COLUMNS + 4, 260) if kernel.square else (19, 52, 44)
+    rows, columns, depth = (
+        (SQUARE_ROWS + 3, SQUARE_COLUMNS + 4, 260) if kernel.square else (19, 52, 44)
+    )
     random = np.random.default_rng(0)
     a, b, bias = (random.integers(-2, 3, n) for n in ((rows, depth), (depth, columns), columns))
     out = np.zeros((rows, columns), out_dtype)

@@ -79,13 +79,18 @@ def _estimated(
     kernel: Kernel, spec: Convolution, down: AxisTiling, across: AxisTiling, filters: Split
 ) -> PatchTiling:
     element_bytes, taps = spec.dtype.itemsize, down.group * across.group
-    pixels, rows = down.most_pixels * across.most_pixels, round_up(down.tile * across.tile, BLOCK_SIDE)
+    pixels, rows = (
+        down.most_pixels * across.most_pixels,
+        round_up(down.tile * across.tile, BLOCK_SIDE),
+    )
     step_bytes = min(kernel.column_step_bytes // pixels, ROW_STEP_BYTES // filters.tile)
     chunk = max(1, step_bytes // SLICE_BYTES) * kernel.slice_depth
     slices = taps * ceildiv(spec.channels, kernel.slice_depth)
     channel_bytes, filter_bytes = spec.channels * element_bytes, filters.tile * element_bytes
     # Pixels that arrive whole join up into one run.
-    run_bytes = channel_bytes * across.most_pixels if chunk >= spec.channels else chunk * element_bytes
+    run_bytes = (
+        channel_bytes * across.most_pixels if chunk >= spec.channels else chunk * element_bytes
+    )
     cycles = round_cycles(
         kernel,
         slices * slice_cycles(kernel, rows, filters.tile),

@@ -84,4 +84,6 @@ class AxisTiling(NamedTuple):
             origin = start * axis.stride + first_tap * axis.dilation - axis.padding_before
             skipped = max(0, ceildiv(-origin, step))
             pixels = min(self._span(outputs, taps), ceildiv(axis.size - origin, step)) - skipped
-            yield Reach(outputs, taps, pixels, skipped) if pixels > 0 else Reach(outputs, taps, 0, 0)
+            yield (
+                Reach(outputs, taps, pixels, skipped) if pixels > 0 else Reach(outputs, taps, 0, 0)
+            )

@@ -28,7 +28,8 @@ def plan_gemm(spec: Gemm, chip: Chip, forced: str | None) -> Plan:
         program_for(kernel),
         schedules,
         choice,
-        f"{tiling.rows.tile} x {tiling.columns.tile} sums in each core, K in chunks of {tiling.chunk}",
+        f"{tiling.rows.tile} x {tiling.columns.tile} sums in each core, "
+        f"K in chunks of {tiling.chunk}",
         lines * spec.depth * spec.dtype.itemsize + spec.result.operand_bytes(shape),
         math.prod(shape) * spec.result.out.element_bytes,
         math.prod(shape) * spec.depth,
@@ -43,14 +44,16 @@ def plan_convolution(spec: Convolution, chip: Chip, forced: str | None) -> Plan:
     down, across = spec.down, spec.across
     shape = (spec.images, down.outputs, across.outputs, spec.filters)
     depth = down.taps * across.taps * spec.channels
-    pixels = spec.images * math.prod(min(axis.size, axis.outputs * axis.taps) for axis in (down, across))
+    pixels = spec.images * math.prod(
+        min(axis.size, axis.outputs * axis.taps) for axis in (down, across)
+    )
     read_bytes = (pixels * spec.channels + depth * spec.filters) * spec.dtype.itemsize
     return Plan(
         program_for(kernel),
         schedules,
         choice,
-        f"{tiling.down.tile} x {tiling.across.tile} pixels by {tiling.filters.tile} filters in each "
-        f"core, channels in chunks of {tiling.chunk}",
+        f"{tiling.down.tile} x {tiling.across.tile} pixels by {tiling.filters.tile} filters "
+        f"in each core, channels in chunks of {tiling.chunk}",
         read_bytes + spec.result.operand_bytes(shape),
         math.prod(shape) * spec.result.out.element_bytes,
         math.prod(shape) * depth,

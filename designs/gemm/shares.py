@@ -58,7 +58,9 @@ class Share(NamedTuple):
         offsets, parts, words = self.offsets(out), [], 0
         for count, cores in _equal_neighbours(self.counts):
             run = words_for(count * out.element_bytes)
-            parts.append(Part(out.buffer, offsets + words, run, ((cores, run), *self.row_loops(out))))
+            parts.append(
+                Part(out.buffer, offsets + words, run, ((cores, run), *self.row_loops(out)))
+            )
             words += cores * run
         return Flow(parts, [Steps(1, words * self.rows)])
 

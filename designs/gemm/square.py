@@ -66,7 +66,9 @@ class SquareProduct(NamedTuple):
 
     def _column(self, share: Share, skipped: list[int], tiles: list[int]) -> Column:
         spec, steps = self.spec, self._chunk_count * SLICES_PER_CHUNK
-        header = Header(0, share.counts, NONE_PER_CORE, share.counts, spec.depth, self._chunk, steps)
+        header = Header(
+            0, share.counts, NONE_PER_CORE, share.counts, spec.depth, self._chunk, steps
+        )
         if not share.rows:
             return Column(header)
         skipped_rows = max(0, int(share.starts[0, -1]) + SQUARE_ROWS - spec.rows)
@@ -121,12 +123,13 @@ def _operand(grid: Grid, share: Share, tiles: Sequence[int]) -> Flow:
     gaps = {later - earlier for earlier, later in pairwise(starts)}
     cores: list[tuple[int, Loop]] = [(start, (1, 0)) for start in starts]
     if len(gaps) == 1 and 0 not in gaps:
-        cores = [(starts[0], (len(starts), *gaps))]
+        cores = [(starts[0], (len(starts), gaps.pop()))]
 
     if broadcast_of(grid, 1) == Broadcast.NONE:
         lines = ((halves, _CHUNK_WORDS), (SQUARE_ROWS, grid.strides[-1]))
         parts = [
-            Part(grid.buffer, offsets + start, _CHUNK_WORDS, (loop, *lines)) for start, loop in cores
+            Part(grid.buffer, offsets + start, _CHUNK_WORDS, (loop, *lines))
+            for start, loop in cores
         ]
         return Flow(parts, [Steps(len(tiles) * halves, SQUARE_ROWS * _CHUNK_WORDS)])
     parts = []

@@ -57,7 +57,9 @@ def square_tiling(kernel: Kernel, spec: Gemm) -> Tiling:
     dram_binds = kernel.chip == NPU2 and multiplier.products_per_cycle / multiplier.products > 256
     return Tiling(
         Split(SQUARE_ROWS, kernel.chip.columns, SQUARE_ROWS if dram_binds else BLOCK_SIDE),
-        Split(SQUARE_COLUMNS, CORES_PER_COLUMN, SQUARE_COLUMNS if dram_binds else SQUARE_COLUMN_STEP),
+        Split(
+            SQUARE_COLUMNS, CORES_PER_COLUMN, SQUARE_COLUMNS if dram_binds else SQUARE_COLUMN_STEP
+        ),
         chunk,
         round_cycles(kernel, core, a, b, SQUARE_ROWS * SQUARE_COLUMNS),
     )

@@ -113,15 +113,24 @@ def _bias(product: Product, bias: ArrayLike | None, filters: int, first: bool) -
     if bias is None:
         return None
     if np.shape(bias) != (filters,):
-        raise ValueError(f"conv2d: bias has shape {np.shape(bias)}, and there are {filters} filters")
+        raise ValueError(
+            f"conv2d: bias has shape {np.shape(bias)}, and there are {filters} filters"
+        )
     array = product._replace(shape=(filters,)).operand("bias", bias)
     return array[:, None, None] if first else array
 
 
 def _axes(
-    sizes: tuple[int, int], window: list[int], stride: Integers, padding: Integers, dilation: Integers
+    sizes: tuple[int, int],
+    window: list[int],
+    stride: Integers,
+    padding: Integers,
+    dilation: Integers,
 ) -> list[Axis]:
-    strides, dilations = per_axis("conv2d", "stride", stride), per_axis("conv2d", "dilation", dilation)
+    strides, dilations = (
+        per_axis("conv2d", "stride", stride),
+        per_axis("conv2d", "dilation", dilation),
+    )
     pads, axes = per_side("conv2d", "padding", padding), []
     for index, name in enumerate(("rows", "columns")):
         span = (window[index] - 1) * dilations[index] + 1
@@ -132,5 +141,9 @@ def _axes(
                 "use a smaller window or more padding"
             )
         outputs = (padded - span) // strides[index] + 1
-        axes.append(Axis(sizes[index], window[index], strides[index], dilations[index], pads[index], outputs))
+        axes.append(
+            Axis(
+                sizes[index], window[index], strides[index], dilations[index], pads[index], outputs
+            )
+        )
     return axes

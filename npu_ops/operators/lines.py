@@ -70,7 +70,9 @@ def empty_together(
     check_size(operator, "the buffer that the result or an operand shares", [sum(sizes)], U8)
     buffer, arrays, start = device.memory.empty((sum(sizes),), U8), [], 0
     for (shape, dtype), size in zip(layouts, sizes, strict=True):
-        arrays.append((start // WORD_BYTES, buffer[start : start + size].view(dtype).reshape(shape)))
+        arrays.append(
+            (start // WORD_BYTES, buffer[start : start + size].view(dtype).reshape(shape))
+        )
         start += size
     return buffer, arrays
 

@@ -114,10 +114,9 @@ def place(
 
 def _operand(product: Product, shape: Shape, array: Array) -> _Operand:
     source = without_repeats(array)
+    dtype = source.dtype
     if product.dtype == I8:
         dtype = I32 if product.out_dtype == I32 else F32
-    else:
-        dtype = source.dtype
     if source.shape[-1] < shape[-1] and source.size > 1:
         return _Operand(source, I32 if dtype == I32 else F32, 1, 1, one_column=True)
     # The square kernel reads as many columns as B's whole words hold.
