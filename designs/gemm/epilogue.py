@@ -70,7 +70,7 @@ class Stages(NamedTuple):
 
 class Epilogue(NamedTuple):
     stages: Stages = Stages()
-    hard: str | None = None
+    program: str | None = None  # a hard activation's, or "fused" although there are no stages
     # An int8 result is the sum times the multiplier, shifted down.
     multiplier: int = 1
     shift: int = 0
@@ -78,7 +78,7 @@ class Epilogue(NamedTuple):
     @property
     def kind(self) -> str:
         """Which program it needs."""
-        return self.hard or ("fused" if any(self.stages) else "plain")
+        return self.program or ("fused" if any(self.stages) else "plain")
 
 
 EPILOGUE_KINDS = ("plain", "fused", *HARD_ACTIVATIONS)

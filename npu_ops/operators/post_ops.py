@@ -47,7 +47,14 @@ class ElementWise:
         return self.op.name.lower()
 
 
-PostOp: TypeAlias = Activation | ElementWise
+@dataclass(frozen=True)
+class OnProgram:
+    """Computes nothing, but keeps a call on the program that a network's other layers use."""
+
+    kind: str  # "fused", or a hard activation's name
+
+
+PostOp: TypeAlias = Activation | ElementWise | OnProgram
 
 
 class Fusion(NamedTuple):
@@ -106,7 +113,11 @@ def fuse(
     beta: float,
     post_ops: Iterable[PostOp] | PostOp,
 ) -> Fusion:
-    first, step, second = _chain(product.operator, post_ops)
+    steps = list(post_ops) if isinstance(post_ops, Iterable) else [post_ops]
+    kinds = [each.kind for each in steps if isinstance(each, OnProgram)]
+    first, step, second = _chain(
+        product.operator, [s for s in steps if not isinstance(s, OnProgram)]
+    )
     if beta == 0:
         bias = None
     stages = Stages(
@@ -122,7 +133,7 @@ def fuse(
             f"{product.operator}: {' and '.join(sorted(hard))} cannot be fused in one call, as "
             "each needs an array program of its own; apply one of them afterwards"
         )
-    epilogue = Epilogue(stages, next(iter(hard), None))
+    epilogue = Epilogue(stages, next(iter([*hard, *kinds]), None))
     if product.dtype == I8:
         epilogue = _of_integers(product, epilogue, alpha, beta, bias)
     operand = product.operand(f"the operand of {step.name}", step.operand) if step else None
@@ -130,9 +141,8 @@ def fuse(
 
 
 def _chain(
-    operator: str, post_ops: Iterable[PostOp] | PostOp
+    operator: str, steps: list[Activation | ElementWise]
 ) -> tuple[Activation | None, ElementWise | None, Activation | None]:
-    steps = list(post_ops) if isinstance(post_ops, Iterable) else [post_ops]
     match steps:
         case []:
             return None, None, None
