@@ -8,7 +8,7 @@ from typing import NamedTuple
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.schedule import Schedule
-from npu_ops.runtime.buffers import HostMemory, Region
+from npu_ops.runtime.buffers import HostMemory, Memory, Region
 from npu_ops.runtime.device import Device, RunReport
 from npu_ops.runtime.plan import Plan
 from npu_ops.toolchain.program import ArrayProgram
@@ -22,8 +22,8 @@ class Recorded(NamedTuple):
 class Recorder(Device):
     """Lets `explain` and `export` see a call's plans by making the call. Results are garbage."""
 
-    def __init__(self, chip: Chip) -> None:
-        super().__init__(chip.name, chip, HostMemory())
+    def __init__(self, chip: Chip, memory: Memory | None = None) -> None:
+        super().__init__(chip.name, chip, memory or HostMemory())
         self.recorded: list[Recorded] = []
 
     def run(self, plan: Plan, operands: Sequence[Array]) -> None:

@@ -51,7 +51,7 @@ class Simulator(Device):
         buffers = [(control.ctypes.data, len(control))]
         buffers += [(r.block.address + WORD_BYTES * r.first_word, r.words) for r in operands]
 
-        timed = timed and _can_time()
+        timed = timed and can_time()
         kind = self.timed_build if timed else Build.PLAIN
         with _running:
             steps = _steps(program, schedule)
@@ -81,9 +81,10 @@ class Simulator(Device):
 
 
 @cache
-def _can_time() -> bool:
+def can_time() -> bool:
+    """If not, the first to ask is told why."""
     if not clang():
-        logging.getLogger("npu_ops").warning("npu-ops: modelled_us is None, as %s", NO_CLANG)
+        logging.getLogger("npu_ops").warning("npu-ops: modelled_us is None: %s", NO_CLANG)
     return bool(clang())
 
 

@@ -2,8 +2,10 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +13,19 @@ from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import words_for
 from npu_ops.runtime.buffers import HostMemory
 from npu_ops.simulator.compiler import host_compiler
+from npu_ops.simulator.cost.timed_cores import compile_timed
 from npu_ops.simulator.design import read_design
 from npu_ops.simulator.engine import Context
-from npu_ops.simulator.image import Image, read_image, write_image
+from npu_ops.simulator.image import Build, Image, read_image, required_clang, write_image
 from npu_ops.simulator.lowering import lower
 from npu_ops.simulator.sequence import RuntimeSequence
+from npu_ops.simulator.timing.playback import RunTiming, rates_of, read_timing
+
+
+class Kernels(NamedTuple):
+    sources: Sequence[Path] = ()
+    defines: Mapping[str, str] = {}
+    include_folders: Sequence[Path] = ()
 
 
 class ForeignDesign:
@@ -31,33 +41,42 @@ class ForeignDesign:
         self.inputs = sorted(self._sequence.inputs)
         self.outputs = sorted(self._sequence.outputs)
 
-    def run(
-        self,
-        inputs: Sequence[Array],
-        kernels: Sequence[Path] = (),
-        defines: Mapping[str, str] | None = None,
-        include_folders: Sequence[Path] = (),
-        runs: int = 1,
-    ) -> list[Array]:
+    def run(self, inputs: Sequence[Array], kernels: Kernels, runs: int = 1) -> list[Array]:
         """The outputs of the last run. The cores keep their state from one run to the next."""
+        arrays = self._arguments(inputs)
+        context = self._load(kernels, Build.PLAIN)
+        for run in range(runs):
+            arrays = self._arguments(inputs) if run else arrays
+            self._run(context, arrays)
+        return [arrays[number] for number in self.outputs]
+
+    def time(self, inputs: Sequence[Array] | None, kernels: Kernels) -> RunTiming:
+        """Model one run. With no inputs it runs on zeros, and skips its matrix products."""
+        if inputs is None:
+            arrays = self._empty_arguments()
+            for array in arrays:
+                array.fill(0)
+        else:
+            arrays = self._arguments(inputs)
+        kind = Build.TIMED_WITHOUT_PRODUCTS if inputs is None else Build.TIMED
+        context = self._load(kernels, kind)
+        self._run(context, arrays, rates_of(self.chip).packed())
+        return read_timing(self.chip, context.layout, context.stopwatch_report())
+
+    def _run(self, context: Context, arrays: Sequence[Array], rates: bytes | None = None) -> None:
+        buffers = [(array.ctypes.data, words_for(array.nbytes)) for array in arrays]
+        context.run(self._sequence.steps.packed(), buffers, rates)
+
+    def _empty_arguments(self) -> list[Array]:
+        memory = HostMemory()
+        return [memory.empty(each.shape, each.dtype) for each in self._sequence.arguments]
+
+    def _arguments(self, inputs: Sequence[Array]) -> list[Array]:
         if len(inputs) != len(self.inputs):
             raise ValueError(
                 f"{self.name}: the design reads {len(self.inputs)} array(s), not {len(inputs)}"
             )
-        arrays = self._arguments(inputs)
-        # Windows will not delete a library that is loaded.
-        with tempfile.TemporaryDirectory(prefix="npu-ops-", ignore_cleanup_errors=True) as folder:
-            image = self._build(Path(folder), kernels, defines or {}, include_folders)
-            context = Context(self.name, image)
-        for run in range(runs):
-            arrays = self._arguments(inputs) if run else arrays
-            buffers = [(array.ctypes.data, words_for(array.nbytes)) for array in arrays]
-            context.run(self._sequence.steps.packed(), buffers)
-        return [arrays[number] for number in self.outputs]
-
-    def _arguments(self, inputs: Sequence[Array]) -> list[Array]:
-        memory = HostMemory()
-        arrays = [memory.empty(each.shape, each.dtype) for each in self._sequence.arguments]
+        arrays = self._empty_arguments()
         for number, given in zip(self.inputs, inputs, strict=True):
             wanted = arrays[number]
             if given.size != wanted.size or not _holds_the_same(given, wanted):
@@ -68,20 +87,29 @@ class ForeignDesign:
             np.copyto(wanted.reshape(given.shape), given, casting="unsafe")
         return arrays
 
-    def _build(
-        self,
-        folder: Path,
-        kernels: Sequence[Path],
-        defines: Mapping[str, str],
-        include_folders: Sequence[Path],
-    ) -> Image:
-        compiler = host_compiler()
-        objects = [folder / f"kernel{index}.o" for index in range(len(kernels))]
-        for source, output in zip(kernels, objects, strict=True):
-            macros = {"NDEBUG": "1", **defines}  # as IRON compiles them
-            compiler.kernels(
-                self.name, source.resolve(), self.chip, macros, output, include_folders
-            )
+    def _load(self, kernels: Kernels, kind: Build) -> Context:
+        # Windows will not delete a library that is loaded.
+        with tempfile.TemporaryDirectory(prefix="npu-ops-", ignore_cleanup_errors=True) as folder:
+            return Context(self.name, self._build(Path(folder), kernels, kind))
+
+    def _compile(self, folder: Path, kernels: Kernels, kind: Build) -> list[Path]:
+        sources = [source.resolve() for source in kernels.sources]
+        macros = {"NDEBUG": "1", **kernels.defines}  # as IRON compiles them
+        compile_one: Callable[..., object] = host_compiler().kernels
+        if kind is not Build.PLAIN and sources:
+            skips = kind is Build.TIMED_WITHOUT_PRODUCTS
+            compile_one = partial(compile_timed, required_clang(), skip_products=skips)
+            # A library holds one timed object at most.
+            unit = folder / "kernels.cc"
+            unit.write_text("".join(f'#include "{each}"\n' for each in sources), encoding="utf-8")
+            sources = [unit]
+        objects = [folder / f"kernel{index}.o" for index in range(len(sources))]
+        for source, output in zip(sources, objects, strict=True):
+            compile_one(self.name, source, self.chip, macros, output, kernels.include_folders)
+        return objects
+
+    def _build(self, folder: Path, kernels: Kernels, kind: Build) -> Image:
+        compiler, objects = host_compiler(), self._compile(folder, kernels, kind)
         write_image(self.name, compiler, self._lowered, objects, folder)
         image = read_image(folder)
         # On the chip each core has its own static variables, so each gets its own library.

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from npu_ops.hardware.errors import HardwareRuleError
+from npu_ops.hardware.errors import BuildError, HardwareRuleError
 from npu_ops.simulator.compiler import LIBRARY_SUFFIX, Compiler, host_compiler, sources_key
 from npu_ops.simulator.netlist import pack
 from npu_ops.simulator.timing.playback import Layout, layout_of
@@ -50,6 +50,12 @@ def clang() -> Compiler | None:
     return find_clang()
 
 
+def required_clang() -> Compiler:
+    if found := clang():
+        return found
+    raise BuildError(NO_CLANG)
+
+
 def read_image(folder: Path) -> Image:
     symbols = json.loads((folder / _SYMBOLS).read_bytes())
     return Image(
@@ -72,7 +78,7 @@ def write_image(
 
 def cached_image(program: ArrayProgram, kind: Build = Build.PLAIN) -> Entry:
     compiler = host_compiler()
-    pricer = None if kind is Build.PLAIN else clang()
+    pricer = None if kind is Build.PLAIN else required_clang()
 
     def build(folder: Path) -> None:
         # These load xDSL, which a cached program does without.
@@ -104,7 +110,7 @@ def _timed_kernels(pricer: Compiler, program: ArrayProgram, kind: Build, image: 
     from npu_ops.simulator.cost.breakdown import read_costs
     from npu_ops.simulator.cost.timed_cores import timed_kernels
 
-    folder = timed_kernels(pricer, program)
+    folder = timed_kernels(pricer, program, skip_products=kind is Build.TIMED_WITHOUT_PRODUCTS)
     read_costs(folder).write(image)
     return folder / KERNEL_OBJECT
 

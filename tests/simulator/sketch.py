@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from npu_ops.simulator.foreign import ForeignDesign
+from npu_ops.simulator.foreign import ForeignDesign, Kernels
 
 SHIM, MEM, CORE = (0, 0), (0, 1), (0, 2)
 ACQUIRE_EQUAL, RELEASE = 0, 1
@@ -181,8 +181,8 @@ class Sketch(Block):
     def loaded(self):
         return ForeignDesign("sketch", self.mlir())
 
-    def run(self, *inputs, **options):
-        (result,) = self.loaded().run(inputs, **options)
+    def run(self, *inputs, kernels=(), runs=1):
+        (result,) = self.loaded().run(inputs, Kernels(kernels), runs)
         return result
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from npu_ops.hardware.errors import HardwareRuleError
+from npu_ops.simulator.foreign import Kernels
 from tests.simulator.sketch import (
     ACQUIRE_EQUAL,
     CORE,
@@ -179,7 +180,10 @@ def test_a_barrier_that_is_not_consumed_lets_old_parameters_through(
 
     sketch.core(CORE, body)
     sketch.sequence(["1xi32"] * 3, steps)
-    assert np.ravel(sketch.loaded().run([DATA[1:2]])).tolist() == [101, 1 + second_addend]
+    assert np.ravel(sketch.loaded().run([DATA[1:2]], Kernels())).tolist() == [
+        101,
+        1 + second_addend,
+    ]
 
 
 def test_a_task_repeats_and_strides_in_elements():

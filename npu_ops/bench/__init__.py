@@ -1,0 +1,1 @@
+"""What `npu-ops bench` runs, and how it judges the times."""

@@ -1,0 +1,145 @@
+"""Times one workload: modelled in the simulator, and measured on an NPU."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from npu_ops.bench.roofline import Roofline, roofline_of
+from npu_ops.bench.targets import Limit
+from npu_ops.bench.workload import Call, Case, Workload
+from npu_ops.devices import every_call_on
+from npu_ops.runtime.device import Device
+from npu_ops.runtime.plan import Plan
+from npu_ops.runtime.profiling import Profile, profile
+from npu_ops.runtime.recording import Recorder
+from npu_ops.simulator.device import Simulator
+from npu_ops.simulator.timing.probe import Probe, Probed
+
+_REPEATS = 5
+_ENOUGH_US = 300_000
+
+
+@dataclass
+class Result:
+    workload: Workload
+    roofline: Roofline
+    counts: Profile
+    probed: Sequence[Probed] = field(default=(), repr=False)
+    baseline_us: float | None = None
+    numpy_to_numpy_us: float | None = None
+    cpu_us: float | None = None
+
+    @property
+    def source(self) -> str:
+        return "modelled" if self.counts.measured_us is None else "measured"
+
+    @property
+    def time_us(self) -> float:
+        return self.counts.measured_us or self.counts.modelled_us or 0
+
+    @property
+    def share(self) -> float:
+        return self.roofline.least_us / self.time_us
+
+    @property
+    def tops(self) -> float:
+        return self.roofline.operations / self.time_us / 1e6
+
+    @property
+    def gb_s(self) -> float:
+        return self.roofline.traffic_bytes / self.time_us / 1e3
+
+    @property
+    def times_baseline(self) -> float | None:
+        return self.baseline_us / self.time_us if self.baseline_us else None
+
+    @property
+    def limit(self) -> Limit | None:
+        """Of its tightest target."""
+        limits = (target(self.roofline, self.baseline_us) for target in self.workload.targets)
+        return min(filter(None, limits), key=lambda limit: limit.most_us, default=None)
+
+    @property
+    def is_met(self) -> bool | None:
+        return self.time_us <= self.limit.most_us if self.limit else None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "workload": self.workload.name,
+            "chip": self.roofline.chip.name,
+            "source": self.source,
+            "time_us": self.time_us,
+            "roofline_us": self.roofline.least_us,
+            "roofline_share": self.share,
+            "gb_s": self.gb_s,
+            "tops": self.tops,
+            "bound": self.counts.bound,
+            "busy_us": self.counts.busy_us,
+            "target": self.limit and self.limit.text,
+            "target_us": self.limit and self.limit.most_us,
+            "target_met": self.is_met,
+            "baseline_us": self.baseline_us,
+            "times_baseline": self.times_baseline,
+            "numpy_to_numpy_us": self.numpy_to_numpy_us,
+            "cpu_us": self.cpu_us,
+            "needed_bytes": self.roofline.traffic_bytes,
+            "dram_bytes": self.counts.dram_bytes,
+            "dispatches": self.counts.dispatches,
+        }
+
+
+def time_workload(workload: Workload, device: Device, *, with_host: bool) -> Result:
+    with every_call_on(device):
+        case = workload.prepare()
+    plans = _plans(case.call, device)
+    roofline = roofline_of(device.chip, plans, workload.peak)
+    if isinstance(device, Simulator):
+        # As in a loop, the call follows its own last program.
+        probe = Probe(device.chip, device.memory, after=plans[-1].program)
+        result = Result(workload, roofline, _profiled(case.call, probe), probe.probed)
+    else:
+        runs = [_profiled(case.call, device) for _ in range(1 + _REPEATS)]
+        result = Result(workload, roofline, min(runs[1:], key=lambda run: run.measured_us or 0))
+    if with_host:
+        result.numpy_to_numpy_us = _numpy_to_numpy_us(case.call, device, result.counts)
+        result.cpu_us = _cpu_us(case)
+    return result
+
+
+def _plans(call: Call, device: Device) -> list[Plan]:
+    recorder = Recorder(device.chip, device.memory)
+    with every_call_on(recorder):
+        call()
+    return [recorded.plan for recorded in recorder.recorded]
+
+
+def _profiled(call: Call, device: Device) -> Profile:
+    with every_call_on(device), profile() as counts:
+        call()
+    return counts
+
+
+def _numpy_to_numpy_us(call: Call, device: Device, counts: Profile) -> float:
+    if counts.modelled_us is None:
+        with every_call_on(device):
+            return _best_us(call)
+    # The host's part is measured here, in place of the model's charge for it.
+    return counts.modelled_us - counts.busy_us["host"] + _best_us(lambda: _plans(call, device))
+
+
+def _cpu_us(case: Case) -> float | None:
+    try:
+        call = case.on_cpu()
+    except ModuleNotFoundError:  # PyTorch is an extra
+        return None
+    return _best_us(call)
+
+
+def _best_us(call: Call) -> float:
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < _REPEATS and sum(times) < _ENOUGH_US):
+        start = time.perf_counter()
+        call()
+        times.append(1e6 * (time.perf_counter() - start))
+    return min(times)

@@ -1,0 +1,1 @@
+"""Each module lists one operator's workloads as `WORKLOADS`."""
