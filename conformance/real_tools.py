@@ -10,7 +10,7 @@ import subprocess
 import sys
 import sysconfig
 from collections import Counter
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from npu_ops.toolchain.cache import cached
@@ -57,6 +57,7 @@ def real_modules(program):
     return reply["modules"]
 
 
+@lru_cache(maxsize=64)
 def normalised(mlir):
     command = [tool("aie-opt"), "--mlir-print-op-generic"]
     done = subprocess.run(command, input=mlir, capture_output=True, text=True)

@@ -1,6 +1,7 @@
 """The simulator lowers FIFOs to the buffers, locks and DMA rings that real aie-opt does."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -75,4 +76,10 @@ def real_rings(ops, constants):
 def test_the_simulator_lowers_fifos_as_aie_opt_does(program, tmp_path):
     path = tmp_path / "design.mlir"
     path.write_text(emit_mlir(program))
+    assert ours(path.read_text()) == theirs(path)
+
+
+def test_splits_joins_and_repeats_are_lowered_as_aie_opt_does():
+    """No operator uses them, so this is real IRON's print of a small design that does."""
+    path = Path(__file__).with_name("split_join.mlir")
     assert ours(path.read_text()) == theirs(path)
