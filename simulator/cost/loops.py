@@ -123,6 +123,9 @@ def place_of(function: Function, location: str | None) -> tuple[str, str]:
 def innermost_loops(function: Function) -> dict[Block, Loop]:
     """For each block in a loop, the smallest loop around it."""
     loops = [_loop(header, latches) for header, latches in _back_edges(function).items()]
+    # A cycle with a second way in reaches back to the entry. Its blocks are priced as no loop's.
+    entry = next(iter(function.blocks.values()))
+    loops = [loop for loop in loops if entry not in loop.blocks]
     loops.sort(key=lambda loop: -len(loop.blocks))
     return {block: loop for loop in loops for block in loop.blocks}
 

@@ -47,6 +47,8 @@ KERNELS = {
     "sum_of_n": loop(SUM, "n"),
     "sum_of_promised_n": loop(SUM, "n", "LOOP_AT_LEAST(16)"),
     "sum_with_branch": loop(f"if (*b > n) {{ {SUM} }}"),
+    "two_ways_in": "volatile int *o = (int *)out; if (n & 1) goto second; "
+    "first: o[n] = 1; second: o[0] = o[n] / n; if (--n > 0) goto first;",
     "maxima_27": loop(maxima(27)),
     "maxima_28": loop(maxima(28)),
     "products_1": products(1),
@@ -159,6 +161,10 @@ def test_the_breakdown_adds_up_and_names_the_source(cores, tmp_path):
     assert sum(region.cycles for region in regions) == total
     assert regions[0][:4] == ("sum", "kernels.cc:5", 2, 2 * TRIPS)
     assert "sum kernels.cc:5" in format_regions(regions)
+
+
+def test_a_cycle_with_two_ways_in_is_counted_with_its_function(cores):
+    assert cores.hot_loop("two_ways_in", 9).cycles == cores.cycles("two_ways_in", 9) > 9 * 40
 
 
 def test_code_size_counts_instructions_and_library_routines(cores):
