@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from npu_ops.cli.main import main
+from npu_ops.simulator.image import clang
 from tests.simulator.sketch import CORE, MEM, SHIM, through_one_core
 
 DATA = np.arange(32, dtype=np.int32)
@@ -55,7 +56,11 @@ def test_it_runs_a_design_with_its_kernels(simulate, saved, capsys):
     np.save("in", saved)
     assert simulate(USUAL) == 0
     assert np.array_equal(np.load("out.npy"), 3 * DATA)
-    assert capsys.readouterr().out == "out.npy: int32 [32]\nsimulated on 1 core(s) of npu2\n"
+    *lines, timing = capsys.readouterr().out.splitlines()
+    assert lines == ["out.npy: int32 [32]", "simulated on 1 core(s) of npu2"]
+    assert timing.startswith(
+        "modelled 6" if clang() else "no time is modelled: modelling time needs"
+    )
 
 
 @pytest.mark.parametrize(
