@@ -24,6 +24,8 @@ _FLOAT_ROUTINES = {
     "fcmp": "float compare",
     **dict.fromkeys(("sitofp", "uitofp", "fptosi", "fptoui"), "float conversion"),
 }
+# The shifts unpack an index from a small struct, which the host passes in one 64-bit register.
+_ALSO_IN_ADDRESSES = frozenset({"phi", "icmp", "and", "ashr", "lshr"})
 _JOINS_LOAD = {"widen": Slot.LOAD_A, "unpack": Slot.LOAD}
 _JOINS_STORE = frozenset({"narrow", "pack"})
 
@@ -199,7 +201,7 @@ class Selector:
             if statement.opcode == "getelementptr" or statement.opcode == "icmp":
                 continue
             users = self._function.users[statement.result]
-            if not all(is_linear(u) or u.opcode in ("phi", "icmp", "and") for u in users):
+            if not all(is_linear(u) or u.opcode in _ALSO_IN_ADDRESSES for u in users):
                 return False
             reached += [user for user in users if user not in reached]
         return True
