@@ -57,6 +57,10 @@ if not TYPE_CHECKING:
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        if _MODULE_OF[name].startswith("operators."):
+            from npu_ops.operators.tensors import taking_tensors
+
+            value = taking_tensors(value)
         globals()[name] = value
         return value
 
