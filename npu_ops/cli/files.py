@@ -41,7 +41,7 @@ def written_whole(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _naming(verb: str, path: Path) -> Iterator[None]:
+def naming(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
     # Decoders raise many kinds of error on a damaged file.
@@ -52,19 +52,19 @@ def _naming(verb: str, path: Path) -> Iterator[None]:
 
 def read_array(path: Path) -> Array:
     # Mapping the file never unpickles, and refuses a header that claims more than the file holds.
-    with _naming("read the array in", path):
+    with naming("read the array in", path):
         array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
     return array.view(BF16) if array.dtype == _SAVED_BF16 else array
 
 
 def write_array(path: Path, array: Array) -> None:
-    with written_whole(path) as draft, _naming("write", path), draft.open("wb") as file:
+    with written_whole(path) as draft, naming("write", path), draft.open("wb") as file:
         np.save(file, array, allow_pickle=False)
 
 
 def read_picture(path: Path) -> Picture:
     """The picture as a viewer shows it: upright, and grey or RGB, with alpha if it has any."""
-    with _naming("read the picture in", path), Image.open(path) as opened:
+    with naming("read the picture in", path), Image.open(path) as opened:
         # A camera's JPEG may carry a preview or a depth map as a second frame.
         if getattr(opened, "n_frames", 1) > 1 and opened.format != "MPO":
             raise ValueError("it has several frames; save each as a file of its own")
@@ -90,7 +90,7 @@ def write_picture(path: Path, picture: Picture) -> None:
         bounds = np.iinfo(picture.stored)
         pixels = np.rint(np.nan_to_num(pixels.astype(F32))).clip(bounds.min, bounds.max)
     pixels = pixels.astype(picture.stored, copy=False)
-    with written_whole(path) as draft, _naming("write", path):
+    with written_whole(path) as draft, naming("write", path):
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
         # JPEG's default quality would visibly change pixels that the operator kept.
         lossy = path.suffix.lower() in (".jpg", ".jpeg", ".webp")

@@ -7,6 +7,7 @@ import typer
 
 from npu_ops.cli.calls import Call, add_verb
 from npu_ops.cli.files import write_array
+from npu_ops.cli.onnx_run import run_onnx
 from npu_ops.cli.tensors import CallFiles
 from npu_ops.devices import DEVICE_NAMES
 
@@ -38,4 +39,4 @@ def run(
 
 
 def register(app: typer.Typer) -> None:
-    add_verb(app, run)
+    add_verb(app, run).command("onnx")(run_onnx)

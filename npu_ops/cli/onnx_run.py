@@ -1,0 +1,65 @@
+"""`npu-ops run onnx`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+import typer
+
+from npu_ops.cli.files import naming, read_array, write_array
+from npu_ops.hardware.errors import NpuError
+from npu_ops.hardware.formats import Array
+from npu_ops.networks.report import reporting
+
+if TYPE_CHECKING:
+    from onnx import ValueInfoProto
+
+
+def run_onnx(
+    model: Annotated[Path, typer.Argument(help="A .onnx file.")],
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Argument(help="A .npy file for each input, in order. Default: zeros."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A .npy file. Further outputs go to NAME.1.npy and so on.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="As for the operators.")] = None,
+    precision: Annotated[str, typer.Option(help="highest, high or fast.")] = "highest",
+    timed: Annotated[bool, typer.Option(help="Time each layer, on the array and the CPU.")] = False,
+) -> None:
+    """Run an ONNX model, and report where each node ran."""
+    try:
+        import onnx
+    except ImportError:
+        raise NpuError("this command needs onnx: pip install 'npu-ops[onnx]'") from None
+    from npu_ops.onnx import Backend
+
+    with naming("read the model in", model):
+        proto = onnx.load(model)
+    prepared = Backend.prepare(proto, device or "CPU", precision)
+    if inputs or out:
+        arrays = [read_array(path) for path in inputs or ()]
+    else:
+        arrays = [_zeros(value) for value in prepared.inputs]
+        print("No input was given, so the model runs on zeros.")
+    with reporting(timed=timed) as report:
+        results = prepared.run(arrays)
+    print(report)
+    for number, (name, result) in enumerate(zip(prepared.output_names, results, strict=True)):
+        if not isinstance(result, np.ndarray):
+            print(f"{name}: not a tensor, so it cannot be saved")
+            continue
+        print(f"{name}: {result.dtype} {result.shape}")
+        if out:
+            write_array(out.with_suffix(f".{number}.npy") if number else out, result)
+
+
+def _zeros(value: "ValueInfoProto") -> Array:
+    """An axis of any size gets 1."""
+    from npu_ops.onnx.inputs import declared_dtype, declared_shape
+
+    dtype = declared_dtype(value)
+    if dtype is None:
+        raise ValueError(f"onnx: input {value.name!r} is not a tensor of numbers")
+    return np.zeros([1 if size is None else size for size in declared_shape(value)], dtype)

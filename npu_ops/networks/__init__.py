@@ -1,0 +1,1 @@
+"""What the PyTorch and ONNX adapters share: fusion, prepared weights, placement and its report."""

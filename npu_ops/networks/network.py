@@ -1,0 +1,206 @@
+"""Runs a network's chains: on the array as far as each will go, and the rest in its framework."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from npu_ops.designs.gemm.spec import PRECISIONS
+from npu_ops.devices import get_device
+from npu_ops.hardware.formats import Array
+from npu_ops.networks import products
+from npu_ops.networks.graph import (
+    HEADS,
+    PRODUCTS,
+    RUNNING_RESULT,
+    Chain,
+    Node,
+    Role,
+    Values,
+    fused_chains,
+)
+from npu_ops.networks.report import Placement, Report, best_time_us, open_report
+from npu_ops.networks.weights import PreparedWeights
+from npu_ops.operators.arguments import one_of
+from npu_ops.operators.post_ops import Activation, OnProgram
+from npu_ops.runtime.profiling import profile
+
+# Rules and operators refuse their arguments with these, before anything is written.
+_REFUSALS = (ValueError, TypeError, IndexError)
+_UNFUSED = "it runs on the array only behind a product, as the one reader of its result"
+
+
+class Options(NamedTuple):
+    device: str | None = None
+    precision: str = "highest"
+    frozen_weights: bool = False
+
+    def checked(self, caller: str) -> "Options":
+        """A bad option must fail here. Later, it would pass for a reason to stay on the CPU."""
+        get_device(self.device)
+        if not isinstance(self.frozen_weights, bool):
+            raise TypeError(f"{caller}: frozen_weights is {self.frozen_weights!r}, not a bool")
+        return self._replace(precision=one_of(caller, "precision", self.precision, PRECISIONS))
+
+
+class Framework:
+    """How a framework holds its values. This one holds NumPy arrays."""
+
+    def from_array(self, array: Array) -> Any:
+        return array
+
+    def laid_out(self, name: str, value: Any) -> Any:
+        """A node's output, in the order in memory that its readers rely on."""
+        return value
+
+    def owner(self, weight: Any) -> object:
+        """What lives for as long as the weight's memory does."""
+        return weight
+
+
+class _Attempt(NamedTuple):
+    nodes: Chain = ()  # that ran on the array
+    results: Sequence[Array] = ()
+    refusal: str | None = None  # of the next node
+
+
+class Network:
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        outputs: Collection[str],
+        constants: Collection[str],
+        framework: Framework,
+        options: Options,
+    ) -> None:
+        """`constants` names the values that are worth preparing once."""
+        self._constants, self._framework, self._options = constants, framework, options
+        self._chains = fused_chains(nodes, outputs)
+        self._weights = {
+            node: PreparedWeights(frozen=options.frozen_weights)
+            for node in nodes
+            if node.role in PRODUCTS
+        }
+        # A program with an epilogue runs plainer products too, so products stay on the last one.
+        self._program = [OnProgram("fused")] if len(self._weights) > 1 else []
+
+        last_uses = {
+            name: chain
+            for chain in self._chains
+            for node in chain
+            for name in (*node.inputs, *node.outputs)
+            if name not in outputs
+        }
+        self._finished: dict[Chain, list[str]] = {chain: [] for chain in self._chains}
+        for name, chain in last_uses.items():
+            self._finished[chain].append(name)
+
+    def run(self, values: dict[str, Any]) -> None:
+        """Add the outputs to `values`, and drop each other value after its last use."""
+        report = open_report()
+        for chain in self._chains:
+            if report is None:
+                attempt = self._on_array(chain, values)
+            else:
+                attempt = self._reported(report, chain, values)
+            if attempt.nodes:
+                results = [*map(self._framework.from_array, attempt.results)]
+                self._store(attempt.nodes[-1], results, values)
+            self._on_cpu(chain[len(attempt.nodes) :], values)
+            for name in self._finished[chain]:
+                values.pop(name, None)
+
+    def _on_cpu(self, nodes: Chain, values: dict[str, Any]) -> None:
+        for node in nodes:
+            self._store(node, node.on_cpu(values), values)
+
+    def _store(self, node: Node, results: Sequence[Any], values: dict[str, Any]) -> None:
+        for name, result in zip(node.outputs, results, strict=False):
+            if name:
+                values[name] = self._framework.laid_out(name, result)
+
+    def _on_array(self, chain: Chain, values: Values) -> _Attempt:
+        """Shapes and types are known only now, so this is where a chain is cut short."""
+        if chain[0].role not in HEADS:
+            return _Attempt(refusal=_UNFUSED if chain[0].role else chain[0].cpu_reason)
+        refusal = None
+        for length in range(len(chain), 0, -1):
+            try:
+                return _Attempt(chain[:length], self._bound(chain[:length], values)(), refusal)
+            except _REFUSALS as error:
+                refusal = str(error)
+        return _Attempt(refusal=refusal)
+
+    def _bound(self, chain: Chain, values: Values) -> Callable[[], Sequence[Array]]:
+        """The chain's one operator call, with its weights prepared."""
+        device, precision, _ = self._options
+        layer = _described(chain[0], values)
+        if chain[0].role is Role.STANDALONE:
+            return partial(layer, device)
+        products.check_product(layer)
+        steps = [
+            _described(node, {before.outputs[0]: RUNNING_RESULT} | _read_by(node, values))
+            for before, node in pairwise(chain)
+        ]
+        norm = steps.pop(0) if steps and chain[1].role is Role.BATCH_NORM else None
+        prepared = self._prepared(chain, layer, norm, values)
+
+        def call() -> list[Array]:
+            result = products.run_product(layer, prepared, steps + self._program, precision, device)
+            for step in steps:
+                if isinstance(step, Activation) and step.hard:
+                    self._program = [OnProgram(step.name)]
+            return [result]
+
+        return call
+
+    def _prepared(
+        self, chain: Chain, layer: products.Product, norm: products.BatchNorm | None, values: Values
+    ) -> products.Prepared | None:
+        head = chain[0]
+        names = head.weights + chain[1].weights if norm else head.weights[:1]
+        prepare = partial(products.prepare, layer, norm, self._options.device)
+        if not all(name in self._constants for name in names):
+            return prepare() if norm else None
+        settings = get_device(self._options.device), norm and norm.epsilon
+        owner = self._framework.owner(values[names[0]])
+        sources = products.weight_sources(layer, norm)
+        return self._weights[head].get(owner, sources, settings, prepare)
+
+    def _reported(self, report: Report, chain: Chain, values: Values) -> _Attempt:
+        if report.timed and chain[0].role in PRODUCTS:
+            self._prepare_ahead(chain, values)
+        with profile(timed=report.timed) as counts:
+            attempt = self._on_array(chain, values)
+        report.context_switches += counts.context_switches
+        fused, left = attempt.nodes, chain[len(attempt.nodes) :]
+        if fused:
+            head, cpu_us = fused[0], None
+            if report.timed and head.comparable:
+                cpu_us = best_time_us(lambda: self._on_cpu(fused, dict(values)))
+            times_us = counts.modelled_us, counts.measured_us, cpu_us
+            report.placements.append(
+                Placement(head.name, head.operator, True, None, None, *times_us)
+            )
+            report.placements += [
+                Placement(node.name, node.operator, True, head.name) for node in fused[1:]
+            ]
+        for node in left:
+            reason = attempt.refusal if node is left[0] else f"{left[0].name} ran on the CPU"
+            report.placements.append(Placement(node.name, node.operator, False, reason=reason))
+        return attempt
+
+    def _prepare_ahead(self, chain: Chain, values: Values) -> None:
+        """Keep what only a first call does out of the reported time."""
+        with suppress(*_REFUSALS):
+            self._bound(chain, values)
+
+
+def _read_by(node: Node, values: Values) -> dict[str, Any]:
+    return {name: values[name] for name in node.inputs if name in values}
+
+
+def _described(node: Node, values: Values) -> Any:
+    assert node.describe is not None
+    return node.describe(values)

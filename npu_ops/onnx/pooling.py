@@ -1,0 +1,111 @@
+"""ONNX's pooling operators. Each function has its operator's inputs and attributes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from npu_ops.designs.pool.spec import Axis
+from npu_ops.hardware.formats import Array
+from npu_ops.hardware.sizes import ceildiv
+from npu_ops.networks.graph import Standalone
+from npu_ops.networks.windows import Numbers, Window, pool_windows
+from npu_ops.operators import pooling
+from npu_ops.runtime.profiling import count_host_work
+
+
+def window_of(
+    x: Array,
+    kernel_shape: Numbers | None = None,
+    strides: Numbers = (),
+    pads: Numbers = (),
+    dilations: Numbers = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+) -> Window:
+    """With no `kernel_shape`, the window is the whole image."""
+    sizes = x.shape[2:]
+    kernel = sizes if kernel_shape is None else kernel_shape
+    if len(kernel) != len(sizes):
+        raise ValueError(f"the window has {len(kernel)} axes, and the input has shape {x.shape}")
+    strides, dilations = strides or [1] * len(sizes), dilations or [1] * len(sizes)
+    if auto_pad == "NOTSET":
+        return Window(kernel, strides, pads or [0, 0] * len(sizes), dilations, bool(ceil_mode))
+    if auto_pad not in ("VALID", "SAME_UPPER", "SAME_LOWER") or min(strides) < 1:
+        raise ValueError(f"auto_pad {auto_pad!r} with strides {strides} has no meaning")
+    totals = [
+        max(0, (ceildiv(size, stride) - 1) * stride + (taps - 1) * dilation + 1 - size)
+        for size, taps, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True)
+    ]
+    lesser, greater = [total // 2 for total in totals], [ceildiv(total, 2) for total in totals]
+    same = {"SAME_UPPER": lesser + greater, "SAME_LOWER": greater + lesser}
+    # With auto_pad, the two formulas that ONNX gives for ceil_mode come to the same size.
+    return Window(kernel, strides, same.get(auto_pad, [0, 0] * len(sizes)), dilations, False)
+
+
+def check_axes(label: str, operator: str, axes: int) -> None:
+    if axes > 2:
+        raise ValueError(
+            f"onnx: {operator} {label!r} is {axes}-D pooling, which the array lacks and ONNX's "
+            "evaluator cannot be trusted with; only 1-D and 2-D pooling run"
+        )
+
+
+def lp_pool_on_cpu(x: Array, p: float = 2, **attributes: Any) -> Array:
+    """The evaluator multiplies a mean by the window's size, which is wrong in ceil mode."""
+    kernel, strides, padding, dilations, ceil_mode = window_of(x, **attributes)
+    sums = np.abs(x.astype(np.float64)) ** p
+    for number, size in enumerate(x.shape[2:]):
+        before, after = padding[number :: len(kernel)]
+        axis = Axis(size, 1, kernel[number], strides[number], dilations[number], before, after)
+        axis = axis.with_outputs(ceil_mode)
+        lines = np.moveaxis(sums, 2 + number, -1)
+        edges = (before, max(0, axis.extent - before - size))
+        lines = np.pad(lines, [(0, 0)] * (x.ndim - 1) + [edges])[..., : axis.extent]
+        windows = sliding_window_view(lines, axis.span, -1)[..., :: axis.stride, :: axis.dilation]
+        sums = np.moveaxis(windows.sum(-1), -1, 2 + number)
+    roots: Array = sums ** (1 / p)
+    return roots.astype(x.dtype)
+
+
+def _pool(operator: Callable[..., Any], x: Array, window: Window, **options: bool) -> Standalone:
+    if x.ndim not in (3, 4):
+        raise ValueError(f"the input has shape {x.shape}, which is not a 1-D or 2-D batch")
+    return pool_windows(operator, x, window, **options)
+
+
+def _maximum(
+    x: Array, storage_order: int = 0, return_indices: bool = False, **attributes: Any
+) -> Standalone:
+    pool = _pool(pooling.max_pool2d, x, window_of(x, **attributes), return_indices=return_indices)
+
+    def with_flat_indices(device: str | None) -> Sequence[Array]:
+        values, indices = pool(device)
+        if storage_order and x.ndim == 4:
+            rows, columns = np.divmod(indices, x.shape[3])
+            indices = columns * x.shape[2] + rows
+        planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+        count_host_work(indices.nbytes)
+        return values, indices + planes * math.prod(x.shape[2:])
+
+    return with_flat_indices if return_indices else pool
+
+
+def _average(x: Array, count_include_pad: int = 0, **attributes: Any) -> Standalone:
+    window = window_of(x, **attributes)
+    return _pool(pooling.avg_pool2d, x, window, count_include_pad=bool(count_include_pad))
+
+
+def _l2(x: Array, p: float = 2, **attributes: Any) -> Standalone:
+    if p != 2:
+        raise ValueError(f"p is {p}, and the array pools with p = 2")
+    return _pool(pooling.l2_pool2d, x, window_of(x, **attributes))
+
+
+POOLS: dict[str, Callable[..., Standalone]] = {
+    f"{scope}{kind}Pool": describe
+    for scope in ("", "Global")
+    for kind, describe in (("Max", _maximum), ("Average", _average), ("Lp", _l2))
+}

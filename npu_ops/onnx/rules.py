@@ -1,0 +1,105 @@
+"""The ONNX operators that run on the array. Each function has its operator's inputs and attributes.
+
+An attribute that a function does not name keeps the node on the CPU.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from npu_ops import post
+from npu_ops.hardware.formats import Array
+from npu_ops.networks.graph import Role, Rule
+from npu_ops.networks.products import BatchNorm, Convolution, MatrixProduct, element_wise, gelu
+from npu_ops.networks.windows import Numbers
+from npu_ops.onnx.pooling import POOLS, window_of
+from npu_ops.onnx.scattering import scatter
+from npu_ops.operators.post_ops import Activation, ElementWise
+
+
+def _conv(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    group: int = 1,
+    kernel_shape: Numbers | None = None,
+    **attributes: Any,
+) -> Convolution:
+    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+        raise ValueError(f"its kernel_shape is not that of its weight, {weight.shape}")
+    window = window_of(x, weight.shape[2:], **attributes)
+    return Convolution(x, weight, bias, window.stride, window.padding, window.dilation, group)
+
+
+def _gemm(
+    a: Array, b: Array, c: Array | None = None, alpha: float = 1, beta: float = 1, **flags: int
+) -> MatrixProduct:
+    a = a.mT if flags.get("transA") and a.ndim > 1 else a
+    return MatrixProduct(a, b.T if flags.get("transB") else b, c, alpha, beta)
+
+
+def _batch_norm(
+    x: object,
+    scale: Array,
+    shift: Array,
+    mean: Array,
+    variance: Array,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> BatchNorm:
+    if training_mode:
+        raise ValueError("it is in training mode")
+    return BatchNorm(scale, shift, mean, variance, epsilon)
+
+
+def _clip(x: object, min: Any = None, max: Any = None) -> Activation:
+    """The bounds are attributes up to opset 10, and inputs from then on."""
+    return post.clip(-np.inf if min is None else min, np.inf if max is None else max)
+
+
+def _leaky_relu(x: object, alpha: float = 0.01) -> Activation:
+    return post.leaky_relu(alpha)
+
+
+def _combine(post_op: Callable[..., ElementWise], *operands: Any) -> ElementWise:
+    if len(operands) != 2:
+        raise ValueError(f"it has {len(operands)} inputs, and a post-op has two")
+    return element_wise(post_op, *operands)
+
+
+_ACTIVATIONS: dict[str, Callable[..., Activation]] = {
+    "Abs": lambda x: post.abs(),
+    "Clip": _clip,
+    "Elu": lambda x, **attributes: post.elu(**attributes),
+    "Gelu": gelu,
+    "HardSwish": lambda x: post.hard_swish(),
+    "LeakyRelu": _leaky_relu,
+    "Relu": lambda x: post.relu(),
+    "Sigmoid": lambda x: post.logistic(),
+    "Softplus": lambda x: post.soft_relu(),
+    "Sqrt": lambda x: post.sqrt(),
+    "Tanh": lambda x: post.tanh(),
+}
+_ELEMENT_WISE = {
+    "Add": post.add,
+    "Max": post.max,
+    "Min": post.min,
+    "Mul": post.mul,
+    "PRelu": post.prelu,
+    "Sub": post.sub,
+    "Sum": post.add,
+}
+
+RULES = {
+    "Conv": Rule(Role.CONVOLUTION, _conv, (1, 2)),
+    "Gemm": Rule(Role.MATMUL, _gemm, (1, 2)),
+    "MatMul": Rule(Role.MATMUL, MatrixProduct, (1,)),
+    "BatchNormalization": Rule(Role.BATCH_NORM, _batch_norm, (1, 2, 3, 4)),
+    "ScatterND": Rule(Role.STANDALONE, scatter),
+    **{op: Rule(Role.STANDALONE, make) for op, make in POOLS.items()},
+    **{op: Rule(Role.ACTIVATION, make) for op, make in _ACTIVATIONS.items()},
+    **{op: Rule(Role.ELEMENT_WISE, partial(_combine, make)) for op, make in _ELEMENT_WISE.items()},
+}

@@ -1,0 +1,94 @@
+"""The backend. AOTAutograd gives it graphs of ATen operators in which nothing is written twice."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.backends.debugging import boxed_nop
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+from torch.fx.node import map_arg
+
+from npu_ops.networks.network import Network, Options
+from npu_ops.networks.report import Report, reporting
+from npu_ops.torch.layouts import TorchValues
+from npu_ops.torch.nodes import constants, translated
+
+_NAME = "npu_ops backend"
+_log = logging.getLogger("npu_ops")
+
+
+def backend(
+    module: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """`options` may hold "device", "precision" and "frozen_weights"."""
+    for name in options or {}:
+        if name not in Options._fields:
+            raise ValueError(
+                f"{_NAME}: there is no option {name!r}; use {', '.join(Options._fields)}"
+            )
+    checked = Options(**options or {}).checked(_NAME)
+    compiler = aot_autograd(
+        inference_compiler=partial(_compile, checked),
+        fw_compiler=partial(_compile_with_gradients, checked),
+        bw_compiler=boxed_nop,
+        keep_inference_input_mutations=True,
+    )
+    compiled: Callable[..., Any] = compiler(module, example_inputs)
+    return compiled
+
+
+def report(compiled: Callable[..., Any], *inputs: Any, timed: bool = True, **named: Any) -> Report:
+    """Call a compiled model once, and tell where each of its nodes ran.
+
+    With `timed`, each layer on the array also runs in PyTorch, for comparison.
+    """
+    with reporting(timed=timed) as collected:
+        compiled(*inputs, **named)
+    if not collected.placements:
+        raise ValueError(
+            "report: the call ran no compiled graph; pass what torch.compile(model, "
+            "backend='npu_ops') returned, and see that it is within PyTorch's recompile limit"
+        )
+    return collected
+
+
+def _compile_with_gradients(
+    options: Options, module: GraphModule, example_inputs: Sequence[Any]
+) -> Callable[[list[Any]], Any]:
+    _log.warning(
+        "npu-ops: the model needs gradients, so little is fused and its backward pass runs in "
+        "PyTorch; for inference, call it inside torch.no_grad()"
+    )
+    # Training changes the weights, whatever the caller promised.
+    return _compile(options._replace(frozen_weights=False), module, example_inputs)
+
+
+def _compile(
+    options: Options, module: GraphModule, example_inputs: Sequence[Any]
+) -> Callable[[list[Any]], Any]:
+    graph = module.graph
+    inputs = [node.name for node in graph.find_nodes(op="placeholder")]
+    (output,) = graph.find_nodes(op="output")
+    metadata = TracingContext.get().fw_metadata
+    weights = [inputs[index] for index in metadata.static_input_indices] if metadata else []
+    network = Network(
+        translated(module),
+        {node.name for node in output.all_input_nodes},
+        constants(graph, weights),
+        TorchValues(graph),
+        options,
+    )
+
+    def run(arguments: list[torch.Tensor]) -> Any:
+        values = dict(zip(inputs, arguments, strict=True))
+        arguments.clear()
+        network.run(values)
+        return map_arg(output.args[0], lambda node: values[node.name])
+
+    # Arguments come as one list, so that each can be freed after its last use.
+    vars(run)["_boxed_call"] = True
+    return run

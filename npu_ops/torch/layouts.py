@@ -1,0 +1,80 @@
+"""Activations stay as the array wrote them until they reach a reader that relies on strides."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+
+from npu_ops.hardware.formats import Array
+from npu_ops.networks.graph import Role
+from npu_ops.networks.network import Framework
+from npu_ops.operators.tensors import tensor_view
+from npu_ops.torch.rules import RULES
+
+# Stands for a size that depends on data, when strides are put in order.
+_UNKNOWN_SIZE = 1024
+
+
+class TorchValues(Framework):
+    def __init__(self, graph: fx.Graph) -> None:
+        self._axis_orders = {
+            node.name: _axis_order(traced)
+            for node in graph.nodes
+            if _takes_any_strides(_producer(node))
+            and isinstance(traced := node.meta.get("val"), torch.Tensor)
+            and traced.layout is torch.strided
+            and not all(map(_takes_any_strides, node.users))
+        }
+        # A reshape that was fused gives a new tensor, in place of a view of the product.
+        for node in graph.nodes:
+            if _role(node) is Role.RESHAPE and _role(node.all_input_nodes[0]) is Role.MATMUL:
+                self._axis_orders[node.name] = _axis_order(node.meta["val"])
+
+    def from_array(self, array: Array) -> torch.Tensor:
+        return tensor_view(array)
+
+    def laid_out(self, name: str, value: Any) -> Any:
+        order = self._axis_orders.get(name)
+        if order is None or value.permute(order).is_contiguous():
+            return value
+        dense = torch.empty_permuted(value.shape, order, dtype=value.dtype, device=value.device)
+        return dense.copy_(value)
+
+    def owner(self, weight: torch.Tensor) -> object:
+        return weight.untyped_storage()
+
+
+def _role(node: fx.Node) -> Role | None:
+    rule = RULES.get(node.target)
+    return rule.role if rule else None
+
+
+def _producer(node: fx.Node) -> fx.Node:
+    return node.all_input_nodes[0] if node.target is operator.getitem else node
+
+
+def _takes_any_strides(node: fx.Node) -> bool:
+    """Whether the node reads values alone, and gives a new, dense tensor."""
+    if _role(node):
+        return _role(node) is not Role.RESHAPE
+    if not isinstance(node.target, torch._ops.OpOverload) or node.target._schema.is_mutable:
+        return False
+    is_pointwise = torch.Tag.pointwise in node.target.tags and not node.target.is_view
+    return (is_pointwise and node.target.namespace == "aten") or (
+        node.target is torch.ops.aten.cat.default
+    )
+
+
+def _axis_order(traced: torch.Tensor) -> list[int]:
+    """Outermost first. Comparing symbolic strides themselves would add guards to the graph."""
+    strides = [_example(stride) for stride in traced.stride()]
+    return sorted(range(traced.ndim), key=lambda axis: -strides[axis])
+
+
+def _example(size: int | torch.SymInt) -> int:
+    if isinstance(size, int):
+        return size
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    return int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, _UNKNOWN_SIZE)))

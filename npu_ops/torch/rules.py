@@ -1,0 +1,155 @@
+"""The ATen operators that run on the array. Each function has its operator's arguments."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from npu_ops import post
+from npu_ops.hardware.formats import Array
+from npu_ops.networks.graph import Role, Rule
+from npu_ops.networks.products import (
+    BatchNorm,
+    Convolution,
+    MatrixProduct,
+    Reshape,
+    element_wise,
+    gelu,
+)
+from npu_ops.operators.post_ops import Activation, ElementWise
+from npu_ops.torch import pooling, scattering
+
+aten = torch.ops.aten
+
+# Above its threshold PyTorch's softplus is x. From here on, that is the same in float32.
+_EXACT_SOFTPLUS_THRESHOLD = 20
+
+
+def _convolution(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> Convolution:
+    if transposed:
+        raise ValueError("it is transposed")
+    stride, padding, dilation = (
+        pooling.per_axis(numbers, x.ndim - 2) for numbers in (stride, padding, dilation)
+    )
+    return Convolution(x, weight, bias, stride, [*padding, *padding], dilation, groups)
+
+
+def _addmm(
+    bias: Array, x: Array, weight: Array, beta: float = 1, alpha: float = 1
+) -> MatrixProduct:
+    if alpha == 0:
+        raise ValueError("alpha is 0, with which PyTorch may skip the product and its NaNs")
+    return MatrixProduct(x, weight, bias, alpha, beta)
+
+
+def _batch_norm(
+    x: object,
+    scale: Array | None,
+    shift: Array | None,
+    mean: Array,
+    variance: Array,
+    momentum: float,
+    epsilon: float,
+) -> BatchNorm:
+    return BatchNorm(scale, shift, mean, variance, epsilon)
+
+
+def _clamp(x: object, min: float | None = None, max: float | None = None) -> Activation:
+    return post.clip(-math.inf if min is None else min, math.inf if max is None else max)
+
+
+def _elu(x: object, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Activation:
+    if (scale, input_scale) != (1, 1):
+        raise ValueError("it is a scaled elu")
+    return post.elu(alpha)
+
+
+def _softplus(x: object, beta: float = 1, threshold: float = 20) -> Activation:
+    if beta != 1 or threshold < _EXACT_SOFTPLUS_THRESHOLD:
+        raise ValueError("its beta or threshold is not the default")
+    return post.soft_relu()
+
+
+def _power(x: object, exponent: float) -> Activation:
+    if exponent != 2:
+        raise ValueError(f"the exponent is {exponent}, and only squares fuse")
+    return post.square()
+
+
+def _combine(
+    post_op: Callable[..., ElementWise], left: Any, right: Any, alpha: float = 1
+) -> ElementWise:
+    if alpha != 1:
+        raise ValueError("its alpha is not 1")
+    return element_wise(post_op, left, float(right) if isinstance(right, int) else right)
+
+
+_ACTIVATIONS: dict[object, Callable[..., Activation]] = {
+    aten.abs.default: lambda x: post.abs(),
+    aten.clamp.default: _clamp,
+    aten.clamp_max.default: lambda x, max: _clamp(x, None, max),
+    aten.clamp_min.default: _clamp,
+    aten.elu.default: _elu,
+    aten.gelu.default: gelu,
+    aten.hardswish.default: lambda x: post.hard_swish(),
+    aten.hardtanh.default: lambda x, lo=-1, hi=1: post.clip(lo, hi),
+    aten.leaky_relu.default: lambda x, slope=0.01: post.leaky_relu(slope),
+    aten.pow.Tensor_Scalar: _power,
+    aten.relu.default: lambda x: post.relu(),
+    aten.sigmoid.default: lambda x: post.logistic(),
+    aten.softplus.default: _softplus,
+    aten.sqrt.default: lambda x: post.sqrt(),
+    aten.tanh.default: lambda x: post.tanh(),
+}
+_ELEMENT_WISE = {
+    aten._prelu_kernel.default: post.prelu,
+    aten.add.Tensor: post.add,
+    aten.maximum.default: post.max,
+    aten.minimum.default: post.min,
+    aten.mul.Tensor: post.mul,
+    aten.sub.Tensor: post.sub,
+}
+_POOLS: dict[object, Callable[..., Any]] = {
+    aten._adaptive_avg_pool2d.default: pooling.adaptive_average,
+    aten.adaptive_max_pool2d.default: pooling.adaptive_maximum,
+    aten.amax.default: pooling.amax,
+    aten.avg_pool2d.default: pooling.average,
+    aten.max_pool2d_with_indices.default: pooling.maximum,
+    aten.mean.dim: pooling.mean,
+}
+SCATTERS: dict[object, Callable[..., Any]] = {
+    aten.index_add.default: scattering.index_add,
+    aten.index_copy.default: scattering.index_copy,
+    aten.index_put.default: scattering.index_put,
+}
+_RESHAPE = Rule(Role.RESHAPE, lambda x, shape: Reshape(shape))
+
+RULES: dict[object, Rule] = {
+    aten.convolution.default: Rule(Role.CONVOLUTION, _convolution, (1, 2)),
+    aten.mm.default: Rule(Role.MATMUL, MatrixProduct, (1,)),
+    aten.bmm.default: Rule(Role.MATMUL, MatrixProduct, (1,)),
+    aten.mv.default: Rule(Role.MATMUL, MatrixProduct, (1,)),
+    aten.dot.default: Rule(Role.MATMUL, MatrixProduct, (1,)),
+    aten.addmm.default: Rule(Role.MATMUL, _addmm, (2, 0)),
+    aten.baddbmm.default: Rule(Role.MATMUL, _addmm, (2, 0)),
+    aten._native_batch_norm_legit_no_training.default: Rule(
+        Role.BATCH_NORM, _batch_norm, (1, 2, 3, 4)
+    ),
+    aten.view.default: _RESHAPE,
+    aten._unsafe_view.default: _RESHAPE,
+    **{op: Rule(Role.ACTIVATION, make) for op, make in _ACTIVATIONS.items()},
+    **{op: Rule(Role.ELEMENT_WISE, partial(_combine, make)) for op, make in _ELEMENT_WISE.items()},
+    **{op: Rule(Role.STANDALONE, make) for op, make in (_POOLS | SCATTERS).items()},
+}

@@ -1,0 +1,242 @@
+"""Whole models: weights, aliasing, shapes, gradients, programs and the report."""
+
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as fn
+
+import npu_ops as npu
+from npu_ops.networks.report import Placement, Report
+from npu_ops.torch.models import mnist_network, resnet18
+from tests.networks.compiled import agrees, compile_for_array, on_array, with_statistics
+
+
+def small_network():
+    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 5)
+    return with_statistics(nn.Sequential(*layers))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
+def test_resnet_runs_on_the_array_in_few_contexts(dtype, tolerance):
+    model = with_statistics(resnet18(width=4, classes=10)).to(dtype)
+    report = agrees(model, torch.randn(2, 3, 48, 40).to(dtype), tolerance=tolerance)
+    assert {each.operator for each in report.placements if not each.on_array} == {"t", "view"}
+    assert sum(each.on_array and not each.fused_into for each in report.placements) == 23
+    assert report.context_switches <= 5
+
+
+def test_mnist_network_on_every_device(device):
+    model = mnist_network()
+    compiled = compile_for_array(model, device=device)
+    with npu.profile(timed=False) as counts:
+        agrees(model, torch.rand(3, 1, 28, 28), compiled=compiled)
+    assert (counts.devices, counts.dispatches) == ({device}, 5)
+
+
+@torch.no_grad()
+def test_a_later_call_copies_only_its_input():
+    layers = (
+        nn.Conv2d(4, 8, 3, bias=False),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(8, 8, 3, bias=False),
+    )
+    compiled = compile_for_array(nn.Sequential(*layers), frozen_weights=True)
+    x = torch.randn(1, 4, 8, 8).to(memory_format=torch.channels_last)
+    compiled(x)
+    with npu.profile(timed=False) as counts:
+        compiled(x)
+    assert (counts.copied_bytes, counts.host_bytes) == (x.nbytes, 0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model[0].weight.data[-1, -1, -1, -1].add_(1),
+        lambda model: model[0].bias.detach().numpy().fill(2),
+        lambda model: model[1].running_var.data.mul_(2),
+        lambda model: setattr(model[4].weight, "data", torch.randn(5, 16)),
+        lambda model: model.load_state_dict(small_network().state_dict()),
+        lambda model: model.load_state_dict(small_network().state_dict(), assign=True),
+    ],
+    ids=["data", "numpy", "statistics", "new data", "load_state_dict", "assign"],
+)
+def test_changed_weights_are_noticed(change):
+    model, x = small_network(), torch.randn(2, 3, 4, 4)
+    compiled = compile_for_array(model)
+    agrees(model, x, compiled=compiled)
+    change(model)
+    assert len(on_array(agrees(model, x, compiled=compiled))) == 4
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_models_that_share_a_graph_each_prepare_their_weights_once(frozen):
+    models, x = [nn.Linear(64, 64, bias=False) for _ in range(2)], torch.randn(2, 64)
+    call = compile_for_array(lambda model, x: model(x), frozen_weights=frozen)
+    for is_first in (True, False):
+        with npu.profile(timed=False) as counts, torch.no_grad():
+            for model in models:
+                torch.testing.assert_close(call(model, x), model(x))
+        compared = 0 if frozen else models[0].weight.nbytes
+        assert (counts.copied_bytes + counts.host_bytes > 2 * (x.nbytes + compared)) == is_first
+
+
+@torch.no_grad()
+def test_prepared_weights_do_not_keep_a_model_alive():
+    call = compile_for_array(lambda model, x: model(x))
+    call(nn.Linear(4, 4), torch.ones(1, 4))
+    model = nn.Linear(4, 4)
+    call(model, torch.ones(1, 4))
+    storage = weakref.ref(model.weight.untyped_storage())
+    del model
+    gc.collect()
+    assert storage() is None
+
+
+def test_frozen_weights_leave_inputs_free_to_change():
+    compiled, a, b = (
+        compile_for_array(torch.mm, frozen_weights=True),
+        torch.eye(4),
+        torch.ones(4, 4),
+    )
+    compiled(a, b)
+    assert torch.equal(compiled(a, b.mul_(3)), b)
+
+
+def test_writes_through_aliases_keep_their_order():
+    def aliased(x, weight):
+        y = fn.conv2d(x, weight, padding=1)
+        before = fn.max_pool2d(y, 2)
+        y[:, 0].mul_(2)
+        z = fn.conv2d(y, weight, padding=1)
+        y.relu_()
+        weight.add_(1)
+        z += y
+        x.copy_(z)
+        return before, y, z, fn.conv2d(x, weight)
+
+    report = agrees(aliased, torch.randn(1, 3, 6, 6), torch.randn(3, 3, 3, 3) / 4)
+    assert on_array(report).count("convolution") == 3
+
+
+def test_readers_of_strides_see_pytorchs_layout():
+    def strided(x, weight):
+        y = torch.cat([fn.conv2d(x, weight).sin(), fn.conv2d(x, weight)], 1)
+        return y.view(2, -1), fn.conv2d(x, weight).as_strided((4, 4), (3, 1), 2)
+
+    agrees(strided, torch.randn(2, 3, 6, 6), torch.randn(5, 3, 3, 3))
+
+
+def test_a_scatter_into_an_input_runs_in_place():
+    def step(cache, position, keys):
+        cache[:, position] = keys
+        return cache[:, :4] * 2
+
+    cache, position, keys = torch.randn(2, 512, 16), torch.tensor([3]), torch.randn(2, 1, 16)
+    with npu.profile(timed=False) as counts:
+        agrees(step, cache, position, keys)
+    assert counts.dispatches == 1
+    assert counts.copied_bytes + counts.dram_bytes < cache.nbytes
+
+
+def test_a_scatter_is_not_in_place_if_the_old_table_or_the_result_is_kept():
+    def keeps_old(table, rows):
+        old = table.clone()
+        table[rows] = 1
+        return old + table
+
+    def keeps_result(table, rows):
+        result = table.index_put((rows,), table.new_ones(()))
+        table.copy_(result)
+        return result.view(-1)
+
+    table, rows = torch.zeros(4, 2), torch.tensor([1])
+    agrees(keeps_old, table, rows)
+    assert compile_for_array(keeps_result)(table, rows).data_ptr() != table.data_ptr()
+
+
+def test_dynamic_shapes_compile_once():
+    def network(x, weight, matrix):
+        y = fn.conv2d(x, weight).relu()
+        return y, (fn.avg_pool2d(y, 2).flatten(2).mT @ matrix).relu()
+
+    compiled, weights = (
+        compile_for_array(network, True),
+        (torch.randn(4, 3, 2, 2), torch.randn(4, 6)),
+    )
+    agrees(network, torch.randn(5, 3, 7, 9), *weights, compiled=compiled)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        report = agrees(network, torch.randn(2, 3, 11, 8), *weights, compiled=compiled)
+    assert {"convolution", "avg_pool2d"} < set(on_array(report))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_gradients_and_running_statistics_are_pytorchs(training, caplog):
+    model = small_network().insert(3, nn.MaxPool2d(2)).train(training)
+    twin, x = copy.deepcopy(model), torch.randn(4, 3, 6, 6)
+    with npu.profile(timed=False) as counts:
+        compile_for_array(model)(x).square().sum().backward()
+    twin(x).square().sum().backward()
+    assert counts.dispatches == 3
+    assert "torch.no_grad()" in caplog.text
+    states = [(m.state_dict(), [each.grad for each in m.parameters()]) for m in (model, twin)]
+    torch.testing.assert_close(*states, atol=1e-4, rtol=1e-4)
+
+
+def test_inference_mode_autocast_and_empty_batches():
+    with torch.inference_mode():
+        model = small_network()
+        agrees(model, torch.randn(0, 3, 4, 4))
+        with torch.autocast("cpu", torch.bfloat16):
+            assert len(on_array(agrees(model, torch.randn(2, 3, 4, 4), tolerance=0.03))) == 4
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("kind", [nn.ReLU, nn.GELU])
+def test_the_products_of_a_network_share_one_program(kind):
+    layers = nn.Linear(8, 8, bias=False), nn.Linear(8, 8), kind(), nn.Linear(8, 8, bias=False)
+    compiled, x = compile_for_array(nn.Sequential(*layers)), torch.randn(2, 8)
+    compiled(x)
+    with npu.profile(timed=False) as counts:
+        compiled(x)
+    assert (counts.dispatches, counts.context_switches) == (3, 0)
+
+
+@torch.no_grad()
+def test_the_precision_reaches_the_array():
+    with npu.profile(timed=False) as counts:
+        compile_for_array(nn.Linear(8, 8).bfloat16(), precision="fast")(torch.ones(2, 8).bfloat16())
+    assert all("-fast-" in program for program in counts.programs)
+    assert counts.dispatches == 1
+
+
+@pytest.mark.parametrize("options", [{"device": "gpu"}, {"precision": "low"}, {"devise": "npu"}])
+def test_a_bad_option_is_refused(options):
+    ((name, value),) = options.items()
+    with pytest.raises(RuntimeError, match=f"'{name}'|'{value}'"):
+        compile_for_array(torch.mm, **options)(torch.eye(2), torch.eye(2))
+
+
+@torch.no_grad()
+def test_the_report_names_submodules_and_reasons():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Softmax(1))
+    report = npu.torch.report(compile_for_array(model), torch.randn(1, 3, 4, 4), timed=False)
+    assert str(report).splitlines()[:-1] == [
+        "Node           Operator     Ran on  Note",
+        "0/convolution  convolution  array",
+        "1/relu         relu         array   fused into 0/convolution",
+        "2/_softmax     _softmax     CPU     the array has no such operator",
+    ]
+    with pytest.raises(ValueError, match="ran no compiled graph"):
+        npu.torch.report(model, torch.randn(1, 3, 4, 4))
+
+
+def test_the_report_marks_what_is_slower_than_the_cpu():
+    rows = [Placement(f"n{us}", "mm", True, modelled_us=70, cpu_us=us) for us in (5, 500)]
+    _, slow, quick, _ = str(Report(True, rows)).splitlines()
+    assert slow.endswith("modelled slower than the CPU")
+    assert quick.endswith("500")
