@@ -67,12 +67,13 @@ inline void copy(uint8_t *__restrict target, int target_offset, const uint8_t *_
     aie::store_v(to, aie::shuffle_down_fill(load_block(low), load_block(high), shift));
     to += kBlock, low += kBlock, high += kBlock;
   };
-  int blocks = count >> 6;
+  const int blocks = count >> 6;
   if (blocks >= 8) {
     LOOP_AT_LEAST(8)
-    for (; blocks > 0; --blocks) copy_block();
+    for (int block = 0; block < blocks; ++block) copy_block();
+  } else {
+    for (int block = 0; block < blocks; ++block) copy_block();
   }
-  for (; blocks > 0; --blocks) copy_block();
   const int tail = within_block(count);
   if (tail > 0) store_masked(to, load(low, shift, tail), first_bytes(tail));
 }

@@ -86,7 +86,7 @@ inline void apply_taps(const Job &job, uint8_t *memory, Pass pass, int rows) {
 template <typename R>
 inline void combine_neighbours(uint8_t *target, const uint8_t *source, int count, int pixel_bytes) {
   using Vector = typename R::Vector;
-  for_each_target<kLeastBlocks / 2>(target, kBlock, count, [&](uint8_t *to) {
+  for_each_target(target, kBlock, count, [&](uint8_t *to) {
     const Vector low = Vector::load(source), high = Vector::load(source + kBlock);
     const auto parted = [&](int i) {
       return aie::interleave_unzip(low.plane[i], high.plane[i], pixel_bytes);

@@ -14,11 +14,11 @@ enum Format : int32_t { kF32, kF16, kBF16, kI8, kU8, kPartial, kIndex };
 
 // Up to 64 bytes of a scattered copy, whose pieces lie back to back in the target.
 struct Piece {
-  uint16_t source;
+  uint16_t source;  // where its data starts, or ends if padding may follow
   uint16_t target_block;
   uint8_t room;   // from where the piece starts to the end of that block
   uint8_t bytes;
-  uint8_t data_bytes;  // the rest is padding
+  uint8_t padding_bytes;  // in the vector, after the data
   uint8_t unused;
 };
 

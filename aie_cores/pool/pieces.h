@@ -35,11 +35,12 @@ inline Bytes load_from(const uint8_t *memory, Address address) {
 
 inline void pad_rows(const Job &job, uint8_t *memory, Address source, int rows) {
   const Bytes padding = filled_with(job.padding_word);
+  source -= kBlock;
   const int count = job.padding.leading + rows * job.padding.per_row;
   join_pieces(memory + job.padded, table_at<Piece>(memory, job.padding.table), count,
               [&](const Piece &piece) {
-                return aie::select(padding, load_from(memory, source + piece.source),
-                                   unaligned::first_bytes(piece.data_bytes));
+                const Bytes ending_in_data = load_from(memory, source + piece.source);
+                return aie::shuffle_down_fill(ending_in_data, padding, piece.padding_bytes);
               });
 }
 

@@ -92,9 +92,8 @@ inline void for_each_target(uint8_t *__restrict target, int step, int count, Wri
 template <int kSourceStep, typename Function>
 inline void map(uint8_t *target, const uint8_t *source, int source_bytes, Function function) {
   constexpr int kTargetStep = decltype(as<uint8_t>(function(source)))::size();
-  constexpr bool kIsDouble = kSourceStep > kBlock || kTargetStep > kBlock;
   const int count = unsigned(source_bytes + kSourceStep - 1) / kSourceStep;
-  for_each_target<kIsDouble ? kLeastBlocks / 2 : kLeastBlocks>(
+  for_each_target<(kTargetStep > kBlock) ? kLeastBlocks / 2 : kLeastBlocks>(
       target, kTargetStep, count, [&](uint8_t *to) {
         store_bytes(to, function(source));
         source += kSourceStep;

@@ -177,9 +177,25 @@ def _memory(stage: Stage, cut: Cut) -> Memory | None:
     if cut.in_strips and cut.columns > WORD_ELEMENTS and _is_awkward_run(stage, cut, patch):
         return None
     memory = arrange(patch, needs)
-    # Each tile reads all its bands anew, so it should have about as many rows as a band has.
-    fair_rows = min(stage.rows.outputs, cut.band_taps // stage.rows.stride) if cut.in_bands else 1
-    return memory if memory and memory.steps_per_tile >= fair_rows else None
+    return memory if memory and memory.steps_per_tile >= _fair_rows(stage, cut) else None
+
+
+def _fair_rows(stage: Stage, cut: Cut) -> int:
+    """The output rows that a tile should have, so that what tiles share does not dominate."""
+    rows = stage.rows
+    if cut.in_bands:
+        return min(rows.outputs, cut.band_taps // rows.stride)
+    row_bytes = _strip(stage, cut).extent * cut.channels * stage.source_item_bytes
+    if cut.in_strips and _has_columns_to_spare(stage, cut) and row_bytes > 2 * KIB:
+        return min(rows.outputs, (rows.span - 1) // rows.stride + 1)
+    return 1
+
+
+def _has_columns_to_spare(stage: Stage, cut: Cut) -> bool:
+    """Whether half a strip would still be wide beside the columns that it shares."""
+    strip = _strip(stage, cut)
+    halo = strip.span - strip.stride
+    return cut.columns > WORD_ELEMENTS and cut.columns * strip.stride >= 2 * _STRIP_TO_HALO * halo
 
 
 def _is_awkward_run(stage: Stage, cut: Cut, patch: Patch) -> bool:
@@ -203,7 +219,7 @@ def _halved(stage: Stage, cut: Cut) -> Cut:
     if row_bytes > KIB:
         if pixel_bytes >= 2 * _GOOD_RUN_BYTES:
             return _halve_channels(cut)
-        if has_columns and advance >= 2 * _STRIP_TO_HALO * halo:
+        if _has_columns_to_spare(stage, cut):
             return _halve_columns(cut)
         if pixel_bytes > VECTOR_BYTES:
             return _halve_channels(cut)

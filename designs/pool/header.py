@@ -25,7 +25,7 @@ FORMATS = {F32: Format.F32, F16: Format.F16, BF16: Format.BF16, I8: Format.I8, U
 
 PIECE = np.dtype(
     {
-        "names": ["source", "target_block", "room", "bytes", "data_bytes"],
+        "names": ["source", "target_block", "room", "bytes", "padding_bytes"],
         "formats": ["u2", "u2", "u1", "u1", "u1"],
         "itemsize": 8,
     }

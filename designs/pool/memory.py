@@ -127,7 +127,8 @@ def _layout(patch: Patch, steps: Steps, needs: Needs, count: int) -> Memory:
     for name, size in buffers.items():
         addresses[name] = end = round_up(end, VECTOR_BYTES)
         end += size + _GUARD_BYTES if size else 0
-    end = round_up(end, VECTOR_BYTES)
+    # A loop that halves its data reads twice as far as it writes.
+    end = round_up(end + _GUARD_BYTES, VECTOR_BYTES)
     if patch.reduction.planes == 2:
         overlaps = end - addresses["identity"] > PLANE_DISTANCE
         end += MEMORY_BYTES if overlaps else PLANE_DISTANCE

@@ -39,7 +39,8 @@ class Pieces(NamedTuple):
         body = table[self.leading :][: rows * self.per_row].reshape(rows, self.per_row)
         leading["bytes"] = np.minimum(VECTOR_BYTES, np.arange(self.leading_bytes, 0, -VECTOR_BYTES))
         body["source"] = self.sources + self.source_row_bytes * np.arange(rows)[:, None]
-        body["bytes"], body["data_bytes"] = self.sizes, self.data_sizes
+        body["bytes"], body["padding_bytes"] = self.sizes, VECTOR_BYTES - self.data_sizes
+        leading["padding_bytes"] = VECTOR_BYTES
         starts = np.cumsum(table["bytes"], dtype=np.int64) - table["bytes"]
         table["target_block"] = starts & -VECTOR_BYTES
         table["room"] = VECTOR_BYTES - starts % VECTOR_BYTES

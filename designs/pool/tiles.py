@@ -147,7 +147,8 @@ def _padding(patch: Patch, pitch: int, elements: int, source_bytes: int) -> Piec
     sizes[-1] = (elements - (data_rows - 1) * pitch) * item_bytes
     sources = patch.lead_bytes + np.arange(data_rows) * patch.source_row_bytes
     pieces = cut_up(sources, sizes, data * item_bytes, source_bytes)
-    return pieces._replace(leading_bytes=(top + left) * item_bytes)
+    data_ends = pieces.sources + pieces.data_sizes
+    return pieces._replace(sources=data_ends, leading_bytes=(top + left) * item_bytes)
 
 
 def _sweeps(patch: Patch, pitch_bytes: int, last_row_start: int, step_bytes: int) -> list[Pass]:

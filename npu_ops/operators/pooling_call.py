@@ -175,7 +175,6 @@ def _compacted(
     result = device.memory.empty(shape, rows.dtype) if out is None else out
     view = _unpadded(rows, shape, pool.columns.outputs, pool, planned)
     np.copyto(result, view)
-    note_copy(view, result)
     count_host_work(result.nbytes)
     return result
 

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import npu_ops as npu
+from npu_ops.designs.pool.catalog import OPERATOR
 from npu_ops.designs.pool.reductions import FIFO_BYTES
 from npu_ops.designs.pool.variants import VARIANTS
+from npu_ops.devices import get_device
 from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.runtime.plan import Choice, Plan
 from tests.pool.oracle import DTYPES, F32, assert_matches, check, pool, random_image, run
 
 # Calls that choose each row: the kind, then the window, stride and padding. No window is global.
@@ -73,3 +76,13 @@ def test_fused_rows_take_the_pixels_that_a_register_holds(side, channels, varian
 def test_a_row_that_does_not_apply_is_refused(variant, options, reason):
     with pytest.raises(ValueError, match=f"^max_pool2d: .*{reason}"):
         npu.max_pool2d(np.ones((1, 8, 8), F32), 2, variant=variant, device="sim:npu2", **options)
+
+
+def test_known_answers_hold(device, device_chip):
+    for program in dict.fromkeys(p for d in DTYPES for p in OPERATOR.programs(device_chip, d)):
+        for schedule, before, holds in program.known_answers():
+            operands = [npu.asarray(operand, device=device) for operand in before]
+            assert not holds(operands), program.name
+            plan = Plan(program, (schedule,), Choice("known", {}), "", 0, 0)
+            get_device(device).run(plan, operands)
+            assert holds(operands), program.name
