@@ -85,9 +85,9 @@ inline aie::vector<float, N> from_f16(aie::vector<int16_t, N> bits) {
   rebias = aie::select(rebias, int16_t(2 * kF16Rebias << 7), aie::ge(size, F16::kInfinity));
   const auto normal = aie::add(shifted_up(size, kF16DroppedBits), shifted_up(rebias, 16));
   const auto excess = from_bf16(aie::select(int16_t(0), kLeadingOne, subnormal));
-  const auto positive = aie::vector_cast<int32_t>(aie::sub(aie::vector_cast<float>(normal), excess));
+  const auto positive = aie::sub(aie::vector_cast<float>(normal), excess);
   const auto sign = shifted_up(aie::bit_and(F16::kSign, bits), 16);
-  return aie::vector_cast<float>(aie::bit_or(positive, sign));
+  return aie::vector_cast<float>(aie::bit_or(aie::vector_cast<int32_t>(positive), sign));
 }
 
 template <unsigned N>

@@ -47,7 +47,9 @@ inline void store(uint8_t *base, int offset, Bytes bytes, int count = kBlock) {
   const int first = within_block(offset), end = first + count;
   const Bytes placed = aie::shuffle_down_fill(bytes, bytes, within_block(-first));
   store_masked(base + block_of(offset), placed, first_bytes(end) & ~first_bytes(first));
-  if (end > kBlock) store_masked(base + block_of(offset) + kBlock, placed, first_bytes(end - kBlock));
+  if (end > kBlock) {
+    store_masked(base + block_of(offset) + kBlock, placed, first_bytes(end - kBlock));
+  }
 }
 
 // Any count from 0. The two ranges must not overlap.

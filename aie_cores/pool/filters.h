@@ -42,10 +42,11 @@ inline void combine_three(uint8_t *target, Sweep sweep, Tap a, Tap b, Tap c) {
 }
 
 template <typename R, bool kAligned>
-[[gnu::noinline]] void combine_taps(const Job &job, uint8_t *memory, const Pass &pass, Sweep sweep) {
+[[gnu::noinline]] void combine_taps(const Job &job, uint8_t *memory, const Pass &pass,
+                                    Sweep sweep) {
   const auto tap = [&](int number) {
-    return number < pass.taps ? Tap(memory, pass.source + number * pass.tap_bytes, sweep.source_step)
-                              : Tap(memory, job.identity, 0);
+    if (number >= pass.taps) return Tap(memory, job.identity, 0);
+    return Tap(memory, pass.source + number * pass.tap_bytes, sweep.source_step);
   };
   const Tap so_far(memory, pass.target, sweep.target_step);
   Tap first = tap(0);

@@ -55,8 +55,8 @@ struct Max16 : MaxOf<int16_t, INT16_MIN> {
 
   static void load(const Job &job, uint8_t *memory, const Load &load) {
     const int16_t rotation = rotation_of(job.source_format);
-    convert_input<64, 2>(memory, load,
-                         [&](Bytes raw) { return key_of<floats::F16>(as<int16_t>(raw), rotation); });
+    convert_input<64, 2>(
+        memory, load, [&](Bytes raw) { return key_of<floats::F16>(as<int16_t>(raw), rotation); });
   }
 
   static Address finish(const Job &job, uint8_t *memory, const Run &, int elements) {
@@ -77,7 +77,8 @@ struct Max32 : MaxOf<int32_t, INT32_MIN> {
   }
 
   static Address finish(const Job &job, uint8_t *memory, const Run &, int elements) {
-    const Words lowest = key_of<F32>(aie::broadcast<int32_t, 16>(job.empty_maximum), kFraction<F32>);
+    const Words empty = aie::broadcast<int32_t, 16>(job.empty_maximum);
+    const Words lowest = key_of<F32>(empty, kFraction<F32>);
     map_in_place<int32_t>(memory + job.picked, elements, [&](Words key) {
       return value_of<F32>(aie::max(key, lowest), kFraction<F32>);
     });

@@ -50,7 +50,8 @@ class Compressor {
   explicit Compressor(const Job &job) {
     for (int k = 0; k < kCompressStages; ++k) {
       shift_[k] = job.compress_shifts[k];
-      moved_[k] = aie::mask<kBlock>::from_uint32(job.compress_masks[k][0], job.compress_masks[k][1]);
+      const auto [low, high] = job.compress_masks[k];
+      moved_[k] = aie::mask<kBlock>::from_uint32(low, high);
     }
   }
 

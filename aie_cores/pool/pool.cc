@@ -203,7 +203,8 @@ void stage(State &state, const uint8_t *input) {
 
 // The fewest input objects that complete the next output object. With no more than those, work()
 // always stops for want of input before one arrives, so the staging buffer has room for it.
-int inputs_for_next_output(State &state, const Run *runs) {
+int inputs_for_next_output(State &state) {
+  const Run *runs = state.runs();
   const Job &job = state.job();
   int total = job.input_objects;
   if (--state.outputs_left > 0) {
@@ -242,7 +243,7 @@ void lane_start(const int32_t *__restrict header, int32_t *__restrict words) {
   state.walk = state.scout = pool::Walk::start(job);
   state.control.outputs = state.outputs_left = job.output_objects;
   // The runs lie within the header's own object, so the scout can start.
-  state.control.inputs = job.table_objects + pool::inputs_for_next_output(state, state.runs());
+  state.control.inputs = job.table_objects + pool::inputs_for_next_output(state);
 }
 
 void lane_take(const int32_t *__restrict input, int32_t *__restrict output,
@@ -261,5 +262,5 @@ void lane_emit(int32_t *__restrict output, int32_t *__restrict words) {
   State &state = *reinterpret_cast<State *>(words);
   pool::work(state, reinterpret_cast<uint8_t *>(output));
   state.output_bytes = 0;
-  if (state.outputs_left > 0) state.control.inputs = pool::inputs_for_next_output(state, state.runs());
+  if (state.outputs_left > 0) state.control.inputs = pool::inputs_for_next_output(state);
 }

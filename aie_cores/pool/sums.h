@@ -68,8 +68,9 @@ struct FloatSum {
     if (run.exponent) {
       const Words reciprocal = aie::broadcast<int32_t, 16>(run.reciprocal);
       const Words exponent = aie::broadcast<int32_t, 16>(run.exponent);
-      map_in_place<int32_t>(sums, elements,
-                            [&](Words sum) { return mantissas::quotient(sum, reciprocal, exponent); });
+      map_in_place<int32_t>(sums, elements, [&](Words sum) {
+        return mantissas::quotient(sum, reciprocal, exponent);
+      });
     }
     if (job.of_squares) {
       map_in_place<int32_t>(sums, elements, [](Words bits) { return mantissas::root(bits); });
