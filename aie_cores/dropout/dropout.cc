@@ -20,7 +20,8 @@ struct Tiles {
   uint32_t plane_bytes;        // of one channel of a tile
   uint32_t bench_plane_bytes;  // the power of two that holds it
   uint32_t slots;              // elements in a source pixel, gaps included; 0 for a planar source
-  int32_t first_slot, slot_step;
+  // Where the planes to keep lie, and how far apart they are to be; 0 if they are so already.
+  int32_t first_picked, picked_step, picked_pitch;
   uint32_t to_pixels;
   uint32_t mirrored_row_bytes;  // 0 unless the source's rows run backwards
 };
@@ -36,9 +37,7 @@ struct Job {
 };
 
 // Less than a tile may be left when an object arrives, and padding can double an object.
-// Mirroring a small tile reads past its end.
-constexpr int kPendingBytes =
-    kTileBytes + 2 * lane::kInBytes + DROPOUT_MAX_GAP_BYTES + kPipelinedTrips * kBlock;
+constexpr int kPendingBytes = kTileRoom + 2 * lane::kInBytes + DROPOUT_MAX_GAP_BYTES;
 
 struct State {
   lane::Control control;
@@ -80,34 +79,32 @@ void request_inputs(State &s) {
   s.control.inputs = last / lane::kInBytes + 1 - s.taken_bytes / lane::kInBytes;
 }
 
-void shuffle_tile(State &s, uint32_t in_bytes, uint32_t out_bytes) {
+template <int kElementBytes>
+const uint8_t *shuffled_tile(State &s, uint32_t in_bytes, uint32_t out_bytes) {
   const Tiles &tiles = s.job.tiles;
-  Bench bench = {s.benches[0], s.benches[1]};
-  if (tiles.mirrored_row_bytes) {
-    mirror_rows(bench, s.pending, s.pending_start, in_bytes, tiles.mirrored_row_bytes,
-                tiles.element_bytes);
-  }
-  if (tiles.slots) {
+  Bench bench = {s.pending + s.pending_start, s.benches[0], s.benches[1]};
+  if (within_block(s.pending_start)) {
     copy(bench.spare, 0, s.pending, s.pending_start, in_bytes);
-    s.painter.paint(bench.tile, bench.spare, in_bytes);
-    pixels_to_planes(bench, tiles.element_bytes, tiles.bench_plane_bytes, tiles.slots);
+    bench.swap();
   }
-  const uint8_t *planes = tiles.slots ? bench.tile : s.pending;
-  const uint32_t step = tiles.slots ? tiles.slot_step * tiles.bench_plane_bytes : tiles.plane_bytes;
-  const uint32_t pitch = tiles.to_pixels ? tiles.bench_plane_bytes : tiles.plane_bytes;
-  uint32_t from = tiles.slots ? tiles.first_slot * tiles.bench_plane_bytes : s.pending_start;
-  for (uint32_t channel = 0; channel < tiles.channels; ++channel, from += step) {
-    copy(bench.spare, channel * pitch, planes, from, lesser(tiles.plane_bytes, in_bytes));
+  if (tiles.mirrored_row_bytes) mirror_rows<kElementBytes>(bench, in_bytes, tiles.mirrored_row_bytes);
+  if (tiles.slots) {
+    s.painter.paint(bench.spare, bench.tile, in_bytes);
+    bench.swap();
+    transpose<kElementBytes, true>(bench, tiles.slots, tiles.plane_bytes, tiles.bench_plane_bytes);
   }
-  bench.swap();
+  if (tiles.picked_pitch) {
+    pick_rows(bench, tiles.first_picked, tiles.picked_step, tiles.picked_pitch, tiles.plane_bytes,
+              tiles.channels * tiles.picked_pitch);
+  }
   if (tiles.to_pixels) {
-    planes_to_pixels(bench, tiles.element_bytes, tiles.bench_plane_bytes, tiles.channels);
+    transpose<kElementBytes, false>(bench, tiles.channels, tiles.plane_bytes, tiles.bench_plane_bytes);
   }
   if (!tiles.slots) {
     s.painter.paint(bench.spare, bench.tile, out_bytes);
     bench.swap();
   }
-  s.ready_bench = bench.tile == s.benches[1];
+  return bench.tile;
 }
 
 // Makes the next tile ready, if all of it is pending.
@@ -119,35 +116,29 @@ bool next_tile(State &s) {
   if (s.pending_end - s.pending_start < in_bytes) return false;
   s.ready_start -= s.ready_end;  // all but a job's first tile start at 0
   s.ready_end = lesser(tiles.out_bytes, out_left);
-  shuffle_tile(s, in_bytes, s.ready_end);
+  const auto shuffled = tiles.element_bytes == 1   ? shuffled_tile<1>(s, in_bytes, s.ready_end)
+                        : tiles.element_bytes == 2 ? shuffled_tile<2>(s, in_bytes, s.ready_end)
+                                                   : shuffled_tile<4>(s, in_bytes, s.ready_end);
+  s.ready_bench = shuffled == s.benches[1];
   s.pending_start += in_bytes;
   s.tile = in_bytes == in_left ? 0 : s.tile + 1;
   return true;
 }
 
-// Moves what fits of a range to the output, and returns how much that is.
-uint32_t put(State &s, uint8_t *output, const uint8_t *source, uint32_t start, uint32_t end) {
-  const uint32_t count = lesser(end - start, wanted_bytes(s) - s.out_filled);
-  if (count) copy(output, s.out_filled, source, start, count);
-  s.out_filled += count;
-  return count;
-}
-
-[[gnu::noinline]] void fill_output(State &s, uint8_t *output) {
-  if (!s.job.tiles.in_bytes) {
-    // With no tiles a bench is free, and the output waits there to be painted.
-    s.pending_start += put(s, s.benches[0], s.pending, s.pending_start, s.pending_end);
-    return;
-  }
-  while (s.out_filled < wanted_bytes(s) && (s.ready_start < s.ready_end || next_tile(s))) {
-    s.ready_start += put(s, output, s.benches[s.ready_bench], s.ready_start, s.ready_end);
+[[gnu::noinline]] void output_tiles(State &s, uint8_t *output) {
+  const uint32_t wanted = wanted_bytes(s);
+  while (s.out_filled < wanted && (s.ready_start < s.ready_end || next_tile(s))) {
+    const uint32_t count = lesser(s.ready_end - s.ready_start, wanted - s.out_filled);
+    copy(output, s.out_filled, s.benches[s.ready_bench], s.ready_start, count);
+    s.out_filled += count;
+    s.ready_start += count;
   }
 }
 
 // Moves the pending bytes down by whole blocks, so that the next object has room.
 void compact_pending(State &s) {
   if (s.pending_start == s.pending_end) s.pending_start = s.pending_end = 0;
-  const uint32_t distance = unaligned::block_of(s.pending_start);
+  const uint32_t distance = block_of(s.pending_start);
   if (!distance) return;
   s.pending_start -= distance;
   s.pending_end -= distance;
@@ -168,9 +159,10 @@ void lane_start(const int32_t *__restrict header, int32_t *__restrict state) {
        reinterpret_cast<const uint8_t *>(header), 0, sizeof(Job));
   const TilePlace first = place_of(s.job.tiles, s.job.out_start);
   s.cursor = seek(s.job.rows, first.in_start);
+  s.pending_end = skip_padding(s.job.rows, s.cursor);
   s.tile = first.index;
   s.ready_start = first.bytes_before;
-  s.taken_bytes = s.pending_start = s.pending_end = s.ready_end = s.out_filled = 0;
+  s.taken_bytes = s.pending_start = s.ready_end = s.out_filled = 0;
   s.out_offset = s.job.out_start;
   s.painter.start(s.job.canvas, s.job.table);
   s.control.outputs = (s.job.out_end - s.job.out_start + lane::kOutBytes - 1) / lane::kOutBytes;
@@ -185,7 +177,7 @@ void lane_take(const int32_t *__restrict input, int32_t *__restrict output,
     copy(reinterpret_cast<uint8_t *>(s.painter.table), s.taken_bytes, bytes, 0,
          lesser(lane::kInBytes, s.job.table.bytes - s.taken_bytes));
   }
-  fill_output(s, reinterpret_cast<uint8_t *>(output));
+  if (s.job.tiles.in_bytes) output_tiles(s, reinterpret_cast<uint8_t *>(output));
   compact_pending(s);
   const uint32_t position = s.job.in_position - s.job.table.bytes + s.taken_bytes;
   s.pending_end = append_rows(s.job.rows, s.cursor, bytes, position, s.pending, s.pending_end);
@@ -195,9 +187,14 @@ void lane_take(const int32_t *__restrict input, int32_t *__restrict output,
 void lane_emit(int32_t *__restrict output, int32_t *__restrict state) {
   State &s = *reinterpret_cast<State *>(state);
   auto *bytes = reinterpret_cast<uint8_t *>(output);
-  fill_output(s, bytes);
-  if (!s.job.tiles.in_bytes) s.painter.paint(bytes, s.benches[0], s.out_filled);
-  s.out_offset += s.out_filled;
+  const uint32_t wanted = wanted_bytes(s);
+  if (s.job.tiles.in_bytes) {
+    output_tiles(s, bytes);
+  } else {
+    s.painter.paint(bytes, s.pending + s.pending_start, wanted);
+    s.pending_start += wanted;
+  }
+  s.out_offset += wanted;
   s.out_filled = 0;
   if (s.out_offset < s.job.out_end) request_inputs(s);
 }

@@ -43,21 +43,29 @@ inline void next_row(const Rows &rows, RowCursor &at) {
   at.row_position += rows.outer_stride - rows.middle_count * rows.middle_stride;
 }
 
+// Moves a cursor that is in a row's padding on to the next row, and returns how far that is.
+inline uint32_t skip_padding(const Rows &rows, RowCursor &at) {
+  if (at.column < rows.row_bytes) return 0;
+  const uint32_t skipped = rows.row_bytes + rows.pad_bytes - at.column;
+  next_row(rows, at);
+  return skipped;
+}
+
 // Copies the rows in an input object to `target`, from `end` on, and returns the new end.
-inline uint32_t append_rows(const Rows &rows, RowCursor &at, const uint8_t *input,
+inline uint32_t append_rows(const Rows rows, RowCursor &cursor, const uint8_t *input,
                             uint32_t input_position, uint8_t *target, uint32_t end) {
-  for (;; next_row(rows, at)) {
-    if (at.column < rows.row_bytes) {
-      const uint32_t first = at.row_position + at.column - input_position;
-      if (first >= lane::kInBytes) return end;
-      const uint32_t count = lesser(rows.row_bytes - at.column, lane::kInBytes - first);
-      copy(target, end, input, first, count);
-      end += count;
-      at.column += count;
-      if (at.column < rows.row_bytes) return end;
-    }
-    end += rows.row_bytes + rows.pad_bytes - at.column;
+  RowCursor at = cursor;
+  for (uint32_t first; (first = at.row_position + at.column - input_position) < lane::kInBytes;) {
+    const uint32_t count = lesser(rows.row_bytes - at.column, lane::kInBytes - first);
+    append<lane::kInBytes>(target, end, input, first, count);
+    end += count;
+    at.column += count;
+    if (at.column < rows.row_bytes) break;
+    end += rows.pad_bytes;
+    next_row(rows, at);
   }
+  cursor = at;
+  return end;
 }
 
 }  // namespace dropout

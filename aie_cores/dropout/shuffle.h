@@ -1,7 +1,8 @@
 // Mirrors a tile, and turns its pixels into planes and back for any number of channels.
 //
-// Zipping the halves of N elements sends element i to 2i mod (N - 1). With P pixels of C channels,
-// P a power of two, log2(P) rounds send pC + c to P(pC + c) = cP + p: its place in the planes.
+// Zipping the halves of N elements sends element i to 2i mod (N - 1). With R rows of C elements,
+// R a power of two, log2(R) rounds send rC + c to R(rC + c) = cR + r: its place in the transpose.
+// Unzipping undoes that, and so transposes when C is the power of two.
 #pragma once
 
 #include "dropout/bytes.h"
@@ -9,31 +10,69 @@
 namespace dropout {
 
 constexpr int kTileBytes = DROPOUT_TILE_BYTES;
-// A round works on whole pairs of vectors, and so runs past the end of its tile.
-constexpr int kTileRoom = kTileBytes + 2 * kBlock;
+constexpr int kTileRoom = kTileBytes + kSlackBytes;
+constexpr int kPairBytes = 2 * kBlock;
 
-// The benches have room for a small tile's loops to run on, so that they too are pipelined.
-inline uint32_t trips_for(uint32_t bytes) { return greater(blocks_for(bytes), kPipelinedTrips); }
-
-// Two buffers that take turns to hold a tile.
+// Each step reads the tile and writes a spare buffer, which then is the tile.
 struct Bench {
-  uint8_t *tile, *spare;
+  const uint8_t *tile;
+  uint8_t *spare, *other;
 
-  void swap() { *this = {spare, tile}; }
+  void swap() { *this = {spare, other, spare}; }
 };
+
+// All the rounds for three pairs of vectors.
+template <int kElementBytes, bool kZips>
+[[gnu::always_inline]] inline void weave(Bytes (&vectors)[6]) {
+#pragma GCC unroll 8
+  for (int run = kElementBytes; run < kPairBytes; run *= 2) {
+    Bytes woven[6];
+#pragma GCC unroll 8
+    for (int i = 0; i < 3; ++i) {
+      if constexpr (kZips) {
+        const auto [low, high] = aie::interleave_zip(vectors[i], vectors[3 + i], kElementBytes);
+        woven[2 * i] = low, woven[2 * i + 1] = high;
+      } else {
+        const auto [even, odd] =
+            aie::interleave_unzip(vectors[2 * i], vectors[2 * i + 1], kElementBytes);
+        woven[i] = even, woven[3 + i] = odd;
+      }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < 6; ++i) vectors[i] = woven[i];
+  }
+}
+
+// Three channels would take the most rounds, and are the commonest. So they go through the
+// registers, a pair of vectors of each plane at a time.
+template <int kElementBytes, bool kToPlanes>
+void transpose_threes(uint8_t *__restrict target, const uint8_t *__restrict source,
+                      uint32_t plane_bytes, uint32_t plane_pitch) {
+  const uint32_t source_pitch = kToPlanes ? kPairBytes : plane_pitch;
+  const uint32_t target_pitch = kToPlanes ? plane_pitch : kPairBytes;
+  for (uint32_t done = 0; done < plane_bytes; done += kPairBytes) {
+    Bytes vectors[6];
+#pragma GCC unroll 8
+    for (int i = 0; i < 6; ++i) vectors[i] = load_block(source + i / 2 * source_pitch + i % 2 * kBlock);
+    weave<kElementBytes, kToPlanes>(vectors);
+#pragma GCC unroll 8
+    for (int i = 0; i < 6; ++i) aie::store_v(target + i / 2 * target_pitch + i % 2 * kBlock, vectors[i]);
+    source += (kToPlanes ? 3 : 1) * kPairBytes;
+    target += (kToPlanes ? 1 : 3) * kPairBytes;
+  }
+}
 
 template <int kElementBytes>
 void zip_round(uint8_t *__restrict target, const uint8_t *__restrict source, uint32_t half) {
-  const uint8_t *second = source + unaligned::block_of(half);
-  const int shift = unaligned::within_block(half);
+  const uint8_t *second = source + block_of(half);
   LOOP_AT_LEAST(kPipelinedTrips)
   for (uint32_t left = trips_for(half); left > 0; --left) {
     const Bytes partner =
-        aie::shuffle_down_fill(load_block(second), load_block(second + kBlock), shift);
+        aie::shuffle_down_fill(load_block(second), load_block(second + kBlock), within_block(half));
     const auto [low, high] = aie::interleave_zip(load_block(source), partner, kElementBytes);
     aie::store_v(target, low);
     aie::store_v(target + kBlock, high);
-    source += kBlock, second += kBlock, target += 2 * kBlock;
+    source += kBlock, second += kBlock, target += kPairBytes;
   }
 }
 
@@ -46,60 +85,77 @@ void unzip_round(uint8_t *__restrict evens, uint8_t *__restrict odds,
         aie::interleave_unzip(load_block(source), load_block(source + kBlock), kElementBytes);
     aie::store_v(evens, even);
     aie::store_v(odds, odd);
-    source += 2 * kBlock, evens += kBlock, odds += kBlock;
+    source += kPairBytes, evens += kBlock, odds += kBlock;
   }
 }
 
-template <typename Element>
-void reverse_blocks(uint8_t *__restrict target, const uint8_t *__restrict source, uint32_t blocks) {
-  source += blocks * kBlock;
-  LOOP_AT_LEAST(kPipelinedTrips)
-  for (; blocks > 0; --blocks, target += kBlock) {
-    source -= kBlock;
-    const auto reversed = aie::reverse(load_block(source).template cast_to<Element>());
-    aie::store_v(target, reversed.template cast_to<uint8_t>());
-  }
-}
-
-// Reverses the elements of each row where it lies: all of them at once, then the order of the rows.
-inline void mirror_rows(const Bench &bench, uint8_t *rows, uint32_t start, uint32_t bytes,
-                        uint32_t row_bytes, uint32_t element_bytes) {
-  const uint32_t lead = unaligned::within_block(start), blocks = trips_for(lead + bytes);
-  if (element_bytes == 1) reverse_blocks<uint8_t>(bench.spare, rows + start - lead, blocks);
-  if (element_bytes == 2) reverse_blocks<uint16_t>(bench.spare, rows + start - lead, blocks);
-  if (element_bytes == 4) reverse_blocks<uint32_t>(bench.spare, rows + start - lead, blocks);
-  for (uint32_t done = 0; done < bytes; done += row_bytes) {
-    copy(rows, start + done, bench.spare, blocks * kBlock - lead - done - row_bytes, row_bytes);
-  }
-}
-
-inline void pixels_to_planes(Bench &bench, uint32_t element_bytes, uint32_t plane_bytes,
-                             uint32_t planes) {
-  const uint32_t half = planes * plane_bytes / 2;
-  for (uint32_t run = element_bytes; run < plane_bytes; run *= 2) {
-    if (element_bytes == 1) zip_round<1>(bench.spare, bench.tile, half);
-    if (element_bytes == 2) zip_round<2>(bench.spare, bench.tile, half);
-    if (element_bytes == 4) zip_round<4>(bench.spare, bench.tile, half);
+// Of a tile whose rows or columns, or both, number a power of two.
+template <int kElementBytes>
+[[gnu::noinline]] void transpose_by_rounds(Bench &bench, uint32_t rows, uint32_t columns) {
+  const uint32_t half = rows * columns * kElementBytes / 2, odds = trips_for(half) * kBlock;
+  const bool zips = (columns & (columns - 1)) || (!(rows & (rows - 1)) && rows <= columns);
+  for (uint32_t left = zips ? rows : columns; left > 1; left /= 2) {
+    if (zips) {
+      zip_round<kElementBytes>(bench.spare, bench.tile, half);
+    } else {
+      unzip_round<kElementBytes>(bench.spare, bench.spare + odds, bench.tile, half);
+    }
+    bench.swap();
+    if (zips || odds == half) continue;
+    copy(bench.spare, 0, bench.tile, 0, half);
+    copy(bench.spare, half, bench.tile, odds, half);
     bench.swap();
   }
 }
 
-inline void planes_to_pixels(Bench &bench, uint32_t element_bytes, uint32_t plane_bytes,
-                             uint32_t planes) {
-  const uint32_t half = planes * plane_bytes / 2;
-  const uint32_t odds_offset = trips_for(half) * kBlock;
-  for (uint32_t run = element_bytes; run < plane_bytes; run *= 2) {
-    uint8_t *odds = bench.spare + odds_offset;
-    if (element_bytes == 1) unzip_round<1>(bench.spare, odds, bench.tile, half);
-    if (element_bytes == 2) unzip_round<2>(bench.spare, odds, bench.tile, half);
-    if (element_bytes == 4) unzip_round<4>(bench.spare, odds, bench.tile, half);
-    if (odds_offset == half) {
-      bench.swap();
-    } else {
-      copy(bench.tile, 0, bench.spare, 0, half);
-      copy(bench.tile, half, odds, 0, half);
-    }
+// Planes are `plane_pitch` apart, a power of two.
+template <int kElementBytes, bool kToPlanes>
+void transpose(Bench &bench, uint32_t planes, uint32_t plane_bytes, uint32_t plane_pitch) {
+  const uint32_t pixels = plane_pitch / kElementBytes;
+  if (planes == 3 && plane_pitch >= kPairBytes) {
+    transpose_threes<kElementBytes, kToPlanes>(bench.spare, bench.tile, plane_bytes, plane_pitch);
+    bench.swap();
+  } else {
+    transpose_by_rounds<kElementBytes>(bench, kToPlanes ? pixels : planes,
+                                       kToPlanes ? planes : pixels);
   }
+}
+
+// Zipping a pair the wrong way round, once for each bit of an index, inverts every bit. That takes
+// fewer shuffles than aie::reverse.
+template <int kElementBytes>
+void reverse_pairs(uint8_t *__restrict target, const uint8_t *__restrict source, uint32_t pairs) {
+  source += pairs * kPairBytes;
+  LOOP_AT_LEAST(kPipelinedTrips)
+  for (; pairs > 0; --pairs, target += kPairBytes) {
+    source -= kPairBytes;
+    std::pair pair{load_block(source), load_block(source + kBlock)};
+#pragma GCC unroll 8
+    for (int run = kElementBytes; run < kPairBytes; run *= 2) {
+      pair = aie::interleave_zip(pair.second, pair.first, kElementBytes);
+    }
+    aie::store_v(target, pair.first);
+    aie::store_v(target + kBlock, pair.second);
+  }
+}
+
+// Copies rows that lie `step` bytes apart, from `first` on, to lie `pitch` apart.
+[[gnu::noinline]] inline void pick_rows(Bench &bench, int first, int step, int pitch, int row_bytes,
+                                        int total_bytes) {
+  const Bench from = bench;
+  for (int end = 0; end < total_bytes; end += pitch, first += step) {
+    append(from.spare, end, from.tile, first, row_bytes);
+  }
+  bench.swap();
+}
+
+// Reverses the elements of each row: all of them at once, then the order of the rows.
+template <int kElementBytes>
+void mirror_rows(Bench &bench, int bytes, int row_bytes) {
+  const uint32_t pairs = trips_for((bytes + 1) / 2);
+  reverse_pairs<kElementBytes>(bench.spare, bench.tile, pairs);
+  bench.swap();
+  pick_rows(bench, pairs * kPairBytes - row_bytes, -row_bytes, row_bytes, row_bytes, bytes);
 }
 
 }  // namespace dropout

@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.dropout.capacities import MAX_PATTERN_BYTES, WINDOW_BYTES
+from npu_ops.designs.dropout.capacities import MAX_PATTERN_BYTES, OBJECT_BYTES, WINDOW_BYTES
 from npu_ops.designs.dropout.holes import BOTTOM, LEFT, RIGHT, TOP, Holes, Indices
 from npu_ops.designs.dropout.views import View
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
-_STRIP_BYTES = 64
+_STRIP_BYTES = 32
 _CYCLES_PER_STRIP_ROW = 32
+# Starting a plane takes about as long as drawing this many small boxes.
+_BOXES_PER_PLANE_START = 2
+# Leaves most of a job's table free.
+_MOST_STACKED_BOXES = 256
 
 
 class Segments(NamedTuple):
@@ -38,16 +42,26 @@ class Canvas:
     """The host's side of `aie_cores/dropout/painter.h`. `fill` is one element, or one a channel."""
 
     def __init__(self, view: View, pitch_bytes: int, fill: bytes, holes: Holes) -> None:
-        self._pitch, self._height, self._planes = pitch_bytes, view.rows[0], view.planes[0]
-        self._plane_bytes = self._height * pitch_bytes
-        self._rows_per_image = 0 if holes.shared else self._height
+        (images, _), (planes, _), (height, _) = view.images, view.planes, view.rows
         self.fill_words, fill_header = _fill_table(view, pitch_bytes, fill)
-        self.header = (pitch_bytes, self._height, self._planes, self._rows_per_image, *fill_header)
-
-        self.boxes: Indices = holes.boxes * np.array([view.unit_bytes, 1, view.unit_bytes, 1])
+        boxes = holes.boxes * np.array([view.unit_bytes, 1, view.unit_bytes, 1])
         # The gap after a row's last pixel may not be in the stream.
-        self.boxes[:, RIGHT] = np.minimum(self.boxes[:, RIGHT], pitch_bytes)
-        self.boxes[:, [TOP, BOTTOM]] += holes.images[:, None] * self._rows_per_image
+        boxes[:, RIGHT] = np.minimum(boxes[:, RIGHT], pitch_bytes)
+
+        # A core spends time on each plane that it starts, so it is shown small ones stacked.
+        stack = 1
+        if planes == 1 or len(fill) == view.element_bytes:
+            stack = _stack(images * planes if holes.shared else planes, height * pitch_bytes, holes)
+        self._pitch, self._height = pitch_bytes, stack * height
+        self._planes = max(1, planes // stack)
+        self._rows_per_image = 0 if holes.shared else self._height
+        self.boxes = _stacked(boxes, holes.images * self._rows_per_image, stack, height)
+        if self._planes == 1 and not holes.shared:
+            self._height, self._rows_per_image = images * self._height, 0
+        self._plane_bytes = self._height * pitch_bytes
+
+        geometry = pitch_bytes, self._height, self._planes, self._rows_per_image
+        self.header = (*geometry, max(1, WINDOW_BYTES // pitch_bytes), *fill_header)
         self._tops = self.boxes[:, TOP].copy()
         self._lowest_so_far = np.maximum.accumulate(self.boxes[:, BOTTOM])
 
@@ -90,6 +104,26 @@ class Canvas:
         return np.flatnonzero(reach > top) + first
 
 
+def _stack(sharing: int, plane_bytes: int, holes: Holes) -> int:
+    """How many of the planes that share holes to paint as one. Each draws the boxes again."""
+    images = int(holes.images[-1]) + 1 if holes else 1
+    worthwhile = math.isqrt(_BOXES_PER_PLANE_START * sharing * images // max(len(holes), 1))
+    most = min(worthwhile, OBJECT_BYTES // plane_bytes)
+    if holes.shared:
+        return max(1, min(most, _MOST_STACKED_BOXES // max(len(holes), 1)))
+    return next((stack for stack in range(most, 1, -1) if sharing % stack == 0), 1)
+
+
+def _stacked(boxes: Indices, first_rows: Indices, stack: int, height: int) -> Indices:
+    """Each box moved down to its image, once for each plane of a stack, and sorted by its top."""
+    boxes[:, TOP] += first_rows
+    boxes[:, BOTTOM] += first_rows
+    if stack == 1:
+        return boxes
+    copies = (boxes + np.arange(stack)[:, None, None] * (0, height, 0, height)).reshape(-1, 4)
+    return copies[copies[:, TOP].argsort()]
+
+
 def _fill_table(view: View, pitch_bytes: int, fill: bytes) -> tuple[Indices, tuple[int, ...]]:
     """A word for each plane where that will do. Otherwise a pixel's pattern, and its gaps."""
     values = np.frombuffer(fill, np.uint8).reshape(-1, view.element_bytes)
@@ -98,7 +132,8 @@ def _fill_table(view: View, pitch_bytes: int, fill: bytes) -> tuple[Indices, tup
         return words.ravel().astype(np.int64), (int(len(values) > 1), 0, 0, 0, 0, 0)
     period = view.unit_bytes
     pixel = np.zeros((2, period // view.element_bytes, view.element_bytes), np.uint8)
-    pixel[0, view.slots], pixel[1, view.slots] = values, 1
+    pixel[1] = 255
+    pixel[0, view.slots], pixel[1, view.slots] = values, 0
     # A vector may start at any byte of the pixel.
     length = round_up(period + VECTOR_BYTES, WORD_BYTES)
     patterns = pixel.reshape(2, period).take(range(length), axis=1, mode="wrap")

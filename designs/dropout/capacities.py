@@ -15,7 +15,7 @@ MAX_GAP_BYTES = 64
 # The widest pixel whose bytes may be filled differently. The table holds two such patterns.
 MAX_PATTERN_BYTES = 2 * KIB
 
-SIZES = LaneSizes(OBJECT_BYTES, OBJECT_BYTES, state_bytes=45 * KIB)
+SIZES = LaneSizes(OBJECT_BYTES, OBJECT_BYTES, state_bytes=46 * KIB)
 
 DEFINES = {
     **SIZES.defines,

@@ -1,6 +1,7 @@
 """Cuts a pass into jobs for the lanes. A job owns a range of the words that the pass writes."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from npu_ops.designs.dropout.capacities import OBJECT_BYTES, SIZES, TABLE_BYTES
 from npu_ops.designs.dropout.holes import Indices
 from npu_ops.designs.dropout.passes import Pass
+from npu_ops.designs.dropout.streams import ENDLESS
 from npu_ops.designs.lane_jobs import Job, lane_schedules
 from npu_ops.designs.lanes import lanes
 from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, Chip
@@ -19,7 +21,7 @@ from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 SOURCE, TARGET, TABLE = 1, 2, 3
 
 _TABLE_WORDS = TABLE_BYTES // WORD_BYTES
-_BOX_WORDS = 4
+_BOX_WORDS, _SEGMENT_WORDS = 4, 5
 # A smaller job would take longer to issue than to run.
 _MIN_JOB_WORDS = 2 * SIZES.out_words
 # Keeps a job well inside one instruction stream.
@@ -44,22 +46,38 @@ class _Table(NamedTuple):
 
 
 _NOTHING: Indices = np.zeros(0, np.int64)
-_UNPAINTED = _Table(np.zeros(1, np.int64), _NOTHING, _NOTHING, _NOTHING)
+# These end a table's segments and its boxes, so that a core need not count them.
+_LAST_SEGMENT: Indices = np.array([ENDLESS], np.int64)
+_LAST_BOX: Indices = np.full(_BOX_WORDS, ENDLESS, np.int64)
+_UNPAINTED = _Table(_NOTHING, _LAST_SEGMENT, _NOTHING, _NOTHING)
 
 
 def schedule_pass(chip: Chip, work: Pass) -> Scheduled:
     cutter = _Cutter(work)
     words = work.target.words
-    share = _share_words(work, len(lanes(chip)))
-    jobs = [list(cutter.jobs(first, min(first + share, words))) for first in range(0, words, share)]
+    queues: list[list[Job]] = [[] for _ in lanes(chip)]
+    # Lanes wait for each other's instructions, so all should have as many jobs, and as long.
+    share = _share_words(work, len(queues) * _jobs_per_lane(work, len(queues)))
+    for first, queue in zip(range(0, words, share), cycle(queues), strict=False):
+        queue += cutter.jobs(first, min(first + share, words))
+    jobs = [queue for queue in queues if queue]
     table = np.concatenate(cutter.tables, dtype=np.uint32, casting="unsafe")
     left_over = np.unique(np.concatenate(cutter.left_over))
     return Scheduled(lane_schedules(chip, SIZES, jobs), table, left_over)
 
 
-def _share_words(work: Pass, lane_count: int) -> int:
-    """Whole steps of the outermost loop that leaves the lanes about even: that saves transfers."""
-    share = max(_MIN_JOB_WORDS, ceildiv(work.target.words, lane_count))
+def _jobs_per_lane(work: Pass, lane_count: int) -> int:
+    """Enough that their tables fit, if the holes are spread evenly."""
+    if work.painting is None:
+        return 1
+    canvas, segments = work.painting
+    words = canvas.boxes.size + 2 * _SEGMENT_WORDS * len(segments.starts)
+    return ceildiv(words, lane_count * (_TABLE_WORDS - canvas.fill_words.size) * 7 // 8)
+
+
+def _share_words(work: Pass, job_count: int) -> int:
+    """Whole steps of the outermost loop that leaves the jobs about even: that saves transfers."""
+    share = max(_MIN_JOB_WORDS, ceildiv(work.target.words, job_count))
     walk = work.target.walks[0]
     step = walk.words
     for count, _ in walk.loops:
@@ -101,15 +119,16 @@ class _Cutter:
         canvas, everything = self._work.painting
         low, high = self._work.tiles.painted_for(start, stop)
         segments = everything.between(low, high)
-        segment_words = canvas.segment_words(segments).ravel()
+        segment_words = np.append(canvas.segment_words(segments), _LAST_SEGMENT)
         if segment_words.size > _TABLE_WORDS // 2:
             return None
-        room = (_TABLE_WORDS - canvas.fill_words.size - segment_words.size) // _BOX_WORDS
+        room = (_TABLE_WORDS - canvas.fill_words.size - segment_words.size) // _BOX_WORDS - 1
         met = canvas.boxes_met(segments)
         boxes = canvas.boxes[met[:room]]
         cycles = canvas.drawing_cycles(segments, boxes)
         cycles += canvas.rows_in(high - low) * _CYCLES_PER_PIECE
-        return _Table(canvas.fill_words, segment_words, boxes.ravel(), met[room:], cycles)
+        box_words = np.append(boxes, _LAST_BOX)
+        return _Table(canvas.fill_words, segment_words, box_words, met[room:], cycles)
 
     def _job(self, start: int, stop: int, table: _Table) -> Job:
         rows, target, _, painting, tiles = self._work
@@ -125,7 +144,7 @@ class _Cutter:
             return (table_words + last_word - first_word) // SIZES.in_words + 1
 
         offsets = (WORD_BYTES * n for n in (first_word, table.fill.size, boxes_word, table_words))
-        # With no segments, a core never looks at the canvas.
+        # With no segment, a core never looks at the canvas.
         canvas_header = painting[0].header if painting else ()
         header = [start, stop, *offsets, *rows.header, *tiles, *canvas_header]
         reads = [(SOURCE, pattern) for pattern in rows.stream.between(first_word, end_word)]

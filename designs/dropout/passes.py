@@ -26,8 +26,9 @@ class Tiles(NamedTuple):
     plane_bytes: int = 0
     bench_plane_bytes: int = 0
     slots: int = 0
-    first_slot: int = 0
-    slot_step: int = 0
+    first_picked: int = 0
+    picked_step: int = 0
+    picked_pitch: int = 0
     to_pixels: int = 0
     mirrored_row_bytes: int = 0
 
@@ -147,6 +148,12 @@ def _tiles(source: View, target: View) -> Tiles:
     channels = source.channels[0] if source.interleaved or target.interleaved else 1
     pixel_bytes = _pixel_bytes(source, target)
     padded = pixels if source.interleaved == target.interleaved else round_up(pixels, tile)
+    plane_bytes, bench_plane_bytes = tile * size, size << (tile - 1).bit_length()
+    first, step = 0, plane_bytes
+    if source.interleaved:
+        first, step = source.slots.start * bench_plane_bytes, source.slots.step * bench_plane_bytes
+    pitch = bench_plane_bytes if target.interleaved else plane_bytes
+    in_place = first == 0 and (step == pitch or channels == 1)
     return Tiles(
         in_bytes=tile * pixel_bytes,
         out_bytes=tile * channels * size,
@@ -154,11 +161,12 @@ def _tiles(source: View, target: View) -> Tiles:
         image_out_bytes=(pixels if target.interleaved else padded) * channels * size,
         element_bytes=size,
         channels=channels,
-        plane_bytes=tile * size,
-        bench_plane_bytes=size << (tile - 1).bit_length(),
+        plane_bytes=plane_bytes,
+        bench_plane_bytes=bench_plane_bytes,
         slots=pixel_bytes // size if source.interleaved else 0,
-        first_slot=source.slots.start,
-        slot_step=source.slots.step,
+        first_picked=first,
+        picked_step=step,
+        picked_pitch=0 if in_place else pitch,
         to_pixels=target.interleaved,
         mirrored_row_bytes=source.columns[0] * source.unit_bytes if source.mirrored else 0,
     )

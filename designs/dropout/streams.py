@@ -16,6 +16,8 @@ _WORTH_A_TRANSFER_BYTES = 4096
 _FEW_TRANSFERS = 64
 # Reading through gaps stops paying when the words are this many times the rows.
 _MAX_WASTE = 4
+# More than any count or offset that a core meets.
+ENDLESS = 2**32 - 1
 
 
 class Walk(NamedTuple):
@@ -85,8 +87,9 @@ class Rows(NamedTuple):
 
     @property
     def header(self) -> tuple[int, ...]:
-        outer, *within = self.loops or [(1, self.row_bytes)]
-        middle, inner, *_ = *within, (1, 0), (1, 0)
+        # The outermost loop never ends: what follows the last row is padding that no one uses.
+        (_, outer_stride), *within = self.loops or [(1, self.row_bytes)]
+        inner, middle, outer, *_ = *within[::-1], *[(ENDLESS, outer_stride)] * 3
         return self.lead_bytes, self.row_bytes, self.pad_bytes, *inner, *middle, outer[1]
 
     def position_of(self, offset: int) -> int:
