@@ -58,6 +58,10 @@ class Framework:
         """What lives for as long as the weight's memory does."""
         return weight
 
+    def version(self, weight: Any) -> int | None:
+        """A count of the writes that the framework has seen, or None if it keeps none."""
+        return 0
+
 
 class _Attempt(NamedTuple):
     nodes: Chain = ()  # that ran on the array
@@ -77,11 +81,7 @@ class Network:
         """`constants` names the values that are worth preparing once."""
         self._constants, self._framework, self._options = constants, framework, options
         self._chains = fused_chains(nodes, outputs)
-        self._weights = {
-            node: PreparedWeights(frozen=options.frozen_weights)
-            for node in nodes
-            if node.role in PRODUCTS
-        }
+        self._weights = {node: PreparedWeights() for node in nodes if node.role in PRODUCTS}
         # A program with an epilogue runs plainer products too, so products stay on the last one.
         self._program = [OnProgram("fused")] if len(self._weights) > 1 else []
 
@@ -163,10 +163,13 @@ class Network:
         prepare = partial(products.prepare, layer, norm, self._options.device)
         if not all(name in self._constants for name in names):
             return prepare() if norm else None
-        settings = get_device(self._options.device), norm and norm.epsilon
+        versions = [self._framework.version(values[name]) for name in names]
+        trusted = self._options.frozen_weights and None not in versions
+        memory = get_device(self._options.device).memory
+        settings = memory, norm and norm.epsilon, versions if trusted else None
         owner = self._framework.owner(values[names[0]])
         sources = products.weight_sources(layer, norm)
-        return self._weights[head].get(owner, sources, settings, prepare)
+        return self._weights[head].get(owner, sources, settings, prepare, compare=not trusted)
 
     def _reported(self, report: Report, chain: Chain, values: Values) -> _Attempt:
         if report.timed and chain[0].role in PRODUCTS:

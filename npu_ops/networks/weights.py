@@ -24,8 +24,7 @@ class PreparedWeights:
     Nothing reports a write through `.data` or NumPy, so only the bytes show that weights changed.
     """
 
-    def __init__(self, *, frozen: bool) -> None:
-        self._frozen = frozen
+    def __init__(self) -> None:
         self._entries: dict[int, _Entry] = {}
 
     def get(
@@ -34,12 +33,14 @@ class PreparedWeights:
         sources: Sequence[Array],
         settings: object,
         prepare: Callable[[], Prepared],
+        *,
+        compare: bool,
     ) -> Prepared:
         """`owner` holds the weight's memory. `settings` is all else that `prepare` depends on."""
         key, entries = id(owner), self._entries
         layouts = [(each.ctypes.data, each.shape, each.strides, each.dtype) for each in sources]
         description = layouts, settings
-        contents = [] if self._frozen else [_bytes_of(source) for source in sources]
+        contents = [_bytes_of(source) for source in sources] if compare else []
         count_host_work(sum(map(len, contents)))
         entry = entries.get(key)
         if not (entry and entry.description == description and entry.contents == contents):

@@ -63,7 +63,7 @@ def _compile_with_gradients(
         "npu-ops: the model needs gradients, so little is fused and its backward pass runs in "
         "PyTorch; for inference, call it inside torch.no_grad()"
     )
-    # Training changes the weights, whatever the caller promised.
+    # Optimizers may write through `.data`, whatever the caller promised.
     return _compile(options._replace(frozen_weights=False), module, example_inputs)
 
 

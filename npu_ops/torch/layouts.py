@@ -44,6 +44,9 @@ class TorchValues(Framework):
     def owner(self, weight: torch.Tensor) -> object:
         return weight.untyped_storage()
 
+    def version(self, weight: torch.Tensor) -> int | None:
+        return None if weight.is_inference() else weight._version
+
 
 def _role(node: fx.Node) -> Role | None:
     rule = RULES.get(node.target)

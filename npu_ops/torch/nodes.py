@@ -19,6 +19,10 @@ aten = torch.ops.aten
 # How Dynamo spells the way to a submodule: L['self'].layer1[0].conv1, among others.
 _PATH_PART = re.compile(r"\w+")
 _PATH_NOISE = {"L", "G", "self", "fn", "getattr", "_modules"}
+_FAST_PATHS = dict.fromkeys(
+    ("_native_multi_head_attention", "_transformer_encoder_layer_fwd"),
+    "it hides its linear layers; call torch.backends.mha.set_fastpath_enabled(False)",
+)
 
 
 def translated(module: fx.GraphModule) -> list[Node]:
@@ -53,9 +57,8 @@ def _call(node: fx.Node) -> Node:
     described = partial(Node, _label(node), name, tuple(inputs), outputs, partial(_on_cpu, node))
     rule = RULES.get(node.target)
     if rule is None or (rule.role is Role.RESHAPE and not _follows_a_product(node)):
-        return (
-            described(cpu_reason="a view, which moves no data") if _is_view(node) else described()
-        )
+        reason = "a view, which moves no data" if _is_view(node) else _FAST_PATHS.get(name)
+        return described(cpu_reason=reason) if reason else described()
 
     extras = {}
     if rule.role is Role.STANDALONE and any(outputs[1:]):

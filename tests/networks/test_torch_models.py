@@ -10,7 +10,11 @@ from torch import nn
 from torch.nn import functional as fn
 
 import npu_ops as npu
+from npu_ops.bench.workload import all_workloads
+from npu_ops.devices import every_call_on, get_device
+from npu_ops.hardware.chips import NPU2
 from npu_ops.networks.report import Placement, Report
+from npu_ops.runtime.recording import Recorder
 from npu_ops.torch.models import mnist_network, resnet18
 from tests.networks.compiled import agrees, compile_for_array, on_array, with_statistics
 
@@ -97,6 +101,18 @@ def test_prepared_weights_do_not_keep_a_model_alive():
     assert storage() is None
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("made_in_mode", [False, True])
+def test_frozen_weights_still_follow_pytorchs_own_writes(mode, made_in_mode):
+    with mode() if made_in_mode else torch.enable_grad():
+        model, x = small_network(), torch.randn(2, 3, 4, 4)
+    compiled = compile_for_array(model, frozen_weights=True)
+    with mode():
+        for _ in range(3):
+            agrees(model, x, compiled=compiled)
+            model.load_state_dict(small_network().state_dict())
+
+
 def test_frozen_weights_leave_inputs_free_to_change():
     compiled, a, b = (
         compile_for_array(torch.mm, frozen_weights=True),
@@ -129,6 +145,16 @@ def test_readers_of_strides_see_pytorchs_layout():
         return y.view(2, -1), fn.conv2d(x, weight).as_strided((4, 4), (3, 1), 2)
 
     agrees(strided, torch.randn(2, 3, 6, 6), torch.randn(5, 3, 3, 3))
+
+
+def test_a_scatter_is_seen_through_another_input_that_aliases_it():
+    def step(table, tail):
+        table.index_add_(0, torch.tensor([3]), torch.ones(1, 2))
+        return tail + 1
+
+    table = torch.zeros(4, 2)
+    assert compile_for_array(step)(table, table[2:]).tolist() == [[1, 1], [2, 2]]
+    assert table[3].tolist() == [1, 1]
 
 
 def test_a_scatter_into_an_input_runs_in_place():
@@ -240,3 +266,32 @@ def test_the_report_marks_what_is_slower_than_the_cpu():
     _, slow, quick, _ = str(Report(True, rows)).splitlines()
     assert slow.endswith("modelled slower than the CPU")
     assert quick.endswith("500")
+
+
+@torch.no_grad()
+def test_only_a_timed_report_models_time(monkeypatch):
+    simulator, timed_runs = get_device(), []
+    dispatch = simulator.dispatch
+
+    def spy(*arguments, timed):
+        timed_runs.append(timed)
+        return dispatch(*arguments, timed=timed)
+
+    monkeypatch.setattr(simulator, "dispatch", spy)
+    compiled, x = compile_for_array(nn.MaxPool2d(2)), torch.randn(1, 2, 8, 8)
+    compiled(x)
+    (pool,) = npu.torch.report(compiled, x).placements
+    assert timed_runs == [False, True]
+    assert pool.cpu_us > 0
+    with npu.profile() as counts:
+        npu.max_pool2d(x, 2)
+    assert pool.modelled_us >= counts.modelled_us > 0
+
+
+def test_the_bench_has_both_networks():
+    chosen = {each.name: each for each in all_workloads()}
+    for name, dispatches in (("networks/resnet18-bf16", 23), ("networks/mnist-f32", 5)):
+        recorder = Recorder(NPU2)
+        with every_call_on(recorder):
+            chosen[name].prepare().call()
+        assert len(recorder.recorded) == dispatches
