@@ -1,17 +1,22 @@
 """ONNX's reference evaluator, without the operators in which it gives wrong values."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops import load_op
 from onnx.reference.ops.op_batch_normalization import BatchNormalization_14
 
 from npu_ops.onnx import pooling
 
 # At these opsets the evaluator mixes the batch's own statistics into an inference.
 _BATCH_NORM_FAULTY_OPSETS = range(7, 14)
+# And at these it normalises one axis, where the operators take all from `axis` on as one.
+_SOFTMAX_FAULTY_OPSETS = range(1, 13)
+_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 
 
 def evaluator_for(model: onnx.ModelProto, device: str | None) -> ReferenceEvaluator:
@@ -23,6 +28,8 @@ def evaluator_for(model: onnx.ModelProto, device: str | None) -> ReferenceEvalua
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     if opsets.get("") in _BATCH_NORM_FAULTY_OPSETS:
         replaced.append(type("BatchNormalization", (BatchNormalization_14,), {}))
+    if opsets.get("") in _SOFTMAX_FAULTY_OPSETS:
+        replaced += map(_flattening_softmax, _SOFTMAXES)
     try:
         return ReferenceEvaluator(model, new_ops=replaced)
     except (RuntimeError, TypeError) as error:
@@ -48,6 +55,15 @@ def nested_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
         yield node
         for subgraph in subgraphs(node):
             yield from nested_nodes(subgraph)
+
+
+def _flattening_softmax(operator: str) -> type[OpRun]:
+    def run(self: OpRun, x: Any, **_: Any) -> tuple[Any, ...]:
+        axis = attributes_of(self.onnx_node).get("axis", 1)
+        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+        return (load_op("", operator).eval(rows, axis=1).reshape(x.shape),)
+
+    return type(operator, (OpRun,), {"_run": run})
 
 
 def _pool(operator: str, device: str | None) -> type[OpRun]:

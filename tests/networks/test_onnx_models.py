@@ -112,6 +112,16 @@ def test_another_norm_is_right_in_ceil_mode():
     agrees(model_of(graph), [torch.tensor([[[1.0, -2, 3, 4, 5]]])], torch.tensor([[[3.0, 7, 5]]]))
 
 
+def test_an_old_softmax_takes_the_last_axes_as_one():
+    graph = """net (float[2, 3, 2] x) => (float[2, 3, 2] y, float[2, 3, 2] z) {
+        y = Softmax (x)
+        z = LogSoftmax <axis = 0> (x)
+    }"""
+    x = torch.randn(2, 3, 2)
+    y, z = x.flatten(1).softmax(1), x.flatten().log_softmax(0)
+    agrees(model_of(graph, opset=11), [x], y.view_as(x), z.view_as(x))
+
+
 def test_pooling_in_a_type_that_the_array_lacks_is_refused():
     node = onnx.helper.make_node("AveragePool", ["x"], ["y"], kernel_shape=[2])
     assert Backend.run_node(node, [np.float32([[[1, 2]]])])["y"] == 1.5
