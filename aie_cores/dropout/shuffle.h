@@ -21,6 +21,24 @@ struct Bench {
   void swap() { *this = {spare, other, spare}; }
 };
 
+// Stretches of a tile that are `step` bytes apart: its planes, or its rows.
+struct Runs {
+  int first, step, bytes, count;
+};
+
+[[gnu::noinline]] inline void copy_runs(Bench &bench, Runs runs, int pitch) {
+  const Bench from = bench;
+  for (int end = 0; runs.count > 0; --runs.count, end += pitch, runs.first += runs.step) {
+    append(from.spare, end, from.tile, runs.first, runs.bytes);
+  }
+  bench.swap();
+}
+
+// Makes the runs start the tile, `pitch` bytes apart.
+inline void line_up(Bench &bench, const Runs &runs, int pitch) {
+  if (runs.first || runs.step != pitch) copy_runs(bench, runs, pitch);
+}
+
 // All the rounds for three pairs of vectors.
 template <int kElementBytes, bool kZips>
 [[gnu::always_inline]] inline void weave(Bytes (&vectors)[6]) {
@@ -47,16 +65,16 @@ template <int kElementBytes, bool kZips>
 // registers, a pair of vectors of each plane at a time.
 template <int kElementBytes, bool kToPlanes>
 void transpose_threes(uint8_t *__restrict target, const uint8_t *__restrict source,
-                      uint32_t plane_bytes, uint32_t plane_pitch) {
-  const uint32_t source_pitch = kToPlanes ? kPairBytes : plane_pitch;
-  const uint32_t target_pitch = kToPlanes ? plane_pitch : kPairBytes;
-  for (uint32_t done = 0; done < plane_bytes; done += kPairBytes) {
+                      int plane_bytes, int plane_step) {
+  const int source_step = kToPlanes ? kPairBytes : plane_step;
+  const int target_step = kToPlanes ? plane_step : kPairBytes;
+  for (int done = 0; done < plane_bytes; done += kPairBytes) {
     Bytes vectors[6];
 #pragma GCC unroll 8
-    for (int i = 0; i < 6; ++i) vectors[i] = load_block(source + i / 2 * source_pitch + i % 2 * kBlock);
+    for (int i = 0; i < 6; ++i) vectors[i] = load_block(source + i / 2 * source_step + i % 2 * kBlock);
     weave<kElementBytes, kToPlanes>(vectors);
 #pragma GCC unroll 8
-    for (int i = 0; i < 6; ++i) aie::store_v(target + i / 2 * target_pitch + i % 2 * kBlock, vectors[i]);
+    for (int i = 0; i < 6; ++i) aie::store_v(target + i / 2 * target_step + i % 2 * kBlock, vectors[i]);
     source += (kToPlanes ? 3 : 1) * kPairBytes;
     target += (kToPlanes ? 1 : 3) * kPairBytes;
   }
@@ -108,17 +126,37 @@ template <int kElementBytes>
   }
 }
 
-// Planes are `plane_pitch` apart, a power of two.
-template <int kElementBytes, bool kToPlanes>
-void transpose(Bench &bench, uint32_t planes, uint32_t plane_bytes, uint32_t plane_pitch) {
-  const uint32_t pixels = plane_pitch / kElementBytes;
-  if (planes == 3 && plane_pitch >= kPairBytes) {
-    transpose_threes<kElementBytes, kToPlanes>(bench.spare, bench.tile, plane_bytes, plane_pitch);
+inline int power_of_two_for(int bytes) { return 1 << (31 - __builtin_clz(2 * bytes - 1)); }
+
+// Returns how far apart the planes then are.
+template <int kElementBytes>
+int to_planes(Bench &bench, int count, int plane_bytes) {
+  if (count == 3) {
+    const int pitch = (plane_bytes + kPairBytes - 1) & -kPairBytes;
+    transpose_threes<kElementBytes, true>(bench.spare, bench.tile, plane_bytes, pitch);
     bench.swap();
-  } else {
-    transpose_by_rounds<kElementBytes>(bench, kToPlanes ? pixels : planes,
-                                       kToPlanes ? planes : pixels);
+    return pitch;
   }
+  const int pitch = power_of_two_for(plane_bytes);
+  transpose_by_rounds<kElementBytes>(bench, uint32_t(pitch) / kElementBytes, count);
+  return pitch;
+}
+
+template <int kElementBytes>
+void to_pixels(Bench &bench, Runs planes) {
+  const int pitch = power_of_two_for(planes.bytes);
+  if (planes.count != 3 || pitch < kBlock) {
+    line_up(bench, planes, pitch);
+    transpose_by_rounds<kElementBytes>(bench, planes.count, uint32_t(pitch) / kElementBytes);
+    return;
+  }
+  if (within_block(planes.first | planes.step)) {
+    copy_runs(bench, planes, pitch);
+    planes.first = 0, planes.step = pitch;
+  }
+  transpose_threes<kElementBytes, false>(bench.spare, bench.tile + planes.first, planes.bytes,
+                                         planes.step);
+  bench.swap();
 }
 
 // Zipping a pair the wrong way round, once for each bit of an index, inverts every bit. That takes
@@ -139,23 +177,13 @@ void reverse_pairs(uint8_t *__restrict target, const uint8_t *__restrict source,
   }
 }
 
-// Copies rows that lie `step` bytes apart, from `first` on, to lie `pitch` apart.
-[[gnu::noinline]] inline void pick_rows(Bench &bench, int first, int step, int pitch, int row_bytes,
-                                        int total_bytes) {
-  const Bench from = bench;
-  for (int end = 0; end < total_bytes; end += pitch, first += step) {
-    append(from.spare, end, from.tile, first, row_bytes);
-  }
-  bench.swap();
-}
-
 // Reverses the elements of each row: all of them at once, then the order of the rows.
 template <int kElementBytes>
-void mirror_rows(Bench &bench, int bytes, int row_bytes) {
-  const uint32_t pairs = trips_for((bytes + 1) / 2);
+void mirror_rows(Bench &bench, int lead, int bytes, int row_bytes) {
+  const int pairs = trips_for(uint32_t(lead + bytes + 1) / 2), rows = divide(bytes, row_bytes).quotient;
   reverse_pairs<kElementBytes>(bench.spare, bench.tile, pairs);
   bench.swap();
-  pick_rows(bench, pairs * kPairBytes - row_bytes, -row_bytes, row_bytes, row_bytes, bytes);
+  copy_runs(bench, {pairs * kPairBytes - lead - row_bytes, -row_bytes, row_bytes, rows}, row_bytes);
 }
 
 }  // namespace dropout

@@ -41,9 +41,11 @@ def fill_fits(view: View, fill: bytes) -> bool:
 class Canvas:
     """The host's side of `aie_cores/dropout/painter.h`. `fill` is one element, or one a channel."""
 
-    def __init__(self, view: View, pitch_bytes: int, fill: bytes, holes: Holes) -> None:
+    def __init__(
+        self, view: View, pitch_bytes: int, fill: bytes, holes: Holes, *, keeps_gaps: bool
+    ) -> None:
         (images, _), (planes, _), (height, _) = view.images, view.planes, view.rows
-        self.fill_words, fill_header = _fill_table(view, pitch_bytes, fill)
+        self.fill_words, fill_header = _fill_table(view, pitch_bytes, fill, keeps_gaps)
         boxes = holes.boxes * np.array([view.unit_bytes, 1, view.unit_bytes, 1])
         # The gap after a row's last pixel may not be in the stream.
         boxes[:, RIGHT] = np.minimum(boxes[:, RIGHT], pitch_bytes)
@@ -124,10 +126,12 @@ def _stacked(boxes: Indices, first_rows: Indices, stack: int, height: int) -> In
     return copies[copies[:, TOP].argsort()]
 
 
-def _fill_table(view: View, pitch_bytes: int, fill: bytes) -> tuple[Indices, tuple[int, ...]]:
+def _fill_table(
+    view: View, pitch_bytes: int, fill: bytes, keeps_gaps: bool
+) -> tuple[Indices, tuple[int, ...]]:
     """A word for each plane where that will do. Otherwise a pixel's pattern, and its gaps."""
     values = np.frombuffer(fill, np.uint8).reshape(-1, view.element_bytes)
-    if not view.interleaved or (view.dense and len(values) == 1):
+    if not view.interleaved or (len(values) == 1 and (view.dense or not keeps_gaps)):
         words = np.tile(values, WORD_BYTES // view.element_bytes).view(np.uint32)
         return words.ravel().astype(np.int64), (int(len(values) > 1), 0, 0, 0, 0, 0)
     period = view.unit_bytes

@@ -8,8 +8,9 @@ OBJECT_BYTES = 4 * KIB
 TILE_BYTES = 6 * KIB
 # The image bytes that one mask covers: a 224x224 plane of bytes fits.
 WINDOW_BYTES = 50 * KIB
-# A job's fill, segments and boxes.
-TABLE_BYTES = 11 * KIB
+# A job's header: its figures, then a table of its fill, segments and boxes.
+JOB_BYTES = 192
+TABLE_BYTES = 11 * KIB + 768
 # The most that a pixel may leave unused after its last channel.
 MAX_GAP_BYTES = 64
 # The widest pixel whose bytes may be filled differently. The table holds two such patterns.
@@ -21,6 +22,7 @@ DEFINES = {
     **SIZES.defines,
     "DROPOUT_TILE_BYTES": TILE_BYTES,
     "DROPOUT_WINDOW_BYTES": WINDOW_BYTES,
+    "DROPOUT_JOB_BYTES": JOB_BYTES,
     "DROPOUT_TABLE_BYTES": TABLE_BYTES,
     "DROPOUT_MAX_GAP_BYTES": MAX_GAP_BYTES,
 }

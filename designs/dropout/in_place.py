@@ -42,7 +42,7 @@ def in_place(view: View, fill: bytes, holes: Holes) -> Pass:
     stream = Stream(walks)
     total = stream.words * WORD_BYTES
     segments = Segments(starts, starts + lengths, (planes * height + tops) * pitch)
-    painting = Canvas(view, pitch, fill, holes), segments
+    painting = Canvas(view, pitch, fill, holes, keeps_gaps=True), segments
     return Pass(Rows(stream, 0, total, 0), stream, total, painting)
 
 

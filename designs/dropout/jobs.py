@@ -1,24 +1,23 @@
 """Cuts a pass into jobs for the lanes. A job owns a range of the words that the pass writes."""
 
+import math
 from collections.abc import Iterator
-from itertools import cycle
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from npu_ops.designs.dropout.capacities import OBJECT_BYTES, SIZES, TABLE_BYTES
+from npu_ops.designs.dropout.capacities import JOB_BYTES, OBJECT_BYTES, SIZES, TABLE_BYTES
 from npu_ops.designs.dropout.holes import Indices
 from npu_ops.designs.dropout.passes import Pass
 from npu_ops.designs.dropout.streams import ENDLESS
 from npu_ops.designs.lane_jobs import Job, lane_schedules
 from npu_ops.designs.lanes import lanes
 from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, Chip
-from npu_ops.hardware.dma import linear
 from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
-SOURCE, TARGET, TABLE = 1, 2, 3
+SOURCE, TARGET = 1, 2
 
 _TABLE_WORDS = TABLE_BYTES // WORD_BYTES
 _BOX_WORDS, _SEGMENT_WORDS = 4, 5
@@ -30,68 +29,68 @@ _MAX_JOB_TRANSFERS = 2048
 _CYCLES_PER_WORD = 8
 _CYCLES_PER_PIECE = 500  # a row, or one plane of a tile
 
+_NOTHING: Indices = np.zeros(0, np.int64)
+# These end a table's segments and its boxes, so that a core need not count them.
+_LAST_SEGMENT, _LAST_BOX = (ENDLESS,), (ENDLESS,) * _BOX_WORDS
+
 
 class Scheduled(NamedTuple):
     schedules: tuple[Schedule, ...]
-    table: NDArray[np.uint32]  # every job's fill, segments and boxes
     left_over: Indices  # the numbers of the boxes that some job had no room for
 
 
 class _Table(NamedTuple):
-    fill: Indices
-    segments: Indices
-    boxes: Indices
-    left_over: Indices
+    fill: Indices = _NOTHING
+    segments: Indices = _NOTHING
+    boxes: Indices = _NOTHING
+    left_over: Indices = _NOTHING
     cycles: int = 0
-
-
-_NOTHING: Indices = np.zeros(0, np.int64)
-# These end a table's segments and its boxes, so that a core need not count them.
-_LAST_SEGMENT: Indices = np.array([ENDLESS], np.int64)
-_LAST_BOX: Indices = np.full(_BOX_WORDS, ENDLESS, np.int64)
-_UNPAINTED = _Table(_NOTHING, _LAST_SEGMENT, _NOTHING, _NOTHING)
 
 
 def schedule_pass(chip: Chip, work: Pass) -> Scheduled:
     cutter = _Cutter(work)
-    words = work.target.words
-    queues: list[list[Job]] = [[] for _ in lanes(chip)]
-    # Lanes wait for each other's instructions, so all should have as many jobs, and as long.
-    share = _share_words(work, len(queues) * _jobs_per_lane(work, len(queues)))
-    for first, queue in zip(range(0, words, share), cycle(queues), strict=False):
-        queue += cutter.jobs(first, min(first + share, words))
-    jobs = [queue for queue in queues if queue]
-    table = np.concatenate(cutter.tables, dtype=np.uint32, casting="unsafe")
+    queues = [
+        [job for words in pairwise(edges) for job in cutter.jobs(*words)]
+        for edges in _job_edges(work, len(lanes(chip)))
+    ]
     left_over = np.unique(np.concatenate(cutter.left_over))
-    return Scheduled(lane_schedules(chip, SIZES, jobs), table, left_over)
+    return Scheduled(lane_schedules(chip, SIZES, queues), left_over)
 
 
-def _jobs_per_lane(work: Pass, lane_count: int) -> int:
-    """Enough that their tables fit, if the holes are spread evenly."""
-    if work.painting is None:
-        return 1
-    canvas, segments = work.painting
-    words = canvas.boxes.size + 2 * _SEGMENT_WORDS * len(segments.starts)
-    return ceildiv(words, lane_count * (_TABLE_WORDS - canvas.fill_words.size) * 7 // 8)
+def _job_edges(work: Pass, lane_count: int) -> Iterator[list[int]]:
+    """Each lane's words, in ranges whose tables fit if the holes are spread evenly.
+
+    Lanes wait for each other's instructions, so all get the same ranges, but for the last.
+    """
+    words, steps = work.target.words, _steps(work)
+    share = max(_MIN_JOB_WORDS, ceildiv(words, lane_count))
+    share = next(round_up(share, step) for step in steps if -share % step <= share // 32)
+    most = share
+    if work.painting:
+        canvas, segments = work.painting
+        table_words = canvas.boxes.size + 2 * _SEGMENT_WORDS * len(segments.starts)
+        room = _TABLE_WORDS - canvas.fill_words.size
+        most = max(_MIN_JOB_WORDS, words * room * 15 // 16 // table_words)
+    length = next(most - most % step for step in steps if step <= most)
+    for first in range(0, words, share):
+        end = min(first + share, words)
+        yield [*range(first, end, length), end]
 
 
-def _share_words(work: Pass, job_count: int) -> int:
-    """Whole steps of the outermost loop that leaves the jobs about even: that saves transfers."""
-    share = max(_MIN_JOB_WORDS, ceildiv(work.target.words, job_count))
-    walk = work.target.walks[0]
-    step = walk.words
-    for count, _ in walk.loops:
-        step //= count
-        if -share % step <= share // 32:
-            return round_up(share, step)
-    return share
+def _steps(work: Pass) -> list[int]:
+    """Lengths in words, best first. A job cut at a multiple of one needs fewer transfers."""
+    steps = {1, SIZES.out_words}
+    for stream in (work.rows.stream, work.target):
+        count = 1
+        for times, _ in stream.walks[0].loops if len(stream.walks) == 1 else ():
+            count *= times
+            steps.add(math.lcm(ceildiv(work.out_bytes, count), WORD_BYTES) // WORD_BYTES)
+    return sorted(steps, reverse=True)
 
 
 class _Cutter:
     def __init__(self, work: Pass) -> None:
         self._work = work
-        self._table_words = 0
-        self.tables: list[Indices] = []
         self.left_over: list[Indices] = []
 
     def jobs(self, first_word: int, end_word: int) -> Iterator[Job]:
@@ -103,9 +102,7 @@ class _Cutter:
             job = self._job(start, stop, table)
             brief = len(job.reads) + len(job.writes) <= _MAX_JOB_TRANSFERS
             if brief and (small or job.cycles <= RUN_CYCLE_BUDGET):
-                self.tables += [table.fill, table.segments, table.boxes]
                 self.left_over.append(table.left_over)
-                self._table_words += table.fill.size + table.segments.size + table.boxes.size
                 yield job._replace(cycles=min(job.cycles, RUN_CYCLE_BUDGET))
                 return
         middle = (first_word + end_word) // 2
@@ -115,45 +112,48 @@ class _Cutter:
     def _table(self, start: int, stop: int) -> _Table | None:
         """None if the segments would crowd out the boxes."""
         if self._work.painting is None:
-            return _UNPAINTED
+            return _Table()
         canvas, everything = self._work.painting
         low, high = self._work.tiles.painted_for(start, stop)
         segments = everything.between(low, high)
-        segment_words = np.append(canvas.segment_words(segments), _LAST_SEGMENT)
+        segment_words = canvas.segment_words(segments).ravel()
         if segment_words.size > _TABLE_WORDS // 2:
             return None
-        room = (_TABLE_WORDS - canvas.fill_words.size - segment_words.size) // _BOX_WORDS - 1
+        taken = canvas.fill_words.size + segment_words.size + len(_LAST_SEGMENT + _LAST_BOX)
+        room = (_TABLE_WORDS - taken) // _BOX_WORDS
         met = canvas.boxes_met(segments)
         boxes = canvas.boxes[met[:room]]
         cycles = canvas.drawing_cycles(segments, boxes)
         cycles += canvas.rows_in(high - low) * _CYCLES_PER_PIECE
-        box_words = np.append(boxes, _LAST_BOX)
-        return _Table(canvas.fill_words, segment_words, box_words, met[room:], cycles)
+        return _Table(canvas.fill_words, segment_words, boxes.ravel(), met[room:], cycles)
 
     def _job(self, start: int, stop: int, table: _Table) -> Job:
         rows, target, _, painting, tiles = self._work
-        low, high = tiles.source_of(start, stop)
+        first_tile, end_tile = tiles.around(start, stop)
+        low, high = first_tile.in_offset, end_tile.in_offset
         first_word = rows.position_of(low) // WORD_BYTES
         end_word = rows.position_of(high - 1) // WORD_BYTES + 1
-        boxes_word = table.fill.size + table.segments.size
-        table_words = boxes_word + table.boxes.size
 
         def inputs_before(outputs: int) -> int:
-            _, needed = tiles.source_of(start, min(start + outputs * OBJECT_BYTES, stop))
-            last_word = rows.position_of(needed - 1) // WORD_BYTES
-            return (table_words + last_word - first_word) // SIZES.in_words + 1
+            _, needed = tiles.around(start, min(start + outputs * OBJECT_BYTES, stop))
+            last_word = rows.position_of(needed.in_offset - 1) // WORD_BYTES
+            return (last_word - first_word) // SIZES.in_words + 1
 
-        offsets = (WORD_BYTES * n for n in (first_word, table.fill.size, boxes_word, table_words))
+        boxes_word = table.fill.size + table.segments.size + len(_LAST_SEGMENT)
+        layout = table.fill.size, boxes_word, boxes_word + table.boxes.size + len(_LAST_BOX)
+        figures = [start, stop, first_word * WORD_BYTES, *first_tile]
+        figures += [*(word * WORD_BYTES for word in layout), *rows.header, *tiles]
         # With no segment, a core never looks at the canvas.
-        canvas_header = painting[0].header if painting else ()
-        header = [start, stop, *offsets, *rows.header, *tiles, *canvas_header]
-        reads = [(SOURCE, pattern) for pattern in rows.stream.between(first_word, end_word)]
+        figures += painting[0].header if painting else ()
+        figures += [0] * (JOB_BYTES // WORD_BYTES - len(figures))
+        header = figures, table.fill, table.segments, _LAST_SEGMENT, table.boxes, _LAST_BOX
+
         written = target.between(start // WORD_BYTES, ceildiv(stop, WORD_BYTES))
         pieces = (high - low) // min(rows.row_bytes, tiles.plane_bytes or OBJECT_BYTES) + 1
         words = end_word - first_word + (stop - start) // WORD_BYTES
         return Job(
-            header,
-            [(TABLE, linear(self._table_words, table_words)), *reads],
+            np.concatenate(header, dtype=np.uint32, casting="unsafe"),
+            [(SOURCE, pattern) for pattern in rows.stream.between(first_word, end_word)],
             [(TARGET, pattern) for pattern in written],
             cycles=table.cycles + words * _CYCLES_PER_WORD + pieces * _CYCLES_PER_PIECE,
             inputs_before=inputs_before,

@@ -48,7 +48,7 @@ def _known_answer(
     passes = streamed if from_pixels == to_pixels else shuffled
     source = view.packed(from_pixels)._replace(mirrored=mirrored)
     (work,) = passes(source, view.packed(to_pixels), fill.tobytes(), holes)
-    (schedule,), table, _ = schedule_pass(chip, work)
+    (schedule,), _ = schedule_pass(chip, work)
     expected = stored(expected, to_pixels)
-    operands = [stored(images, from_pixels), np.zeros_like(expected), table]
+    operands = [stored(images, from_pixels), np.zeros_like(expected)]
     return KnownAnswer(schedule, operands, lambda after: np.array_equal(after[1], expected))

@@ -1,56 +1,16 @@
 """The passes over the data that take images from one view to another."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npu_ops.designs.dropout.canvas import Canvas, Segments
-from npu_ops.designs.dropout.capacities import MAX_PATTERN_BYTES, TILE_BYTES
 from npu_ops.designs.dropout.holes import Holes
 from npu_ops.designs.dropout.streams import Rows, Stream, Walk, read_rows, runs, write_rows
+from npu_ops.designs.dropout.tiles import Tiles, tiles_for
 from npu_ops.designs.dropout.views import View
 from npu_ops.hardware.dma import SHIM_TILE, Loop
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
-
-
-class Tiles(NamedTuple):
-    """How a core reorders images. `Tiles` in `aie_cores/dropout/dropout.cc` explains the fields."""
-
-    in_bytes: int = 0
-    out_bytes: int = 0
-    image_in_bytes: int = 0
-    image_out_bytes: int = 0
-    element_bytes: int = 0
-    channels: int = 0
-    plane_bytes: int = 0
-    bench_plane_bytes: int = 0
-    slots: int = 0
-    first_picked: int = 0
-    picked_step: int = 0
-    picked_pitch: int = 0
-    to_pixels: int = 0
-    mirrored_row_bytes: int = 0
-
-    def source_of(self, start: int, stop: int) -> tuple[int, int]:
-        """The bytes of the rows that some bytes of the result are made from."""
-        return self._whole_tiles(start, stop, self.in_bytes, self.image_in_bytes)
-
-    def painted_for(self, start: int, stop: int) -> tuple[int, int]:
-        """The bytes that are painted on the way, on the side that has pixels."""
-        if self.slots:
-            return self.source_of(start, stop)
-        return self._whole_tiles(start, stop, self.out_bytes, self.image_out_bytes)
-
-    def _whole_tiles(self, start: int, stop: int, tile: int, image: int) -> tuple[int, int]:
-        if not self.in_bytes:
-            return start, stop
-        first_image, first = divmod(start, self.image_out_bytes)
-        last_image, last = divmod(stop - 1, self.image_out_bytes)
-        return (
-            first_image * image + first // self.out_bytes * tile,
-            last_image * image + min((last // self.out_bytes + 1) * tile, image),
-        )
 
 
 class Pass(NamedTuple):
@@ -72,7 +32,7 @@ def shuffled(source: View, target: View, fill: bytes, holes: Holes) -> list[Pass
     A tile is a run from each plane. Where the DMA cannot visit those runs, because planes are not
     whole words or lie too far apart, a further pass moves between the planes and packed tiles.
     """
-    tiles = _tiles(source, target)
+    tiles = tiles_for(source, target)
     before: list[Pass] = []
     after: list[Pass] = []
     rows, stream = _reading(source), _writing(target)
@@ -109,67 +69,6 @@ def gathered(source: View) -> tuple[Pass, View] | None:
     words = rows.stream.words
     whole = Rows(rows.stream, 0, words * WORD_BYTES, 0)
     return Pass(whole, Stream([Walk(0, words)]), whole.row_bytes), source._replace(**moved)
-
-
-def tile_pixels(source: View, target: View) -> int:
-    """A whole image, or else whole words of a plane: 0 if no such tile fits a core.
-
-    A mirrored tile is whole rows. One that divides the image is best, unless it is very short.
-    """
-    if not source.dense and source.unit_bytes > MAX_PATTERN_BYTES:
-        return 0
-    size, pixels = source.element_bytes, source.pixels
-    # A tile's plane is one run of a descriptor.
-    room = min(TILE_BYTES // _pixel_bytes(source, target), SHIM_TILE.max_wrap * WORD_BYTES // size)
-    most = 2 ** room.bit_length() // 2  # the largest power of two in it, or 0
-    if pixels <= most:
-        return pixels
-    in_words = source.interleaved != target.interleaved
-    step = math.lcm(
-        WORD_BYTES // size if in_words else 1, source.columns[0] if source.mirrored else 1
-    )
-    longest = most - most % step
-    if not longest:
-        return 0
-    dividing = [tile for tile in range(longest, most // 8, -step) if pixels % tile == 0]
-    if dividing and in_words:
-        # A tile costs as much as the power of two that holds it, and some overhead.
-        return max(dividing, key=lambda tile: tile / ((1 << (tile - 1).bit_length()) + most / 4))
-    return round_up(ceildiv(pixels, ceildiv(pixels, longest)), step)
-
-
-def _pixel_bytes(source: View, target: View) -> int:
-    """What one pixel takes of an incoming tile."""
-    return source.unit_bytes if source.interleaved else target.unit_bytes
-
-
-def _tiles(source: View, target: View) -> Tiles:
-    size, pixels, tile = source.element_bytes, source.pixels, tile_pixels(source, target)
-    channels = source.channels[0] if source.interleaved or target.interleaved else 1
-    pixel_bytes = _pixel_bytes(source, target)
-    padded = pixels if source.interleaved == target.interleaved else round_up(pixels, tile)
-    plane_bytes, bench_plane_bytes = tile * size, size << (tile - 1).bit_length()
-    first, step = 0, plane_bytes
-    if source.interleaved:
-        first, step = source.slots.start * bench_plane_bytes, source.slots.step * bench_plane_bytes
-    pitch = bench_plane_bytes if target.interleaved else plane_bytes
-    in_place = first == 0 and (step == pitch or channels == 1)
-    return Tiles(
-        in_bytes=tile * pixel_bytes,
-        out_bytes=tile * channels * size,
-        image_in_bytes=(pixels if source.interleaved else padded) * pixel_bytes,
-        image_out_bytes=(pixels if target.interleaved else padded) * channels * size,
-        element_bytes=size,
-        channels=channels,
-        plane_bytes=plane_bytes,
-        bench_plane_bytes=bench_plane_bytes,
-        slots=pixel_bytes // size if source.interleaved else 0,
-        first_picked=first,
-        picked_step=step,
-        picked_pitch=0 if in_place else pitch,
-        to_pixels=target.interleaved,
-        mirrored_row_bytes=source.columns[0] * source.unit_bytes if source.mirrored else 0,
-    )
 
 
 def _tile_loops(planar: View, run_bytes: int) -> list[Loop] | None:
@@ -229,7 +128,7 @@ def _painting(view: View, fill: bytes, holes: Holes) -> tuple[Canvas, Segments]:
     pitch_bytes = view.columns[0] * view.unit_bytes
     total = view.images[0] * view.planes[0] * view.rows[0] * pitch_bytes
     everything = Segments(*np.array([[0], [total], [0]], np.int64))
-    return Canvas(view, pitch_bytes, fill, holes), everything
+    return Canvas(view, pitch_bytes, fill, holes, keeps_gaps=False), everything
 
 
 def _reading(view: View) -> Rows:

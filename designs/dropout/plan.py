@@ -3,9 +3,6 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from npu_ops.designs.dropout.holes import Holes
 from npu_ops.designs.dropout.in_place import in_place
 from npu_ops.designs.dropout.jobs import schedule_pass
@@ -21,10 +18,9 @@ _MAX_CACHED_HOLES = 4096
 
 
 class Stage(NamedTuple):
-    """Its operands are what the stage before wrote, or the source; what it writes; its table."""
+    """Its operands are what the stage before wrote, or the source, and what it writes."""
 
     plan: Plan
-    table: NDArray[np.uint32]
     own_buffer_words: int  # 0 if it writes the target
 
 
@@ -38,10 +34,10 @@ def _stages(call: Dropout, holes: Holes, chip: Chip, variant: str | None) -> lis
     stages: list[Stage] = []
 
     def add(work: Pass, needed_bytes: int, own_buffer: bool) -> Holes:
-        schedules, table, left_over = schedule_pass(chip, work)
+        schedules, left_over = schedule_pass(chip, work)
         tiling = _tiling(work, schedules[0].cores)
         plan = Plan(dropout_program(chip), schedules, choice, tiling, needed_bytes, needed_bytes)
-        stages.append(Stage(plan, table, work.target.words if own_buffer else 0))
+        stages.append(Stage(plan, work.target.words if own_buffer else 0))
         return holes.only(left_over) if work.painting else holes
 
     source, passes = call.source, []

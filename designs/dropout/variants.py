@@ -7,7 +7,8 @@ from typing import NamedTuple
 from npu_ops.designs.dropout.canvas import fill_fits
 from npu_ops.designs.dropout.holes import Holes
 from npu_ops.designs.dropout.in_place import in_place
-from npu_ops.designs.dropout.passes import Pass, gathered, shuffled, streamed, tile_pixels
+from npu_ops.designs.dropout.passes import Pass, gathered, shuffled, streamed
+from npu_ops.designs.dropout.tiles import tile_pixels
 from npu_ops.designs.dropout.views import View
 from npu_ops.designs.variants import Variant
 from npu_ops.hardware.chips import Chip

@@ -63,11 +63,9 @@ def run_dropout(
 
 
 def _run(device: Device, stages: list[Stage], source: Array, target: Array) -> None:
-    for plan, table_words, own_buffer_words in stages:
-        table = device.memory.empty(table_words.shape, U32)
-        table[:] = table_words
+    for plan, own_buffer_words in stages:
         written = device.memory.empty((own_buffer_words,), U32) if own_buffer_words else target
-        device.run(plan, [source, written, table])
+        device.run(plan, [source, written])
         source = written
 
 
