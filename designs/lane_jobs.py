@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.lanes import Lane, LaneSizes, lanes
-from npu_ops.designs.sequencer import Sequencer
+from npu_ops.designs.sequencer import Sequencer, take_turns
 from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, RUN_TRANSFER_BUDGET, Chip
 from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern, linear
 from npu_ops.hardware.formats import Array
@@ -95,9 +95,7 @@ def _schedule(wired: Sequence[Lane], sizes: LaneSizes, stages: Sequence[Queues])
             feeder = _Feeder(sequencer, wired[index], sizes, zeros_word, scratch_word)
             feeders.append(feeder.start_jobs(queue, header_word))
             header_word += sum(len(job.header) for job in queue)
-        # Lanes take turns, so that a wait for one seldom keeps another idle.
-        for _ in zip_longest(*feeders):
-            pass
+        take_turns(feeders)
     cores = max(sum(map(bool, stage)) for stage in stages)
     return sequencer.finish(parameters, max(map(len, stages)) * sizes.out_words, cores)
 
@@ -109,7 +107,7 @@ class _Feeder(NamedTuple):
     zeros_word: int
     scratch_word: int
 
-    def start_jobs(self, jobs: Sequence[Job], header_word: int) -> Iterator[None]:
+    def start_jobs(self, jobs: Sequence[Job], header_word: int) -> Iterator[int]:
         """Start the lane's transfers, pausing after each so that other lanes have a turn."""
         for job in jobs:
             header = (CONTROL, linear(header_word, round_up(len(job.header), self.sizes.in_words)))
@@ -126,12 +124,12 @@ class _Feeder(NamedTuple):
                 drain = self.sequencer.start(Transfer(self.lane.result, *access))
             for access in fills:
                 fill = self.sequencer.start(Transfer(self.lane.feed, *access))
-                yield
+                yield 0
             self.sequencer.depends(drain, [fill])
 
     def _interleave(
         self, fills: Sequence[Access], drains: Sequence[Access], inputs_before: Callable[[int], int]
-    ) -> Iterator[None]:
+    ) -> Iterator[int]:
         in_words, out_words = self.sizes.in_words, self.sizes.out_words
         header_words = fills[0][1].words
         return self.sequencer.interleave(

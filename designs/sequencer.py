@@ -1,13 +1,24 @@
 """Turns transfers into a schedule, adding the waits that the shim queues need."""
 
+import heapq
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
 from npu_ops.hardware.dma import QUEUE_DEPTH
 from npu_ops.hardware.schedule import Port, Schedule, Step, Transfer, Wait
+
+
+def take_turns(feeders: Iterable[Iterator[int]]) -> None:
+    """Run feeders, each of which yields how many words its core must take before it can go on.
+
+    The soonest goes first, and equals alternate, so that a wait for one seldom keeps another idle.
+    """
+    for _ in heapq.merge(*(zip(feeder, count()) for feeder in feeders)):
+        pass
 
 
 class Sequencer:
@@ -23,6 +34,9 @@ class Sequencer:
         self._ports: list[Port] = []
         self._unfinished: defaultdict[Port, deque[int]] = defaultdict(deque)
         self._proves: dict[int, tuple[int, ...]] = {}
+        # Of interleaved tasks: the words sent to each core, and how many it has when a task ends.
+        self._filled: defaultdict[Port, int] = defaultdict(int)
+        self._ends_at: dict[int, int] = {}
 
     def start(self, transfer: Transfer) -> int:
         queue = self._unfinished[transfer.port]
@@ -36,28 +50,28 @@ class Sequencer:
 
     def interleave(
         self, fills: Sequence[Transfer], drains: Sequence[Transfer], taken: Callable[[int], int]
-    ) -> Iterator[None]:
-        """Start any number of one core's transfers, pausing after each so that others have a turn.
+    ) -> Iterator[int]:
+        """Start any number of one core's transfers, pausing before each for `take_turns`.
 
         `taken(n)` is exactly how many words the core has taken in when n words have left it. Each
         drain starts just before the fills that it needs, so no task ever depends on a later one of
         its port, and one wait can serve several tasks.
         """
         waiting = deque(fills)
-        started: deque[tuple[int, int]] = deque()  # a fill, and the words filled once it is over
-        filled = drained = 0
+        started: deque[int] = deque()
+        feed = fills[0].port
+        before, drained = self._filled[feed], 0
         for transfer in drains:
-            drain = self._start_sparing_waits(transfer)
-            yield
             drained += transfer.pattern.words
-            needed = taken(drained)
-            while filled < needed:
-                filled += waiting[0].pattern.words
-                started.append((self._start_sparing_waits(waiting.popleft()), filled))
-                yield
+            needed = before + taken(drained)
+            drain = yield from self._start_in_turn(transfer, needed)
+            while self._filled[feed] < needed:
+                fill = waiting.popleft()
+                self._filled[feed] += fill.pattern.words
+                started.append((yield from self._start_in_turn(fill, self._filled[feed])))
             proved = []
-            while started and started[0][1] <= needed:
-                proved.append(started.popleft()[0])
+            while started and self._ends_at[started[0]] <= needed:
+                proved.append(started.popleft())
             self.depends(drain, proved[-1:])
 
     def depends(self, drain: int, fills: Iterable[int]) -> None:
@@ -78,12 +92,18 @@ class Sequencer:
         self.wait_for_all()
         return Schedule(tuple(self._steps), parameters, scratch_words, cores)
 
-    def _start_sparing_waits(self, transfer: Transfer) -> int:
+    def _start_in_turn(self, transfer: Transfer, ends_at: int) -> Generator[int, None, int]:
         queue = self._unfinished[transfer.port]
-        if len(queue) == QUEUE_DEPTH:
+        if len(queue) < QUEUE_DEPTH:
+            yield 0
+        else:
             # The newest task stays queued, as a channel that falls idle is slow to start again.
-            self.wait(queue[-2])
-        return self.start(transfer)
+            awaited = queue[-2]
+            yield self._ends_at.get(awaited, 0)
+            self.wait(awaited)
+        task = self.start(transfer)
+        self._ends_at[task] = ends_at
+        return task
 
     def _retire(self, last: int) -> list[int]:
         queue = self._unfinished[self._ports[last]]
