@@ -5,7 +5,7 @@ import pytest
 from conformance.test_core_types import PROGRAMS
 from npu_ops.hardware.chips import PROGRAM_BYTES
 from npu_ops.simulator.cost.breakdown import read_costs
-from npu_ops.simulator.cost.core_constants import WORKER_BYTES
+from npu_ops.simulator.cost.constants import WORKER_BYTES
 from npu_ops.simulator.cost.timed_cores import find_clang, timed_kernels
 from tests.toolchain.golden_files import label
 

@@ -102,7 +102,7 @@ def cached_image(program: ArrayProgram, kind: Build = Build.PLAIN) -> Entry:
     chip = program.chip.name
     key = [program_key(program), compiler.key, sources_key("*.py", "include/**/*")]
     if pricer:
-        key += [pricer.key, sources_key("cost/*.py", "timing/bodies.py", "timing/constants.py")]
+        key += [pricer.key, sources_key("cost/*.py", "timing/bodies.py")]
     return cached(f"{kind.value}-{chip}-{program.name}", key, build)
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from npu_ops.bench.timing import Result
 from npu_ops.hardware.chips import Chip
-from npu_ops.simulator.timing.constants import ARRAYS
+from npu_ops.simulator.cost.constants import ARRAYS
 
 _ROOF_COLOUR = "0.25"
 _MARKERS = "osD^v"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from npu_ops.hardware.chips import NPU1, NPU2, Chip
 from npu_ops.runtime.plan import Plan
-from npu_ops.simulator.timing.constants import ARRAYS
+from npu_ops.simulator.cost.constants import ARRAYS
 from npu_ops.simulator.timing.playback import dram_us
 
 # Multiply-adds a cycle in each core, by its widest instruction. npu2's is for bfp16, which only

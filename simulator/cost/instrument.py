@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.sizes import round_up
-from npu_ops.simulator.cost import core_constants as costs
+from npu_ops.simulator.cost import constants as costs
 from npu_ops.simulator.cost.breakdown import COUNTERS, CoreCosts, PricedBlock
 from npu_ops.simulator.cost.ir import Block, Function, Statement, read_functions
 from npu_ops.simulator.cost.loops import Loop, place_of

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from npu_ops.simulator.cost.core_constants import TRIPS_TO_PREFER_PIPELINING
+from npu_ops.simulator.cost.constants import TRIPS_TO_PREFER_PIPELINING
 from npu_ops.simulator.cost.ir import Statement, read_metadata, split_commas, value_of
 
 # Stock Clang lacks Peano's min_iteration_count, so the build passes it as this hint.

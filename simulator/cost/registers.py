@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from npu_ops.hardware.sizes import ceildiv
-from npu_ops.simulator.cost.core_constants import REGISTER_BITS, Bank, Instruction
+from npu_ops.simulator.cost.constants import REGISTER_BITS, Bank, Instruction
 from npu_ops.simulator.cost.ir import Block, Function, Statement
 from npu_ops.simulator.cost.markers import operation_of
 

@@ -6,8 +6,8 @@ from itertools import count
 from typing import NamedTuple
 
 from npu_ops.hardware.sizes import ceildiv
-from npu_ops.simulator.cost import core_constants as costs
-from npu_ops.simulator.cost.core_constants import Instruction, Slot
+from npu_ops.simulator.cost import constants as costs
+from npu_ops.simulator.cost.constants import Instruction, Slot
 from npu_ops.simulator.cost.ir import Block, Statement
 from npu_ops.simulator.cost.loops import Loop
 from npu_ops.simulator.cost.markers import operation_of

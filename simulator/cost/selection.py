@@ -5,8 +5,8 @@ from functools import cache
 
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.sizes import ceildiv
-from npu_ops.simulator.cost import core_constants as costs
-from npu_ops.simulator.cost.core_constants import Bank, Instruction, Slot
+from npu_ops.simulator.cost import constants as costs
+from npu_ops.simulator.cost.constants import Bank, Instruction, Slot
 from npu_ops.simulator.cost.ir import CASTS, Function, Statement, bits_of, integer
 from npu_ops.simulator.cost.loops import Loop, innermost_loops, is_linear
 from npu_ops.simulator.cost.markers import operation_of

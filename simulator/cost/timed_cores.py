@@ -9,7 +9,7 @@ from pathlib import Path
 from npu_ops.aie_cores import CORES_FOLDER
 from npu_ops.hardware.chips import Chip
 from npu_ops.simulator.compiler import FOLDER, Compiler, host_compiler, sources_key
-from npu_ops.simulator.cost import core_constants as costs
+from npu_ops.simulator.cost import constants as costs
 from npu_ops.simulator.cost.breakdown import CoreCosts
 from npu_ops.simulator.cost.instrument import instrument
 from npu_ops.simulator.cost.markers import declare_operations

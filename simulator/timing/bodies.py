@@ -1,8 +1,7 @@
 """What the ops of a worker's own body cost, one after another. Its kernels count for themselves."""
 
-from npu_ops.simulator.cost import core_constants as costs
+from npu_ops.simulator.cost import constants as costs
 from npu_ops.simulator.mlir import Op
-from npu_ops.simulator.timing import constants
 
 TRIP_CYCLES = costs.BRANCH_CYCLES + costs.SCALAR_OPERATION.latency
 
@@ -15,9 +14,9 @@ _ROUTINES = {
     "cmpf": "float compare",
 }
 _CYCLES = {
-    "aie.objectfifo.acquire": constants.ACQUIRE_CYCLES,
-    "aie.objectfifo.release": constants.RELEASE_CYCLES,
-    "aie.use_lock": constants.RELEASE_CYCLES,
+    "aie.objectfifo.acquire": costs.ACQUIRE_CYCLES,
+    "aie.objectfifo.release": costs.RELEASE_CYCLES,
+    "aie.use_lock": costs.RELEASE_CYCLES,
     "memref.load": costs.LOAD_LATENCY,
     "memref.store": 1,
     **dict.fromkeys(("func.call", "scf.if", "scf.for", "scf.while"), costs.BRANCH_CYCLES),

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import Chip
+from npu_ops.simulator.cost import constants
 from npu_ops.simulator.netlist import Netlist
-from npu_ops.simulator.timing import constants
 
 
 class Rates(NamedTuple):

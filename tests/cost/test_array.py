@@ -99,7 +99,10 @@ def reader(queued):
     """Reads 64 objects, a task each, and awaits each task once `queued` more have started."""
     sketch = Sketch()
     sketch.fifo("in", [SHIM, CORE], OBJECT)
-    sketch.core(CORE, lambda b: (b.acquire("in"), b.release("in")) and None)
+
+    def discard(b):
+        b.acquire("in")
+        b.release("in")
 
     def steps(b, source):
         tasks = []
@@ -109,6 +112,7 @@ def reader(queued):
             if index >= queued:
                 b.op("aiex.dma_await_task", [tasks[index - queued]])
 
+    sketch.core(CORE, discard)
     sketch.sequence([OBJECT], steps)
     return sketch
 

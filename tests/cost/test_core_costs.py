@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from npu_ops.hardware.chips import CHIPS
-from npu_ops.simulator.cost import core_constants as costs
+from npu_ops.simulator.cost import constants as costs
 from npu_ops.simulator.cost.breakdown import format_regions, read_costs, take_regions
 from npu_ops.simulator.cost.markers import operation_names
 from npu_ops.simulator.cost.timed_cores import find_clang

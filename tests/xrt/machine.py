@@ -3,6 +3,7 @@
 Its "xclbins" are lines of text in a test's own folder, which real XRT cannot load.
 """
 
+import contextvars
 import enum
 import itertools
 import mmap
@@ -150,8 +151,10 @@ def simulated_array(program, instructions, buffers):
         assert words <= len(buffers[buffer]), f"a transfer passes the end of buffer {buffer}"
     needed = (words[: schedule.extents.get(index, 0)] for index, words in enumerate(buffers))
     regions = [Block(words.ctypes.data, words.nbytes, words).whole() for words in needed]
-    # The simulator that the other tests use has this program loaded already.
-    get_device(f"sim:{program.chip.name}").dispatch(program, schedule, regions[1:], timed=False)
+    # The simulator that the other tests use has this program loaded already. It is looked up in
+    # an empty context, or under `every_call_on` the NPU would be its own array.
+    simulator = contextvars.Context().run(get_device, f"sim:{program.chip.name}")
+    simulator.dispatch(program, schedule, regions[1:], timed=False)
     return drains
 
 

@@ -1,9 +1,12 @@
-"""Every constant of the core's cost model, each with its source.
+"""Every constant of the cost model, each with its source.
 
 Peano     Xilinx/llvm-aie, llvm/lib/Target/AIE. Its AIE2 latencies serve both chips.
 AM020     AMD's AIE-ML architecture manual, chapter 4.
 Guide     Xilinx/mlir-aie, programming_guide/section-4/section-4d.
 Levers    Xilinx/mlir-aie, skills/aie-kernel-opt-static/references (levers.md, traps.md).
+Silicon   jdominick05/ignite-xdna, docs/SILICON.md and DECISIONS.md (Phoenix).
+Emulator  FIM43-Redeye/xdna-emu, docs/superpowers/findings of 25 and 27 May 2026 (Phoenix).
+Fused     amd/IRON, iron/operators/flm/gemm/README.md.
 Fitted    Set on the "fit" rows of docs/cost-model.md.
 Assumed   No figure is published.
 """
@@ -144,3 +147,40 @@ INSTRUCTION_BYTES = 4
 NOP_BYTES = 2
 CODE_ALIGNMENT = 16
 WORKER_BYTES = 1024  # Assumed: start-up code, and the loops and locks around the kernels
+
+
+class ArrayShape(NamedTuple):
+    clock_ghz: float
+    empty_run_us: float
+    read_gb_s: float
+    write_gb_s: float
+    both_gb_s: float
+    run_waste_bytes: float  # DRAM time that each contiguous run loses, as bytes
+
+
+ARRAYS = {
+    # Silicon. The waste is fitted.
+    NPU1: ArrayShape(1.80, 108, 27, 27, 54, 40),
+    # Guide: the clock and the run. Reads: atassis/xdna-engine, docs/data-movement-thesis.md.
+    # Writes and both: annejan/npu-iron-experiments. Fused: 16-byte runs give 10 GB/s.
+    NPU2: ArrayShape(1.76, 60, 50, 31, 62, 64),
+}
+
+# Measured on npu1, and assumed to hold on npu2.
+SHIM_WORDS_PER_CYCLE = 0.96  # Silicon: 6.9 GB/s. Between tiles a stream moves one word a cycle.
+DESCRIPTOR_CYCLES = 8  # Silicon: the intercept of a transfer between tiles
+IDLE_TASK_CYCLES = 3050  # Emulator
+QUEUED_TASK_CYCLES = 520  # Emulator
+FILL_START_CYCLES = 750  # Emulator
+DRAIN_START_CYCLES = 170  # Emulator
+INSTRUCTION_NS = 145  # Silicon
+
+# Measured on npu2, and assumed to hold on npu1.
+PARAMETER_NS = 66  # Fused
+# vegah/Npu-Embeddings, research/notes/0004-context-switch-cost.md.
+SWITCH_US = 25
+SWITCH_US_PER_LOCK = 7.2
+
+# Assumed: a lock instruction, and for an acquire the branches that choose the FIFO's next object.
+ACQUIRE_CYCLES = 16
+RELEASE_CYCLES = 8
