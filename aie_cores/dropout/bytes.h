@@ -17,9 +17,9 @@ using unaligned::load_block;
 using unaligned::within_block;
 
 // A loop is pipelined only if it is known to run about this often.
-constexpr uint32_t kPipelinedTrips = 4;
+constexpr uint32_t kPipelinedTrips = 6;
 // The core's own buffers have this much to spare, so that a short loop can run on that far.
-constexpr int kSlackBytes = 2 * kPipelinedTrips * kBlock;
+constexpr int kSlackBytes = (kPipelinedTrips + 2) * kBlock;
 
 inline uint32_t lesser(uint32_t a, uint32_t b) { return a < b ? a : b; }
 inline uint32_t greater(uint32_t a, uint32_t b) { return a < b ? b : a; }

@@ -84,13 +84,13 @@ void request_inputs(State &s) {
   s.control.inputs = (last + lane::kInBytes - s.in_position) / lane::kInBytes;
 }
 
-template <int kElementBytes>
 const uint8_t *shuffled_tile(State &s, int in_bytes, int out_bytes) {
   const Tiles &tiles = s.job.tiles;
+  const int size = tiles.element_bytes;
   Bench bench = {s.pending + block_of(s.pending_start), s.benches[0], s.benches[1]};
   int lead = within_block(s.pending_start);
   if (tiles.mirrored_row_bytes) {
-    mirror_rows<kElementBytes>(bench, lead, in_bytes, tiles.mirrored_row_bytes);
+    mirror_rows(bench, lead, in_bytes, tiles.mirrored_row_bytes, size);
     lead = 0;
   }
   Runs planes = {lead, tiles.plane_bytes, tiles.plane_bytes, tiles.channels};
@@ -98,11 +98,15 @@ const uint8_t *shuffled_tile(State &s, int in_bytes, int out_bytes) {
     line_up(bench, {lead, in_bytes, in_bytes, 1}, in_bytes);
     s.painter.paint(bench.spare, bench.tile, in_bytes);
     bench.swap();
-    const int pitch = to_planes<kElementBytes>(bench, tiles.slots, tiles.plane_bytes);
+    if (tiles.slots == 3 && tiles.channels == 3 && tiles.slot_step < 0 && tiles.to_pixels) {
+      by_size(size, [&](auto fixed) { reverse_threes<fixed>(bench.spare, bench.tile, in_bytes); });
+      return bench.spare;
+    }
+    const int pitch = to_planes(bench, tiles.slots, tiles.plane_bytes, size);
     planes.first = tiles.first_slot * pitch, planes.step = tiles.slot_step * pitch;
   }
   if (tiles.to_pixels) {
-    to_pixels<kElementBytes>(bench, planes);
+    to_pixels(bench, planes, size);
   } else {
     line_up(bench, planes, tiles.plane_bytes);
   }
@@ -119,11 +123,7 @@ bool make_tile(State &s) {
   const uint32_t in_bytes = next.in_offset - s.unmade.in_offset;
   const uint32_t out_bytes = next.out_offset - s.unmade.out_offset;
   if (s.pending_end - s.pending_start < in_bytes) return false;
-  const uint32_t size = s.job.tiles.element_bytes;
-  const uint8_t *tile = size == 1   ? shuffled_tile<1>(s, in_bytes, out_bytes)
-                        : size == 2 ? shuffled_tile<2>(s, in_bytes, out_bytes)
-                                    : shuffled_tile<4>(s, in_bytes, out_bytes);
-  s.ready_bench = tile == s.benches[1];
+  s.ready_bench = shuffled_tile(s, in_bytes, out_bytes) == s.benches[1];
   s.ready_end = out_bytes;
   s.pending_start += in_bytes;
   s.unmade = next;

@@ -49,6 +49,33 @@ inline void draw(uint32_t *mask, uint32_t bit, uint32_t width, uint32_t rows, ui
   }
 }
 
+// A rectangle whose bits span less than a vector, drawn once at each bit of a byte. Copying it into
+// a mask is four times as quick as drawing it there.
+class Stamp {
+ public:
+  void cut(uint32_t width, uint32_t rows, uint32_t pitch) {
+#pragma GCC unroll 1
+    for (uint32_t bit = 0; bit < 8; ++bit) {
+      aie::store_v(words_[bit], aie::zeros<uint32_t, kBlock / 4>());
+      draw_strip<1>(words_[bit], bit, width, rows, pitch);
+    }
+  }
+
+  // It touches the block that holds `bit`, and the next.
+  void press(uint32_t *mask, uint32_t bit) const {
+    const Bytes ink = load_block(reinterpret_cast<const uint8_t *>(words_[bit % 8]));
+    const Bytes none = aie::zeros<uint8_t, kBlock>();
+    uint8_t *block = reinterpret_cast<uint8_t *>(mask) + block_of(bit / 8);
+    const int lead = within_block(bit / 8);
+    const Bytes low = load_block(block), high = load_block(block + kBlock);
+    aie::store_v(block, aie::bit_or(low, aie::shuffle_up_fill(ink, none, lead)));
+    aie::store_v(block + kBlock, aie::bit_or(high, aie::shuffle_up_fill(none, ink, lead)));
+  }
+
+ private:
+  alignas(kBlock) uint32_t words_[8][kBlock / 4];
+};
+
 // What a hole becomes. The bytes of `spared` are 255 where it stays as it is, and 0 elsewhere.
 struct Fill {
   Bytes value, spared;
@@ -62,6 +89,7 @@ inline void fill_under(uint8_t *__restrict target,
   const auto as_bytes = [](const uint32_t *words) {
     return aie::select(uint8_t(0), uint8_t(255), aie::mask<kBlock>::from_uint32(words[0], words[1]));
   };
+  constexpr uint32_t kLeastTrips = 4;
   mask += bit / kBlock * 2;
   const auto fill_vector = [&] {
     // Shifting the mask as bytes takes one instruction, and as bits eight.
@@ -69,11 +97,11 @@ inline void fill_under(uint8_t *__restrict target,
     aie::store_v(target, aie::select(load_block(source), fill.value, aie::lt(fill.spared, holes)));
     source += step * kBlock, target += step * kBlock, mask += 2 * step;
   };
-  if (count < kPipelinedTrips) {
+  if (count < kLeastTrips) {
     for (; count > 0; --count) fill_vector();
     return;
   }
-  LOOP_AT_LEAST(kPipelinedTrips)
+  LOOP_AT_LEAST(kLeastTrips)
   for (; count > 0; --count) fill_vector();
 }
 

@@ -11,15 +11,16 @@ namespace dropout {
 
 constexpr uint32_t kWindowBytes = DROPOUT_WINDOW_BYTES;
 constexpr int kTableBytes = DROPOUT_TABLE_BYTES;
-// A vector that straddles an end of the window reads bits outside it, which are then ignored.
-constexpr uint32_t kMaskLeadBits = kBlock;
-constexpr int kMaskWords = (kWindowBytes / 8 + kBlock) / 4;
+// Stamps and vectors that straddle an end of the window reach bits outside it, which are ignored.
+constexpr uint32_t kMaskLeadBits = 8 * kBlock;
+constexpr int kMaskWords = (kWindowBytes / 8 + 2 * kBlock) / 4;
 
 // As `Canvas.header` in designs/dropout/canvas.py lays it out.
 struct Canvas {
   uint32_t pitch_bytes, height, planes_per_image;
   uint32_t box_rows_per_image;  // 0 if all images have the same holes
   uint32_t window_rows;
+  uint32_t stamp_bytes, stamp_rows;  // the size of every box, if one stamp will do; otherwise 0
   uint32_t fill_step_words;   // from one plane's fill word to the next one's
   uint32_t pattern_bytes;     // a pixel, if its bytes are not all filled alike; otherwise 0
   uint32_t pattern_blocks;    // after this many vectors, the pattern lines up again
@@ -51,6 +52,7 @@ class Painter {
 
   void start(const Canvas &canvas, const TableLayout &layout) {
     canvas_ = canvas;
+    if (canvas.stamp_bytes) stamp_.cut(canvas.stamp_bytes, canvas.stamp_rows, canvas.pitch_bytes);
     next_segment_ = layout.segments_offset;
     boxes_offset_ = first_box_ = layout.boxes_offset;
     painted_ = window_image_row_ = window_.top = window_start_ = window_end_ = 0;
@@ -91,7 +93,10 @@ class Painter {
       bytes = lesser(bytes, canvas_.pitch_bytes - pattern_offset);
     }
     const uint32_t in_window = at.offset - window_start_;
-    if (in_window + bytes > drawn_bytes_) draw_until(in_window + bytes);
+    // Boxes are drawn as they are reached: a whole window's at once would leave the DMA idle.
+    if (in_window + bytes > drawn_bytes_) {
+      canvas_.stamp_bytes ? stamp_until(in_window + bytes) : draw_until(in_window + bytes);
+    }
 
     const uint32_t lead = within_block(first), blocks = blocks_for(lead + bytes);
     const uint32_t bit = kMaskLeadBits + in_window - lead;
@@ -155,13 +160,25 @@ class Painter {
     window_start_ = row * pitch + left;
     window_end_ = window_start_ + rows * width;
     drawn_bytes_ = 0;
-    const uint32_t blocks = lesser(rows * width / (8 * kBlock) + 2, sizeof(mask_) / kBlock);
+    const uint32_t blocks = rows * width / (8 * kBlock) + 2;
     for (uint32_t block = 0; block < blocks; ++block) {
       aie::store_v(mask_ + block * (kBlock / 4), aie::zeros<uint32_t, kBlock / 4>());
     }
   }
 
-  // Boxes are drawn as they are reached: a whole window's at once would leave the DMA idle.
+  [[gnu::noinline]] void stamp_until(uint32_t bytes) {
+    const uint32_t pitch = canvas_.pitch_bytes, rows = divide(bytes - 1, pitch).quotient + 1;
+    const uint32_t bottom = window_.top + rows, origin = kMaskLeadBits - window_.top * pitch;
+    const Box *const first = &entry<Box>(next_box_), *box = first;
+    for (uint32_t top = box->top, left = box->left; top < bottom;) {
+      const uint32_t bit = origin + top * pitch + left;
+      ++box, top = box->top, left = box->left;
+      stamp_.press(mask_, bit);
+    }
+    next_box_ += (box - first) * sizeof(Box);
+    drawn_bytes_ = rows * pitch;
+  }
+
   [[gnu::noinline]] void draw_until(uint32_t bytes) {
     const Box window = window_;
     const uint32_t width = window.right - window.left;
@@ -182,6 +199,7 @@ class Painter {
   }
 
   alignas(kBlock) uint32_t mask_[kMaskWords];
+  Stamp stamp_;
   Canvas canvas_;
   Box window_;
   uint32_t painted_, next_segment_;

@@ -17,6 +17,8 @@ _CYCLES_PER_STRIP_ROW = 32
 _BOXES_PER_PLANE_START = 2
 # Leaves most of a job's table free.
 _MOST_STACKED_BOXES = 256
+# A stamp is a vector of bits, less the word that drawing may touch beyond it and a byte of shifts.
+_MOST_STAMP_BYTES = 8 * (VECTOR_BYTES - WORD_BYTES - 1)
 
 
 class Segments(NamedTuple):
@@ -63,7 +65,8 @@ class Canvas:
         self._plane_bytes = self._height * pitch_bytes
 
         geometry = pitch_bytes, self._height, self._planes, self._rows_per_image
-        self.header = (*geometry, max(1, WINDOW_BYTES // pitch_bytes), *fill_header)
+        window_rows = max(1, WINDOW_BYTES // pitch_bytes)
+        self.header = (*geometry, window_rows, *_stamp(boxes, pitch_bytes), *fill_header)
         self._tops = self.boxes[:, TOP].copy()
         self._lowest_so_far = np.maximum.accumulate(self.boxes[:, BOTTOM])
 
@@ -73,20 +76,22 @@ class Canvas:
         return np.stack([segments.starts, lengths, *np.divmod(planes, self._planes), offsets], 1)
 
     def boxes_met(self, segments: Segments) -> Indices:
-        """The numbers of the boxes that the segments may meet, in order."""
-        (first_plane, first_row), (last_plane, last_row) = self._ends(segments)
-        first, last = (n // self._planes * self._rows_per_image for n in (first_plane, last_plane))
-        if last_plane == first_plane:
-            return self._boxes_in(first + first_row, first + last_row + 1)
-        if last_plane == first_plane + 1:
-            ending = self._boxes_in(first + first_row, first + self._height)
-            return np.union1d(ending, self._boxes_in(last, last + last_row + 1))
-        return self._boxes_in(first, last + self._height)
+        """The numbers of the boxes that the segments meet, in order."""
+        tops, bottoms = self._row_ranges(segments)
+        order = tops.argsort()
+        tops, reach = tops[order], np.maximum.accumulate(bottoms[order])
+        first = self._lowest_so_far.searchsorted(tops[0], "right")
+        boxes = self.boxes[first : self._tops.searchsorted(reach[-1])]
+        ranges_above = tops.searchsorted(boxes[:, BOTTOM])
+        met = (ranges_above > 0) & (reach[ranges_above - 1] > boxes[:, TOP])
+        return np.flatnonzero(met) + first
 
     def drawing_cycles(self, segments: Segments, boxes: Indices) -> int:
         """An upper estimate. Planes too large for one mask each draw the boxes again."""
-        (first_plane, _), (last_plane, _) = self._ends(segments)
-        times = 2 if self._plane_bytes <= WINDOW_BYTES else last_plane - first_plane + 1
+        times = 2
+        if self._plane_bytes > WINDOW_BYTES:
+            span = np.ptp(segments.places) + (segments.ends - segments.starts).max()
+            times += int(span) // self._plane_bytes
         if self._rows_per_image:
             times = min(times, self._planes)
         strips = (boxes[:, RIGHT] - boxes[:, LEFT]) // _STRIP_BYTES + 1
@@ -95,15 +100,19 @@ class Canvas:
     def rows_in(self, byte_count: int) -> int:
         return byte_count // self._pitch + 1
 
-    def _ends(self, segments: Segments) -> list[tuple[int, int]]:
-        """The plane and row of the first byte, and of the last."""
-        last = segments.places[-1] + segments.ends[-1] - segments.starts[-1] - 1
-        return [divmod(int(at) // self._pitch, self._height) for at in (segments.places[0], last)]
+    def _row_ranges(self, segments: Segments) -> tuple[Indices, Indices]:
+        """The tops and bottoms, among the boxes' rows, of what the segments cover."""
+        last = segments.places + segments.ends - segments.starts - 1
+        first, last = segments.places // self._pitch, last // self._pitch
+        # Only a lone segment runs on from plane to plane: it ends one, covers some and starts one.
+        start, end = first[0] - first[0] % -self._height, last[0] - last[0] % self._height
+        if first[0] < end:
+            parts = [(first[0], start - 1), (start, end - 1), (end, last[0])]
+            first, last = np.array([(low, high) for low, high in parts if low <= high]).T
+        return self._box_row(first), self._box_row(last) + 1
 
-    def _boxes_in(self, top: int, bottom: int) -> Indices:
-        first = self._lowest_so_far.searchsorted(top, "right")
-        reach = self.boxes[first : self._tops.searchsorted(bottom), BOTTOM]
-        return np.flatnonzero(reach > top) + first
+    def _box_row(self, rows: Indices) -> Indices:
+        return rows // (self._planes * self._height) * self._rows_per_image + rows % self._height
 
 
 def _stack(sharing: int, plane_bytes: int, holes: Holes) -> int:
@@ -124,6 +133,16 @@ def _stacked(boxes: Indices, first_rows: Indices, stack: int, height: int) -> In
         return boxes
     copies = (boxes + np.arange(stack)[:, None, None] * (0, height, 0, height)).reshape(-1, 4)
     return copies[copies[:, TOP].argsort()]
+
+
+def _stamp(boxes: Indices, pitch_bytes: int) -> tuple[int, int]:
+    """The width and rows of every box, if they are alike and small, as in a grid on small images."""
+    if not len(boxes) or pitch_bytes > WINDOW_BYTES:
+        return 0, 0
+    widths, heights = boxes[:, RIGHT] - boxes[:, LEFT], boxes[:, BOTTOM] - boxes[:, TOP]
+    width, rows = int(widths[0]), int(heights[0])
+    small = width <= _STRIP_BYTES and (rows - 1) * pitch_bytes + width <= _MOST_STAMP_BYTES
+    return (width, rows) if small and not (np.ptp(widths) or np.ptp(heights)) else (0, 0)
 
 
 def _fill_table(

@@ -10,7 +10,7 @@ TILE_BYTES = 6 * KIB
 WINDOW_BYTES = 50 * KIB
 # A job's header: its figures, then a table of its fill, segments and boxes.
 JOB_BYTES = 192
-TABLE_BYTES = 11 * KIB + 768
+TABLE_BYTES = 11 * KIB
 # The most that a pixel may leave unused after its last channel.
 MAX_GAP_BYTES = 64
 # The widest pixel whose bytes may be filled differently. The table holds two such patterns.

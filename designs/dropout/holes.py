@@ -21,7 +21,8 @@ class Holes:
 
     @staticmethod
     def sorted(boxes: Indices, images: Indices, shared: bool) -> "Holes":
-        order = np.lexsort((boxes[:, TOP], images))
+        # Tops are below 2**32. One key sorts several times as fast as two.
+        order = np.argsort((images << 32) + boxes[:, TOP], kind="stable")
         has_area = (boxes[:, RIGHT] > boxes[:, LEFT]) & (boxes[:, BOTTOM] > boxes[:, TOP])
         return Holes(boxes, images, shared).only(order[has_area[order]])
 
@@ -32,7 +33,7 @@ class Holes:
         return Holes.sorted(boxes, self.images, self.shared)
 
     def only(self, chosen: Indices) -> "Holes":
-        return Holes(self.boxes[chosen], self.images[chosen], self.shared)
+        return Holes(self.boxes.take(chosen, axis=0), self.images[chosen], self.shared)
 
     def __len__(self) -> int:
         return len(self.boxes)
