@@ -5,8 +5,9 @@ MAX_TENSOR_BYTES = 2**32 - 2**20
 MAX_RANK = 32
 # A window's span, a stride, a dilation or a padding, along one axis.
 MAX_WINDOW = 2**20
-# The holes of one image.
+# The holes of one image, and of a batch whose images each have their own.
 MAX_BOXES = 2**20
+MAX_BATCH_BOXES = 2**25
 # The channels of a dropout whose fill differs among them. A core holds the fill.
 MAX_FILL_CHANNELS = 512
 MAX_INDEX_TUPLES = 2**28

@@ -52,14 +52,14 @@ struct State {
   uint32_t in_position;  // of the next input object
   uint32_t pending_start, pending_end;
   TilePlace unasked, unmade;        // the first tile whose input is not asked for, and not shuffled
-  uint32_t ready_bench, ready_end;  // where the last tile ends
+  uint32_t ready_bench, ready_end;  // where the newest tile lies
   uint32_t out_offset, out_filled;  // of the output object in hand
   alignas(kBlock) uint8_t pending[kPendingBytes];
   alignas(kBlock) uint8_t benches[2][kTileRoom];
   Painter painter;
 };
 static_assert(sizeof(State) <= lane::kStateBytes && sizeof(Job) <= kTableOffset);
-static_assert(lane::kOutBytes <= kTileBytes);
+static_assert(lane::kOutBytes <= kTileBytes && lane::kOutBytes % kBlock == 0);
 
 TilePlace after(const Tiles &tiles, const TilePlace &tile) {
   const uint32_t in_left = tiles.image_in_bytes - tile.index * tiles.in_bytes;
@@ -84,6 +84,7 @@ void request_inputs(State &s) {
   s.control.inputs = (last + lane::kInBytes - s.in_position) / lane::kInBytes;
 }
 
+// Paints and reorders the tile at the head of the pending bytes, and returns the bench it is on.
 const uint8_t *shuffled_tile(State &s, int in_bytes, int out_bytes) {
   const Tiles &tiles = s.job.tiles;
   const int size = tiles.element_bytes;
@@ -136,7 +137,8 @@ bool make_tile(State &s) {
   while (s.out_filled < wanted) {
     const uint32_t offset = s.out_offset + s.out_filled;
     if (s.unmade.out_offset <= offset && !make_tile(s)) return;
-    const uint32_t ready = s.unmade.out_offset - offset, count = lesser(ready, wanted - s.out_filled);
+    const uint32_t ready = s.unmade.out_offset - offset;
+    const uint32_t count = lesser(ready, wanted - s.out_filled);
     copy(output, s.out_filled, s.benches[s.ready_bench], s.ready_end - ready, count);
     s.out_filled += count;
   }

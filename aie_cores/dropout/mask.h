@@ -9,7 +9,7 @@ constexpr uint32_t kWordBits = 32, kStripBits = 64;
 // Up to here, drawing in strips is quicker than storing vectors.
 constexpr uint32_t kMostStripedBits = 5 * kStripBits;
 
-// Sets some bits in each of one or more rows, `pitch` bits apart. They need `kWords` words.
+// Sets `width` bits, which round up to `kWords` words, in one or more rows `pitch` bits apart.
 template <int kWords>
 void draw_strip(uint32_t *mask, uint32_t bit, uint32_t width, uint32_t rows, uint32_t pitch) {
   const uint32_t last = ~0u >> -width % kWordBits, first = kWords == 1 ? last : ~0u;
@@ -27,7 +27,8 @@ void draw_strip(uint32_t *mask, uint32_t bit, uint32_t width, uint32_t rows, uin
 }
 
 // Sets the bytes that lie wholly inside each row, and so leaves up to 7 bits at each end.
-[[gnu::noinline]] inline void draw_bytes(uint32_t *mask, uint32_t bit, uint32_t width, uint32_t rows, uint32_t pitch) {
+[[gnu::noinline]] inline void draw_bytes(uint32_t *mask, uint32_t bit, uint32_t width,
+                                         uint32_t rows, uint32_t pitch) {
   const Bytes ones = aie::broadcast<uint8_t, kBlock>(0xff);
   for (; rows > 0; --rows, bit += pitch) {
     const uint32_t end = (bit + width) / 8;
@@ -82,14 +83,14 @@ struct Fill {
 };
 
 // Copies every `step`-th vector, filled where the mask, from `bit` on, is set.
-inline void fill_under(uint8_t *__restrict target,
-                                              const uint8_t *__restrict source,
-                                              const uint32_t *__restrict mask, uint32_t bit,
-                                              uint32_t count, uint32_t step, const Fill &fill) {
+inline void fill_under(uint8_t *__restrict target, const uint8_t *__restrict source,
+                       const uint32_t *__restrict mask, uint32_t bit, uint32_t count, uint32_t step,
+                       const Fill &fill) {
   const auto as_bytes = [](const uint32_t *words) {
-    return aie::select(uint8_t(0), uint8_t(255), aie::mask<kBlock>::from_uint32(words[0], words[1]));
+    const auto bits = aie::mask<kBlock>::from_uint32(words[0], words[1]);
+    return aie::select(uint8_t(0), uint8_t(255), bits);
   };
-  constexpr uint32_t kLeastTrips = 4;
+  constexpr uint32_t kLeastTrips = 4;  // the target has no slack to run on into
   mask += bit / kBlock * 2;
   const auto fill_vector = [&] {
     // Shifting the mask as bytes takes one instruction, and as bits eight.

@@ -64,10 +64,12 @@ class Painter {
     uint32_t done = 0;
     while (done < count) {
       Segment &segment = entry<Segment>(next_segment_);
-      const uint32_t before = segment.start - painted_ - done;
-      const uint32_t bytes = lesser(before ? before : segment.bytes, count - done);
-      if (before) copy(target, done, source, done, bytes);
-      done += before ? bytes : paint_piece(target, source, done, bytes, segment);
+      if (const uint32_t gap = lesser(segment.start - painted_, count) - done) {
+        copy(target, done, source, done, gap);
+        done += gap;
+      } else {
+        done += paint_piece(target, source, done, lesser(segment.bytes, count - done), segment);
+      }
     }
     painted_ += count;
   }
@@ -83,9 +85,8 @@ class Painter {
   uint32_t paint_piece(uint8_t *target, const uint8_t *source, uint32_t first, uint32_t bytes,
                        Segment &at) {
     const uint32_t image_row = at.image * canvas_.box_rows_per_image;
-    if ((image_row != window_image_row_) | (at.offset < window_start_) | (at.offset >= window_end_)) {
-      open_window(image_row, at.offset);
-    }
+    const bool outside = at.offset - window_start_ >= window_end_ - window_start_;
+    if (outside || image_row != window_image_row_) open_window(image_row, at.offset);
     bytes = lesser(bytes, window_end_ - at.offset);
     uint32_t pattern_offset = at.offset;
     if (canvas_.pattern_restarts) {
@@ -94,8 +95,8 @@ class Painter {
     }
     const uint32_t in_window = at.offset - window_start_;
     // Boxes are drawn as they are reached: a whole window's at once would leave the DMA idle.
-    if (in_window + bytes > drawn_bytes_) {
-      canvas_.stamp_bytes ? stamp_until(in_window + bytes) : draw_until(in_window + bytes);
+    if (const uint32_t needed = in_window + bytes; needed > drawn_bytes_) {
+      canvas_.stamp_bytes ? stamp_until(needed) : draw_until(needed);
     }
 
     const uint32_t lead = within_block(first), blocks = blocks_for(lead + bytes);
@@ -103,10 +104,12 @@ class Painter {
     target += first - lead, source += first - lead;
     const Bytes before = load_block(target);
     if (canvas_.pattern_bytes) {
-      fill_pattern(target, source, bit, blocks, pattern_offset + kBlock * canvas_.pattern_bytes - lead);
+      pattern_offset += kBlock * canvas_.pattern_bytes - lead;
+      fill_pattern(target, source, bit, blocks, pattern_offset);
     } else {
-      const auto words = aie::broadcast<uint32_t, kBlock / 4>(table[at.plane * canvas_.fill_step_words]);
-      const Fill fill = {words.cast_to<uint8_t>(), aie::zeros<uint8_t, kBlock>()};
+      const uint32_t word = table[at.plane * canvas_.fill_step_words];
+      const Fill fill = {aie::broadcast<uint32_t, kBlock / 4>(word).cast_to<uint8_t>(),
+                         aie::zeros<uint8_t, kBlock>()};
       fill_under(target, source, mask_, bit, blocks, 1, fill);
     }
     unaligned::store_masked(target, before, first_bytes(lead));
@@ -171,6 +174,7 @@ class Painter {
     const uint32_t bottom = window_.top + rows, origin = kMaskLeadBits - window_.top * pitch;
     const Box *const first = &entry<Box>(next_box_), *box = first;
     for (uint32_t top = box->top, left = box->left; top < bottom;) {
+      // The next box is loaded early, so that the branch need not wait for it.
       const uint32_t bit = origin + top * pitch + left;
       ++box, top = box->top, left = box->left;
       stamp_.press(mask_, bit);
@@ -188,6 +192,7 @@ class Painter {
       const uint32_t top = lesser(greater(box.top, window.top), window.bottom);
       const uint32_t left = greater(box.left, window.left), right = lesser(box.right, window.right);
       const uint32_t bottom = lesser(box.bottom, window.bottom), row = (top - window.top) * width;
+      // With `&` these take one branch, and not three.
       if ((row < bytes) & (top < bottom) & (left < right)) {
         draw(mask_, kMaskLeadBits + row + left - window.left, right - left, bottom - top, width);
       } else if (row >= bytes) {
@@ -203,7 +208,8 @@ class Painter {
   Canvas canvas_;
   Box window_;
   uint32_t painted_, next_segment_;
-  uint32_t boxes_offset_, first_box_, next_box_;  // the first that reaches the window, and not drawn
+  uint32_t boxes_offset_;
+  uint32_t first_box_, next_box_;  // the first that reaches the window, and the first not drawn
   uint32_t window_image_row_;
   uint32_t window_start_, window_end_;  // offsets in a plane
   uint32_t drawn_bytes_;                // of the window

@@ -5,6 +5,9 @@
 // Unzipping undoes that, and so transposes when C is the power of two.
 #pragma once
 
+#include <type_traits>
+#include <utility>
+
 #include "dropout/threes.h"
 
 namespace dropout {
@@ -121,7 +124,8 @@ inline void to_pixels(Bench &bench, Runs planes, int element_bytes) {
     planes.first = 0, planes.step = pitch;
   }
   by_size(element_bytes, [&](auto size) {
-    transpose_threes<size, false>(bench.spare, bench.tile + planes.first, planes.bytes, planes.step);
+    const uint8_t *first = bench.tile + planes.first;
+    transpose_threes<size, false>(bench.spare, first, planes.bytes, planes.step);
   });
   bench.swap();
 }

@@ -54,12 +54,16 @@ void transpose_threes(uint8_t *__restrict target, const uint8_t *__restrict sour
 // Swaps the first and last channel of each pixel. It reads a block beyond each end.
 template <int kElementBytes>
 void reverse_threes(uint8_t *__restrict target, const uint8_t *__restrict source, uint32_t bytes) {
-  // Of a vector that starts a pixel, the bytes of every third element from the n-th on.
+  // Of a vector that starts a pixel, the bytes of every third element.
   constexpr uint64_t kFirsts = kElementBytes == 1   ? 0x9249249249249249
                                : kElementBytes == 2 ? 0x30c30c30c30c30c3
                                                     : 0xf00f00f00f00f00f;
-  const auto thirds = [](int n) { return aie::mask<kBlock>::from_uint64(kFirsts << n % 3 * kElementBytes); };
-  constexpr int kApart = 2 * kElementBytes, kMoved = 3 - kBlock / kElementBytes % 3;
+  const auto thirds = [](int n) {
+    return aie::mask<kBlock>::from_uint64(kFirsts << n % 3 * kElementBytes);
+  };
+  constexpr int kApart = 2 * kElementBytes;
+  // How many elements later the first whole pixel starts in each vector than in the one before.
+  constexpr int kMoved = 3 - kBlock / kElementBytes % 3;
   LOOP_AT_LEAST(2)
   for (int left = greater(bytes, 6 * kBlock); left > 0; left -= 3 * kBlock) {
 #pragma GCC unroll 3

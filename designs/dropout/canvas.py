@@ -136,7 +136,7 @@ def _stacked(boxes: Indices, first_rows: Indices, stack: int, height: int) -> In
 
 
 def _stamp(boxes: Indices, pitch_bytes: int) -> tuple[int, int]:
-    """The width and rows of every box, if they are alike and small, as in a grid on small images."""
+    """The width and rows of every box, if all are alike and small, as in a grid on small images."""
     if not len(boxes) or pitch_bytes > WINDOW_BYTES:
         return 0, 0
     widths, heights = boxes[:, RIGHT] - boxes[:, LEFT], boxes[:, BOTTOM] - boxes[:, TOP]

@@ -32,6 +32,13 @@ class Holes:
         boxes[:, [LEFT, RIGHT]] = boxes[:, [LEFT, RIGHT]].clip(start, stop) - start
         return Holes.sorted(boxes, self.images, self.shared)
 
+    def in_images(self, start: int, stop: int) -> "Holes":
+        """The holes of part of the batch, counted from its first image."""
+        if self.shared:
+            return self
+        part = slice(*self.images.searchsorted([start, stop]))
+        return Holes(self.boxes[part], self.images[part] - start, shared=False)
+
     def only(self, chosen: Indices) -> "Holes":
         return Holes(self.boxes.take(chosen, axis=0), self.images[chosen], self.shared)
 

@@ -21,8 +21,10 @@ SOURCE, TARGET = 1, 2
 
 _TABLE_WORDS = TABLE_BYTES // WORD_BYTES
 _BOX_WORDS, _SEGMENT_WORDS = 4, 5
-# A smaller job would take longer to issue than to run.
-_MIN_JOB_WORDS = 2 * SIZES.out_words
+# A smaller share of a lane would take longer to issue than to run.
+_MIN_SHARE_WORDS = 2 * SIZES.out_words
+# If even this much meets more boxes than a table holds, it is a few rows that have them all.
+_MIN_JOB_WORDS = SIZES.out_words // 2
 # Keeps a job well inside one instruction stream.
 _MAX_JOB_TRANSFERS = 2048
 # Upper estimates, for the driver's time-out.
@@ -63,7 +65,7 @@ def _job_edges(work: Pass, lane_count: int) -> Iterator[list[int]]:
     Lanes wait for each other's instructions, so all get the same ranges, but for the last.
     """
     words, steps = work.target.words, _steps(work)
-    share = max(_MIN_JOB_WORDS, ceildiv(words, lane_count))
+    share = max(_MIN_SHARE_WORDS, ceildiv(words, lane_count))
     share = next(round_up(share, step) for step in steps if -share % step <= share // 32)
     most = share
     if work.painting:

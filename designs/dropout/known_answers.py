@@ -1,4 +1,7 @@
-"""Small runs that take every path through the kernel, checked against NumPy's slicing."""
+"""Small runs that take each of the kernel's vector loops, checked against NumPy's slicing."""
+
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,30 +15,41 @@ from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.formats import U8, U16, U32, Array, DType
 from npu_ops.toolchain.program import KnownAnswer
 
-_CHANNELS, _HEIGHT, _WIDTH = 3, 13, 19
+_HEIGHT, _WIDTH = 7, 16
+_UNLIKE_BOXES = ((1, 2, 6, 5), (4, 3, _WIDTH, _HEIGHT))
+_STAMPED_BOXES = ((1, 0, 3, 2), (9, 1, 11, 3))
+
+
+class _Case(NamedTuple):
+    dtype: DType
+    channels: int
+    from_pixels: bool
+    to_pixels: bool
+    mirrored: bool = False
+    boxes: tuple[tuple[int, ...], ...] = _UNLIKE_BOXES
 
 
 def known_answers(chip: Chip) -> list[KnownAnswer]:
-    unchanged = [
-        _known_answer(chip, U8, pixels, pixels, mirrored=False) for pixels in (True, False)
+    cases = [
+        _Case(U8, 3, from_pixels=True, to_pixels=True, boxes=_STAMPED_BOXES),
+        _Case(U8, 3, from_pixels=False, to_pixels=False),
+        _Case(U32, 8, from_pixels=True, to_pixels=True),
     ]
-    switched = [
-        _known_answer(chip, dtype, pixels, not pixels, mirrored=pixels)
-        for dtype in (U8, U16, U32)
-        for pixels in (True, False)
-    ]
-    return unchanged + switched
+    for dtype in (U8, U16, U32):
+        cases.append(_Case(dtype, 3, from_pixels=True, to_pixels=True, mirrored=True))
+        for channels, pixels in product((3, 5), (True, False)):
+            cases.append(_Case(dtype, channels, from_pixels=pixels, to_pixels=not pixels))
+    return [_known_answer(chip, case) for case in cases]
 
 
-def _known_answer(
-    chip: Chip, dtype: DType, from_pixels: bool, to_pixels: bool, mirrored: bool
-) -> KnownAnswer:
+def _known_answer(chip: Chip, case: _Case) -> KnownAnswer:
+    dtype, channels, from_pixels, to_pixels, mirrored, _ = case
     # Enough images to give every lane a job.
-    count = 2 * OBJECT_BYTES * len(lanes(chip)) // (_CHANNELS * _HEIGHT * _WIDTH * dtype.itemsize)
-    shape = (count, _CHANNELS, _HEIGHT, _WIDTH)
+    count = 2 * OBJECT_BYTES * len(lanes(chip)) // (channels * _HEIGHT * _WIDTH * dtype.itemsize)
+    shape = (count, channels, _HEIGHT, _WIDTH)
     images = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=shape).astype(dtype)
-    fill = np.array([1, 2, 3], dtype)
-    boxes = np.array([[1, 2, 6, 5], [4, 3, _WIDTH, _HEIGHT]], np.int64)
+    fill = np.arange(1, channels + 1, dtype=dtype)
+    boxes = np.array(case.boxes, np.int64)
     expected = (images[..., ::-1] if mirrored else images).copy()
     for left, top, right, bottom in boxes:
         expected[:, :, top:bottom, left:right] = fill[:, None, None]
@@ -43,9 +57,9 @@ def _known_answer(
     def stored(array: Array, as_pixels: bool) -> Array:
         return np.ascontiguousarray(np.moveaxis(array, 1, -1) if as_pixels else array)
 
-    view = View((count, 0), (_CHANNELS, 0), (_HEIGHT, 0), (_WIDTH, 0), dtype.itemsize)
+    view = View((count, 0), (channels, 0), (_HEIGHT, 0), (_WIDTH, 0), dtype.itemsize)
     holes = Holes.sorted(boxes, np.zeros(len(boxes), np.int64), shared=True)
-    passes = streamed if from_pixels == to_pixels else shuffled
+    passes = streamed if from_pixels == to_pixels and not mirrored else shuffled
     source = view.packed(from_pixels)._replace(mirrored=mirrored)
     (work,) = passes(source, view.packed(to_pixels), fill.tobytes(), holes)
     (schedule,), _ = schedule_pass(chip, work)

@@ -120,7 +120,10 @@ def read_rows(origin: int, row_bytes: int, loops: Sequence[Loop], pad_bytes: int
         span, used = span + (count - 1) * stride, used * count
     offset, lead = divmod(origin, WORD_BYTES)
     walk = Walk(offset, words_for(lead + span), _in_words(stepped))
-    if span > _MAX_WASTE * used or not walk.is_quick or walk.words * WORD_BYTES > MAX_TENSOR_BYTES:
+    # A core counts the bytes of the stream, and those of the padded rows, in 32 bits.
+    padded = math.prod(count for count, _ in loops) * (row_bytes + pad_bytes)
+    too_long = max(walk.words * WORD_BYTES, padded) > MAX_TENSOR_BYTES
+    if too_long or span > _MAX_WASTE * used or not walk.is_quick:
         return None
     spans = [(walk.words // walk.run_words, walk.run_words * WORD_BYTES)] if stepped else []
     return Rows(Stream([walk]), lead, row_bytes, pad_bytes, (*spans, *skipped))

@@ -18,7 +18,7 @@ class TilePlace(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """`Tiles` in `aie_cores/dropout/dropout.cc` explains the fields. With none, each byte is one."""
+    """`Tiles` in `aie_cores/dropout/dropout.cc` explains the fields."""
 
     in_bytes: int = 0
     out_bytes: int = 0
@@ -82,12 +82,7 @@ def tile_pixels(source: View, target: View) -> int:
 
     A mirrored tile is whole rows. One that divides the image is best, unless it is very short.
     """
-    if not source.dense and source.unit_bytes > MAX_PATTERN_BYTES:
-        return 0
-    size, pixels = source.element_bytes, source.pixels
-    # A tile's plane is one run of a descriptor.
-    room = min(TILE_BYTES // _pixel_bytes(source, target), SHIM_TILE.max_wrap * WORD_BYTES // size)
-    most = 2 ** room.bit_length() // 2  # the largest power of two in it, or 0
+    size, pixels, most = source.element_bytes, source.pixels, most_tile_pixels(source, target)
     if pixels <= most:
         return pixels
     in_words = source.interleaved != target.interleaved
@@ -102,6 +97,17 @@ def tile_pixels(source: View, target: View) -> int:
         # A tile costs as much as the power of two that holds it, and some overhead.
         return max(dividing, key=lambda tile: tile / ((1 << (tile - 1).bit_length()) + most / 4))
     return round_up(ceildiv(pixels, ceildiv(pixels, longest)), step)
+
+
+def most_tile_pixels(source: View, target: View) -> int:
+    """A power of two, or 0."""
+    if not source.dense and source.unit_bytes > MAX_PATTERN_BYTES:
+        return 0
+    room = TILE_BYTES // _pixel_bytes(source, target)
+    if source.interleaved != target.interleaved:
+        # A tile's plane is one run of a descriptor.
+        room = min(room, SHIM_TILE.max_wrap * WORD_BYTES // source.element_bytes)
+    return 1 << room.bit_length() >> 1
 
 
 def _pixel_bytes(source: View, target: View) -> int:

@@ -12,6 +12,8 @@ from npu_ops.operators.arguments import LAYOUTS, Integers, one_of, tensor
 from npu_ops.operators.dropout_boxes import (
     Boxes,
     Seed,
+    cells_of,
+    even_array,
     given_holes,
     grid_of,
     regions,
@@ -59,9 +61,12 @@ def grid_dropout(
         raise ValueError(f"{_NAME}: give exactly one of grid and boxes")
     areas = regions(_NAME, roi, np.array([[height, width]], np.int64), count)
     if grid is not None:
-        if rng is not None:
+        if rng is not None and array.size:
             areas = np.broadcast_to(areas, (count, 4))
-        holes = _holes_of(grid_of(_NAME, areas, grid, ratio, rng))
+        rows, columns = cells_of(_NAME, grid)
+        # A cell is at least a pixel, so any more lie outside the image.
+        cells = min(rows, max(height, 1)), min(columns, max(width, 1))
+        holes = _holes_of(grid_of(_NAME, areas, cells, ratio, rng))
     elif rng is not None:
         raise ValueError(f"{_NAME}: rng moves the holes of a grid, and boxes stay where they are")
     else:
@@ -88,10 +93,13 @@ def grid_boxes(
     (height, width) gives [holes, 4].
     """
     extents = whole_numbers("grid_boxes", "sizes", sizes)
+    if extents.shape == (0,):
+        extents = extents.reshape(0, 2)
     if extents.ndim not in (1, 2) or extents.shape[-1] != 2 or (extents < 0).any():
         raise ValueError("grid_boxes: sizes is (height, width) or a list of them, none negative")
     each = extents.reshape(-1, 2)
-    boxes = grid_of("grid_boxes", regions("grid_boxes", roi, each, len(each)), grid, ratio, rng)
+    areas = regions("grid_boxes", roi, each, len(each))
+    boxes = grid_of("grid_boxes", areas, cells_of("grid_boxes", grid), ratio, rng)
     return boxes if extents.ndim == 2 else boxes.reshape(-1, 4)
 
 
@@ -121,7 +129,7 @@ def _holes_of(grids: Indices) -> Holes:
 
 def _fill_values(fill: ArrayLike, dtype: DType, channels: int) -> Array:
     """One value if all channels share it. A float may round, but not to infinity."""
-    given = np.asarray(fill)
+    given = even_array(_NAME, "fill", fill)
     if given.dtype.kind not in "biuf" and given.dtype not in DTYPES:
         raise TypeError(f"{_NAME}: fill must be real numbers of at most 64 bits, not {fill!r}")
     if given.ndim > 1 or given.size not in (1, channels):

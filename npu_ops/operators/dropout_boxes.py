@@ -3,29 +3,35 @@
 import numbers
 from collections.abc import Sequence
 from itertools import islice
+from operator import length_hint
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.dropout.holes import Holes, Indices
-from npu_ops.limits import MAX_BOXES, MAX_TENSOR_BYTES, check_limit
+from npu_ops.hardware.formats import Array
+from npu_ops.limits import MAX_BATCH_BOXES, MAX_BOXES, check_limit
 from npu_ops.operators.arguments import Integers, per_axis
 
 Boxes: TypeAlias = ArrayLike | Sequence[ArrayLike]
 Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | np.random.SeedSequence
 
 _NEAR, _FAR = np.s_[..., :2], np.s_[..., 2:]
-_BOX_BYTES = 4 * np.dtype(np.int64).itemsize
 # Past any image, and far from overflow.
 _FAR_AWAY = 2**40
 
 
-def whole_numbers(operator: str, name: str, value: Any) -> Indices:
+def even_array(operator: str, name: str, value: Any) -> Array:
     try:
-        array = np.asarray(value)
+        return np.asarray(value)
     except ValueError:
         raise ValueError(f"{operator}: the entries of {name} differ in length") from None
+
+
+def whole_numbers(operator: str, name: str, value: Any) -> Indices:
+    array = even_array(operator, name, value)
+    check_limit(operator, f"the number of entries in {name}", array.size, 4 * MAX_BATCH_BOXES)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{operator}: {name} must be made of 64-bit integers, not {array.dtype}")
     # Every number that is not clipped is exact in float64.
@@ -43,14 +49,18 @@ def regions(operator: str, roi: ArrayLike | None, sizes: Indices, count: int) ->
     return _clipped(asked, whole)
 
 
-def grid_of(
-    operator: str, areas: Indices, grid: Integers, ratio: float, rng: Seed | None
-) -> Indices:
-    """[areas, holes, 4], row by row. The arithmetic is that of RPP's test suite."""
+def cells_of(operator: str, grid: Integers) -> tuple[int, int]:
     rows, columns = per_axis(operator, "grid", grid)
     check_limit(operator, "the number of holes in an image", rows * columns, MAX_BOXES)
-    table_bytes = len(areas) * rows * columns * _BOX_BYTES
-    check_limit(operator, "the size of the boxes in bytes", table_bytes, MAX_TENSOR_BYTES)
+    return rows, columns
+
+
+def grid_of(
+    operator: str, areas: Indices, grid: tuple[int, int], ratio: float, rng: Seed | None
+) -> Indices:
+    """[areas, holes, 4], row by row. The arithmetic is that of RPP's test suite."""
+    rows, columns = grid
+    _check_total(operator, len(areas) * rows * columns)
     if not isinstance(ratio, numbers.Real):
         raise TypeError(f"{operator}: ratio must be a number, not {ratio!r}")
     if not 0 <= ratio <= 1:
@@ -70,24 +80,34 @@ def grid_of(
 
 def given_holes(operator: str, boxes: Any, areas: Indices, count: int) -> Holes:
     """`boxes` is a list of boxes for each image, or one list that serves them all."""
+    kind = type(boxes).__name__
     if not isinstance(boxes, Sequence) and not (boxes := np.asarray(boxes)).ndim:
-        raise TypeError(f"{operator}: boxes must be a list of boxes for each image, not {boxes!r}")
+        raise TypeError(f"{operator}: boxes must be a list of boxes for each image, not {kind}")
+    if not len(boxes):
+        boxes = []
     one_list = not len(boxes) or _is_box(boxes[0])
     if not one_list and len(boxes) != count:
         raise ValueError(f"{operator}: boxes has {len(boxes)} lists, for {count} images")
     if one_list:
         flat = _rectangles(operator, "boxes", boxes)
+        _check_total(operator, len(areas) * len(flat))
         lengths, flat = np.full(len(areas), len(flat)), np.tile(flat, (len(areas), 1))
     elif isinstance(boxes, np.ndarray) and boxes.ndim == 3:
-        flat = _rectangles(operator, "boxes", np.concatenate(boxes))
+        _check_total(operator, count * boxes.shape[1])
+        flat = _rectangles(operator, "boxes", boxes.reshape(count * boxes.shape[1], boxes.shape[2]))
         lengths = np.full(count, boxes.shape[1])
     else:
+        _check_total(operator, sum(map(length_hint, boxes)))
         lists = [_rectangles(operator, "boxes", of_image) for of_image in boxes]
         lengths, flat = np.array([len(of_image) for of_image in lists]), np.concatenate(lists)
     check_limit(operator, "the number of boxes in an image", lengths.max(initial=0), MAX_BOXES)
     images = np.repeat(np.arange(len(lengths)), lengths)
     inside = _clipped(flat, areas[images] if len(areas) > 1 else areas)
     return Holes.sorted(inside, images, shared=len(lengths) == 1)
+
+
+def _check_total(operator: str, boxes: int) -> None:
+    check_limit(operator, "the number of boxes in the batch", boxes, MAX_BATCH_BOXES)
 
 
 def _is_box(entry: Any) -> bool:
@@ -116,8 +136,11 @@ def _clipped(boxes: Indices, areas: Indices) -> Indices:
 
 
 def _generator(operator: str, rng: Seed) -> np.random.Generator:
+    message = f"{operator}: rng is a seed from 0 up or a NumPy Generator, not {rng!r}"
+    # NumPy takes False for the seed 0, and so would move the holes that were to stay.
+    if isinstance(rng, bool):
+        raise TypeError(message)
     try:
         return np.random.default_rng(rng)
     except (TypeError, ValueError) as error:
-        message = f"{operator}: rng is a seed from 0 up or a NumPy Generator, not {rng!r}"
         raise type(error)(message) from None

@@ -3,13 +3,15 @@
 Axes here are always (images, channels, rows, columns). A layout is only a set of strides.
 """
 
-from itertools import pairwise, product
+import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from npu_ops.designs.dropout.holes import BOTTOM, LEFT, RIGHT, TOP, Holes
-from npu_ops.designs.dropout.plan import Stage, plan_dropout
+from npu_ops.designs.dropout.plan import Stage, plan_dropout, takes_one_pass
+from npu_ops.designs.dropout.strips import strip_edges
 from npu_ops.designs.dropout.variants import IN_PLACE, Dropout, can_run, rewritable
 from npu_ops.designs.dropout.views import View
 from npu_ops.hardware.formats import U32, Array
@@ -18,9 +20,8 @@ from npu_ops.runtime.device import Device
 from npu_ops.runtime.profiling import count_copy, count_host_work
 
 _IMAGES, _CHANNELS, _ROWS, _COLUMNS = range(4)
-# For less, two more runs would take longer than the host takes to copy the whole result.
-_MIN_STRIP_BYTES = 2**21
-_MIN_STRIP_COLUMNS = 32
+# Moving this much takes ten times as long as starting a run.
+_MAX_TEMPORARY_BYTES = 2**25
 
 
 class _Operands(NamedTuple):
@@ -33,7 +34,7 @@ class _Operands(NamedTuple):
 def run_dropout(
     device: Device, source: Array, result: Array, fill: Array, holes: Holes, variant: str | None
 ) -> None:
-    source, result, fill, holes = _upright(_Operands(source, result, fill, holes))
+    given = source, result, fill, holes = _upright(_Operands(source, result, fill, holes))
     fill_bytes = fill.tobytes()
     written = _view_in(device, result)
     if written and not rewritable(written, fill_bytes):
@@ -43,23 +44,56 @@ def run_dropout(
         _run(device, plan_dropout(call, holes, device.chip, variant), result, result)
         return
 
-    apart = not (device.memory.locate(source) and np.may_share_memory(source, result))
-    direct = written if apart and written and written.writing() else None
-    if apart and written and not direct and (edges := _whole_word_strip(written)):
-        # Only the few columns that share words with other arrays then go through the host.
-        for start, stop in pairwise(sorted({0, *edges, result.shape[_COLUMNS]})):
-            strips = source[..., start:stop], result[..., start:stop]
-            run_dropout(device, *strips, fill, holes.in_columns(start, stop), variant)
+    read = _source_view(device, source)
+    if np.may_share_memory(source, result):
+        # All of the source must be read before any of the result is written.
+        written = None
+    elif parts := _strips(given, read, written) or _groups(device, given, read, written, variant):
+        for part in parts:
+            run_dropout(device, *part, variant)
         return
 
-    target, written = (result, direct) if direct else _packed_like(device, result, result)
-    read = _source_view(device, source)
+    target = result
+    if not (written and written.writing()):
+        target, written = _packed_like(device, result, result)
     if not (read and can_run(read, written)):
         source, read = _staged(device, source, target, written)
     call = Dropout(read, written, fill_bytes)
     _run(device, plan_dropout(call, holes, device.chip, variant), source, target)
     if target is not result:
         _move(device, target, result)
+
+
+def _strips(given: _Operands, read: View | None, written: View | None) -> list[_Operands]:
+    """The work in strips of columns, where that keeps most of it from the host."""
+    source, result, fill, holes = given
+    edges = strip_edges(read, written) if written else []
+    return [
+        _Operands(source[..., a:b], result[..., a:b], fill, holes.in_columns(a, b))
+        for a, b in pairwise(edges)
+    ]
+
+
+def _groups(
+    device: Device, given: _Operands, read: View | None, written: View | None, variant: str | None
+) -> list[_Operands]:
+    """The work in groups of images, where all at once would need a large temporary buffer."""
+    source, result, fill, holes = given
+    image_bytes = result.nbytes // len(result)
+    # A group starts on a word if the batch does.
+    step = WORD_BYTES // math.gcd(WORD_BYTES, image_bytes)
+    size = max(step, _MAX_TEMPORARY_BYTES // image_bytes // step * step)
+    if len(result) <= size:
+        return []
+    if written and written.writing():
+        read = read if device.memory.locate(source) else written.packed(_channels_are_inner(source))
+        call = Dropout(read, written, fill.tobytes()) if read and can_run(read, written) else None
+        if call and takes_one_pass(call, device.chip, variant):
+            return []
+    return [
+        _Operands(source[a : a + size], result[a : a + size], fill, holes.in_images(a, a + size))
+        for a in range(0, len(result), size)
+    ]
 
 
 def _run(device: Device, stages: list[Stage], source: Array, target: Array) -> None:
@@ -118,18 +152,6 @@ def _source_view(device: Device, source: Array) -> View | None:
         return _view_in(device, source)
     forwards = _view_in(device, source[..., ::-1])
     return forwards._replace(mirrored=True) if forwards else None
-
-
-def _whole_word_strip(view: View) -> tuple[int, int] | None:
-    """The widest range of columns that the DMA can write, if that is most of a large view."""
-    width, step = view.columns
-    if width < _MIN_STRIP_COLUMNS or view.nbytes < _MIN_STRIP_BYTES:
-        return None
-    for start, spare in product(range(WORD_BYTES), repeat=2):
-        columns, origin = (width - spare - start, step), view.origin + start * step
-        if view._replace(columns=columns, origin=origin, owns_end=False).writing():
-            return start, width - spare
-    return None
 
 
 def _channels_are_inner(array: Array) -> bool:

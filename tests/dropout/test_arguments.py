@@ -50,6 +50,11 @@ def test_a_hole_that_spans_its_cell_on_one_axis_does_not_move():
         ({"ratio": "half"}, TypeError, "a number"),
         ({"rng": -1}, ValueError, "seed"),
         ({"rng": "x"}, TypeError, "seed"),
+        ({"rng": False}, TypeError, "seed"),
+        ({"fill": [1, [2, 3], 4]}, ValueError, "differ in length"),
+        ({"grid": None, "boxes": np.broadcast_to(1, (2, 2**30, 4))}, ValueError, "limit"),
+        ({"grid": None, "boxes": np.broadcast_to(1, (2**30, 4))}, ValueError, "limit"),
+        ({"grid": None, "boxes": [np.broadcast_to(1, (2**25, 4))] * 2}, ValueError, "limit"),
         ({"roi": [(0, 0, 4, 4)] * 3}, ValueError, "3 boxes, for 2 images"),
         ({"roi": (4, 4, 2, 6)}, ValueError, "ends before it starts"),
         ({"grid": None, "boxes": [[]] * 3}, ValueError, "3 lists, for 2 images"),
@@ -90,6 +95,14 @@ def test_bad_arguments_are_refused_before_anything_is_written(arguments, error, 
 def test_grid_boxes_refuses_bad_sizes(sizes):
     with pytest.raises(ValueError, match=r"^grid_boxes: sizes"):
         npu.grid_boxes(sizes, 2)
+
+
+def test_the_boxes_of_a_batch_are_counted_before_they_are_made():
+    images, many = np.ones((2**16, 1, 1, 1), np.uint8), [(0, 0, 1, 1)] * 2**16
+    with pytest.raises(ValueError, match="boxes in the batch"):
+        npu.grid_dropout(images, boxes=many, roi=many)
+    with pytest.raises(ValueError, match="boxes in the batch"):
+        npu.grid_boxes([(999, 999)] * 99, 999)
 
 
 @pytest.mark.parametrize("variant", ["in-place", "stream", "shuffle"])

@@ -39,6 +39,22 @@ def test_a_fill_may_give_alpha_too(tmp_path):
     )
 
 
+@pytest.mark.parametrize("mode", ["L", "LA"])
+def test_a_colour_fill_makes_a_grey_picture_colour(mode, tmp_path):
+    Image.fromarray(noise((7, 9, 4))).convert(mode).save(tmp_path / "in.png")
+    run(tmp_path / "in.png", tmp_path / "out.png", "--box", "1,2,5,4", "--fill", "9,8,7")
+    expected = shown(tmp_path / "in.png")
+    expected[2:4, 1:5, :3] = 9, 8, 7
+    assert np.array_equal(shown(tmp_path / "out.png"), expected)
+
+
+@pytest.mark.parametrize("fill", ["70000", "-1", "0.5", "nan"])
+def test_deep_grey_refuses_a_fill_that_its_file_cannot_hold(fill, tmp_path):
+    Image.fromarray(noise((7, 9), np.uint16)).save(tmp_path / "in.png")
+    result = run(tmp_path / "in.png", tmp_path / "out.png", "--grid", 2, f"--fill={fill}")
+    assert f"uint16 cannot hold the fill {fill}" in str(result.exception)
+
+
 def test_holes_are_placed_on_the_upright_picture(tmp_path):
     pixels, exif = noise((7, 9, 3)), Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
@@ -75,6 +91,12 @@ def test_an_unreadable_file_is_named_and_loses_no_other(folder, tmp_path):
     first, second = (shown(path)[..., 0] == 0 for path in (tmp_path / "out").iterdir())
     assert first.sum() == second.sum() == 16 * 5 * 5
     assert not np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("option", ["--ratio=2", "--roi=1,2,3", "--out-layout=HWC"])
+def test_a_bad_option_stops_a_folder_before_its_first_picture(option, folder, tmp_path):
+    assert str(run(folder, tmp_path / "out", "--grid", 4, option).exception).startswith("grid_")
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_folder_is_not_written_over_itself(folder):

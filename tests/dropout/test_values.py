@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import npu_ops as npu
+from npu_ops.designs.dropout import plan
 from npu_ops.designs.dropout.program import dropout_program
 from npu_ops.devices import get_device
+from npu_ops.operators import dropout_operands
 from npu_ops.runtime.plan import Choice, Plan
 from tests.dropout.oracle import DTYPES, LAYOUTS, assert_same_bits, check, noise, relaid, sliced
 from tests.peer_cases import peer_cases
@@ -121,6 +123,52 @@ def test_more_boxes_in_a_row_than_a_core_holds(out_layout, device):
     assert counts.dispatches > 1
 
 
+def test_boxes_that_all_overlap_take_runs_in_proportion(monkeypatch):
+    monkeypatch.setattr(plan, "_LEFT_OVER_AT_ONCE", 1000)
+    boxes = [[(x % 50, 0, x % 50 + 1, 2) for x in range(4000)] + [(60, 1, 61, 2)]]
+    assert check(noise((1, 2, 64, 3)), boxes, "sim:npu1").dispatches < 10
+
+
+def test_a_grid_finer_than_the_images_costs_no_more_than_their_pixels():
+    result = npu.grid_dropout(noise((200, 2, 40, 1)), (2**18, 4), rng=0, device="sim:npu1")
+    assert_same_bits(result[:, 0, :, 0] == 0, np.tile(np.arange(40) % 10 < 5, (200, 1)))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("shape", "grid"),
+    [
+        ((400, 29, 31, 3), 4),  # stamped, over several masks in each lane
+        ((9, 50, 92, 1), 4),  # a stamp of 471 bits, and 472 is the most
+        ((9, 50, 99, 1), 4),  # 507 bits, which would not fit once shifted
+        ((6, 7, 7, 96), 2),  # planes that are stacked
+    ],
+)
+def test_grids_on_small_images(shape, grid, layout, device):
+    images = in_layout(shape, layout)
+    check(images, random_grid(shape, grid), device, fill=9, layout=layout)
+    expected = sliced(images, random_grid(shape, grid, seed=None), layout=layout)
+    assert_same_bits(npu.grid_dropout(images, grid, layout=layout, device=device), expected)
+
+
+def test_boxes_of_every_width_at_every_bit_of_a_mask(device):
+    widths = [*range(1, 70), *range(315, 326), 511, 512, 513, 1100]
+    boxes = [[(at % 32, 1, at % 32 + width, 2 + at % 33)] for at, width in enumerate(widths)]
+    check(noise((len(widths), 35, 1153, 1)), boxes, device)
+
+
+def test_large_batches_need_no_buffer_of_their_size(device, monkeypatch):
+    monkeypatch.setattr(dropout_operands, "_MAX_TEMPORARY_BYTES", 2**16)
+    shape = (10, 75, 61, 3)
+    images, boxes = noise(shape), random_grid(shape, 3)
+    assert check(images, boxes, device).dispatches == 1
+    # Three groups, of two passes each.
+    counts = check(images, boxes, device, out_layout="NCHW")
+    assert (counts.dispatches, counts.host_bytes) == (6, 0)
+    assert check(images, boxes, device, out=np.empty_like(images)).dispatches == 3
+    check(images, boxes, device, out=images[::-1])
+
+
 def test_the_most_fill_values(device):
     for layout in LAYOUTS:
         images = in_layout((2, 4, 5, 512), layout, np.float32)
@@ -154,7 +202,9 @@ def test_the_batch_axis_may_be_left_out(device):
 
 @pytest.mark.parametrize("shape", [(0, 4, 4, 3), (2, 0, 4, 3), (2, 4, 0, 3), (2, 4, 4, 0)])
 def test_empty_axes(shape, device):
-    assert npu.grid_dropout(np.zeros(shape, np.uint8), 2, rng=0, device=device).shape == shape
+    images, boxes = np.zeros(shape, np.uint8), random_grid(shape, 2)
+    assert npu.grid_dropout(images, 2, rng=0, device=device).shape == shape
+    assert npu.grid_dropout(images, boxes=boxes, device=device).shape == shape
 
 
 @pytest.mark.parametrize("fill", [np.nan, -np.inf, -0.0, 0.1])

@@ -13,8 +13,16 @@ from rich.progress import track
 
 import npu_ops as npu
 from npu_ops.cli.calls import Call
-from npu_ops.cli.files import is_array_file, read_array, read_picture, write_array, write_picture
+from npu_ops.cli.files import (
+    Picture,
+    is_array_file,
+    read_array,
+    read_picture,
+    write_array,
+    write_picture,
+)
 from npu_ops.cli.tensors import CallFiles
+from npu_ops.hardware.formats import F32, U8
 
 Number = TypeVar("Number", int, float)
 
@@ -53,7 +61,7 @@ def grid_dropout(
 
 def _numbers(option: str, text: str, kind: Callable[[str], Number]) -> list[Number]:
     try:
-        return [kind(part) for part in text.replace("x", ",").split(",")]
+        return [kind(part) for part in text.split(",")]
     except ValueError:
         what = "whole numbers" if kind is int else "numbers"
         raise ValueError(f"grid-dropout: {option} takes {what} and commas, not {text!r}") from None
@@ -61,18 +69,33 @@ def _numbers(option: str, text: str, kind: Callable[[str], Number]) -> list[Numb
 
 def _run(source: Path, options: dict[str, Any], out: Path, device: str | None) -> None:
     options = options | {"device": device}
-    if source.is_dir():
-        _run_folder(source, out, options)
-    elif is_array_file(source):
+    if is_array_file(source) and not source.is_dir():
         result = npu.grid_dropout(read_array(source), **options)
         layout = options["out_layout"] or options["layout"]
         CallFiles(Call(npu.grid_dropout, {}, {"layout": layout})).write(out, result)
-    else:
-        _run_picture(source, out, options)
+        return
+    # A bad option is named once, before any picture is read.
+    nothing = np.zeros((0, 1, 1, len(options["fill"])), F32)
+    npu.grid_dropout(nothing, **options | {"layout": "NHWC"})
+    (_run_folder if source.is_dir() else _run_picture)(source, out, options)
+
+
+def _ready_for(fill: list[float], path: Path) -> Picture:
+    """The picture, in colour if the fill is. Grey photographs are common among colour ones."""
+    picture = read_picture(path)
+    pixels, stored, _ = picture
+    if stored.kind in "iu":
+        bounds = np.iinfo(stored)
+        for value in fill:
+            if not (bounds.min <= value <= bounds.max and value.is_integer()):
+                raise ValueError(f"{path}: {stored} cannot hold the fill {value:g}")
+    if len(fill) > 2 >= pixels.shape[-1] and stored == U8:
+        return Picture(np.concatenate([pixels[..., [0, 0]], pixels], axis=-1))
+    return picture
 
 
 def _run_picture(source: Path, out: Path, options: dict[str, Any]) -> None:
-    picture = read_picture(source)
+    picture = _ready_for(options["fill"], source)
     pixels = npu.asarray(picture.pixels, device=options["device"])
     channels = pixels.shape[-1]
     # Transparency stays as it was, unless the fill has a value for it.
