@@ -53,7 +53,7 @@ inline void zip(Words &low, Words &high, unsigned chunk) {
 template <int kBytes, bool kAligned, typename Rows>
 GEMM_SHARED void gather(Rows rows, int units, uint8_t *__restrict to, int block_step,
                         int unit_step) {
-  for (; units > 0; --units, rows.next(), to += unit_step) {
+  repeat<4>(units, [&] {
     Words v[4];
     GEMM_UNROLL
     for (int pair = 0; pair < 4; ++pair) {
@@ -73,7 +73,9 @@ GEMM_SHARED void gather(Rows rows, int units, uint8_t *__restrict to, int block_
     for (int i = 0; i < 4; ++i) {
       store_words(to + i % kBlocks * block_step + i / kBlocks * kVectorBytes, v[i]);
     }
-  }
+    rows.next();
+    to += unit_step;
+  });
 }
 
 // The reverse, from one row of blocks.
@@ -107,22 +109,26 @@ using Element = std::conditional_t<kBytes == 1, int8_t,
                                    std::conditional_t<kBytes == 2, int16_t, int32_t>>;
 
 template <int kBytes>
-GEMM_SHARED void transpose(uint8_t *blocks, int count) {
+GEMM_SHARED void transpose(const uint8_t *__restrict before, uint8_t *__restrict after, int count) {
   constexpr int kHalf = kBlock / 2;
-  for (auto *at = reinterpret_cast<Element<kBytes> *>(blocks); count > 0; --count, at += kBlock) {
+  auto *from = reinterpret_cast<const Element<kBytes> *>(before);
+  auto *to = reinterpret_cast<Element<kBytes> *>(after);
+  repeat<8>(count, [&] {
     if constexpr (kBytes < 4) {
-      aie::store_v(at, aie::transpose(aie::load_v<kBlock>(at), kSide, kSide));
+      aie::store_v(to, aie::transpose(aie::load_v<kBlock>(from), kSide, kSide));
     } else {
-      const auto halves = aie::interleave_zip(aie::transpose(aie::load_v<kHalf>(at), 4, kSide),
-                                              aie::transpose(aie::load_v<kHalf>(at + kHalf), 4, kSide), 4);
-      aie::store_v(at, halves.first);
-      aie::store_v(at + kHalf, halves.second);
+      const auto halves = aie::interleave_zip(aie::transpose(aie::load_v<kHalf>(from), 4, kSide),
+                                              aie::transpose(aie::load_v<kHalf>(from + kHalf), 4, kSide), 4);
+      aie::store_v(to, halves.first);
+      aie::store_v(to + kHalf, halves.second);
     }
-  }
+    from += kBlock;
+    to += kBlock;
+  });
 }
 
 // Zeroes all but places `first` to `end` along K, in `count` blocks that lie a slice apart.
-GEMM_SHARED void keep_only(uint8_t *blocks, int count, int first, int end, bool k_along_rows) {
+GEMM_SHARED void keep_only(const uint8_t *__restrict before, uint8_t *__restrict after, int count, int first, int end, bool k_along_rows) {
   using Bits = Element<kInputBytes>;
   constexpr int kLanesAtOnce = kVectorBytes / kInputBytes;
   alignas(kVectorBytes) static constexpr struct Places {
@@ -139,10 +145,13 @@ GEMM_SHARED void keep_only(uint8_t *blocks, int count, int first, int end, bool 
   for (int lane = 0; lane < kBlock; lane += kLanesAtOnce) {
     const auto places = aie::load_v<kLanesAtOnce>(kPlaces.of[k_along_rows] + lane);
     const auto kept = aie::ge(places, Bits(first)) & aie::lt(places, Bits(end));
-    auto *at = reinterpret_cast<Bits *>(blocks) + lane;
-    for (int left = count; left > 0; --left, at += kSliceBlocks * kBlock) {
-      aie::store_v(at, aie::select(Bits(0), aie::load_v<kLanesAtOnce>(at), kept));
-    }
+    auto *from = reinterpret_cast<const Bits *>(before) + lane;
+    auto *to = reinterpret_cast<Bits *>(after) + lane;
+    repeat<6>(count, [&] {
+      aie::store_v(to, aie::select(Bits(0), aie::load_v<kLanesAtOnce>(from), kept));
+      from += kSliceBlocks * kBlock;
+      to += kSliceBlocks * kBlock;
+    });
   }
 }
 

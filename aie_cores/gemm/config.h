@@ -6,9 +6,11 @@
 #include <aie_api/aie.hpp>
 
 #include "common/floats.h"
+#include "common/loops.h"
 
 #define GEMM_UNROLL _Pragma("GCC unroll 32")
 #define GEMM_KEEP_LOOP _Pragma("GCC unroll 1")
+#define GEMM_INLINE __attribute__((always_inline)) inline
 // For code with several callers, as a program has 16 KiB in all.
 #define GEMM_SHARED __attribute__((noinline)) inline
 
@@ -55,13 +57,35 @@ inline Words load_words(const void *from) {
 
 inline void store_words(void *to, Words words) { aie::store_v(static_cast<int32_t *>(to), words); }
 
-// Whole vectors, from the first on, so the target may overlap the source from below.
-GEMM_SHARED void copy_vectors(void *target, const void *source, int bytes) {
-  auto *to = static_cast<uint8_t *>(target);
-  auto *from = static_cast<const uint8_t *>(source);
-  for (; bytes > 0; bytes -= kVectorBytes, to += kVectorBytes, from += kVectorBytes) {
+// Runs a body `count` times, which is at least kLeast. Only that promise lets trips overlap.
+//
+// Trips overlap only if no load may alias a store, too. So loops that work in place are handed
+// their memory twice, as two restrict parameters. That is safe as they read each place once, and
+// store there only what depends on what they read.
+template <int kLeast, typename Body>
+GEMM_INLINE void repeat_at_least(int count, Body body) {
+  LOOP_AT_LEAST(kLeast)
+  GEMM_KEEP_LOOP
+  for (; count > 0; --count) body();
+}
+
+// The same for any count, at the price of a second copy of the body.
+template <int kLeast, typename Body>
+GEMM_INLINE void repeat(int count, Body body) {
+  if (count >= kLeast) return repeat_at_least<kLeast>(count, body);
+  GEMM_KEEP_LOOP
+  for (; count > 0; --count) body();
+}
+
+// At least 512 bytes, in whole vectors.
+GEMM_SHARED void copy_vectors(void *__restrict target, const void *__restrict source, int bytes) {
+  auto *to = static_cast<int32_t *>(target);
+  auto *from = static_cast<const int32_t *>(source);
+  repeat_at_least<8>(steps_in<kVectorBytes>(bytes), [&] {
     store_words(to, load_words(from));
-  }
+    to += kLanes;
+    from += kLanes;
+  });
 }
 
 // Sixteen-bit inputs, to and from f32.

@@ -148,7 +148,7 @@ class Steps {
     auto *operand = reinterpret_cast<uint8_t *>(scratch.operand);
     blocks::gather<4, false>(blocks::EvenRows{from, 0, 0}, panels, operand, blocks::kUnitBytes,
                              blocks::kUnitBytes);
-    blocks::transpose<4>(operand, panels);
+    blocks::transpose<4>(operand, operand, panels);
   }
 
   // The column's inbox, then the zeros that stand for a convolution's padding.

@@ -72,7 +72,7 @@ struct Core {
   void end_phase() {
     ++phase;
     if (!tile.job.ends) return;
-    if (phase == 0) order_sums(tile.sums, tile.shape);
+    if (phase == 0) order_sums(tile.sums, tile.sums, tile.shape);
     if constexpr (kFused) post::run(tile.job, 2 * phase, tile.sums, tile.shape.sums(), tile.post_scratch);
     if (phase < kOperands) {
       steps_left = operand_steps(phase);

@@ -10,7 +10,7 @@ constexpr int kFeedBytes = GEMM_FEED_BYTES;
 
 struct Inbox {
   // Room for the longest step, the rest of its last object, and loads that reach past its end.
-  static constexpr int room_for(int step_bytes) { return step_bytes + kFeedBytes + 4 * kVectorBytes; }
+  static constexpr int room_for(int step_bytes) { return step_bytes + kFeedBytes + 6 * kVectorBytes; }
 
   int head, tail;
 
@@ -20,16 +20,34 @@ struct Inbox {
     const int missing = steps_in<kFeedBytes>(greater(head + bytes - tail, 0));
     // Every step starts within the first object, which is all that room_for allows.
     if (missing > 0 || passed >= kFeedBytes) {
-      copy_vectors(buffer, buffer + passed, tail - passed);
+      move_down(buffer, passed, tail);
       head -= passed;
       tail -= passed;
     }
     return missing;
   }
 
-  void append(uint8_t *__restrict buffer, const uint8_t *__restrict object) {
-    for (int i = 0; i < kFeedBytes; i += kVectorBytes) store_words(buffer + tail + i, load_words(object + i));
+  void append(uint8_t *buffer, const uint8_t *object) {
+    copy_vectors(buffer + tail, object, kFeedBytes);
     tail += kFeedBytes;
+  }
+
+ private:
+  static void move_down(uint8_t *buffer, int first, int end) {
+    constexpr int kAtOnce = 4;
+    for (const uint8_t *from = buffer + first; first < end; first += kAtOnce * kVectorBytes) {
+      Words moving[kAtOnce];
+      GEMM_UNROLL
+      for (Words &words : moving) {
+        words = load_words(from);
+        from += kVectorBytes;
+      }
+      GEMM_UNROLL
+      for (const Words &words : moving) {
+        store_words(buffer, words);
+        buffer += kVectorBytes;
+      }
+    }
   }
 };
 

@@ -37,7 +37,7 @@ struct Instruction {
 // have an operand.
 constexpr int kOperands = 2;
 constexpr int kStages = 2 * kOperands + 1;
-constexpr int kMaxInstructions = 24;
+constexpr int kMaxInstructions = 32;
 
 struct alignas(kVectorBytes) Job {
   int32_t tiles;
@@ -64,6 +64,8 @@ struct alignas(kVectorBytes) Job {
   int32_t stage_starts[kStages + 1];
   Instruction instructions[kMaxInstructions];
 };
+
+static_assert(sizeof(Job) == 512);
 
 // The loop counts that the worker in designs/gemm/design.py reads, first in a core's state.
 struct Control {

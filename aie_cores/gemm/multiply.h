@@ -20,8 +20,8 @@ struct Shape {
 
 constexpr int kPanelsAtOnce = GEMM_SQUARE && kParts == 1 ? 4 : 2;
 
-inline void multiply(const uint8_t *__restrict a, const uint8_t *__restrict b,
-                     int32_t *__restrict sums, Shape shape) {
+GEMM_SHARED void multiply(const uint8_t *__restrict a, const uint8_t *__restrict b,
+                          const int32_t *__restrict before, int32_t *__restrict after, Shape shape) {
   using Planes = aie::block_vector_input_buffer_stream<bfp16ebs8, kBlock>;
   Planes from_b(reinterpret_cast<const bfp16ebs8 *>(b));
   for (int panel = 0; panel < shape.panels; panel += kPanelsAtOnce) {
@@ -30,14 +30,15 @@ inline void multiply(const uint8_t *__restrict a, const uint8_t *__restrict b,
     for (auto &plane : held) plane = from_b.pop();
 
     Planes from_a(reinterpret_cast<const bfp16ebs8 *>(a));
-    auto *row = reinterpret_cast<float *>(sums) + panel * kBlock;
-    for (int left = shape.row_blocks; left > 0; --left, row += shape.panels * kBlock) {
+    auto *from = reinterpret_cast<const float *>(before) + panel * kBlock;
+    auto *to = reinterpret_cast<float *>(after) + panel * kBlock;
+    repeat<3>(shape.row_blocks, [&] {
       aie::block_vector<bfp16ebs8, kBlock> passing[parts::kPerSlice];
       GEMM_UNROLL
       for (auto &plane : passing) plane = from_a.pop();
       GEMM_UNROLL
       for (int p = 0; p < kPanelsAtOnce; ++p) {
-        parts::BlockMultiplier sum(aie::load_v<kBlock>(row + p * kBlock));
+        parts::BlockMultiplier sum(aie::load_v<kBlock>(from + p * kBlock));
         GEMM_UNROLL
         for (int i = 0; i < parts::kTerms * kSliceBlocks; ++i) {
           const parts::Term term = parts::term(i / kSliceBlocks);
@@ -45,13 +46,15 @@ inline void multiply(const uint8_t *__restrict a, const uint8_t *__restrict b,
           sum.mac(passing[planes + term.a],
                   aie::op_transpose(held[p * parts::kPerSlice + planes + term.b]));
         }
-        aie::store_v(row + p * kBlock, sum.to_vector<float>());
+        aie::store_v(to + p * kBlock, sum.to_vector<float>());
       }
-    }
+      from += shape.panels * kBlock;
+      to += shape.panels * kBlock;
+    });
   }
 }
 
-inline void order_sums(int32_t *, Shape) {}
+inline void order_sums(const int32_t *, int32_t *, Shape) {}
 
 #else
 
@@ -87,8 +90,9 @@ inline void hold(const Factor *b, Held (&held)[kPanelsAtOnce * kColumnGroups]) {
   }
 }
 
-inline void add_products(const Factor *__restrict a, const Held &b, Sum *__restrict at) {
-  const auto before = aie::load_v<Multiplier::size_C>(at);
+using Sums = aie::vector<Sum, Multiplier::size_C>;
+
+GEMM_INLINE Sums with_products(Sums before, const Factor *a, const Held &b) {
   // The lesser parts' products would be lost in a large sum, so they meet each other first.
   Multiplier sum = kParts > 1 ? Multiplier() : Multiplier(before);
   GEMM_UNROLL
@@ -97,12 +101,12 @@ inline void add_products(const Factor *__restrict a, const Held &b, Sum *__restr
     const int planes = i % kSliceBlocks * parts::kPlanes;
     sum.mac(aie::load_v<Multiplier::size_A>(a + (planes + term.a) * kBlock), b[planes + term.b]);
   }
-  if constexpr (kParts > 1) aie::store_v(at, aie::add(before, sum.to_vector<Sum>()));
-  else aie::store_v(at, sum.to_vector<Sum>());
+  if constexpr (kParts > 1) return aie::add(before, sum.to_vector<Sum>());
+  else return sum.to_vector<Sum>();
 }
 
-inline void multiply(const uint8_t *__restrict a, const uint8_t *__restrict b,
-                     int32_t *__restrict sums, Shape shape) {
+GEMM_SHARED void multiply(const uint8_t *__restrict a, const uint8_t *__restrict b,
+                          const int32_t *__restrict before, int32_t *__restrict after, Shape shape) {
   constexpr int kSliceFactors = parts::kPerSlice * kBlock;
   const unsigned groups = shape.row_blocks * kRowGroups;
   for (int panel = 0; panel < shape.panels; panel += kPanelsAtOnce) {
@@ -110,33 +114,40 @@ inline void multiply(const uint8_t *__restrict a, const uint8_t *__restrict b,
     hold(reinterpret_cast<const Factor *>(b) + panel * kSliceFactors, held);
 
     auto *rows = reinterpret_cast<const Factor *>(a);
-    auto *row_sums = reinterpret_cast<Sum *>(sums) + panel * kBlock;
-    for (unsigned first = 0; first < groups; first += kGroupsAtOnce) {
+    auto *from = reinterpret_cast<const Sum *>(before) + panel * kBlock;
+    auto *to = reinterpret_cast<Sum *>(after) + panel * kBlock;
+    unsigned first = 0;
+    repeat<kParts == 1 ? 3 : 2>(groups / kGroupsAtOnce, [&] {
       GEMM_UNROLL
       for (unsigned i = 0; i < kGroupsAtOnce; ++i) {
         const int within = (first + i) % kRowGroups * kRowsAtOnce * kSide;
         GEMM_UNROLL
         for (int g = 0; g < kPanelsAtOnce * kColumnGroups; ++g) {
           const int across = g / kColumnGroups * kBlock + g % kColumnGroups * Multiplier::size_C;
-          add_products(rows + within, held[g], row_sums + within + across);
+          const auto sums = aie::load_v<Multiplier::size_C>(from + within + across);
+          aie::store_v(to + within + across, with_products(sums, rows + within, held[g]));
         }
       }
-      const bool block_done = (first + kGroupsAtOnce) % kRowGroups == 0;
-      rows += block_done * kSliceFactors;
-      row_sums += block_done * shape.panels * kBlock;
-    }
+      first = (first + kGroupsAtOnce) % kRowGroups;
+      const int if_block_done = first == 0 ? -1 : 0;
+      rows += kSliceFactors & if_block_done;
+      from += shape.panels * kBlock & if_block_done;
+      to += shape.panels * kBlock & if_block_done;
+    });
   }
 }
 
 // Puts each block of sums in row order, once the last slice is in.
-inline void order_sums(int32_t *sums, Shape shape) {
+GEMM_SHARED void order_sums(const int32_t *__restrict from, int32_t *__restrict to, Shape shape) {
   if constexpr (kColumnGroups == 2) {
-    for (const int32_t *end = sums + shape.sums(); sums < end; sums += 2 * kLanes) {
-      Words left = load_words(sums), right = load_words(sums + kLanes);
+    repeat<4>(steps_in<2 * kLanes>(shape.sums()), [&] {
+      Words left = load_words(from), right = load_words(from + kLanes);
       blocks::zip(left, right, kColumnsAtOnce);
-      store_words(sums, left);
-      store_words(sums + kLanes, right);
-    }
+      store_words(to, left);
+      store_words(to + kLanes, right);
+      from += 2 * kLanes;
+      to += 2 * kLanes;
+    });
   }
 }
 

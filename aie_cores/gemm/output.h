@@ -21,25 +21,30 @@ inline int pitch_of(const Job &job, Shape shape) {
   return round_up(shape.panels * kSide * job.out_element_bytes, kSliceBytes);
 }
 
-inline void narrow(const Job &job, const int32_t *__restrict sums, int count, uint8_t *__restrict to) {
-  constexpr int kAtOnce = 2 * kLanes;
+// At least two blocks.
+GEMM_SHARED void narrow(const Job &job, const int32_t *__restrict sums, int count, uint8_t *__restrict to) {
+  constexpr int kAtOnce = 2 * kLanes, kLeast = 2 * kBlock / kAtOnce;
   if constexpr (kInput == Input::i8) {
     aie::set_saturation(aie::saturation_mode::saturate);
     const auto multiplier = aie::broadcast<int32_t, kLanes>(job.multiplier);
     const int shift = job.shift;
-    for (int i = 0; i < count; i += kAtOnce) {
+    repeat_at_least<kLeast>(steps_in<kAtOnce>(count), [&] {
       aie::accum<acc32, kAtOnce> wide;
       wide.from_vector(aie::concat(
-          aie::mul(load_words(sums + i), multiplier).to_vector<int32_t>(shift),
-          aie::mul(load_words(sums + i + kLanes), multiplier).to_vector<int32_t>(shift)));
-      aie::store_v(reinterpret_cast<int8_t *>(to) + i, wide.to_vector<int8_t>());
-    }
+          aie::mul(load_words(sums), multiplier).to_vector<int32_t>(shift),
+          aie::mul(load_words(sums + kLanes), multiplier).to_vector<int32_t>(shift)));
+      aie::store_v(reinterpret_cast<int8_t *>(to), wide.to_vector<int8_t>());
+      sums += kAtOnce;
+      to += kAtOnce;
+    });
     floats::set_modes();
   } else {
-    for (int i = 0; i < count; i += kAtOnce) {
-      aie::store_v(reinterpret_cast<int16_t *>(to) + i,
-                   narrowed(aie::load_v<kAtOnce>(reinterpret_cast<const float *>(sums) + i)));
-    }
+    repeat_at_least<kLeast>(steps_in<kAtOnce>(count), [&] {
+      aie::store_v(reinterpret_cast<int16_t *>(to),
+                   narrowed(aie::load_v<kAtOnce>(reinterpret_cast<const float *>(sums))));
+      sums += kAtOnce;
+      to += 2 * kAtOnce;
+    });
   }
 }
 

@@ -52,8 +52,9 @@ inline aie::block_vector<bfp16ebs8, kBlock> minus_identity() {
 GEMM_SHARED void split(const uint8_t *__restrict from, int blocks, uint8_t *__restrict to) {
   aie::block_vector_output_buffer_stream<bfp16ebs8, kBlock> planes(reinterpret_cast<bfp16ebs8 *>(to));
   const auto negator = minus_identity();
-  for (; blocks > 0; --blocks, from += kBlock * kInputBytes) {
+  repeat<8>(blocks, [&] {
     const auto block = load_block(from);
+    from += kBlock * kInputBytes;
     const auto high = block.to_vector<bfp16ebs8>();
     planes << high;
     if constexpr (kParts == 2) {
@@ -62,7 +63,7 @@ GEMM_SHARED void split(const uint8_t *__restrict from, int blocks, uint8_t *__re
       rest.mac(high, aie::op_transpose(negator));
       planes << rest.to_accum().to_vector<bfp16ebs8>();
     }
-  }
+  });
 }
 
 #else

@@ -16,6 +16,7 @@ struct alignas(kVectorBytes) Scratch {
   int32_t constant[kLanes];
 };
 
+// Over at least one block.
 struct Pass {
   int32_t *target;
   const int32_t *left, *right;
@@ -23,10 +24,13 @@ struct Pass {
   int count;
 
   template <typename Function>
-  void of(Function function) {
-    for (; count > 0; count -= kLanes, target += kLanes, left += left_step, right += right_step) {
+  GEMM_INLINE void of(Function function) {
+    repeat_at_least<kBlock / kLanes>(steps_in<kLanes>(count), [&] {
       store_words(target, function(load_words(left), load_words(right)));
-    }
+      target += kLanes;
+      left += left_step;
+      right += right_step;
+    });
   }
 };
 
@@ -39,8 +43,12 @@ inline Words to_integer(Words x) {
   return aie::select(rounded, int32_t(0), floats::is_nan<F32>(x));
 }
 
-inline void execute(Op op, Pass pass) {
+GEMM_SHARED void execute(const Instruction &instruction, int32_t *__restrict target,
+                         const int32_t *__restrict left, const int32_t *__restrict right, int count) {
   using namespace arithmetic;
+  const Op op = instruction.op;
+  Pass pass{target, left, right, instruction.left == kConstant ? 0 : kLanes,
+            instruction.right == kConstant ? 0 : kLanes, count};
   switch (op) {
     case Op::add:
       return pass.of([](Words x, Words y) { return add(x, y); });
@@ -88,11 +96,19 @@ GEMM_SHARED void run(const Job &job, int stage, int32_t *sums, int count, Scratc
     int32_t *const registers[kRegisters] = {sums, scratch.temporary, scratch.constant, scratch.operand};
     for (const Instruction *next = first; next < end; ++next) {
       store_words(scratch.constant, arithmetic::all(next->constant));
-      execute(next->op, {registers[next->target], registers[next->left], registers[next->right],
-                         next->left == kConstant ? 0 : kLanes,
-                         next->right == kConstant ? 0 : kLanes, lesser(count, kMaxCount)});
+      execute(*next, registers[next->target], registers[next->left], registers[next->right],
+              lesser(count, kMaxCount));
     }
   }
+}
+
+// At least two blocks.
+GEMM_SHARED void widen(const int16_t *__restrict from, int32_t *__restrict to, int count) {
+  repeat_at_least<2 * kBlock / kLanes>(steps_in<kLanes>(count), [&] {
+    store_words(to, aie::vector_cast<int32_t>(widened(aie::load_v<kLanes>(from))));
+    from += kLanes;
+    to += kLanes;
+  });
 }
 
 // Eight rows of an operand, which is f32 or of the inputs' type, as `panels` blocks of f32.
@@ -108,9 +124,7 @@ inline void load_operand(const uint8_t *from, int pitch, int panels, int element
   auto *narrow = reinterpret_cast<int16_t *>(scratch.temporary);
   blocks::gather<2, kAligned>(rows, panels >> 1, reinterpret_cast<uint8_t *>(narrow),
                               blocks::kUnitBytes / 2, blocks::kUnitBytes);
-  for (int i = 0; i < panels * kBlock; i += kLanes) {
-    store_words(scratch.operand + i, aie::vector_cast<int32_t>(widened(aie::load_v<kLanes>(narrow + i))));
-  }
+  widen(narrow, scratch.operand, panels * kBlock);
 }
 
 }  // namespace gemm::post

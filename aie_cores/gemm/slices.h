@@ -53,12 +53,13 @@ struct Slices {
       GEMM_KEEP_LOOP
       for (int k = 0; k < kSliceDepth; k += kSide) {
         if (span.first <= k && k + kSide <= span.end) continue;
-        blocks::keep_only(slice + k * kSide * kInputBytes, extent_blocks, span.first - k,
+        uint8_t *first = slice + k * kSide * kInputBytes;
+        blocks::keep_only(first, first, extent_blocks, span.first - k,
                           span.end - k, k_along_rows);
       }
     }
     const int count = extent_blocks * kSliceBlocks;
-    if (k_along_rows != (is_a || kBlockFloat)) blocks::transpose<kInputBytes>(slice, count);
+    if (k_along_rows != (is_a || kBlockFloat)) blocks::transpose<kInputBytes>(slice, slice, count);
     if constexpr (!parts::kAsGathered) parts::split(slice, count, prepared(is_a));
   }
 };

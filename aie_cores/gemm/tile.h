@@ -38,7 +38,7 @@ struct Tile {
     for (int i = 0; i < count; i += kLanes) store_words(sums + i, aie::zeros<int32_t, kLanes>());
   }
 
-  void add_slice() { multiply(slices.a.bytes, slices.b.bytes, sums, shape); }
+  void add_slice() { multiply(slices.a.bytes, slices.b.bytes, sums, sums, shape); }
 
   // Combines the operand in the scratch with some blocks of one row.
   void combine(int operand, int row_block, int panel, int panels) {
