@@ -13,21 +13,24 @@ using Row = aie::vector<int32_t, kRowWords>;
 
 // Units whose rows lie at an even pitch.
 struct EvenRows {
-  const uint8_t *first;
+  const uint8_t *row;
   int pitch, unit_step;
 
-  const uint8_t *row(int index) const { return first + index * pitch; }
-  void next() { first += unit_step; }
-  bool aligned() const { return ((uintptr_t(first) | pitch) & (kSliceBytes - 1)) == 0; }
+  const uint8_t *next_row() {
+    const uint8_t *taken = row;
+    row += pitch;
+    return taken;
+  }
+  void next_unit() { row += unit_step - kSide * pitch; }
 };
 
-// Units whose rows are listed by their offsets.
+// At least four units, whose rows are listed by their offsets.
 struct ListedRows {
   const uint8_t *base;
   const int16_t *offsets;
 
-  const uint8_t *row(int index) const { return base + offsets[index]; }
-  void next() { offsets += kSide; }
+  const uint8_t *next_row() { return base + *offsets++; }
+  void next_unit() {}
 };
 
 template <bool kAligned>
@@ -53,12 +56,12 @@ inline void zip(Words &low, Words &high, unsigned chunk) {
 template <int kBytes, bool kAligned, typename Rows>
 GEMM_SHARED void gather(Rows rows, int units, uint8_t *__restrict to, int block_step,
                         int unit_step) {
-  repeat<4>(units, [&] {
+  const auto gather_unit = [&] {
     Words v[4];
     GEMM_UNROLL
     for (int pair = 0; pair < 4; ++pair) {
-      v[pair] = aie::concat(load_row<kAligned>(rows.row(2 * pair)),
-                            load_row<kAligned>(rows.row(2 * pair + 1)));
+      const Row even = load_row<kAligned>(rows.next_row());
+      v[pair] = aie::concat(even, load_row<kAligned>(rows.next_row()));
     }
     if constexpr (kBytes < 4) {
       unzip(v[0], v[1], 2 * kBytes);
@@ -73,20 +76,25 @@ GEMM_SHARED void gather(Rows rows, int units, uint8_t *__restrict to, int block_
     for (int i = 0; i < 4; ++i) {
       store_words(to + i % kBlocks * block_step + i / kBlocks * kVectorBytes, v[i]);
     }
-    rows.next();
+    rows.next_unit();
     to += unit_step;
-  });
+  };
+  if constexpr (std::is_same_v<Rows, ListedRows>) repeat_at_least<4>(units, gather_unit);
+  else if constexpr (kAligned) repeat<4>(units, gather_unit);
+  else repeat_at_least<1>(units, gather_unit);
 }
 
 // The reverse, from one row of blocks.
 template <int kBytes>
-inline void scatter(const uint8_t *__restrict from, int units, uint8_t *__restrict to, int pitch) {
+GEMM_SHARED void scatter(const uint8_t *__restrict from, int block_step, int units,
+                         uint8_t *__restrict to, int pitch) {
+  GEMM_KEEP_LOOP
   for (; units > 0; --units, from += kUnitBytes, to += kSliceBytes) {
     constexpr int kBlocks = 4 / kBytes;
     Words v[4];
     GEMM_UNROLL
     for (int i = 0; i < 4; ++i) {
-      v[i] = load_words(from + i % kBlocks * kBlock * kBytes + i / kBlocks * kVectorBytes);
+      v[i] = load_words(from + i % kBlocks * block_step + i / kBlocks * kVectorBytes);
     }
     if constexpr (kBytes == 1) {
       zip(v[0], v[2], 2);
@@ -96,10 +104,10 @@ inline void scatter(const uint8_t *__restrict from, int units, uint8_t *__restri
       zip(v[0], v[1], 2 * kBytes);
       zip(v[2], v[3], 2 * kBytes);
     }
+    uint8_t *line = to;
     GEMM_UNROLL
-    for (int row = 0; row < kSide; ++row) {
-      aie::store_v(reinterpret_cast<int32_t *>(to + row * pitch),
-                   v[row / 2].template extract<kRowWords>(row % 2));
+    for (int row = 0; row < kSide; ++row, line += pitch) {
+      aie::store_v(reinterpret_cast<int32_t *>(line), v[row / 2].template extract<kRowWords>(row % 2));
     }
   }
 }
@@ -127,8 +135,22 @@ GEMM_SHARED void transpose(const uint8_t *__restrict before, uint8_t *__restrict
   });
 }
 
-// Zeroes all but places `first` to `end` along K, in `count` blocks that lie a slice apart.
-GEMM_SHARED void keep_only(const uint8_t *__restrict before, uint8_t *__restrict after, int count, int first, int end, bool k_along_rows) {
+// From blocks that are four squares of 4 x 4, one after another. At least two blocks, or none.
+GEMM_SHARED void join_quarters(const int32_t *__restrict from, int32_t *__restrict to, int count) {
+  if (count == 0) return;
+  repeat_at_least<4>(steps_in<2 * kLanes>(count), [&] {
+    Words left = load_words(from), right = load_words(from + kLanes);
+    zip(left, right, kSide / 2);
+    store_words(to, left);
+    store_words(to + kLanes, right);
+    from += 2 * kLanes;
+    to += 2 * kLanes;
+  });
+}
+
+// Zeroes all but places `first` to `end` along K, in `count` blocks that lie `step` blocks apart.
+GEMM_SHARED void keep_only(const uint8_t *__restrict before, uint8_t *__restrict after, int count,
+                           int step, int first, int end, bool k_along_rows) {
   using Bits = Element<kInputBytes>;
   constexpr int kLanesAtOnce = kVectorBytes / kInputBytes;
   alignas(kVectorBytes) static constexpr struct Places {
@@ -149,8 +171,8 @@ GEMM_SHARED void keep_only(const uint8_t *__restrict before, uint8_t *__restrict
     auto *to = reinterpret_cast<Bits *>(after) + lane;
     repeat<6>(count, [&] {
       aie::store_v(to, aie::select(Bits(0), aie::load_v<kLanesAtOnce>(from), kept));
-      from += kSliceBlocks * kBlock;
-      to += kSliceBlocks * kBlock;
+      from += step * kBlock;
+      to += step * kBlock;
     });
   }
 }

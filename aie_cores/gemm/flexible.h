@@ -13,7 +13,7 @@ namespace gemm {
 
 class Steps {
  public:
-  static constexpr int kColumnStep = 16;
+  static constexpr int kRowStep = kSide, kColumnStep = 16;
 
   void start_job(const Tile &tile) {
     column_ = row_ = {0, 0};
@@ -83,7 +83,7 @@ class Steps {
       if (one_column) {
         load_column(from + block * kSliceBytes, panels, tile.post_scratch);
       } else if (block == row_block_) {
-        post::load_operand<false>(from + columns_below_ * operand.element_bytes, operand_.pitch,
+        post::load_operand(from + columns_below_ * operand.element_bytes, operand_.pitch,
                                   panels, operand.element_bytes, tile.post_scratch);
       }
       tile.combine(index, block, 0, panels);
@@ -105,41 +105,72 @@ class Steps {
     return {pitch, pitch * (k_along_rows ? extent : chunk_)};
   }
 
+  // Where a step finds an operand.
+  struct Source {
+    const uint8_t *first;
+    int pitch;
+    bool k_along_rows;
+  };
+
   void add_chunk(Tile &tile) {
     const Job &job = tile.job;
+    const Shape shape = tile.shape;
     const uint8_t *by_column = column_bytes_ + column_.head, *by_row = row_bytes_ + row_.head;
-    const uint8_t *a = job.b_by_column ? by_row : by_column, *b = by_row;
-    if (job.b_by_column) b = by_column + columns_below_ * (job.b_transposed ? b_.pitch : kInputBytes);
-    for (int k = 0; k < chunk_; k += kSliceDepth) {
-      const Span span{0, lesser(chunk_ - k, kSliceDepth)};
-      if (job.window.tile_width > 0) gather_tap(tile, k);
-      else gather(tile.slices, true, a, a_.pitch, tile.shape.row_blocks, !job.a_transposed, k);
-      tile.slices.finish(true, tile.shape.row_blocks, !job.a_transposed, span);
-      gather(tile.slices, false, b, b_.pitch, tile.shape.panels, job.b_transposed, k);
-      tile.slices.finish(false, tile.shape.panels, job.b_transposed, span);
-      tile.add_slice();
+    const Source a{job.b_by_column ? by_row : by_column, a_.pitch, !job.a_transposed};
+    Source b{by_row, b_.pitch, job.b_transposed != 0};
+    if (job.b_by_column) b.first = by_column + columns_below_ * (b.k_along_rows ? b.pitch : kInputBytes);
+    const bool has_taps = job.window.tile_width > 0;
+    const int chunk = chunk_;
+
+    Slices &slices = tile.slices;
+    uint8_t *a_blocks = parts::kAsGathered ? slices.a.bytes : slices.gathered;
+    uint8_t *b_blocks = parts::kAsGathered ? slices.b.bytes : slices.gathered;
+    GEMM_KEEP_LOOP
+    for (int k = 0; k < chunk; k += kSliceDepth) {
+      const Span span{0, lesser(chunk - k, kSliceDepth)};
+      if (has_taps) gather_tap(job.window, k, shape.row_blocks, a_blocks);
+      else gather(a, k, shape.row_blocks, a_blocks);
+      prepare(a_blocks, shape.row_blocks, span, a.k_along_rows, wants_k_along_rows(true, shape), slices.a.bytes);
+      gather(b, k, shape.panels, b_blocks);
+      prepare(b_blocks, shape.panels, span, b.k_along_rows, wants_k_along_rows(false, shape), slices.b.bytes);
+      multiply(slices.a.bytes, slices.b.bytes, tile.sums, shape);
     }
   }
 
-  GEMM_SHARED static void gather(Slices &slices, bool is_a, const uint8_t *from, int pitch,
-                                 int extent_blocks, bool k_along_rows, int k) {
-    from += k * (k_along_rows ? kInputBytes : pitch);
-    if (blocks::EvenRows{from, pitch, 0}.aligned()) {
-      slices.gather<true>(is_a, from, pitch, extent_blocks, k_along_rows);
-    } else {
-      slices.gather<false>(is_a, from, pitch, extent_blocks, k_along_rows);
+  GEMM_INLINE static void prepare(uint8_t *slice, int lines, Span span, bool k_along_rows, bool wanted,
+                                  uint8_t *planes) {
+    if (!span.whole()) clear_outside(span, slice, lines, kLineByLine, k_along_rows);
+    if (k_along_rows != wanted) blocks::transpose<kInputBytes>(slice, slice, lines * kSliceBlocks);
+    if constexpr (!parts::kAsGathered) parts::split<kSliceBlocks, 1>(slice, lines, planes);
+  }
+
+  GEMM_INLINE static void gather(Source source, int k, int lines, uint8_t *to) {
+    const int pitch = source.pitch;
+    const uint8_t *from = source.first + k * (source.k_along_rows ? kInputBytes : pitch);
+    const bool aligned = ((uintptr_t(from) | pitch) & (kSliceBytes - 1)) == 0;
+    const auto units = [=](blocks::EvenRows rows, int count, uint8_t *first, int block_step, int unit_step) {
+      if (aligned) blocks::gather<kInputBytes, true>(rows, count, first, block_step, unit_step);
+      else blocks::gather<kInputBytes, false>(rows, count, first, block_step, unit_step);
+    };
+    if (source.k_along_rows) {
+      units({from, pitch, kSide * pitch}, lines, to, kBlockBytes, blocks::kUnitBytes);
+      return;
+    }
+    GEMM_KEEP_LOOP
+    for (int left = kSliceBlocks; left > 0; --left, from += kSide * pitch, to += kBlockBytes) {
+      units({from, pitch, kSliceBytes}, steps_in<kSliceBlocks>(lines), to, blocks::kUnitBytes,
+            kSliceBlocks * blocks::kUnitBytes);
     }
   }
 
-  void gather_tap(Tile &tile, int k) {
-    const int patch = column_.head + k * kInputBytes, row_blocks = tile.shape.row_blocks;
+  GEMM_INLINE void gather_tap(const Window &window, int k, int lines, uint8_t *to) {
+    const int patch = column_.head + k * kInputBytes, units = greater(lines, 4);
     const blocks::ListedRows rows{
-        column_bytes_,
-        taps_.offsets(tile.job.window, down_, across_, row_blocks * kSide, patch, a_.pitch, kZeros)};
+        column_bytes_, taps_.offsets(window, down_, across_, lines * kSide, patch, a_.pitch, kZeros)};
     if (((patch | a_.pitch) & (kSliceBytes - 1)) == 0) {
-      tile.slices.gather_along_rows<true>(true, rows, row_blocks);
+      blocks::gather<kInputBytes, true>(rows, units, to, kBlockBytes, blocks::kUnitBytes);
     } else {
-      tile.slices.gather_along_rows<false>(true, rows, row_blocks);
+      blocks::gather<kInputBytes, false>(rows, units, to, kBlockBytes, blocks::kUnitBytes);
     }
   }
 

@@ -25,26 +25,31 @@ struct Core {
   void start_job(const int32_t *header, int core) {
     copy_vectors(&tile.job, header, sizeof(Job));
     tile.core = core;
-    tile.set_shape(Steps::kColumnStep);
+    tile.set_shape(Steps::kRowStep, Steps::kColumnStep);
     control.tiles = tiles_left = tile.job.tiles;
-    control.steps = tile.job.product_steps + operand_steps(0) + operand_steps(1);
+    const int products = tile.job.product_steps;
+    control.paired_steps = GEMM_SQUARE && !tile.idle() ? products : 0;
+    control.steps = products - control.paired_steps + operand_steps(0) + operand_steps(1);
     steps.start_job(tile);
-    sender.start_job(tile.job, core, control);
+    sender.start_job(control);
     start_tile();
   }
 
   void step() {
     if (phase == kProducts) steps.product_step(tile);
     else if constexpr (kFused) steps.operand_step(tile, phase);
-    --steps_left;
-    while (steps_left == 0 && phase < kOperands) end_phase();
-    if (steps_left > 0) plan_step();
+    if (--steps_left > 0) plan_step();
+    else end_phases();
+  }
+
+  void end_paired_step() {
+    if (--steps_left == 0) end_phases();
   }
 
   void end_tile() {
     --tiles_left;
     // Only the last core before the shim carries a part-filled object into the next tile.
-    control.ready_objects = sender.holds_any() && (tile.core > 0 || tiles_left == 0);
+    control.last_objects = sender.carries_any() && (tile.core > 0 || tiles_left == 0);
     if (tiles_left > 0) start_tile();
   }
 
@@ -69,17 +74,22 @@ struct Core {
     else if constexpr (kFused) steps.plan_operand(tile, tile.job.operands[phase], control);
   }
 
+  GEMM_SHARED void end_phases() {
+    while (steps_left == 0 && phase < kOperands) end_phase();
+    if (steps_left > 0) plan_step();
+  }
+
   void end_phase() {
     ++phase;
     if (!tile.job.ends) return;
-    if (phase == 0) order_sums(tile.sums, tile.sums, tile.shape);
+    if (phase == 0) order_sums(tile.sums, tile.shape);
     if constexpr (kFused) post::run(tile.job, 2 * phase, tile.sums, tile.shape.sums(), tile.post_scratch);
     if (phase < kOperands) {
       steps_left = operand_steps(phase);
       steps.start_operand();
     } else {
       output::to_rows(tile.job, tile.sums, tile.shape, tile.output_scratch);
-      sender.start_tile(tile.share());
+      sender.start_tile(tile.job, tile.core, tile.sums, tile.share(), control);
     }
   }
 };
@@ -91,6 +101,8 @@ Core &enter(int32_t *state) {
   return *reinterpret_cast<Core *>(state);
 }
 
+uint8_t *bytes_of(int32_t *object) { return reinterpret_cast<uint8_t *>(object); }
+
 }  // namespace
 }  // namespace gemm
 
@@ -100,26 +112,53 @@ void gemm_start(const int32_t *__restrict header, int32_t *__restrict state, int
   gemm::enter(state).start_job(header, core);
 }
 
-void gemm_take_column(const int32_t *__restrict object, int32_t *__restrict state) {
+#if GEMM_SQUARE && GEMM_BLOCK_FLOAT
+void gemm_convert_a(int32_t *__restrict object, int32_t *__restrict state) {
   auto &core = gemm::enter(state);
-  core.steps.take_column(core.tile, reinterpret_cast<const uint8_t *>(object), core.phase);
+  core.steps.convert<true>(core.tile, gemm::bytes_of(object));
 }
 
-void gemm_take_row(const int32_t *__restrict object, int32_t *__restrict state) {
+void gemm_convert_b(int32_t *__restrict object, int32_t *__restrict state) {
   auto &core = gemm::enter(state);
-  core.steps.take_row(core.tile, reinterpret_cast<const uint8_t *>(object));
+  core.steps.convert<false>(core.tile, gemm::bytes_of(object));
+}
+
+void gemm_add_converted(int32_t *state) {
+  auto &core = gemm::enter(state);
+  core.steps.add_converted(core.tile);
+  core.end_paired_step();
+}
+#elif GEMM_SQUARE
+void gemm_add_objects(int32_t *__restrict a, int32_t *__restrict b, int32_t *__restrict state) {
+  auto &core = gemm::enter(state);
+  core.steps.add_objects(core.tile, gemm::bytes_of(a), gemm::bytes_of(b));
+  core.end_paired_step();
+}
+#endif
+
+void gemm_take_column(int32_t *__restrict object, int32_t *__restrict state) {
+  auto &core = gemm::enter(state);
+  core.steps.take_column(core.tile, gemm::bytes_of(object), core.phase);
+}
+
+void gemm_take_row(int32_t *__restrict object, int32_t *__restrict state) {
+  auto &core = gemm::enter(state);
+  core.steps.take_row(core.tile, gemm::bytes_of(object));
 }
 
 void gemm_step(int32_t *state) { gemm::enter(state).step(); }
 
-void gemm_pack(int32_t *state) {
+void gemm_pack(int32_t *__restrict object, int32_t *__restrict state) {
   auto &core = gemm::enter(state);
-  core.control.ready_objects = core.sender.pack(core.tile.sums);
+  core.sender.pack(core.tile.sums, object);
 }
 
-void gemm_relay(const int32_t *__restrict object, int32_t *__restrict state) {
-  auto &core = gemm::enter(state);
-  core.control.ready_objects = core.sender.relay(object);
+void gemm_relay(const int32_t *__restrict above, int32_t *__restrict object, int32_t *__restrict state) {
+  gemm::enter(state).sender.relay(above, object);
+}
+
+void gemm_keep(const int32_t *__restrict above, int32_t *__restrict state) {
+  gemm::enter(state).sender.keep(above);
 }
 
 void gemm_end_tile(int32_t *state) { gemm::enter(state).end_tile(); }

@@ -70,12 +70,14 @@ static_assert(sizeof(Job) == 512);
 // The loop counts that the worker in designs/gemm/design.py reads, first in a core's state.
 struct Control {
   int32_t tiles;
-  int32_t steps;           // in each tile
-  int32_t column_objects;  // to take before the next step
+  int32_t paired_steps;    // in each tile: those that take one object of A and one of B
+  int32_t steps;           // and then the others
+  int32_t column_objects;  // to take before the next of those
   int32_t row_objects;
-  int32_t own_pieces;  // of each tile's result
-  int32_t relayed_pieces;
-  int32_t ready_objects;  // to emit now
+  int32_t own_objects;      // that this core's share of the result fills
+  int32_t relayed_objects;  // from above, each of which fills one
+  int32_t kept_objects;     // from above, which does not
+  int32_t last_objects;     // part filled
 };
 
 }  // namespace gemm

@@ -55,10 +55,11 @@ inline void to_rows(const Job &job, int32_t *sums, Shape shape, Scratch &scratch
   for (int left = shape.row_blocks; left > 0; --left, sums += count, rows += kSide * pitch) {
     if (kInputBytes == 4 || job.out_element_bytes == 4) {
       copy_vectors(scratch.blocks, sums, 4 * count);
-      blocks::scatter<4>(scratch.blocks, shape.panels, rows, pitch);
+      blocks::scatter<4>(scratch.blocks, 0, shape.panels, rows, pitch);
     } else {
       narrow(job, sums, count, scratch.blocks);
-      blocks::scatter<kInputBytes>(scratch.blocks, steps_in<kSliceBytes>(pitch), rows, pitch);
+      blocks::scatter<kInputBytes>(scratch.blocks, kBlock * kInputBytes,
+                                   steps_in<kSliceBytes>(pitch), rows, pitch);
     }
   }
 }
@@ -68,83 +69,110 @@ struct Share {
   int offset, row_bytes, pitch;
 };
 
+// Bytes that do not fill an object wait in the carry for those that follow.
 class Sender {
  public:
-  void start_job(const Job &job, int core, Control &control) {
-    relayed_bytes_ = 0;
-    for (int above = core + 1; above < kCoresPerColumn; ++above) {
-      relayed_bytes_ += bytes_of(job, above);
-    }
-    own_bytes_ = bytes_of(job, core);
-    control.own_pieces = steps_in<kObjectBytes>(own_bytes_);
-    control.relayed_pieces = steps_in<kObjectBytes>(relayed_bytes_);
-    sent_ = held_ = 0;
-  }
-
-  void start_tile(Share share) {
-    own_left_ = own_bytes_;
-    relayed_left_ = relayed_bytes_;
-    share_ = share;
-    if (share.row_bytes == share.pitch) share_.row_bytes = own_bytes_;
-    within_row_ = 0;
-  }
-
-  // These two take one piece, and say whether an object is full.
-  bool pack(const int32_t *rows) {
-    int piece = lesser(own_left_, kObjectBytes);
-    own_left_ -= piece;
-    while (piece > 0) {
-      const int bytes = lesser(piece, share_.row_bytes - within_row_);
-      append(rows, share_.offset + within_row_, bytes);
-      piece -= bytes;
-      within_row_ += bytes;
-      if (within_row_ == share_.row_bytes) {
-        within_row_ = 0;
-        share_.offset += share_.pitch;
-      }
-    }
-    return held_ >= kObjectBytes;
-  }
-
-  bool relay(const int32_t *object) {
-    const int piece = lesser(relayed_left_, kObjectBytes);
-    relayed_left_ -= piece;
-    append(object, 0, piece);
-    return held_ >= kObjectBytes;
-  }
-
-  bool holds_any() const { return held_ > 0; }
-
-  void emit(int32_t *object) {
-    copy_vectors(object, ring_ + sent_, kObjectBytes);
-    sent_ ^= kObjectBytes;
-    held_ = greater(held_ - kObjectBytes, 0);
-  }
-
   static int row_bytes(const Job &job, int core) {
     return round_up(job.columns[core] * job.out_element_bytes, 4);
   }
 
+  void start_job(Control &control) {
+    carried_ = 0;
+    control.own_objects = control.relayed_objects = control.kept_objects = 0;
+  }
+
+  void start_tile(const Job &job, int core, const int32_t *rows, Share share, Control &control) {
+    own_left_ = job.rows * share.row_bytes;
+    relayed_left_ = 0;
+    for (int above = core + 1; above < kCoresPerColumn; ++above) {
+      relayed_left_ += job.rows * row_bytes(job, above);
+    }
+    const unsigned with_own = carried_ + own_left_;
+    control.own_objects = with_own / kObjectBytes;
+    control.relayed_objects = (with_own % kObjectBytes + relayed_left_) / kObjectBytes;
+    control.kept_objects = steps_in<kObjectBytes>(relayed_left_) - control.relayed_objects;
+
+    share_ = share;
+    if (share.row_bytes == share.pitch) share_.row_bytes = own_left_;
+    within_row_ = 0;
+    carry_last_rows(rows);
+  }
+
+  void pack(const int32_t *rows, int32_t *object) {
+    const int start = emit(object);
+    take_rows(rows, object, start, kObjectBytes - start);
+    carry_last_rows(rows);
+  }
+
+  void relay(const int32_t *above, int32_t *object) {
+    const int start = emit(object), sent = kObjectBytes - start;
+    copy(object, start, above, 0, sent);
+    keep(above, sent);
+  }
+
+  // What is left of an object from above.
+  void keep(const int32_t *above, int sent = 0) {
+    const int piece = lesser(relayed_left_, kObjectBytes);
+    relayed_left_ -= piece;
+    if (piece == sent) return;
+    copy(carry_, carried_, above, sent, piece - sent);
+    carried_ += piece - sent;
+  }
+
+  bool carries_any() const { return carried_ > 0; }
+
+  // Starts an object with the carry, and says how long that was.
+  int emit(int32_t *object) {
+    const int carried = carried_;
+    if (carried > 0) copy_vectors(object, carry_, kObjectBytes);
+    carried_ = 0;
+    return carried;
+  }
+
  private:
-  static constexpr int kRingBytes = 2 * kObjectBytes;
+  GEMM_SHARED static void copy_unaligned(int32_t *target, int start, const int32_t *source, int offset,
+                                         int bytes) {
+    unaligned::copy(reinterpret_cast<uint8_t *>(target), start,
+                    reinterpret_cast<const uint8_t *>(source), offset, bytes);
+  }
 
-  static int bytes_of(const Job &job, int core) { return job.ends * job.rows * row_bytes(job, core); }
-
-  GEMM_SHARED void append(const int32_t *source, int offset, int bytes) {
-    while (bytes > 0) {
-      const int end = (sent_ + held_) & (kRingBytes - 1);
-      const int fitting = lesser(bytes, kRingBytes - end);
-      unaligned::copy(ring_, end, reinterpret_cast<const uint8_t *>(source), offset, fitting);
-      held_ += fitting;
-      offset += fitting;
-      bytes -= fitting;
+  GEMM_INLINE static void copy(int32_t *target, int start, const int32_t *source, int offset, int bytes) {
+    if (bytes == kObjectBytes && unaligned::within_block(offset) == 0) {
+      copy_vectors(target, source + (offset >> 2), kObjectBytes);
+    } else {
+      copy_unaligned(target, start, source, offset, bytes);
     }
   }
 
-  alignas(kVectorBytes) uint8_t ring_[kRingBytes];
-  int sent_, held_;
-  int own_bytes_, relayed_bytes_;  // in each tile
-  int own_left_, relayed_left_;
+  void carry_last_rows(const int32_t *rows) {
+    const int left = own_left_;
+    if (left == 0 || carried_ + left >= kObjectBytes) return;
+    take_rows(rows, carry_, carried_, left);
+    carried_ += left;
+  }
+
+  GEMM_SHARED void take_rows(const int32_t *rows, int32_t *target, int start, int count) {
+    own_left_ -= count;
+    Share share = share_;
+    int within_row = within_row_;
+    while (count > 0) {
+      const int bytes = lesser(count, share.row_bytes - within_row);
+      copy(target, start, rows, share.offset + within_row, bytes);
+      start += bytes;
+      count -= bytes;
+      within_row += bytes;
+      if (within_row == share.row_bytes) {
+        within_row = 0;
+        share.offset += share.pitch;
+      }
+    }
+    share_.offset = share.offset;
+    within_row_ = within_row;
+  }
+
+  alignas(kVectorBytes) int32_t carry_[kObjectBytes / 4];
+  int carried_;
+  int own_left_, relayed_left_;  // of this tile's bytes
   Share share_;
   int within_row_;
 };

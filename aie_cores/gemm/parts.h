@@ -49,20 +49,25 @@ inline aie::block_vector<bfp16ebs8, kBlock> minus_identity() {
   return block.to_vector<bfp16ebs8>();
 }
 
-GEMM_SHARED void split(const uint8_t *__restrict from, int blocks, uint8_t *__restrict to) {
+// Whichever way the blocks lie, their planes leave line by line.
+template <int kLineStep, int kDepthStep>
+GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__restrict to) {
   aie::block_vector_output_buffer_stream<bfp16ebs8, kBlock> planes(reinterpret_cast<bfp16ebs8 *>(to));
   const auto negator = minus_identity();
-  repeat<8>(blocks, [&] {
-    const auto block = load_block(from);
-    from += kBlock * kInputBytes;
-    const auto high = block.to_vector<bfp16ebs8>();
-    planes << high;
-    if constexpr (kParts == 2) {
-      // Only the multiplier reads bfp16, so it does the subtraction.
-      BlockMultiplier rest(block);
-      rest.mac(high, aie::op_transpose(negator));
-      planes << rest.to_accum().to_vector<bfp16ebs8>();
+  repeat<4>(lines, [&] {
+    GEMM_UNROLL
+    for (int depth = 0; depth < kSliceBlocks; ++depth) {
+      const auto block = load_block(from + depth * kDepthStep * kBlock * kInputBytes);
+      const auto high = block.to_vector<bfp16ebs8>();
+      planes << high;
+      if constexpr (kParts == 2) {
+        // Only the multiplier reads bfp16, so it does the subtraction.
+        BlockMultiplier rest(block);
+        rest.mac(high, aie::op_transpose(negator));
+        planes << rest.to_accum().to_vector<bfp16ebs8>();
+      }
     }
+    from += kLineStep * kBlock * kInputBytes;
   });
 }
 
@@ -74,9 +79,11 @@ constexpr int kTerms = kParts == 1 ? 1 : kParts == 2 ? 4 : 8;
 // Plane 0 is the leading part. Plane 1 is the same with 0 for an infinity or a NaN, and stands in
 // for it beside the lesser parts, whose zeros would turn an infinity into NaN. The parts are cut
 // off, not rounded, so that they share one sign and products that overflow cannot cancel.
-GEMM_SHARED void split(const uint8_t *__restrict from, int blocks, uint8_t *__restrict to) {
+template <int kLineStep, int kDepthStep>
+GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__restrict to) {
+  static_assert(kLineStep == kSliceBlocks && kDepthStep == 1);
   using floats::F32;
-  for (unsigned half = 0; half < 2u * blocks; ++half, from += kHalf * kInputBytes) {
+  for (unsigned half = 0; half < 2u * kSliceBlocks * lines; ++half, from += kHalf * kInputBytes) {
     auto *planes = reinterpret_cast<int16_t *>(to) + half / 2 * kPlanes * kBlock + half % 2 * kHalf;
     auto rest = load_floats(from);
     if constexpr (kParts > 1) {

@@ -8,7 +8,7 @@
 
 namespace gemm::post {
 
-constexpr int kMaxCount = 512;
+constexpr int kMaxCount = GEMM_SQUARE ? 256 : kSide * kMaxColumns;
 
 struct alignas(kVectorBytes) Scratch {
   int32_t temporary[kMaxCount];
@@ -102,29 +102,27 @@ GEMM_SHARED void run(const Job &job, int stage, int32_t *sums, int count, Scratc
   }
 }
 
-// At least two blocks.
-GEMM_SHARED void widen(const int16_t *__restrict from, int32_t *__restrict to, int count) {
-  repeat_at_least<2 * kBlock / kLanes>(steps_in<kLanes>(count), [&] {
-    store_words(to, aie::vector_cast<int32_t>(widened(aie::load_v<kLanes>(from))));
-    from += kLanes;
-    to += kLanes;
-  });
+GEMM_INLINE void widen_block(const uint8_t *__restrict from, int32_t *__restrict to) {
+  GEMM_UNROLL
+  for (int i = 0; i < kBlock; i += 2 * kLanes) {
+    const auto narrow = aie::load_v<2 * kLanes>(reinterpret_cast<const int16_t *>(from) + i);
+    aie::store_v(reinterpret_cast<float *>(to) + i, widened(narrow));
+  }
 }
 
 // Eight rows of an operand, which is f32 or of the inputs' type, as `panels` blocks of f32.
-template <bool kAligned>
 inline void load_operand(const uint8_t *from, int pitch, int panels, int element_bytes,
                          Scratch &scratch) {
   const blocks::EvenRows rows{from, pitch, kSliceBytes};
   if (kInputBytes != 2 || element_bytes == 4) {
-    blocks::gather<4, kAligned>(rows, panels, reinterpret_cast<uint8_t *>(scratch.operand),
-                                blocks::kUnitBytes, blocks::kUnitBytes);
+    blocks::gather<4, false>(rows, panels, reinterpret_cast<uint8_t *>(scratch.operand),
+                             blocks::kUnitBytes, blocks::kUnitBytes);
     return;
   }
-  auto *narrow = reinterpret_cast<int16_t *>(scratch.temporary);
-  blocks::gather<2, kAligned>(rows, panels >> 1, reinterpret_cast<uint8_t *>(narrow),
-                              blocks::kUnitBytes / 2, blocks::kUnitBytes);
-  widen(narrow, scratch.operand, panels * kBlock);
+  auto *narrow = reinterpret_cast<uint8_t *>(scratch.temporary);
+  blocks::gather<2, false>(rows, panels >> 1, narrow, 2 * kBlock, blocks::kUnitBytes);
+  GEMM_KEEP_LOOP
+  for (int i = 0; i < panels * kBlock; i += kBlock) widen_block(narrow + 2 * i, scratch.operand + i);
 }
 
 }  // namespace gemm::post

@@ -1,5 +1,5 @@
-// The square variant's steps. Each object is one slice of a tile of fixed size, cut out of long rows
-// by a mem tile, and is used where it lands. A's come down the column and B's along the row.
+// The square variant's steps. Each object is one slice of a tile of fixed size, which a mem tile has
+// cut out of long rows and into blocks. A's come down the column and B's along the row.
 //
 // The last chunk of K, like a tile at an edge, is moved back until it lies inside the matrix.
 #pragma once
@@ -10,11 +10,18 @@ namespace gemm {
 
 class Steps {
  public:
-  static constexpr int kColumnStep = 32;
+  static constexpr int kRowStep = 16, kColumnStep = 32;
 
-  void start_job(const Tile &) {}
-  void start_tile() { step_ = 0; }
-  void start_operand() { step_ = 0; }
+  void start_job(const Tile &tile) {
+    const Job &job = tile.job;
+    first_row_block_ = steps_in<kSide>(job.skipped_rows - tile.leading_rows);
+    first_panel_ = steps_in<kSide>(job.skipped_columns[tile.core] - tile.leading_columns);
+    whole_end_ = job.depth & -kChunk;
+    moved_back_ = whole_end_ + kChunk - round_up(job.depth, 4 / kInputBytes);
+  }
+
+  void start_tile() { place_ = 0; }
+  void start_operand() { operand_step_ = 0; }
 
   // An operand comes as a tile for each core in turn, or as one tile with a row for each.
   static int operand_steps(const Job &job, Operand operand) {
@@ -25,16 +32,10 @@ class Steps {
     return tiles << slices_log2(operand);
   }
 
+  // Every step of the products takes the same objects.
   void plan_product(const Tile &tile, Control &control) {
     control.column_objects = tile.job.a_extent[tile.core] > 0;
     control.row_objects = tile.job.b_extent[tile.core] > 0;
-    const int depth = tile.job.depth;
-    int place = step_ * kSliceDepth;
-    const int chunk_start = place & -kChunk;
-    if (chunk_start + kChunk > depth) place += round_up(depth, 4 / kInputBytes) - kChunk - chunk_start;
-    span_ = {greater(chunk_start - place, 0), lesser(depth - place, kSliceDepth)};
-    if (tile.idle()) span_ = {0, 0};
-    ++step_;
   }
 
   void plan_operand(const Tile &, Operand, Control &control) {
@@ -42,62 +43,95 @@ class Steps {
     control.row_objects = 0;
   }
 
+  // In a core that has work, these stand for the steps of the products.
+#if GEMM_BLOCK_FLOAT
+  template <bool kIsA>
+  void convert(Tile &tile, uint8_t *object) {
+    constexpr Layout kLayout = kIsA ? kALayout : kBLayout;
+    parts::split<kLayout.line_step, kLayout.depth_step>(
+        ready<kIsA>(tile, object), kIsA ? tile.shape.row_blocks : tile.shape.panels,
+        kIsA ? tile.slices.a.bytes : tile.slices.b.bytes);
+  }
+
+  void add_converted(Tile &tile) { add(tile, tile.slices.a.bytes, tile.slices.b.bytes); }
+#else
+  void add_objects(Tile &tile, uint8_t *a, uint8_t *b) {
+    add(tile, ready<true>(tile, a), ready<false>(tile, b));
+  }
+#endif
+
+  // In any other core, a step only takes its objects.
   void take_column(Tile &tile, const uint8_t *object, int operand) {
-    const uint8_t *rows = object + (tile.job.skipped_rows - tile.leading_rows) * kSliceBytes;
-    if (operand >= 0) {
-      if constexpr (kFused) combine(tile, object, rows, operand);
-    } else if (span_.first < span_.end) {
-      tile.slices.gather<true>(true, rows, kSliceBytes, tile.shape.row_blocks, true);
-      tile.slices.finish(true, tile.shape.row_blocks, true, span_);
+    if constexpr (kFused) {
+      if (operand >= 0) combine(tile, object, operand);
     }
   }
 
-  void take_row(Tile &tile, const uint8_t *object) {
-    if (span_.first >= span_.end) return;
-    constexpr bool kTransposed = GEMM_B_TRANSPOSED;
-    constexpr int kPitch = kTransposed ? kSliceBytes : kMaxColumns * kInputBytes;
-    const uint8_t *first = object + first_column(tile) * (kTransposed ? kPitch : kInputBytes);
-    tile.slices.gather<true>(false, first, kPitch, tile.shape.panels, kTransposed);
-    tile.slices.finish(false, tile.shape.panels, kTransposed, span_);
-  }
-
-  void product_step(Tile &tile) {
-    if (span_.first < span_.end) tile.add_slice();
-  }
-
-  void operand_step(Tile &, int) { ++step_; }
+  void take_row(Tile &, const uint8_t *) {}
+  void product_step(Tile &) {}
+  void operand_step(Tile &, int) { ++operand_step_; }
 
  private:
   static constexpr int kChunk = GEMM_CHUNK_BYTES / kInputBytes;
-  static_assert(kMaxColumns * 2 == 8 * kSliceBytes);
+  static_assert(kMaxColumns * 2 == GEMM_CHUNK_BYTES);
 
   static int slices_log2(Operand operand) { return operand.element_bytes == 4 ? 4 : 3; }
 
-  static int first_column(const Tile &tile) {
-    return tile.job.skipped_columns[tile.core] - tile.leading_columns;
+  template <bool kIsA>
+  GEMM_INLINE uint8_t *ready(const Tile &tile, uint8_t *object) const {
+    constexpr Layout kLayout = kIsA ? kALayout : kBLayout;
+    constexpr bool kAlongRows = kIsA || GEMM_B_TRANSPOSED;
+    constexpr int kLines = (kIsA ? kMaxRows : kMaxColumns) / kSide;
+    if (place_ >= whole_end_) {
+      const int place = place_ - moved_back_;
+      const Span span{lesser(greater(whole_end_ - place, 0), kSliceDepth),
+                      lesser(tile.job.depth - place, kSliceDepth)};
+      if (!span.whole()) clear_outside(span, object, kLines, kLayout, kAlongRows);
+    }
+    if (kAlongRows != wants_k_along_rows(kIsA, tile.shape)) {
+      blocks::transpose<kInputBytes>(object, object, kLines * kSliceBlocks);
+    }
+    return object + (kIsA ? first_row_block_ : first_panel_) * kLayout.line_step * kBlockBytes;
   }
 
-  void combine(Tile &tile, const uint8_t *object, const uint8_t *rows, int index) const {
+  GEMM_INLINE void add(Tile &tile, const uint8_t *a, const uint8_t *b) {
+    place_ += kSliceDepth;
+    multiply(a, b, tile.sums, tile.shape);
+  }
+
+  // The mem tile cuts an operand's lines into pieces as it does A's, which is undone here.
+  void combine(Tile &tile, const uint8_t *object, int index) const {
     const Operand operand = tile.job.operands[index];
     const bool one_row = operand.broadcast == Broadcast::one_row;
     const int panels = operand.element_bytes == 4 ? 1 : 2;
-    const int slice = step_ & ((1 << slices_log2(operand)) - 1);
-    const int panel = slice * panels - steps_in<kSide>(first_column(tile));
+    const int panel = (operand_step_ & ((1 << slices_log2(operand)) - 1)) * panels - first_panel_;
     if (panel < 0 || panel >= tile.shape.panels) return;
-    if (!one_row && step_ >> slices_log2(operand) != tile.core) return;
+    if (!one_row && operand_step_ >> slices_log2(operand) != tile.core) return;
 
-    if (one_row) rows = object + tile.core * kSliceBytes;
-    for (int block = 0; block < tile.shape.row_blocks; ++block, rows += blocks::kUnitBytes) {
-      if (!one_row || block == 0) {
-        post::load_operand<true>(rows, one_row ? 0 : kSliceBytes, panels, operand.element_bytes,
-                                 tile.post_scratch);
+    constexpr int kPlaneBytes = kALayout.depth_step * kBlockBytes;
+    post::Scratch &scratch = tile.post_scratch;
+    auto *rows = reinterpret_cast<uint8_t *>(scratch.temporary + post::kMaxCount / 2);
+    if (one_row) {
+      blocks::scatter<kInputBytes>(object, kPlaneBytes, 1, rows, kSliceBytes);
+      post::load_operand(rows + tile.core * kSliceBytes, 0, panels, operand.element_bytes, scratch);
+    }
+    const uint8_t *from = object + first_row_block_ * kBlockBytes;
+    for (int block = 0; block < tile.shape.row_blocks; ++block, from += kBlockBytes) {
+      if (!one_row && panels == 1) {
+        blocks::scatter<kInputBytes>(from, kPlaneBytes, 1,
+                                     reinterpret_cast<uint8_t *>(scratch.operand), kSliceBytes);
+      } else if (!one_row && kInputBytes == 2) {
+        post::widen_block(from, scratch.operand);
+        post::widen_block(from + kPlaneBytes, scratch.operand + kBlock);
       }
       tile.combine(index, block, panel, panels);
     }
   }
 
-  int step_;
-  Span span_;
+  int first_row_block_, first_panel_;
+  int place_;                   // along K, as if no chunk had been moved
+  int whole_end_, moved_back_;  // where the whole chunks end, and how far the last one is moved
+  int operand_step_;
 };
 
 }  // namespace gemm

@@ -32,14 +32,16 @@ class Taps {
     const auto tap_x = int16_t(across * window.dilation_across);
     const auto height = uint16_t(window.patch_height), width = uint16_t(window.patch_width);
     const auto line = int16_t(window.patch_width * pitch);
-    for (int row = 0; row < rows; row += kPlaces) {
+    int row = 0;
+    repeat<3>(steps_in<kPlaces>(rows), [&] {
       const auto y = aie::add(aie::vector_cast<int16_t>(load_words(ys_ + (row >> 1))), tap_y);
       const auto x = aie::add(aie::vector_cast<int16_t>(load_words(xs_ + (row >> 1))), tap_x);
       const auto inside = aie::lt(aie::vector_cast<uint16_t>(y), height) &
                           aie::lt(aie::vector_cast<uint16_t>(x), width);
       const auto within = aie::mac(aie::mul(y, line), x, int16_t(pitch)).to_vector<int16_t>();
       aie::store_v(offsets_ + row, aie::select(int16_t(zeros), aie::add(within, int16_t(patch)), inside));
-    }
+      row += kPlaces;
+    });
     return offsets_;
   }
 

@@ -14,7 +14,9 @@ struct Tile {
   alignas(kVectorBytes) int32_t sums[kMaxSums];
   // One after the other, in each tile.
   union {
+#if GEMM_BLOCK_FLOAT || !GEMM_SQUARE
     Slices slices;
+#endif
     post::Scratch post_scratch;
     output::Scratch output_scratch;
   };
@@ -23,11 +25,11 @@ struct Tile {
   // The rows and columns of the sums that come before this core's share of the result.
   int leading_rows, leading_columns;
 
-  void set_shape(int column_step) {
+  void set_shape(int row_step, int column_step) {
     const bool idle = job.rows == 0 || job.columns[core] == 0;
-    leading_rows = job.skipped_rows & (kSide - 1);
+    leading_rows = job.skipped_rows & (row_step - 1);
     leading_columns = job.skipped_columns[core] & (column_step - 1);
-    shape.row_blocks = idle ? 0 : steps_in<kSide>(leading_rows + job.rows);
+    shape.row_blocks = idle ? 0 : steps_in<kSide>(round_up(leading_rows + job.rows, row_step));
     shape.panels = idle ? 0 : steps_in<kSide>(round_up(leading_columns + job.columns[core], column_step));
   }
 
@@ -37,8 +39,6 @@ struct Tile {
     const int count = shape.sums();
     for (int i = 0; i < count; i += kLanes) store_words(sums + i, aie::zeros<int32_t, kLanes>());
   }
-
-  void add_slice() { multiply(slices.a.bytes, slices.b.bytes, sums, sums, shape); }
 
   // Combines the operand in the scratch with some blocks of one row.
   void combine(int operand, int row_block, int panel, int panels) {

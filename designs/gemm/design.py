@@ -7,29 +7,28 @@ operands. Results are handed down from core to core, so each column's leave as o
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from npu_ops.designs.gemm.kernels import (
+    BLOCK_SIDE,
     CHUNK_BYTES,
     CORES_PER_COLUMN,
+    RESULT_BYTES,
     RESULT_DEPTH,
     SLICE_BYTES,
     SLICES_PER_CHUNK,
     Kernel,
 )
+from npu_ops.designs.gemm.worker import core_program, declare_functions
 from npu_ops.designs.lanes import words_type
 from npu_ops.hardware.chips import CORE_ROWS, MEM_ROW, SHIM_ROW, Chip
 from npu_ops.hardware.schedule import Port
 from npu_ops.hardware.sizes import WORD_BYTES
-from npu_ops.toolchain.program import KERNEL_OBJECT, Wiring
+from npu_ops.toolchain.program import Wiring
 
 if TYPE_CHECKING:
     from npu_ops.toolchain.iron import Iron, ObjectFifo, ObjectFifoHandle
 
-# The first words of a core's state, as `gemm::Control` lays them out.
-_TILES, _STEPS, _COLUMN_OBJECTS, _ROW_OBJECTS, _OWN_PIECES, _RELAYED_PIECES, _READY = range(7)
 # Enough chunks to keep DRAM busy while the cores send a tile's results.
 _MEM_DEPTHS = (4, 6)
 
@@ -50,23 +49,12 @@ def ports(chip: Chip) -> Ports:
     )
 
 
-class _Functions(NamedTuple):
-    start: Any
-    take_column: Any
-    take_row: Any
-    step: Any
-    pack: Any
-    relay: Any
-    end_tile: Any
-    emit: Any
-
-
 def gemm_design(kernel: Kernel, iron: Iron) -> Wiring:
     shims = ports(kernel.chip)
     handles: dict[Port, ObjectFifoHandle] = {}
     rows = [_feed(kernel, iron, port, handles, along_row=True) for port in shims.rows]
-    functions = _functions(kernel, iron)
-    result_type = words_type(kernel.result_bytes)
+    functions = declare_functions(kernel, iron)
+    result_type = words_type(RESULT_BYTES)
     column_depth, row_depth = kernel.feed_depths
 
     workers = []
@@ -83,8 +71,8 @@ def gemm_design(kernel: Kernel, iron: Iron) -> Wiring:
             fifos = [column.cons(depth=column_depth), row.cons(depth=row_depth)]
             workers.append(
                 iron.Worker(
-                    _core_program(kernel, iron, core),
-                    [*fifos, results[core].prod(), state, *functions, *above],
+                    core_program(kernel, iron, list(functions), core),
+                    [*fifos, results[core].prod(), state, *functions.values(), *above],
                     tile=iron.Tile(index, CORE_ROWS[core]),
                     stack_size=kernel.stack_bytes,
                 )
@@ -111,70 +99,22 @@ def _feed(
     chunk_type = words_type(SLICES_PER_CHUNK * object_bytes)
     chunks = iron.ObjectFifo(chunk_type, depth=_MEM_DEPTHS[along_row], name=port.fifo)
     handles[port] = chunks.prod(tile=shim, channel=port.channel)
-    slice_words, lines = SLICE_BYTES // WORD_BYTES, object_bytes // SLICE_BYTES
-    slicing = [
-        (SLICES_PER_CHUNK, slice_words),
-        (lines, CHUNK_BYTES // WORD_BYTES),
-        (slice_words, 1),
-    ]
     return chunks.cons().forward(
         tile=iron.Tile(port.column, MEM_ROW),
         obj_type=words_type(object_bytes),
-        depth=1,
+        depth=kernel.feed_depths[along_row],
         name=f"{port.fifo}_slices",
-        dims_to_stream=slicing if kernel.b_transposed or not along_row else None,
+        dims_to_stream=_into_blocks(kernel, along_row=along_row),
     )
 
 
-def _functions(kernel: Kernel, iron: Iron) -> _Functions:
-    column, row = map(words_type, kernel.feed_bytes)
-    result, state = words_type(kernel.result_bytes), words_type(kernel.state_bytes)
-    arguments = _Functions(
-        start=[column, state, np.int32],
-        take_column=[column, state],
-        take_row=[row, state],
-        step=[state],
-        pack=[state],
-        relay=[result, state],
-        end_tile=[state],
-        emit=[result, state],
-    )
-    return _Functions._make(
-        iron.Kernel(f"gemm_{name}", KERNEL_OBJECT, types)
-        for name, types in arguments._asdict().items()
-    )
-
-
-def _core_program(kernel: Kernel, iron: Iron, core: int) -> Any:
-    def run_job(column: Any, row: Any, result: Any, state: Any, *rest: Any) -> None:
-        call = _Functions._make(rest[: len(_Functions._fields)])
-
-        def repeat(count: int, function: Any, fifo: Any) -> None:
-            for _ in iron.range_(state[count]):
-                function(fifo.acquire(1), state)
-                fifo.release(1)
-
-        call.start(column.acquire(1), state, core)
-        column.release(1)
-        if kernel.square:
-            # The header is the first slice of a whole chunk.
-            for _ in iron.range_(SLICES_PER_CHUNK - 1):
-                column.acquire(1)
-                column.release(1)
-        for _ in iron.range_(state[_TILES]):
-            for _ in iron.range_(state[_STEPS]):
-                repeat(_COLUMN_OBJECTS, call.take_column, column)
-                repeat(_ROW_OBJECTS, call.take_row, row)
-                call.step(state)
-            for _ in iron.range_(state[_OWN_PIECES]):
-                call.pack(state)
-                repeat(_READY, call.emit, result)
-            for above in rest[len(call) :]:
-                for _ in iron.range_(state[_RELAYED_PIECES]):
-                    call.relay(above.acquire(1), state)
-                    above.release(1)
-                    repeat(_READY, call.emit, result)
-            call.end_tile(state)
-            repeat(_READY, call.emit, result)
-
-    return run_job
+def _into_blocks(kernel: Kernel, *, along_row: bool) -> list[tuple[int, int]]:
+    """The order in which a mem tile sends a chunk's words: as `gemm/layout.h` says."""
+    piece = BLOCK_SIDE * kernel.dtype.itemsize // WORD_BYTES
+    lines = kernel.feed_bytes[along_row] // SLICE_BYTES
+    if kernel.b_transposed or not along_row:
+        chunk_words = CHUNK_BYTES // WORD_BYTES
+        return [(chunk_words // piece, piece), (lines, chunk_words), (piece, 1)]
+    panels, depth = lines // BLOCK_SIDE, kernel.slice_depth
+    pitch = panels * piece
+    return [(SLICES_PER_CHUNK, depth * pitch), (panels, piece), (depth, pitch), (piece, 1)]

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from npu_ops.designs.gemm.design import ports
 from npu_ops.designs.gemm.headers import Header
 from npu_ops.designs.gemm.kernels import (
+    BLOCK_SIDE,
     CHUNK_BYTES,
-    SLICE_BYTES,
+    RESULT_BYTES,
     SLICES_PER_CHUNK,
     SQUARE_ROWS,
     Kernel,
@@ -122,15 +123,16 @@ def _schedule(kernel: Kernel, jobs: Sequence[Job], epilogue: list[int]) -> Sched
             sequencer.start(Transfer(port, CONTROL, _header_pattern(kernel)._replace(offset=start)))
         for _, transfer in sorted(_timed(kernel, job, len(parameters)), key=itemgetter(0)):
             sequencer.start(transfer)
-    scratch_words = kernel.chip.columns * kernel.result_bytes // WORD_BYTES
+    scratch_words = kernel.chip.columns * RESULT_BYTES // WORD_BYTES
     return sequencer.finish(parameters, scratch_words, max(job.cores for job in jobs))
 
 
 def _header_pattern(kernel: Kernel) -> Pattern:
     if not kernel.square:
         return linear(0, kernel.feed_bytes[0] // WORD_BYTES)
-    # These overlapping lines reach the cores in order, once the mem tile has sliced them.
-    (pattern,) = _patterns(CHUNK_BYTES // WORD_BYTES, ((SQUARE_ROWS, SLICE_BYTES // WORD_BYTES),))
+    # These overlapping lines reach the cores in order, once the mem tile has cut them into blocks.
+    piece_words = BLOCK_SIDE * kernel.dtype.itemsize // WORD_BYTES
+    (pattern,) = _patterns(CHUNK_BYTES // WORD_BYTES, ((SQUARE_ROWS, piece_words),))
     return pattern
 
 
@@ -153,7 +155,7 @@ def _timed(
                 round_, within = divmod(word - word % object_words, round_words)
                 yield (round_, _tick(flow.steps, within), order), transfer
 
-    object_words, last_tick = kernel.result_bytes // WORD_BYTES, 2**62
+    object_words, last_tick = RESULT_BYTES // WORD_BYTES, 2**62
     for port, column in zip(shims.results, job.columns, strict=True):
         flow, spare_word = column.result, scratch_word + port.column * object_words
         round_words = sum(steps.words for steps in flow.steps)

@@ -22,11 +22,12 @@ FEED_DEPTHS = (4, 3)  # down the column, and along the row
 # The square kernel's tile is the largest whose sums fit beside its slices. Its traffic is what
 # binds npu2. A mem tile holds chunks of K, which makes the runs that DRAM sees this long.
 SQUARE_ROWS, SQUARE_COLUMNS = 80, 128
-SQUARE_COLUMN_STEP = 32
+SQUARE_ROW_STEP, SQUARE_COLUMN_STEP = 16, 32
 CHUNK_BYTES = 256
 SLICES_PER_CHUNK = CHUNK_BYTES // SLICE_BYTES
 SQUARE_DTYPES = (BF16, I8)
 
+RESULT_BYTES = KIB
 RESULT_DEPTH = 2
 _CONSTANTS_BYTES = 512
 
@@ -97,25 +98,24 @@ class Kernel:
         return FEED_BYTES, FEED_BYTES
 
     @property
+    def multiplies_objects(self) -> bool:
+        """Whether slices are multiplied where they land, so that the next must land elsewhere."""
+        return self.square and not self.converts
+
+    @property
     def feed_depths(self) -> tuple[int, int]:
-        return (1, 1) if self.square else FEED_DEPTHS
-
-    @property
-    def _cramped(self) -> bool:
-        return self.square and self.multiplier.parts > 1
-
-    @property
-    def result_bytes(self) -> int:
-        return KIB // 2 if self._cramped else KIB
+        if self.square:
+            return (2, 2) if self.multiplies_objects else (1, 1)
+        return FEED_DEPTHS
 
     @property
     def stack_bytes(self) -> int:
-        return (3 if self._cramped else 4) * KIB
+        return 2816 if self.multiplies_objects else 4 * KIB
 
     @property
     def state_bytes(self) -> int:
         feeds = sum(map(int.__mul__, self.feed_bytes, self.feed_depths))
-        fifos = feeds + RESULT_DEPTH * self.result_bytes
+        fifos = feeds + RESULT_DEPTH * RESULT_BYTES
         return L1_BYTES - self.stack_bytes - fifos - _CONSTANTS_BYTES
 
     @property
@@ -130,7 +130,7 @@ class Kernel:
             "MAX_ROWS": self.max_rows,
             "MAX_COLUMNS": columns,
             "MAX_SUMS": SQUARE_ROWS * columns if self.square else FLEXIBLE_SUMS,
-            "RESULT_BYTES": self.result_bytes,
+            "RESULT_BYTES": RESULT_BYTES,
             "STATE_BYTES": self.state_bytes,
         }
         if self.square:

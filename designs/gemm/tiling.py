@@ -16,6 +16,7 @@ from npu_ops.designs.gemm.kernels import (
     SLICE_BYTES,
     SQUARE_COLUMN_STEP,
     SQUARE_COLUMNS,
+    SQUARE_ROW_STEP,
     SQUARE_ROWS,
     Kernel,
 )
@@ -56,7 +57,7 @@ def square_tiling(kernel: Kernel, spec: Gemm) -> Tiling:
     multiplier = kernel.multiplier
     dram_binds = kernel.chip == NPU2 and multiplier.products_per_cycle / multiplier.products > 256
     return Tiling(
-        Split(SQUARE_ROWS, kernel.chip.columns, SQUARE_ROWS if dram_binds else BLOCK_SIDE),
+        Split(SQUARE_ROWS, kernel.chip.columns, SQUARE_ROWS if dram_binds else SQUARE_ROW_STEP),
         Split(
             SQUARE_COLUMNS, CORES_PER_COLUMN, SQUARE_COLUMNS if dram_binds else SQUARE_COLUMN_STEP
         ),
