@@ -20,7 +20,7 @@ inline Words centred(Words x) { return aie::sub(x, one_minus(x)); }
 template <int kCount>
 inline Words polynomial(const int32_t (&coefficients)[kCount], Words x) {
   Words sum = all(coefficients[0]);
-  GEMM_UNROLL
+  GEMM_KEEP_LOOP
   for (int i = 1; i < kCount; ++i) sum = aie::add(times(sum, x), coefficients[i]);
   return sum;
 }
@@ -29,7 +29,7 @@ inline Words polynomial(const int32_t (&coefficients)[kCount], Words x) {
 inline Words reciprocal(Words d) {
   constexpr int kDivisorPoint = 28;
   Words w = arithmetic::times(aie::sub(all(6 << kDivisorPoint), d), all(kOne / 7), kDivisorPoint);
-  GEMM_UNROLL
+  GEMM_KEEP_LOOP
   for (int step = 0; step < 4; ++step) {
     w = aie::add(w, times(w, one_minus(arithmetic::times(d, w, kDivisorPoint))));
   }

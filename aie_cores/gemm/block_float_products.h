@@ -11,9 +11,11 @@ constexpr bool kSumsInQuarters = false;
 constexpr bool kHoldsA = GEMM_SQUARE;
 constexpr bool kMaySwap = false;
 constexpr bool kBAlongLines = true;
+constexpr bool kKeepsLesserSums = false;
 constexpr int kHeldAtOnce = 2;
 constexpr int kPasses = 1;
 constexpr int kTripsToOverlap = 4;
+constexpr bool kPadsTrips = false;
 
 struct Pass {
   int a_bytes, b_bytes, sums;

@@ -79,9 +79,9 @@ GEMM_SHARED void gather(Rows rows, int units, uint8_t *__restrict to, int block_
     rows.next_unit();
     to += unit_step;
   };
-  if constexpr (std::is_same_v<Rows, ListedRows>) repeat_at_least<4>(units, gather_unit);
-  else if constexpr (kAligned) repeat<4>(units, gather_unit);
-  else repeat_at_least<1>(units, gather_unit);
+  if constexpr (!kAligned) repeat<0>(units, gather_unit);
+  else if constexpr (std::is_same_v<Rows, ListedRows>) repeat_at_least<4>(units, gather_unit);
+  else repeat<4>(units, gather_unit);
 }
 
 // The reverse, from one row of blocks.
@@ -116,12 +116,13 @@ template <int kBytes>
 using Element = std::conditional_t<kBytes == 1, int8_t,
                                    std::conditional_t<kBytes == 2, int16_t, int32_t>>;
 
+// Only the inputs' blocks are many enough to be worth a loop whose trips overlap.
 template <int kBytes>
 GEMM_SHARED void transpose(const uint8_t *__restrict before, uint8_t *__restrict after, int count) {
   constexpr int kHalf = kBlock / 2;
   auto *from = reinterpret_cast<const Element<kBytes> *>(before);
   auto *to = reinterpret_cast<Element<kBytes> *>(after);
-  repeat<8>(count, [&] {
+  repeat<kBytes == kInputBytes ? 8 : 0>(count, [&] {
     if constexpr (kBytes < 4) {
       aie::store_v(to, aie::transpose(aie::load_v<kBlock>(from), kSide, kSide));
     } else {

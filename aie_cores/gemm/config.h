@@ -72,7 +72,9 @@ GEMM_INLINE void repeat_at_least(int count, Body body) {
 // The same for any count, at the price of a second copy of the body.
 template <int kLeast, typename Body>
 GEMM_INLINE void repeat(int count, Body body) {
-  if (count >= kLeast) return repeat_at_least<kLeast>(count, body);
+  if constexpr (kLeast > 0) {
+    if (count >= kLeast) return repeat_at_least<kLeast>(count, body);
+  }
   GEMM_KEEP_LOOP
   for (; count > 0; --count) body();
 }

@@ -62,7 +62,7 @@ struct Core {
   }
 
   GEMM_SHARED void start_tile() {
-    if (tile.job.begins) tile.clear();
+    if (tile.job.begins) clear_sums(tile.sums, tile.shape);
     phase = kProducts;
     steps_left = tile.job.product_steps;
     steps.start_tile();
@@ -82,7 +82,7 @@ struct Core {
   void end_phase() {
     ++phase;
     if (!tile.job.ends) return;
-    if (phase == 0) order_sums(tile.sums, tile.shape);
+    if (phase == 0) finish_sums(tile.sums, tile.shape);
     if constexpr (kFused) post::run(tile.job, 2 * phase, tile.sums, tile.shape.sums(), tile.post_scratch);
     if (phase < kOperands) {
       steps_left = operand_steps(phase);

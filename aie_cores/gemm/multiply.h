@@ -4,6 +4,7 @@
 // The one inner loop is then as long as the tile, and loads no more than the multiplier can use.
 #pragma once
 
+#include "gemm/arithmetic.h"
 #include "gemm/blocks.h"
 #if GEMM_BLOCK_FLOAT
 #include "gemm/block_float_products.h"
@@ -33,6 +34,7 @@ GEMM_SHARED void sweep(const uint8_t *__restrict a, const uint8_t *__restrict b,
   using namespace products;
   using HeldReader = std::conditional_t<kHoldsA, AReader, BReader>;
   using PassingReader = std::conditional_t<kHoldsA, BReader, AReader>;
+  const int trips = greater(passing_side.blocks, kPadsTrips ? kTripsToOverlap : 0);
   HeldReader held_reader(kHoldsA ? a : b);
   GEMM_KEEP_LOOP
   for (int left = held_side.blocks; left > 0; left -= kHeldAtOnce) {
@@ -43,7 +45,7 @@ GEMM_SHARED void sweep(const uint8_t *__restrict a, const uint8_t *__restrict b,
     PassingReader reader(kHoldsA ? b : a);
     const Sum *from = before;
     Sum *to = after;
-    repeat<kTripsToOverlap>(passing_side.blocks, [&] {
+    repeat<kTripsToOverlap>(trips, [&] {
       typename PassingReader::Line passing;
       reader.read(passing);
       GEMM_UNROLL
@@ -62,7 +64,7 @@ GEMM_INLINE void multiply(const uint8_t *a, const uint8_t *b, int32_t *sums, Sha
   using namespace products;
   const Side down{shape.row_blocks, shape.panels * kBlock}, across{shape.panels, kBlock};
   const bool swapped = shape.swapped(), holds_rows = kHoldsA && !swapped;
-  GEMM_UNROLL
+  GEMM_KEEP_LOOP
   for (int index = 0; index < kPasses; ++index) {
     const Pass pass = pass_of(index);
     Sum *first = reinterpret_cast<Sum *>(sums) + pass.sums;
@@ -71,8 +73,30 @@ GEMM_INLINE void multiply(const uint8_t *a, const uint8_t *b, int32_t *sums, Sha
   }
 }
 
-// Puts each block of sums in row order, once the last slice is in.
-inline void order_sums(int32_t *sums, Shape shape) {
+constexpr int kTilesOfSums = products::kKeepsLesserSums ? 2 : 1;
+
+inline void clear_sums(int32_t *sums, Shape shape) {
+  GEMM_KEEP_LOOP
+  for (int i = 0; i < shape.sums(); i += kLanes) {
+    GEMM_UNROLL
+    for (int tile = 0; tile < kTilesOfSums; ++tile) {
+      store_words(sums + tile * kMaxSums + i, aie::zeros<int32_t, kLanes>());
+    }
+  }
+}
+
+GEMM_INLINE void add_lesser(const int32_t *__restrict from, int32_t *__restrict to, int count) {
+  if (count == 0) return;
+  repeat_at_least<8>(steps_in<kLanes>(count), [&] {
+    store_words(to, arithmetic::add(load_words(from), load_words(from + kMaxSums)));
+    from += kLanes;
+    to += kLanes;
+  });
+}
+
+// Leaves one tile of sums, with each block in row order, once the last slice is in.
+inline void finish_sums(int32_t *sums, Shape shape) {
+  if constexpr (products::kKeepsLesserSums) add_lesser(sums, sums, shape.sums());
   auto *bytes = reinterpret_cast<uint8_t *>(sums);
   if (shape.swapped()) blocks::transpose<4>(bytes, bytes, shape.row_blocks * shape.panels);
   if constexpr (products::kSumsInQuarters) blocks::join_quarters(sums, sums, shape.sums());

@@ -103,7 +103,7 @@ GEMM_SHARED void run(const Job &job, int stage, int32_t *sums, int count, Scratc
 }
 
 GEMM_INLINE void widen_block(const uint8_t *__restrict from, int32_t *__restrict to) {
-  GEMM_UNROLL
+  GEMM_KEEP_LOOP
   for (int i = 0; i < kBlock; i += 2 * kLanes) {
     const auto narrow = aie::load_v<2 * kLanes>(reinterpret_cast<const int16_t *>(from) + i);
     aie::store_v(reinterpret_cast<float *>(to) + i, widened(narrow));

@@ -18,35 +18,48 @@ constexpr bool kSumsInQuarters = kColumnGroups == 2;
 
 // npu2 builds a bf16 product from eight element-wise ones. Spreading A out for them takes twice the
 // shuffles that B does and eight registers, so one group of A is all that is held.
-constexpr bool kElementWise = __AIE_ARCH__ == 21 && !kIntegers && kParts == 1;
+constexpr bool kElementWise = __AIE_ARCH__ == 21 && !kIntegers;
 constexpr bool kHoldsA = GEMM_SQUARE || kElementWise;
 constexpr bool kMaySwap = kElementWise && !GEMM_SQUARE;
 constexpr bool kBAlongLines = false;
 
 // A loop is pipelined only if it is short, so slow products are made in several passes.
 constexpr bool kSlow = kElementWise || kParts > 1;
-constexpr int kHeldAtOnce = kSlow ? 1 : 2;
+// Two lines of npu1's int8 A are sixteen vectors.
+constexpr bool kShortVectors = kHoldsA && kIntegers && kRows == 4;
+constexpr int kHeldAtOnce = kSlow || kShortVectors ? 1 : 2;
 constexpr int kGroupsAtOnce = kSlow ? 1 : kRowGroups;
 constexpr int kDepthAtOnce = kElementWise ? 1 : kSliceBlocks;
-constexpr int kPasses = kRowGroups / kGroupsAtOnce * (kSliceBlocks / kDepthAtOnce);
-constexpr int kTripsToOverlap = kElementWise ? 7 : 4;
+constexpr int kPlanesAtOnce = kElementWise ? 1 : parts::kPlanes;
+constexpr int kTermsAtOnce = kElementWise ? 1 : parts::kTerms;
+constexpr int kGroupPasses = kRowGroups / kGroupsAtOnce, kDepthPasses = kSliceBlocks / kDepthAtOnce;
+constexpr int kPasses = kGroupPasses * kDepthPasses * parts::kTerms / kTermsAtOnce;
+constexpr int kTripsToOverlap = kElementWise || kShortVectors ? 7 : 3;
+// A second copy of a long loop, for fewer trips than that, would take too much program memory.
+constexpr bool kPadsTrips = kTermsAtOnce > 1;
+
+// The lesser parts' products would be lost in a large sum, so they meet each other first: in the
+// accumulator if one pass makes them all, and otherwise in a second tile of sums.
+constexpr bool kKeepsLesserSums = kTermsAtOnce < parts::kTerms;
 
 struct Pass {
   int a_bytes, b_bytes, sums;
 };
 
-constexpr Pass pass_of(int index) {
-  constexpr int kGroupPasses = kRowGroups / kGroupsAtOnce;
+constexpr Pass pass_of(unsigned index) {
   const int within = index % kGroupPasses * kRows * kSide;
-  const int depth_bytes = index / kGroupPasses * parts::kPlaneBytes;
-  return {depth_bytes * kALayout.depth_step + within * int(sizeof(Factor)),
-          depth_bytes * kBLayout.depth_step, within};
+  const int planes = index / kGroupPasses % kDepthPasses * parts::kPlanes;
+  const int term_index = index / kGroupPasses / kDepthPasses;
+  const parts::Term term = kKeepsLesserSums ? parts::term(term_index) : parts::Term{0, 0};
+  return {(planes * kALayout.depth_step + term.a) * parts::kPlaneBytes + within * int(sizeof(Factor)),
+          (planes * kBLayout.depth_step + term.b) * parts::kPlaneBytes,
+          within + (term.a + term.b > 0 ? kMaxSums : 0)};
 }
 
 template <bool kIsA, int kGroups, int kSize>
 struct Reader {
   struct Line {
-    aie::vector<Factor, kSize> of[kDepthAtOnce][parts::kPlanes][kGroups];
+    aie::vector<Factor, kSize> of[kDepthAtOnce][kPlanesAtOnce][kGroups];
   };
 
   const Factor *next;
@@ -56,8 +69,8 @@ struct Reader {
   GEMM_INLINE void read(Line &line) {
     constexpr Layout kLayout = kIsA ? kALayout : kBLayout;
     GEMM_UNROLL
-    for (int i = 0; i < kDepthAtOnce * parts::kPlanes; ++i) {
-      const int depth = i / parts::kPlanes, plane = i % parts::kPlanes;
+    for (int i = 0; i < kDepthAtOnce * kPlanesAtOnce; ++i) {
+      const int depth = i / kPlanesAtOnce, plane = i % kPlanesAtOnce;
       const Factor *block = next + (depth * kLayout.depth_step * parts::kPlanes + plane) * kBlock;
       auto &groups = line.of[depth][plane];
       GEMM_UNROLL
@@ -79,16 +92,15 @@ GEMM_INLINE void accumulate(const AReader::Line &a, const BReader::Line &b, cons
   GEMM_UNROLL
   for (int group = 0; group < kGroupsAtOnce * kColumnGroups; ++group) {
     const auto before = aie::load_v<Multiplier::size_C>(from + group * Multiplier::size_C);
-    // The lesser parts' products would be lost in a large sum, so they meet each other first.
-    Multiplier sum = kParts > 1 ? Multiplier() : Multiplier(before);
+    Multiplier sum = kTermsAtOnce > 1 ? Multiplier() : Multiplier(before);
     GEMM_UNROLL
-    for (int i = 0; i < parts::kTerms * kDepthAtOnce; ++i) {
-      const parts::Term term = parts::term(i / kDepthAtOnce);
+    for (int i = 0; i < kTermsAtOnce * kDepthAtOnce; ++i) {
+      const parts::Term term = parts::term(parts::kTerms - kTermsAtOnce + i / kDepthAtOnce);
       sum.mac(a.of[i % kDepthAtOnce][term.a][group / kColumnGroups],
               b.of[i % kDepthAtOnce][term.b][group % kColumnGroups]);
     }
     auto after = sum.to_vector<Sum>();
-    if constexpr (kParts > 1) after = aie::add(before, after);
+    if constexpr (kTermsAtOnce > 1) after = aie::add(before, after);
     aie::store_v(to + group * Multiplier::size_C, after);
   }
 }

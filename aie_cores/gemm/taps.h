@@ -28,25 +28,34 @@ class Taps {
   // Offsets in bytes, given that of the patch. A tap outside the image reads from `zeros`.
   const int16_t *offsets(const Window &window, int down, int across, int rows, int patch, int pitch,
                          int zeros) {
-    const auto tap_y = int16_t(down * window.dilation_down);
-    const auto tap_x = int16_t(across * window.dilation_across);
-    const auto height = uint16_t(window.patch_height), width = uint16_t(window.patch_width);
-    const auto line = int16_t(window.patch_width * pitch);
-    int row = 0;
-    repeat<3>(steps_in<kPlaces>(rows), [&] {
-      const auto y = aie::add(aie::vector_cast<int16_t>(load_words(ys_ + (row >> 1))), tap_y);
-      const auto x = aie::add(aie::vector_cast<int16_t>(load_words(xs_ + (row >> 1))), tap_x);
-      const auto inside = aie::lt(aie::vector_cast<uint16_t>(y), height) &
-                          aie::lt(aie::vector_cast<uint16_t>(x), width);
-      const auto within = aie::mac(aie::mul(y, line), x, int16_t(pitch)).to_vector<int16_t>();
-      aie::store_v(offsets_ + row, aie::select(int16_t(zeros), aie::add(within, int16_t(patch)), inside));
-      row += kPlaces;
-    });
+    find(window, ys_, xs_, offsets_, down, across, rows, patch, pitch, zeros);
     return offsets_;
   }
 
  private:
   static constexpr int kPlaces = 2 * kLanes;
+
+  GEMM_INLINE static void find(const Window &window, const int32_t *__restrict ys,
+                               const int32_t *__restrict xs, int16_t *__restrict offsets, int down,
+                               int across, int rows, int patch, int pitch, int zeros) {
+    const auto tap_y = int16_t(down * window.dilation_down);
+    const auto tap_x = int16_t(across * window.dilation_across);
+    const auto height = uint16_t(window.patch_height), width = uint16_t(window.patch_width);
+    const auto line = int16_t(window.patch_width * pitch);
+    // A few rows too many cost less than trips that do not overlap.
+    constexpr int kLeast = lesser(4, kMaxRows / kPlaces);
+    repeat_at_least<kLeast>(greater(steps_in<kPlaces>(rows), kLeast), [&] {
+      const auto y = aie::add(aie::vector_cast<int16_t>(load_words(ys)), tap_y);
+      const auto x = aie::add(aie::vector_cast<int16_t>(load_words(xs)), tap_x);
+      const auto inside = aie::lt(aie::vector_cast<uint16_t>(y), height) &
+                          aie::lt(aie::vector_cast<uint16_t>(x), width);
+      const auto within = aie::mac(aie::mul(y, line), x, int16_t(pitch)).to_vector<int16_t>();
+      aie::store_v(offsets, aie::select(int16_t(zeros), aie::add(within, int16_t(patch)), inside));
+      ys += kLanes;
+      xs += kLanes;
+      offsets += kPlaces;
+    });
+  }
 
   alignas(kVectorBytes) int32_t ys_[kMaxRows / 2];
   alignas(kVectorBytes) int32_t xs_[kMaxRows / 2];

@@ -11,7 +11,7 @@ namespace gemm {
 
 struct Tile {
   Job job;
-  alignas(kVectorBytes) int32_t sums[kMaxSums];
+  alignas(kVectorBytes) int32_t sums[kTilesOfSums * kMaxSums];
   // One after the other, in each tile.
   union {
 #if GEMM_BLOCK_FLOAT || !GEMM_SQUARE
@@ -34,11 +34,6 @@ struct Tile {
   }
 
   bool idle() const { return shape.panels == 0; }
-
-  void clear() {
-    const int count = shape.sums();
-    for (int i = 0; i < count; i += kLanes) store_words(sums + i, aie::zeros<int32_t, kLanes>());
-  }
 
   // Combines the operand in the scratch with some blocks of one row.
   void combine(int operand, int row_block, int panel, int panels) {

@@ -30,6 +30,7 @@ SQUARE_DTYPES = (BF16, I8)
 RESULT_BYTES = KIB
 RESULT_DEPTH = 2
 _CONSTANTS_BYTES = 512
+_ELEMENT_WISE_RATE = 32
 
 
 class Multiplier(NamedTuple):
@@ -38,6 +39,11 @@ class Multiplier(NamedTuple):
     block_float: bool
     products: int  # for each multiply-add
     products_per_cycle: int
+
+    @property
+    def element_wise(self) -> bool:
+        """npu2 has no bf16 matrix multiplier, and builds one from element-wise products."""
+        return self.products_per_cycle == _ELEMENT_WISE_RATE
 
 
 @cache
@@ -50,7 +56,9 @@ def multiplier_for(chip: Chip, dtype: DType, precision: str) -> Multiplier:
     exact_parts = {BF16: 1, F16: 2, F32: 3}[dtype]
     parts = min(exact_parts, {"highest": 3, "high": 2, "fast": 1}[precision])
     met = "highest" if parts == exact_parts else precision
-    return Multiplier(met, parts, False, (1, 4, 8)[parts - 1], 30 if chip == NPU2 else 128)
+    return Multiplier(
+        met, parts, False, (1, 4, 8)[parts - 1], _ELEMENT_WISE_RATE if chip == NPU2 else 128
+    )
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,13 @@ class Kernel:
         if self.square:
             return SQUARE_ROWS
         return 64 if self._splits_into_bf16 else 128 if self.converts else 256
+
+    @cached_property
+    def max_sums(self) -> int:
+        if self.square:
+            return SQUARE_ROWS * SQUARE_COLUMNS
+        keeps_lesser_sums = self.multiplier.element_wise and self._splits_into_bf16
+        return FLEXIBLE_SUMS // 2 if keeps_lesser_sums else FLEXIBLE_SUMS
 
     @cached_property
     def column_step_bytes(self) -> int:
@@ -129,7 +144,7 @@ class Kernel:
             "SQUARE": int(self.square),
             "MAX_ROWS": self.max_rows,
             "MAX_COLUMNS": columns,
-            "MAX_SUMS": SQUARE_ROWS * columns if self.square else FLEXIBLE_SUMS,
+            "MAX_SUMS": self.max_sums,
             "RESULT_BYTES": RESULT_BYTES,
             "STATE_BYTES": self.state_bytes,
         }

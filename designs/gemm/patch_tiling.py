@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from npu_ops.designs.gemm.estimates import JOB_CYCLES_PER_COLUMN, round_cycles, slice_cycles
+from npu_ops.designs.gemm.estimates import JOB_CYCLES_PER_COLUMN, Stream, round_cycles, slice_cycles
 from npu_ops.designs.gemm.jobs import ROUND_CYCLE_BUDGET
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
@@ -94,8 +94,9 @@ def _estimated(
     cycles = round_cycles(
         kernel,
         slices * slice_cycles(kernel, rows, filters.tile),
-        (pixels * channel_bytes, run_bytes),
-        (taps * spec.channels * filter_bytes, filter_bytes),
+        taps * ceildiv(spec.channels, chunk),
+        Stream(pixels * channel_bytes, run_bytes),
+        Stream(taps * spec.channels * filter_bytes, filter_bytes),
         rows * filters.tile,
     )
     if taps < spec.down.taps * spec.across.taps:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from npu_ops.designs.gemm.estimates import round_cycles, slice_cycles
+from npu_ops.designs.gemm.estimates import Stream, round_cycles, slice_cycles
 from npu_ops.designs.gemm.jobs import ROUND_CYCLE_BUDGET
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
@@ -11,7 +11,6 @@ from npu_ops.designs.gemm.kernels import (
     COLUMN_STEP,
     CORES_PER_COLUMN,
     FLEXIBLE_COLUMNS,
-    FLEXIBLE_SUMS,
     ROW_STEP_BYTES,
     SLICE_BYTES,
     SQUARE_COLUMN_STEP,
@@ -52,7 +51,10 @@ def square_tiling(kernel: Kernel, spec: Gemm) -> Tiling:
     chunk = CHUNK_BYTES // element_bytes
     depth = round_up(spec.depth, chunk)
     core = depth // kernel.slice_depth * slice_cycles(kernel, SQUARE_ROWS, SQUARE_COLUMNS)
-    a, b = ((lines * depth * element_bytes, CHUNK_BYTES) for lines in (SQUARE_ROWS, SQUARE_COLUMNS))
+    a, b = (
+        Stream(lines * depth * element_bytes, CHUNK_BYTES)
+        for lines in (SQUARE_ROWS, SQUARE_COLUMNS)
+    )
     # A core with any work is sent a whole tile. Where DRAM binds, the last block uses few cores.
     multiplier = kernel.multiplier
     dram_binds = kernel.chip == NPU2 and multiplier.products_per_cycle / multiplier.products > 256
@@ -62,7 +64,7 @@ def square_tiling(kernel: Kernel, spec: Gemm) -> Tiling:
             SQUARE_COLUMNS, CORES_PER_COLUMN, SQUARE_COLUMNS if dram_binds else SQUARE_COLUMN_STEP
         ),
         chunk,
-        round_cycles(kernel, core, a, b, SQUARE_ROWS * SQUARE_COLUMNS),
+        round_cycles(kernel, core, 0, a, b, SQUARE_ROWS * SQUARE_COLUMNS),
     )
 
 
@@ -80,7 +82,7 @@ def column_splits(columns: int, ways: int) -> list[Split]:
 
 
 def most_rows(kernel: Kernel, columns: int) -> int:
-    return min(kernel.max_rows, FLEXIBLE_SUMS // columns // BLOCK_SIDE * BLOCK_SIDE)
+    return min(kernel.max_rows, kernel.max_sums // columns // BLOCK_SIDE * BLOCK_SIDE)
 
 
 def _even(size: int, largest: int, ways: int, step: int) -> Split:
@@ -109,9 +111,13 @@ def _flexible(kernel: Kernel, spec: Gemm, rows: Split, columns: Split, b_by_colu
     chunk = step_bytes // SLICE_BYTES * kernel.slice_depth
     element_bytes = spec.dtype.itemsize
     column_bytes, row_bytes = (
-        (lines * spec.depth * element_bytes, (chunk if k_along_lines else lines) * element_bytes)
+        Stream(
+            lines * spec.depth * element_bytes, (chunk if k_along_lines else lines) * element_bytes
+        )
         for lines, k_along_lines in (by_column, by_row)
     )
     core = ceildiv(spec.depth, kernel.slice_depth) * slice_cycles(kernel, rows.tile, columns.tile)
-    cycles = round_cycles(kernel, core, column_bytes, row_bytes, rows.tile * columns.tile)
+    cycles = round_cycles(
+        kernel, core, ceildiv(spec.depth, chunk), column_bytes, row_bytes, rows.tile * columns.tile
+    )
     return Tiling(rows, columns, chunk, cycles)

@@ -3,18 +3,29 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, DTypeLike
 
+from npu_ops.designs.gemm.kernels import SLICE_BYTES
 from npu_ops.designs.gemm.plan import plan_convolution
 from npu_ops.designs.gemm.spec import PRECISIONS, Axis, Convolution
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import FLOATS, Array
+from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import LAYOUTS, Integers, one_of, per_axis, per_side, tensor
-from npu_ops.operators.lines import frozen_lines, in_lines, word_strides
+from npu_ops.operators.lines import (
+    empty_lines,
+    fill,
+    frozen_lines,
+    in_lines,
+    lies_in_lines,
+    word_strides,
+)
 from npu_ops.operators.operands import check_result, deliver
 from npu_ops.operators.post_ops import PostOp, Product, fuse
 from npu_ops.operators.results import place, result_dtype
+from npu_ops.runtime.device import Device
 
 # From a weight's axes to the order in which the array reads it, and back.
 _TO_HWIO, _TO_OIHW = (2, 3, 1, 0), (3, 2, 0, 1)
@@ -78,7 +89,10 @@ def conv2d(
         x = np.zeros((images, 1, 1, max(1, channels)), x.dtype)
         weight = weight if channels else np.zeros((filters, 1, *window), x.dtype)
         down, across = down._replace(size=1), across._replace(size=1)
-    x, weight = (in_lines("conv2d", target, each) for each in (x, weight.transpose(_TO_HWIO)))
+    weight = in_lines("conv2d", target, weight.transpose(_TO_HWIO))
+    if _joins_taps(target, x, weight, across):
+        x, weight, across = _with_taps_as_channels(target, x, weight, across)
+    x = in_lines("conv2d", target, x)
     placed = place(target, product, (images, *image, filters), fusion, as_nhwc, out, (x, weight))
     spec = Convolution(
         *(x.dtype, precision, images, down, across, x.shape[-1], filters),
@@ -95,6 +109,41 @@ def pack_conv2d(weight: ArrayLike, *, device: str | None = None) -> Array:
     """A read-only copy of a weight, of the same shape, that `conv2d` uses where it lies."""
     stored = _weight("pack_conv2d", weight).transpose(_TO_HWIO)
     return frozen_lines("pack_conv2d", get_device(device), stored).transpose(_TO_OIHW)
+
+
+def _joins_taps(device: Device, x: Array, weight: Array, across: Axis) -> bool:
+    """Whether an image that is copied anyway has too few channels to fill half a slice."""
+    pixel_bytes = x.shape[-1] * x.itemsize
+    return (
+        2 * pixel_bytes <= SLICE_BYTES
+        and across.taps > 1
+        and across.dilation == 1
+        and across.stride * pixel_bytes % WORD_BYTES == 0
+        and _reach(across) <= across.size + 2 * across.taps
+        and weight.strides[1] == weight.shape[2] * weight.strides[2]
+        and not lies_in_lines(device, x)
+    )
+
+
+def _with_taps_as_channels(
+    device: Device, x: Array, weight: Array, across: Axis
+) -> tuple[Array, Array, Axis]:
+    """Each row of a window is contiguous, so it can pass for one pixel. Such pixels overlap."""
+    images, height, width, channels = x.shape
+    left = across.padding_before
+    padded_width = max(left + width, _reach(across))
+    rows = empty_lines("conv2d", device, (images, height, padded_width * channels), x.dtype)
+    pixels = rows.reshape(images, height, padded_width, channels)
+    pixels[:, :, :left] = pixels[:, :, left + width :] = 0
+    fill(pixels[:, :, left : left + width], x)
+    joined = across.taps * channels
+    windows = sliding_window_view(rows, joined, axis=-1)[:, :, :: across.stride * channels]
+    single = Axis(across.outputs, 1, 1, 1, 0, across.outputs)
+    return windows[:, :, : across.outputs], weight.reshape(len(weight), 1, joined, -1), single
+
+
+def _reach(axis: Axis) -> int:
+    return (axis.outputs - 1) * axis.stride + axis.taps
 
 
 def _weight(operator: str, value: ArrayLike) -> Array:
