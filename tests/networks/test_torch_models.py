@@ -16,6 +16,7 @@ from npu_ops.hardware.chips import NPU2
 from npu_ops.networks.report import Placement, Report
 from npu_ops.runtime.recording import Recorder
 from npu_ops.torch.models import mnist_network, resnet18
+from tests.aie_api.harness import timed_compiler
 from tests.networks.compiled import agrees, compile_for_array, on_array, with_statistics
 
 
@@ -270,6 +271,7 @@ def test_the_report_marks_what_is_slower_than_the_cpu():
 
 @torch.no_grad()
 def test_only_a_timed_report_models_time(monkeypatch):
+    timed_compiler()
     simulator, timed_runs = get_device(), []
     dispatch = simulator.dispatch
 
