@@ -1,7 +1,8 @@
 // The six activations that need more than a product. NaN is the caller's to pass on.
 //
 // The chips' own tanh and exp2 are percents off, so these work in 32-bit fixed point and round to
-// f32 once. Polynomials list their highest coefficient first, and are within 2^-27 of their function.
+// f32 once. Polynomials list their highest coefficient first, and are within 2^-27 of their
+// function.
 #pragma once
 
 #include "gemm/arithmetic.h"
@@ -25,7 +26,8 @@ inline Words polynomial(const int32_t (&coefficients)[kCount], Words x) {
   return sum;
 }
 
-// 1 / d for d from 1 to 5, given with 28 bits after the point. Newton's steps square an error of 2/7.
+// 1 / d for d from 1 to 5, given with 28 bits after the point. Newton's steps square an error of
+// 2/7.
 inline Words reciprocal(Words d) {
   constexpr int kDivisorPoint = 28;
   Words w = arithmetic::times(aie::sub(all(6 << kDivisorPoint), d), all(kOne / 7), kDivisorPoint);
@@ -49,8 +51,9 @@ struct Decay {
     constexpr int32_t kSlopeSeries[] = {-26631,    213044,    -1491308,   8947849,
                                         -44739243, 178956971, -536870912, kOne};
     exponent = arithmetic::times(a, all(-kLog2E), kArgumentPoint + kPoint);
-    const Words rest = aie::mac(aie::mul(a, all(1 << (kPoint - kArgumentPoint))), exponent, all(kLn2))
-                           .to_vector<int32_t>();
+    const Words rest =
+        aie::mac(aie::mul(a, all(1 << (kPoint - kArgumentPoint))), exponent, all(kLn2))
+            .to_vector<int32_t>();
     slope = polynomial(kSlopeSeries, rest);
     mantissa = one_minus(times(rest, slope));
     const Words power = shifted_up(aie::max(aie::add(exponent, kBias), int32_t(0)), kFractionBits);
@@ -131,8 +134,8 @@ inline Words sqrt(Words x) {
   const Words exponent = aie::sub(biased_exponent(x), kBias);
   const Words odd = aie::bit_and(int32_t(1), exponent);
   const Words factor = aie::select(all(kRootOfTwo), all(kOne), aie::eq(odd, int32_t(0)));
-  const Words finite = assemble(times(root, factor),
-                                aie::sub(shifted_down(aie::sub(exponent, odd), 1), kPoint));
+  const Words finite =
+      assemble(times(root, factor), aie::sub(shifted_down(aie::sub(exponent, odd), 1), kPoint));
   const Words positive = aie::select(finite, x, aie::eq(x, F32::kInfinity));
   return aie::select(aie::select(positive, F32::kNan, is_negative(x)), sign(x),
                      aie::lt(magnitude(x), kLeadingOne));

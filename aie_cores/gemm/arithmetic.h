@@ -33,11 +33,13 @@ inline Words shifted_down(Words value, int shift) {
 inline Words times(Words a, Words b, int shift) { return aie::mul(a, b).to_vector<int32_t>(shift); }
 
 inline Words add(Words a, Words b) {
-  return aie::vector_cast<int32_t>(aie::add(aie::vector_cast<float>(a), aie::vector_cast<float>(b)));
+  return aie::vector_cast<int32_t>(
+      aie::add(aie::vector_cast<float>(a), aie::vector_cast<float>(b)));
 }
 
 inline Words sub(Words a, Words b) {
-  return aie::vector_cast<int32_t>(aie::sub(aie::vector_cast<float>(a), aie::vector_cast<float>(b)));
+  return aie::vector_cast<int32_t>(
+      aie::sub(aie::vector_cast<float>(a), aie::vector_cast<float>(b)));
 }
 
 inline Words magnitude(Words x) { return floats::magnitude<F32>(x); }
@@ -49,7 +51,9 @@ inline Words biased_exponent(Words x) {
 }
 
 // From -0 down to minus infinity, and no NaN.
-inline aie::mask<kLanes> is_negative(Words x) { return aie::le(x, int32_t(F32::kSign | F32::kInfinity)); }
+inline aie::mask<kLanes> is_negative(Words x) {
+  return aie::le(x, int32_t(F32::kSign | F32::kInfinity));
+}
 
 // 1.5 * 2^(23 + unit): a float whose low bits count 2^unit, up and down.
 inline Words counter(int unit) {
@@ -59,7 +63,8 @@ inline Words counter(int unit) {
 inline Words from_integer(Words value) {
   const Words low = aie::bit_and(int32_t(0xffff), value);
   const Words high = shifted_down(aie::sub(value, low), 16);
-  return add(sub(aie::add(counter(16), high), counter(16)), sub(aie::add(counter(0), low), counter(0)));
+  return add(sub(aie::add(counter(16), high), counter(16)),
+             sub(aie::add(counter(0), low), counter(0)));
 }
 
 // x * 2^point, rounded to nearest even. It must fit.
@@ -93,9 +98,9 @@ inline Words multiply(Words a, Words b) {
   const auto has_zero = aie::lt(aie::min(magnitude(a), magnitude(b)), kLeadingOne);
   const Words finite = scaled(a, shifted_up(significand(b), kPoint - kFractionBits),
                               aie::sub(biased_exponent(b), kBias));
-  const Words size = aie::select(aie::select(finite, int32_t(0), has_zero),
-                                 aie::select(large, F32::kNan, has_zero),
-                                 aie::ge(large, F32::kInfinity));
+  const Words size =
+      aie::select(aie::select(finite, int32_t(0), has_zero),
+                  aie::select(large, F32::kNan, has_zero), aie::ge(large, F32::kInfinity));
   return aie::bit_or(size, sign(aie::bit_xor(a, b)));
 }
 

@@ -107,14 +107,15 @@ GEMM_SHARED void scatter(const uint8_t *__restrict from, int block_step, int uni
     uint8_t *line = to;
     GEMM_UNROLL
     for (int row = 0; row < kSide; ++row, line += pitch) {
-      aie::store_v(reinterpret_cast<int32_t *>(line), v[row / 2].template extract<kRowWords>(row % 2));
+      aie::store_v(reinterpret_cast<int32_t *>(line),
+                   v[row / 2].template extract<kRowWords>(row % 2));
     }
   }
 }
 
 template <int kBytes>
-using Element = std::conditional_t<kBytes == 1, int8_t,
-                                   std::conditional_t<kBytes == 2, int16_t, int32_t>>;
+using Element =
+    std::conditional_t<kBytes == 1, int8_t, std::conditional_t<kBytes == 2, int16_t, int32_t>>;
 
 // Only the inputs' blocks are many enough to be worth a loop whose trips overlap.
 template <int kBytes>
@@ -126,8 +127,9 @@ GEMM_SHARED void transpose(const uint8_t *__restrict before, uint8_t *__restrict
     if constexpr (kBytes < 4) {
       aie::store_v(to, aie::transpose(aie::load_v<kBlock>(from), kSide, kSide));
     } else {
-      const auto halves = aie::interleave_zip(aie::transpose(aie::load_v<kHalf>(from), 4, kSide),
-                                              aie::transpose(aie::load_v<kHalf>(from + kHalf), 4, kSide), 4);
+      const auto halves =
+          aie::interleave_zip(aie::transpose(aie::load_v<kHalf>(from), 4, kSide),
+                              aie::transpose(aie::load_v<kHalf>(from + kHalf), 4, kSide), 4);
       aie::store_v(to, halves.first);
       aie::store_v(to + kHalf, halves.second);
     }

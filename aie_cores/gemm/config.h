@@ -69,7 +69,7 @@ GEMM_INLINE void repeat_at_least(int count, Body body) {
   for (; count > 0; --count) body();
 }
 
-// The same for any count, at the price of a second copy of the body.
+// The same for any count, at the price of a second copy of the body. 0 promises nothing.
 template <int kLeast, typename Body>
 GEMM_INLINE void repeat(int count, Body body) {
   if constexpr (kLeast > 0) {

@@ -44,7 +44,8 @@ class Steps {
     const Piece &by_column = job.b_by_column ? b_ : a_, &by_row = job.b_by_column ? a_ : b_;
     // The patch that is already here must not move.
     const bool first_tap = down_ == 0 && across_ == 0;
-    control.column_objects = first_tap ? column_.missing_objects(column_bytes_, by_column.bytes) : 0;
+    control.column_objects =
+        first_tap ? column_.missing_objects(column_bytes_, by_column.bytes) : 0;
     control.row_objects = row_.missing_objects(row_bytes_, by_row.bytes);
   }
 
@@ -83,8 +84,8 @@ class Steps {
       if (one_column) {
         load_column(from + block * kSliceBytes, panels, tile.post_scratch);
       } else if (block == row_block_) {
-        post::load_operand(from + columns_below_ * operand.element_bytes, operand_.pitch,
-                                  panels, operand.element_bytes, tile.post_scratch);
+        post::load_operand(from + columns_below_ * operand.element_bytes, operand_.pitch, panels,
+                           operand.element_bytes, tile.post_scratch);
       }
       tile.combine(index, block, 0, panels);
     }
@@ -118,7 +119,8 @@ class Steps {
     const uint8_t *by_column = column_bytes_ + column_.head, *by_row = row_bytes_ + row_.head;
     const Source a{job.b_by_column ? by_row : by_column, a_.pitch, !job.a_transposed};
     Source b{by_row, b_.pitch, job.b_transposed != 0};
-    if (job.b_by_column) b.first = by_column + columns_below_ * (b.k_along_rows ? b.pitch : kInputBytes);
+    if (job.b_by_column)
+      b.first = by_column + columns_below_ * (b.k_along_rows ? b.pitch : kInputBytes);
     const bool has_taps = job.window.tile_width > 0;
     const int chunk = chunk_;
 
@@ -130,15 +132,17 @@ class Steps {
       const Span span{0, lesser(chunk - k, kSliceDepth)};
       if (has_taps) gather_tap(job.window, k, shape.row_blocks, a_blocks);
       else gather(a, k, shape.row_blocks, a_blocks);
-      prepare(a_blocks, shape.row_blocks, span, a.k_along_rows, wants_k_along_rows(true, shape), slices.a.bytes);
+      prepare(a_blocks, shape.row_blocks, span, a.k_along_rows, wants_k_along_rows(true, shape),
+              slices.a.bytes);
       gather(b, k, shape.panels, b_blocks);
-      prepare(b_blocks, shape.panels, span, b.k_along_rows, wants_k_along_rows(false, shape), slices.b.bytes);
+      prepare(b_blocks, shape.panels, span, b.k_along_rows, wants_k_along_rows(false, shape),
+              slices.b.bytes);
       multiply(slices.a.bytes, slices.b.bytes, tile.sums, shape);
     }
   }
 
-  GEMM_INLINE static void prepare(uint8_t *slice, int lines, Span span, bool k_along_rows, bool wanted,
-                                  uint8_t *planes) {
+  GEMM_INLINE static void prepare(uint8_t *slice, int lines, Span span, bool k_along_rows,
+                                  bool wanted, uint8_t *planes) {
     if (!span.whole()) clear_outside(span, slice, lines, kLineByLine, k_along_rows);
     if (k_along_rows != wanted) blocks::transpose<kInputBytes>(slice, slice, lines * kSliceBlocks);
     if constexpr (!parts::kAsGathered) parts::split<kSliceBlocks, 1>(slice, lines, planes);
@@ -148,7 +152,8 @@ class Steps {
     const int pitch = source.pitch;
     const uint8_t *from = source.first + k * (source.k_along_rows ? kInputBytes : pitch);
     const bool aligned = ((uintptr_t(from) | pitch) & (kSliceBytes - 1)) == 0;
-    const auto units = [=](blocks::EvenRows rows, int count, uint8_t *first, int block_step, int unit_step) {
+    const auto units = [=](blocks::EvenRows rows, int count, uint8_t *first, int block_step,
+                           int unit_step) {
       if (aligned) blocks::gather<kInputBytes, true>(rows, count, first, block_step, unit_step);
       else blocks::gather<kInputBytes, false>(rows, count, first, block_step, unit_step);
     };
@@ -166,7 +171,8 @@ class Steps {
   GEMM_INLINE void gather_tap(const Window &window, int k, int lines, uint8_t *to) {
     const int patch = column_.head + k * kInputBytes, units = greater(lines, 4);
     const blocks::ListedRows rows{
-        column_bytes_, taps_.offsets(window, down_, across_, lines * kSide, patch, a_.pitch, kZeros)};
+        column_bytes_,
+        taps_.offsets(window, down_, across_, lines * kSide, patch, a_.pitch, kZeros)};
     if (((patch | a_.pitch) & (kSliceBytes - 1)) == 0) {
       blocks::gather<kInputBytes, true>(rows, units, to, kBlockBytes, blocks::kUnitBytes);
     } else {

@@ -83,7 +83,8 @@ struct Core {
     ++phase;
     if (!tile.job.ends) return;
     if (phase == 0) finish_sums(tile.sums, tile.shape);
-    if constexpr (kFused) post::run(tile.job, 2 * phase, tile.sums, tile.shape.sums(), tile.post_scratch);
+    if constexpr (kFused)
+      post::run(tile.job, 2 * phase, tile.sums, tile.shape.sums(), tile.post_scratch);
     if (phase < kOperands) {
       steps_left = operand_steps(phase);
       steps.start_operand();
@@ -153,7 +154,8 @@ void gemm_pack(int32_t *__restrict object, int32_t *__restrict state) {
   core.sender.pack(core.tile.sums, object);
 }
 
-void gemm_relay(const int32_t *__restrict above, int32_t *__restrict object, int32_t *__restrict state) {
+void gemm_relay(const int32_t *__restrict above, int32_t *__restrict object,
+                int32_t *__restrict state) {
   gemm::enter(state).sender.relay(above, object);
 }
 

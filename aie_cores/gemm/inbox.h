@@ -10,7 +10,9 @@ constexpr int kFeedBytes = GEMM_FEED_BYTES;
 
 struct Inbox {
   // Room for the longest step, the rest of its last object, and loads that reach past its end.
-  static constexpr int room_for(int step_bytes) { return step_bytes + kFeedBytes + 6 * kVectorBytes; }
+  static constexpr int room_for(int step_bytes) {
+    return step_bytes + kFeedBytes + 6 * kVectorBytes;
+  }
 
   int head, tail;
 

@@ -23,7 +23,18 @@ struct Operand {
 };
 
 enum class Op : uint8_t {
-  add, sub, mul, max, min, prelu, relu, abs, hard, add_integers, from_integer, to_integer
+  add,
+  sub,
+  mul,
+  max,
+  min,
+  prelu,
+  relu,
+  abs,
+  hard,
+  add_integers,
+  from_integer,
+  to_integer
 };
 enum Register : uint8_t { kResult, kTemporary, kConstant, kOperand, kRegisters };
 

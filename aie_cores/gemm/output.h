@@ -22,7 +22,8 @@ inline int pitch_of(const Job &job, Shape shape) {
 }
 
 // At least two blocks.
-GEMM_SHARED void narrow(const Job &job, const int32_t *__restrict sums, int count, uint8_t *__restrict to) {
+GEMM_SHARED void narrow(const Job &job, const int32_t *__restrict sums, int count,
+                        uint8_t *__restrict to) {
   constexpr int kAtOnce = 2 * kLanes, kLeast = 2 * kBlock / kAtOnce;
   if constexpr (kInput == Input::i8) {
     aie::set_saturation(aie::saturation_mode::saturate);
@@ -30,9 +31,9 @@ GEMM_SHARED void narrow(const Job &job, const int32_t *__restrict sums, int coun
     const int shift = job.shift;
     repeat_at_least<kLeast>(steps_in<kAtOnce>(count), [&] {
       aie::accum<acc32, kAtOnce> wide;
-      wide.from_vector(aie::concat(
-          aie::mul(load_words(sums), multiplier).to_vector<int32_t>(shift),
-          aie::mul(load_words(sums + kLanes), multiplier).to_vector<int32_t>(shift)));
+      wide.from_vector(
+          aie::concat(aie::mul(load_words(sums), multiplier).to_vector<int32_t>(shift),
+                      aie::mul(load_words(sums + kLanes), multiplier).to_vector<int32_t>(shift)));
       aie::store_v(reinterpret_cast<int8_t *>(to), wide.to_vector<int8_t>());
       sums += kAtOnce;
       to += kAtOnce;
@@ -131,13 +132,14 @@ class Sender {
   }
 
  private:
-  GEMM_SHARED static void copy_unaligned(int32_t *target, int start, const int32_t *source, int offset,
-                                         int bytes) {
+  GEMM_SHARED static void copy_unaligned(int32_t *target, int start, const int32_t *source,
+                                         int offset, int bytes) {
     unaligned::copy(reinterpret_cast<uint8_t *>(target), start,
                     reinterpret_cast<const uint8_t *>(source), offset, bytes);
   }
 
-  GEMM_INLINE static void copy(int32_t *target, int start, const int32_t *source, int offset, int bytes) {
+  GEMM_INLINE static void copy(int32_t *target, int start, const int32_t *source, int offset,
+                               int bytes) {
     if (bytes == kObjectBytes && unaligned::within_block(offset) == 0) {
       copy_vectors(target, source + (offset >> 2), kObjectBytes);
     } else {

@@ -8,14 +8,17 @@ namespace gemm::parts {
 constexpr bool kAsGathered = !kBlockFloat && kInput != Input::f16 && kInput != Input::f32;
 // A split into bf16 has one more plane than parts: see `split`.
 constexpr int kPlanes = kBlockFloat || kParts == 1 ? kParts : kParts + 1;
-constexpr int kPlaneBytes = kBlockFloat ? kBlock + kSide : kInput == Input::i8 ? kBlock : 2 * kBlock;
+constexpr int kPlaneBytes = kBlockFloat           ? kBlock + kSide
+                            : kInput == Input::i8 ? kBlock
+                                                  : 2 * kBlock;
 // What one slice of eight rows or columns becomes.
 constexpr int kPerSlice = kSliceBlocks * kPlanes;
 
 constexpr int kHalf = kBlock / 2;
 
 inline aie::vector<float, kHalf> load_floats(const uint8_t *from) {
-  if constexpr (kInput == Input::f32) return aie::load_v<kHalf>(reinterpret_cast<const float *>(from));
+  if constexpr (kInput == Input::f32)
+    return aie::load_v<kHalf>(reinterpret_cast<const float *>(from));
   else return widened(aie::load_v<kHalf>(reinterpret_cast<const int16_t *>(from)));
 }
 
@@ -52,7 +55,8 @@ inline aie::block_vector<bfp16ebs8, kBlock> minus_identity() {
 // Whichever way the blocks lie, their planes leave line by line.
 template <int kLineStep, int kDepthStep>
 GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__restrict to) {
-  aie::block_vector_output_buffer_stream<bfp16ebs8, kBlock> planes(reinterpret_cast<bfp16ebs8 *>(to));
+  aie::block_vector_output_buffer_stream<bfp16ebs8, kBlock> planes(
+      reinterpret_cast<bfp16ebs8 *>(to));
   const auto negator = minus_identity();
   repeat<4>(lines, [&] {
     GEMM_UNROLL

@@ -44,11 +44,16 @@ inline Words to_integer(Words x) {
 }
 
 GEMM_SHARED void execute(const Instruction &instruction, int32_t *__restrict target,
-                         const int32_t *__restrict left, const int32_t *__restrict right, int count) {
+                         const int32_t *__restrict left, const int32_t *__restrict right,
+                         int count) {
   using namespace arithmetic;
   const Op op = instruction.op;
-  Pass pass{target, left, right, instruction.left == kConstant ? 0 : kLanes,
-            instruction.right == kConstant ? 0 : kLanes, count};
+  Pass pass{target,
+            left,
+            right,
+            instruction.left == kConstant ? 0 : kLanes,
+            instruction.right == kConstant ? 0 : kLanes,
+            count};
   switch (op) {
     case Op::add:
       return pass.of([](Words x, Words y) { return add(x, y); });
@@ -93,7 +98,8 @@ GEMM_SHARED void run(const Job &job, int stage, int32_t *sums, int count, Scratc
   const Instruction *first = job.instructions + job.stage_starts[stage];
   const Instruction *end = job.instructions + job.stage_starts[stage + 1];
   for (; count > 0 && first < end; count -= kMaxCount, sums += kMaxCount) {
-    int32_t *const registers[kRegisters] = {sums, scratch.temporary, scratch.constant, scratch.operand};
+    int32_t *const registers[kRegisters] = {sums, scratch.temporary, scratch.constant,
+                                            scratch.operand};
     for (const Instruction *next = first; next < end; ++next) {
       store_words(scratch.constant, arithmetic::all(next->constant));
       execute(*next, registers[next->target], registers[next->left], registers[next->right],
@@ -122,7 +128,8 @@ inline void load_operand(const uint8_t *from, int pitch, int panels, int element
   auto *narrow = reinterpret_cast<uint8_t *>(scratch.temporary);
   blocks::gather<2, false>(rows, panels >> 1, narrow, 2 * kBlock, blocks::kUnitBytes);
   GEMM_KEEP_LOOP
-  for (int i = 0; i < panels * kBlock; i += kBlock) widen_block(narrow + 2 * i, scratch.operand + i);
+  for (int i = 0; i < panels * kBlock; i += kBlock)
+    widen_block(narrow + 2 * i, scratch.operand + i);
 }
 
 }  // namespace gemm::post

@@ -51,9 +51,10 @@ constexpr Pass pass_of(unsigned index) {
   const int planes = index / kGroupPasses % kDepthPasses * parts::kPlanes;
   const int term_index = index / kGroupPasses / kDepthPasses;
   const parts::Term term = kKeepsLesserSums ? parts::term(term_index) : parts::Term{0, 0};
-  return {(planes * kALayout.depth_step + term.a) * parts::kPlaneBytes + within * int(sizeof(Factor)),
-          (planes * kBLayout.depth_step + term.b) * parts::kPlaneBytes,
-          within + (term.a + term.b > 0 ? kMaxSums : 0)};
+  return {
+      (planes * kALayout.depth_step + term.a) * parts::kPlaneBytes + within * int(sizeof(Factor)),
+      (planes * kBLayout.depth_step + term.b) * parts::kPlaneBytes,
+      within + (term.a + term.b > 0 ? kMaxSums : 0)};
 }
 
 template <bool kIsA, int kGroups, int kSize>
@@ -88,7 +89,8 @@ struct Reader {
 using AReader = Reader<true, kGroupsAtOnce, Multiplier::size_A>;
 using BReader = Reader<false, kColumnGroups, Multiplier::size_B>;
 
-GEMM_INLINE void accumulate(const AReader::Line &a, const BReader::Line &b, const Sum *from, Sum *to) {
+GEMM_INLINE void accumulate(const AReader::Line &a, const BReader::Line &b, const Sum *from,
+                            Sum *to) {
   GEMM_UNROLL
   for (int group = 0; group < kGroupsAtOnce * kColumnGroups; ++group) {
     const auto before = aie::load_v<Multiplier::size_C>(from + group * Multiplier::size_C);
@@ -105,7 +107,8 @@ GEMM_INLINE void accumulate(const AReader::Line &a, const BReader::Line &b, cons
   }
 }
 
-GEMM_INLINE void accumulate(const BReader::Line &b, const AReader::Line &a, const Sum *from, Sum *to) {
+GEMM_INLINE void accumulate(const BReader::Line &b, const AReader::Line &a, const Sum *from,
+                            Sum *to) {
   accumulate(a, b, from, to);
 }
 

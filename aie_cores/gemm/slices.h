@@ -24,17 +24,20 @@ struct Slices {
   Prepared<kMaxRows> a;
   Prepared<kMaxColumns> b;
 #if !GEMM_SQUARE
-  alignas(kVectorBytes) uint8_t gathered[parts::kAsGathered ? kVectorBytes : kMaxRows * kSliceBytes];
+  static constexpr int kGatheredBytes = parts::kAsGathered ? kVectorBytes : kMaxRows * kSliceBytes;
+  alignas(kVectorBytes) uint8_t gathered[kGatheredBytes];
 #endif
 };
 
 constexpr int kBlockBytes = kBlock * kInputBytes;
 
-GEMM_SHARED void clear_outside(Span span, uint8_t *slice, int lines, Layout layout, bool k_along_rows) {
+GEMM_SHARED void clear_outside(Span span, uint8_t *slice, int lines, Layout layout,
+                               bool k_along_rows) {
   GEMM_KEEP_LOOP
   for (int k = 0; k < kSliceDepth; k += kSide, slice += layout.depth_step * kBlockBytes) {
     if (span.first <= k && k + kSide <= span.end) continue;
-    blocks::keep_only(slice, slice, lines, layout.line_step, span.first - k, span.end - k, k_along_rows);
+    blocks::keep_only(slice, slice, lines, layout.line_step, span.first - k, span.end - k,
+                      k_along_rows);
   }
 }
 

@@ -1,5 +1,5 @@
-// The square variant's steps. Each object is one slice of a tile of fixed size, which a mem tile has
-// cut out of long rows and into blocks. A's come down the column and B's along the row.
+// The square variant's steps. Each object is one slice of a tile of fixed size, which a mem tile
+// has cut out of long rows and into blocks. A's come down the column and B's along the row.
 //
 // The last chunk of K, like a tile at an edge, is moved back until it lies inside the matrix.
 #pragma once

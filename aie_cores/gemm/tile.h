@@ -30,7 +30,8 @@ struct Tile {
     leading_rows = job.skipped_rows & (row_step - 1);
     leading_columns = job.skipped_columns[core] & (column_step - 1);
     shape.row_blocks = idle ? 0 : steps_in<kSide>(round_up(leading_rows + job.rows, row_step));
-    shape.panels = idle ? 0 : steps_in<kSide>(round_up(leading_columns + job.columns[core], column_step));
+    shape.panels =
+        idle ? 0 : steps_in<kSide>(round_up(leading_columns + job.columns[core], column_step));
   }
 
   bool idle() const { return shape.panels == 0; }

@@ -45,24 +45,22 @@ def convolution_schedules(
 
 def _dealt(spec: Convolution, tiling: PatchTiling, columns: int) -> Iterator[list[_Tiles | None]]:
     """Deal the tiles out kind by kind, and gather the rounds in which no column changes kind."""
-    kinds: list[tuple[tuple[Reach, ...], tuple[Reach, ...]]] = []
-    starts = []
+    kinds = []
     for (down, tops), (across, lefts) in product(
         tiling.down.kinds().items(), tiling.across.kinds().items()
     ):
         left, top, image = np.meshgrid(lefts, tops, np.arange(spec.images), indexing="ij")
-        starts.append(np.stack([image, top, left], axis=-1).reshape(-1, 3))
-        kinds.append((down, across))
-    kind_of = np.repeat(np.arange(len(kinds)), [len(each) for each in starts])
+        kinds.append(_Tiles(down, across, np.stack([image, top, left], axis=-1).reshape(-1, 3)))
+    kind_of = np.repeat(np.arange(len(kinds)), [len(each.starts) for each in kinds])
     dealt = np.append(kind_of, np.full(-len(kind_of) % columns, -1)).reshape(-1, columns)
     changes = np.flatnonzero((dealt[1:] != dealt[:-1]).any(axis=1)) + 1
-    every_start = np.concatenate(starts)
+    starts = np.concatenate([each.starts for each in kinds])
     for first, end in pairwise([0, *changes.tolist(), len(dealt)]):
         yield [
             None
             if kind < 0
-            else _Tiles(
-                *kinds[kind], every_start[first * columns + column : end * columns : columns]
+            else kinds[kind]._replace(
+                starts=starts[first * columns + column : end * columns : columns]
             )
             for column, kind in enumerate(dealt[first].tolist())
         ]

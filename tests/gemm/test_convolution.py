@@ -58,6 +58,7 @@ def test_any_geometry(device, dtype, counts, window, stride, dilation, padding, 
         ((1, 3, 64, 48), (40, 3, 16, 16), 16, 0, 1),
         ((1, 1, 2, 700), (1, 1, 1, 3), 1, 1, 1),
         ((1, 4, 2, 2), (3, 4, 2, 2), 1, 40, 1),  # most tiles see only padding
+        ((2, 3, 29, 30), (9, 3, 7, 7), 2, 3, 1),  # a row of taps passes for one pixel
         ((1, 300, 4, 4), (300, 300, 3, 3), 1, 1, 1),
     ],
 )

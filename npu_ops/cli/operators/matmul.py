@@ -8,7 +8,7 @@ import typer
 
 import npu_ops as npu
 from npu_ops.cli.calls import Call
-from npu_ops.cli.operators.pooling import Dilation, Layout, Padding, Source, Variant, _numbers
+from npu_ops.cli.options import PER_AXIS, Dilation, Layout, Padding, Source, Variant, numbers_in
 from npu_ops.hardware.formats import Array, dtype_named
 
 Matrix = Annotated[str, typer.Argument(help="A .npy file.")]
@@ -104,7 +104,7 @@ def conv2d(
     x: Source,
     weight: Annotated[str, typer.Argument(help="A .npy file: filters, channels, rows, columns.")],
     bias: Annotated[str | None, typer.Option(help="A .npy file with a value per filter.")] = None,
-    stride: Annotated[str, typer.Option(help="One number, or ROWS,COLUMNS.")] = "1",
+    stride: Annotated[str, typer.Option(help=PER_AXIS)] = "1",
     padding: Padding = "0",
     dilation: Dilation = "1",
     layout: Layout = "NCHW",
@@ -121,9 +121,9 @@ def conv2d(
         return npu.conv2d(post_ops=chain.post_ops(operand), **options)
 
     options = {
-        "stride": _numbers("--stride", stride),
-        "padding": _numbers("--padding", padding),
-        "dilation": _numbers("--dilation", dilation),
+        "stride": numbers_in("--stride", stride),
+        "padding": numbers_in("--padding", padding),
+        "dilation": numbers_in("--dilation", dilation),
         "layout": layout,
     }
     tensors = {"x": x, "weight": weight, "bias": bias, "operand": chain.operand_file}

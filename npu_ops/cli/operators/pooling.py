@@ -6,40 +6,25 @@ import typer
 
 import npu_ops as npu
 from npu_ops.cli.calls import Call
+from npu_ops.cli.options import PER_AXIS, Dilation, Layout, Padding, Source, Variant, numbers_in
 from npu_ops.hardware.formats import DType, dtype_named
 
-_PER_AXIS = "One number, or ROWS,COLUMNS."
-
-Source = Annotated[str, typer.Argument(help="The input: .npy, or a picture.")]
-KernelSize = Annotated[str, typer.Option(help=f"The window. {_PER_AXIS}")]
-Stride = Annotated[str | None, typer.Option(help=f"{_PER_AXIS} Default: the window's size.")]
-Padding = Annotated[str, typer.Option(help="One number, ROWS,COLUMNS or TOP,LEFT,BOTTOM,RIGHT.")]
-Dilation = Annotated[str, typer.Option(help=f"The distance between taps. {_PER_AXIS}")]
+KernelSize = Annotated[str, typer.Option(help=f"The window. {PER_AXIS}")]
+Stride = Annotated[str | None, typer.Option(help=f"{PER_AXIS} Default: the window's size.")]
 CeilMode = Annotated[bool, typer.Option(help="Keep a last window that overhangs the padding.")]
 CountPad = Annotated[bool, typer.Option(help="Whether padding counts in the divisor.")]
 Indices = Annotated[bool, typer.Option(help="Also write where each maximum is, to .indices.npy.")]
-Layout = Annotated[str, typer.Option(help="NCHW or NHWC. The batch axis may be left out.")]
 OutDType = Annotated[str | None, typer.Option(help="float32. Default: the input's type.")]
-Variant = Annotated[str | None, typer.Option(help="Force a row of `npu-ops list`.")]
-
-
-def _numbers(option: str, text: str | None) -> list[int] | None:
-    if text is None:
-        return None
-    try:
-        return [int(number) for number in text.replace("x", ",").split(",")]
-    except ValueError:
-        raise ValueError(f"{option} takes integers with commas between, not {text!r}") from None
 
 
 def _window(
     kernel_size: str, stride: str | None, padding: str, dilation: str, ceil_mode: bool
 ) -> dict[str, object]:
     return {
-        "kernel_size": _numbers("--kernel-size", kernel_size),
-        "stride": _numbers("--stride", stride),
-        "padding": _numbers("--padding", padding),
-        "dilation": _numbers("--dilation", dilation),
+        "kernel_size": numbers_in("--kernel-size", kernel_size),
+        "stride": numbers_in("--stride", stride),
+        "padding": numbers_in("--padding", padding),
+        "dilation": numbers_in("--dilation", dilation),
         "ceil_mode": ceil_mode,
     }
 
