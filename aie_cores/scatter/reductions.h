@@ -48,16 +48,8 @@ inline Lanes<T> top_bit_if(int32_t flag) {
   return all(T(uint32_t(flag) << (8 * sizeof(T) - 1)));
 }
 
-// A reduction is short when a loop over it can be pipelined, and so earns a loop of its own.
-struct Replace {
-  static constexpr bool kShort = true;
-  explicit Replace(const Options &) {}
-  Bytes operator()(Bytes, Bytes update) const { return update; }
-};
-
 template <typename T>
 struct IntegerAdd {
-  static constexpr bool kShort = true;
   aie::mask<Lanes<T>::size()> subtracts;
 
   explicit IntegerAdd(const Options &options) : subtracts(all_if<T>(options.opposite)) {}
@@ -70,7 +62,6 @@ struct IntegerAdd {
 
 template <typename T>
 struct IntegerMul {
-  static constexpr bool kShort = true;
   explicit IntegerMul(const Options &) {}
   Bytes operator()(Bytes old, Bytes update) const {
     return bytes_of(aie::mul(as<T>(old), as<T>(update)).template to_vector<T>(0));
@@ -79,7 +70,6 @@ struct IntegerMul {
 
 template <typename T>
 struct IntegerMax {
-  static constexpr bool kShort = true;
   Lanes<T> to_signed;
   aie::mask<Lanes<T>::size()> wants_least;
 
@@ -119,7 +109,6 @@ inline Bytes narrowed(aie::vector<float, N> value) {
 template <typename F>
 struct FloatAdd {
   using Bits = typename F::Bits;
-  static constexpr bool kShort = F::kInfinity != floats::F16::kInfinity;
   Lanes<Bits> negation;
 
   explicit FloatAdd(const Options &options) : negation(top_bit_if<Bits>(options.opposite)) {}
@@ -187,7 +176,6 @@ inline aie::vector<float, N> product(aie::vector<float, N> left, aie::vector<flo
 
 template <typename F>
 struct FloatMul {
-  static constexpr bool kShort = false;
   explicit FloatMul(const Options &) {}
   Bytes operator()(Bytes old, Bytes update) const {
     return narrowed<F>(product(widened<F>(old), widened<F>(update)));
@@ -197,7 +185,6 @@ struct FloatMul {
 template <typename F>
 struct FloatMax {
   using Bits = typename F::Bits;
-  static constexpr bool kShort = true;
   Lanes<Bits> negation, nan_rank;
 
   explicit FloatMax(const Options &options)

@@ -1,13 +1,11 @@
 // ScatterND on one lane. SCATTER_FORMAT names the float format; without it, integers of any width.
 //
-// The core holds a window of old values, reduces updates into it and emits it. There are two kinds
-// of job, which designs/scatter/streamed.py and windowed.py make:
+// The core holds its job's header, and after it a ring of the table's bytes. The header's commands
+// say what each byte of the input is for: an old value to load into the ring, or an update to reduce
+// into it. The header also says when each object of the ring is complete and may leave, and
+// designs/scatter/cuts.py sees that none is loaded over before it has.
 //
-// - In a streamed job each byte has one update. The input is a window of old values, then its
-//   updates, then the next window, and each object of updates yields an object of results. To
-//   replace values, the updates only pass through.
-// - A window job has one window. The input is its old values, a list of targets, and then the
-//   updates of each target in turn, with no gap between them.
+// A job with no commands replaces whole words, so its updates only pass through.
 #include "lane.h"
 #include "scatter/reductions.h"
 
@@ -21,36 +19,42 @@ static_assert(lane::kOutBytes == kObjectBytes);
 
 enum Operation : int32_t { kReplace, kAdd, kMul, kMax };
 
+// After it come the count of inputs to take for each output, and then the commands.
 struct Header {
   Operation operation;
   int32_t element_bytes;
   Options options;
   int32_t outputs;
-  int32_t inputs;  // before the first output
-  int32_t window_bytes;
-  int32_t targets;  // none in a streamed job
+  int32_t commands;
+  int32_t ring_offset;
 };
 
-// Bytes of the window that take `repeats` updates, one after another.
-struct Target {
-  uint32_t place;  // the offset in the low half, and the length in the high
-  int32_t repeats;
+struct Command {
+  uint32_t place;  // the offset in `held` in the low half, and the length in the high
+  uint32_t input;  // 3 bits of bytes to skip afterwards, then how many updates: none for a load
 };
+
+constexpr int kHeldBytes = SCATTER_HELD_BYTES;
 
 struct State {
   lane::Control control;
-  Header job;
-  int32_t outputs_left;
-  int32_t held_bytes;  // how much of `held` this window fills
-  int32_t loaded_bytes;
+  int32_t header_bytes;  // that have arrived
+  int32_t emitted;
   int32_t emit_offset;
-  int32_t target;
+  int32_t command;
   int32_t repeats_done;
-  int32_t bytes_done;  // of an update that the last object cut short
-  alignas(kBlock) uint8_t held[SCATTER_HELD_BYTES];  // the window, then the targets
+  int32_t bytes_done;  // of an update that the end of an object or of the ring cut short
+  int32_t skip_bytes;  // at the start of the next object
+  alignas(kBlock) uint8_t held[kHeldBytes];
+
+  const Header &job() const { return *reinterpret_cast<const Header *>(held); }
+  const int32_t *inputs() const { return reinterpret_cast<const int32_t *>(&job() + 1); }
+  const Command *commands() const {
+    return reinterpret_cast<const Command *>(inputs() + job().outputs);
+  }
 };
 static_assert(sizeof(State) <= lane::kStateBytes);
-static_assert(SCATTER_HELD_BYTES % kObjectBytes == 0);
+static_assert(kHeldBytes % kObjectBytes == 0);
 
 // Updates of `bytes` each, back to back in an input object, all for the same part of the window.
 struct Updates {
@@ -64,14 +68,13 @@ struct Updates {
 
 inline int least(int a, int b) { return a < b ? a : b; }
 
-void copy_object(uint8_t *__restrict to, const uint8_t *__restrict from) {
+__attribute__((noinline)) void copy_object(uint8_t *__restrict to, const uint8_t *__restrict from) {
   for (int blocks = kObjectBytes / kBlock; blocks > 0; --blocks, to += kBlock, from += kBlock) {
     aie::store_v(to, unaligned::load_block(from));
   }
 }
 
-// Keeps each vector of the window in a register while all its updates pass. It is the one copy of
-// a long reduction's code.
+// Keeps each vector of the window in a register while all its updates pass.
 template <typename Reduction>
 __attribute__((noinline)) void fold(const Options &options, const Updates &updates) {
   const Reduction reduction(options);
@@ -102,22 +105,17 @@ inline void sweep(const Options &options, uint8_t *__restrict block,
 
 template <typename Reduction>
 inline void apply(const Options &options, const Updates &updates) {
-  if constexpr (Reduction::kShort) {
-    constexpr int kSweepBytes = 3 * kBlock;
-    const auto [window, to, input, first, bytes, repeats] = updates;
-    if (bytes >= kSweepBytes) {
-      const int head = unaligned::within_block(-to);
-      const int tail = unaligned::within_block(bytes - head), end = bytes - tail;
-      const int blocks = unsigned(end - head) / kBlock;
-      for (int left = repeats, from = first; left > 0; --left, from += bytes) {
-        if (head) fold<Reduction>(options, {window, to, input, from, head, 1});
-        sweep<Reduction>(options, window + to + head, input, from + head, blocks);
-        if (tail) fold<Reduction>(options, {window, to + end, input, from + end, tail, 1});
-      }
-      return;
-    }
+  constexpr int kLeastSweepBytes = 3 * kBlock;
+  const auto [window, to, input, first, bytes, repeats] = updates;
+  if (bytes < kLeastSweepBytes) return fold<Reduction>(options, updates);
+  const int head = unaligned::within_block(-to);
+  const int tail = unaligned::within_block(bytes - head), end = bytes - tail;
+  const int blocks = unsigned(end - head) / kBlock;
+  for (int left = repeats, from = first; left > 0; --left, from += bytes) {
+    if (head) fold<Reduction>(options, {window, to, input, from, head, 1});
+    sweep<Reduction>(options, window + to + head, input, from + head, blocks);
+    if (tail) fold<Reduction>(options, {window, to + end, input, from + end, tail, 1});
   }
-  fold<Reduction>(options, updates);
 }
 
 #ifdef SCATTER_FORMAT
@@ -142,47 +140,45 @@ inline void calculate(const Header &job, const Updates &updates) {
 }
 #endif
 
-__attribute__((noinline)) void reduce(const Header &job, const Updates &updates) {
-  if (job.operation == kReplace) return apply<Replace>(job.options, updates);
-  calculate(job, updates);
-}
-
-// Reduces the rest of an input object into the window. What follows the last target is padding.
-void reduce_targets(State &state, const uint8_t *input, int from) {
-  const Target *targets = reinterpret_cast<const Target *>(state.held + state.job.window_bytes);
-  int index = state.target, repeats_done = state.repeats_done, bytes_done = state.bytes_done;
-  while (from < kObjectBytes && index < state.job.targets) {
-    const Target target = targets[index];
-    const int offset = target.place & 0xffff, length = target.place >> 16;
+// Obeys commands until the input object runs out. What follows the last command is padding.
+void obey(State &state, const uint8_t *input) {
+  const Header &job = state.job();
+  const Command *commands = state.commands();
+  int index = state.command, repeats_done = state.repeats_done, bytes_done = state.bytes_done;
+  int from = state.skip_bytes;
+  while (from < kObjectBytes && index < job.commands) {
+    const Command command = commands[index];
+    const int length = command.place >> 16, count = command.input >> 3;
+    int to = (command.place & 0xffff) + bytes_done;
+    if (to >= kHeldBytes) to -= kHeldBytes - job.ring_offset;
     const int room = kObjectBytes - from;
-    const int bytes = least(length - bytes_done, room);
+    const int bytes = least(least(length - bytes_done, room), kHeldBytes - to);
     int repeats = 1;
-    if (bytes == length) {
-      repeats = least(target.repeats - repeats_done, room);
+    if (count > 1 && bytes == length) {
+      repeats = least(count - repeats_done, room);
       // Division is a library call, so it is kept to once an object.
       if (repeats * length > room) repeats = unsigned(room) / unsigned(length);
     }
-    reduce(state.job, {state.held, offset + bytes_done, input, from, bytes, repeats});
+    if (count == 0 || job.operation == kReplace) {
+      // The host keeps only the last of several replacements.
+      unaligned::copy(state.held, to, input, from, bytes);
+    } else {
+      calculate(job, {state.held, to, input, from, bytes, repeats});
+    }
     from += bytes * repeats;
     bytes_done += bytes;
-    if (bytes_done < length) break;
+    if (bytes_done < length) continue;
     bytes_done = 0;
     repeats_done += repeats;
-    if (repeats_done == target.repeats) {
-      repeats_done = 0;
-      ++index;
-    }
+    if (repeats_done < count) continue;
+    repeats_done = 0;
+    from += command.input & 7;
+    ++index;
   }
-  state.target = index;
+  state.command = index;
   state.repeats_done = repeats_done;
   state.bytes_done = bytes_done;
-}
-
-inline bool passes_through(const Header &job) { return job.window_bytes == 0; }
-
-void start_window(State &state, int held_bytes) {
-  state.held_bytes = held_bytes;
-  state.loaded_bytes = state.emit_offset = 0;
+  state.skip_bytes = from - kObjectBytes;
 }
 
 }  // namespace
@@ -193,46 +189,33 @@ using namespace scatter;
 void lane_start(const int32_t *__restrict header, int32_t *__restrict words) {
   State &state = *reinterpret_cast<State *>(words);
   const Header &job = *reinterpret_cast<const Header *>(header);
-  // Word by word, because a copy of the whole struct may become a call to memcpy.
-  volatile int32_t *kept = reinterpret_cast<int32_t *>(&state.job);
-  constexpr int kHeaderWords = sizeof(Header) / sizeof(int32_t);
-  for (int word = 0; word < kHeaderWords; ++word) kept[word] = header[word];
-  state.control.outputs = state.outputs_left = job.outputs;
-  state.control.inputs = job.inputs;
-  state.target = state.repeats_done = state.bytes_done = 0;
-  start_window(state, job.window_bytes + job.targets * sizeof(Target));
+  state.control.outputs = job.outputs;
+  state.control.inputs = job.commands ? header[sizeof(Header) / sizeof(int32_t)] : 1;
+  state.header_bytes = kObjectBytes;
+  state.emit_offset = job.ring_offset;
+  state.emitted = state.command = state.repeats_done = state.bytes_done = state.skip_bytes = 0;
+  copy_object(state.held, reinterpret_cast<const uint8_t *>(header));
 }
 
 void lane_take(const int32_t *__restrict object, int32_t *__restrict output,
                int32_t *__restrict words) {
   State &state = *reinterpret_cast<State *>(words);
   const uint8_t *input = reinterpret_cast<const uint8_t *>(object);
-  if (passes_through(state.job)) return copy_object(reinterpret_cast<uint8_t *>(output), input);
-
-  const int loaded = least(state.held_bytes - state.loaded_bytes, kObjectBytes);
-  if (loaded > 0) {
-    copy_object(state.held + state.loaded_bytes, input);
-    state.loaded_bytes += loaded;
+  if (!state.job().commands) return copy_object(reinterpret_cast<uint8_t *>(output), input);
+  if (state.header_bytes < state.job().ring_offset) {
+    copy_object(state.held + state.header_bytes, input);
+    state.header_bytes += kObjectBytes;
+    return;
   }
-  if (loaded == kObjectBytes) return;
   floats::set_modes();
-  if (state.job.targets) return reduce_targets(state, input, loaded);
-  reduce(state.job, {state.held, state.emit_offset, input, 0, kObjectBytes, 1});
+  obey(state, input);
 }
 
 void lane_emit(int32_t *__restrict output, int32_t *__restrict words) {
   State &state = *reinterpret_cast<State *>(words);
-  if (passes_through(state.job)) return;
-
+  if (!state.job().commands) return;
   copy_object(reinterpret_cast<uint8_t *>(output), state.held + state.emit_offset);
   state.emit_offset += kObjectBytes;
-  --state.outputs_left;
-  if (state.job.targets) {
-    state.control.inputs = 0;
-  } else if (state.emit_offset < state.held_bytes) {
-    state.control.inputs = 1;
-  } else {
-    start_window(state, least(state.job.window_bytes, state.outputs_left * kObjectBytes));
-    state.control.inputs = unsigned(state.held_bytes) / kObjectBytes + 1;
-  }
+  if (state.emit_offset == kHeldBytes) state.emit_offset = state.job().ring_offset;
+  if (++state.emitted < state.job().outputs) state.control.inputs = state.inputs()[state.emitted];
 }

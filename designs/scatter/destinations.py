@@ -1,7 +1,4 @@
-"""The updates of a call, grouped by the row that they go to.
-
-A row is the slice that one index tuple addresses, so the table is a matrix of rows.
-"""
+"""The updates of a call, grouped by the row that they go to."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self, TypeAlias
@@ -10,6 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Numbers: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool]
+
+# The limits keep a row's number within 32 bits and an update's within these.
+_SOURCE_BITS = 30
 
 
 class Destinations(NamedTuple):
@@ -21,11 +22,7 @@ class Destinations(NamedTuple):
 
     @property
     def counts(self) -> Numbers:
-        return np.diff(self.bounds)
-
-    @property
-    def has_repeats(self) -> bool:
-        return len(self.sources) > len(self.rows)
+        return steps(self.bounds)
 
     def last_updates(self) -> Self:
         """Without the updates that a later one overwrites."""
@@ -50,29 +47,46 @@ class Destinations(NamedTuple):
             firsts, counts = firsts + most_updates, counts - most_updates
 
     def _from_slices(self, rows: Numbers, firsts: Numbers, counts: Numbers) -> Self:
-        bounds = running_totals(counts)
-        picked = np.repeat(firsts - bounds[:-1], counts) + np.arange(bounds[-1])
-        return self._replace(rows=rows, bounds=bounds, sources=self.sources[picked])
+        sources = self.sources[ranges(firsts, counts)]
+        return self._replace(rows=rows, bounds=running_totals(counts), sources=sources)
 
 
-def grouped(rows: Numbers, sources: Numbers) -> Destinations:
-    """Group at least one update, given each one's row and its number, in increasing order."""
-    # The limits let both numbers share a key, and sorting keys is several times as fast as argsort.
-    source_bits = int(sources[-1]).bit_length()
-    keys = rows << source_bits
+def addresses(rows: Numbers, sources: Numbers) -> bytes:
+    """Each update's row and its own number, as one key. Keys sort faster than `argsort` works."""
+    keys = rows << _SOURCE_BITS
     keys |= sources
-    keys.sort()
-    sorted_rows = keys >> source_bits
-    keys &= (1 << source_bits) - 1
-    bounds = group_bounds(sorted_rows[1:] != sorted_rows[:-1])
-    return Destinations(sorted_rows[bounds[:-1]], bounds, keys)
+    return keys.tobytes()
 
 
-def group_bounds(breaks: NDArray[np.bool]) -> Numbers:
+def grouped(addresses: bytes) -> Destinations:
+    """Group at least one update."""
+    keys = np.sort(np.frombuffer(addresses, np.int64))
+    rows = keys >> _SOURCE_BITS
+    keys &= (1 << _SOURCE_BITS) - 1
+    bounds = group_bounds(rows[1:] != rows[:-1])
+    return Destinations(rows[bounds[:-1]], bounds, keys)
+
+
+def group_bounds(breaks: Flags) -> Numbers:
     """Where each group starts and where the last ends, given which neighbours are apart."""
-    return np.flatnonzero(np.concatenate(([True], breaks, [True])))
+    return np.concatenate(([True], breaks, [True])).nonzero()[0]
 
 
 def running_totals(amounts: Numbers) -> Numbers:
     """The sum before each amount, and then the sum of them all."""
-    return np.concatenate(([0], amounts.cumsum()))
+    totals = np.zeros(len(amounts) + 1, np.int64)
+    amounts.cumsum(out=totals[1:])
+    return totals
+
+
+def steps(numbers: Numbers) -> Numbers:
+    """As `np.diff`, whose overhead is several times a short array's work."""
+    return numbers[1:] - numbers[:-1]
+
+
+def ranges(firsts: Numbers, counts: Numbers) -> Numbers:
+    """The numbers of several ranges, one range after another."""
+    bounds = running_totals(counts)
+    numbers = (firsts - bounds[:-1]).repeat(counts)
+    numbers += np.arange(len(numbers))
+    return numbers

@@ -1,80 +1,57 @@
-"""From a scatter to its runs."""
+"""A scatter's plan, remembered by its indices."""
 
-import heapq
-from collections.abc import Iterable
-from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
-from npu_ops.designs.lane_jobs import Job, lane_schedules
-from npu_ops.designs.lanes import lanes
-from npu_ops.designs.scatter.destinations import Destinations
-from npu_ops.designs.scatter.spans import addressed_words, whole_table
-from npu_ops.designs.scatter.spec import HELD_BYTES, OBJECT_WORDS, SIZES, Scatter
-from npu_ops.designs.scatter.staging import Staging
-from npu_ops.designs.scatter.streamed import streamed_jobs
-from npu_ops.designs.scatter.windowed import Windows, most_updates_per_row
+from npu_ops.designs.scatter.program import program_for
+from npu_ops.designs.scatter.runs import scatter_runs
+from npu_ops.designs.scatter.spec import UPDATES, Scatter
+from npu_ops.designs.scatter.updates import Staging
+from npu_ops.designs.scatter.variants import DENSE, VARIANTS
+from npu_ops.designs.variants import choose
 from npu_ops.hardware.chips import Chip
-from npu_ops.hardware.schedule import Schedule
-from npu_ops.hardware.sizes import WORD_BYTES, words_for
+from npu_ops.runtime.plan import Plan
+
+OPERATOR = "scatter_nd"
+
+# A plan grows with the indices and with the bytes that it moves. These keep each to a few MB.
+_MOST_REMEMBERED_UPDATES, _MOST_REMEMBERED_BYTES = 4096, 2**26
+_ADDRESS_BYTES = 8
 
 
-class Runs(NamedTuple):
-    schedules: tuple[Schedule, ...]
+class ScatterPlan(NamedTuple):
+    plan: Plan
     staging: Staging
-    tiling: str
-
-    @property
-    def staging_words(self) -> int:
-        """The last job reads on to the end of its object."""
-        return self.staging.words + OBJECT_WORDS
+    reads_updates: bool  # where they lie, and not only from the staging buffer
+    reads_data: bool  # otherwise the old values must be in the table when it runs
 
 
-def plan_runs(scatter: Scatter, chip: Chip, *, dense: bool) -> Runs:
-    """Only a dense scatter can read its old values from another buffer than it writes."""
-    staging = Staging()
-    schedules: list[Schedule] = []
-    job_count = 0
-    for destinations in scatter.destinations.rounds(most_updates_per_row(scatter)):
-        if dense:
-            visit = whole_table(destinations, scatter.row_bytes, words_for(scatter.table_bytes))
-            jobs = list(Windows(scatter, visit, staging, chip).jobs())
-        else:
-            jobs = _sparse_jobs(scatter, destinations, staging, chip)
-        schedules += lane_schedules(chip, SIZES, _dealt(jobs, len(lanes(chip))))
-        job_count += len(jobs)
-        scatter = replace(scatter, in_place=True)
-    tiling = (
-        f"updates: {len(scatter.destinations.sources):,}; "
-        f"slices: {len(scatter.destinations.rows):,} of {scatter.row_bytes:,} bytes; "
-        f"jobs: {job_count:,}; bytes that the host gathers: {staging.gathered_bytes:,}"
+def plan_for(scatter: Scatter, chip: Chip) -> ScatterPlan:
+    count = len(scatter.addresses) // _ADDRESS_BYTES
+    rows = count if scatter.in_place else count + scatter.table.rows
+    is_small = (
+        count <= _MOST_REMEMBERED_UPDATES
+        and rows * scatter.table.row_bytes <= _MOST_REMEMBERED_BYTES
     )
-    return Runs(tuple(schedules), staging, tiling)
+    return (_remembered_plan if is_small else _new_plan)(scatter, chip)
 
 
-def _sparse_jobs(
-    scatter: Scatter, destinations: Destinations, staging: Staging, chip: Chip
-) -> list[Job]:
-    row_bytes, jobs = scatter.row_bytes, []
-    repeated = destinations.counts > 1
-    # Streaming saves transfers for each window, and taking a row out of its run costs as many.
-    few_repeats = np.count_nonzero(repeated) * HELD_BYTES <= len(repeated) * row_bytes
-    if row_bytes % WORD_BYTES == 0 and few_repeats and not repeated.all():
-        visit = addressed_words(destinations.picked(np.flatnonzero(~repeated)), row_bytes)
-        jobs += streamed_jobs(scatter, visit, staging, chip)
-        destinations = destinations.picked(np.flatnonzero(repeated))
-    if len(destinations.rows):
-        jobs += Windows(scatter, addressed_words(destinations, row_bytes), staging, chip).jobs()
-    return jobs
+def _new_plan(scatter: Scatter, chip: Chip) -> ScatterPlan:
+    row, choice = choose(OPERATOR, VARIANTS, scatter, chip, scatter.variant)
+    schedules, staging = scatter_runs(scatter, chip, dense=row is DENSE)
+    reads_data = row is DENSE and not scatter.in_place
+    table, (rows, _, sources) = scatter.table, scatter.destinations
+    update_bytes = len(sources) * table.row_bytes
+    tiling = (
+        f"updates: {len(sources):,}; slices: {len(rows):,} of {table.row_bytes:,} bytes; "
+        f"bytes that the host gathers: {staging.gathered_bytes:,}"
+    )
+    written = table.byte_count if reads_data else scatter.addressed_bytes
+    overwritten = scatter.addressed_bytes if scatter.reduction_name == "update" else 0
+    read = update_bytes + written - overwritten
+    plan = Plan(program_for(chip, table.dtype), schedules, choice, tiling, read, written)
+    reads_updates = any(UPDATES in schedule.extents for schedule in schedules)
+    return ScatterPlan(plan, staging, reads_updates, reads_data)
 
 
-def _dealt(jobs: Iterable[Job], lane_count: int) -> list[list[Job]]:
-    """Each job, longest first, goes to the lane that has least to do."""
-    queues: list[list[Job]] = [[] for _ in range(lane_count)]
-    loads = [(0, lane) for lane in range(lane_count)]
-    for job in sorted(jobs, key=lambda job: -job.cycles):
-        cycles, lane = loads[0]
-        queues[lane].append(job)
-        heapq.heapreplace(loads, (cycles + job.cycles, lane))
-    return [queue for queue in queues if queue]
+_remembered_plan = lru_cache(maxsize=16)(_new_plan)

@@ -1,5 +1,6 @@
 """The variant table: which words of the table pass through the lanes."""
 
+from npu_ops.designs.scatter.spans import run_bounds
 from npu_ops.designs.scatter.spec import Scatter
 from npu_ops.designs.variants import Variant
 from npu_ops.hardware.chips import Chip
@@ -13,16 +14,17 @@ _IN_PLACE_MARGIN = 4
 
 
 def _sparse_refusal(scatter: Scatter, chip: Chip) -> str | None:
-    dense_ns = _WINDOW_NS + scatter.table_bytes // _ARRAY_BYTES_PER_NS
-    sparse_ns = max(scatter.runs * _RUN_NS, scatter.addressed_bytes // _ARRAY_BYTES_PER_NS)
+    runs = len(run_bounds(scatter.destinations.rows, scatter.table.row_bytes)) - 1
+    dense_ns = _WINDOW_NS + scatter.table.byte_count // _ARRAY_BYTES_PER_NS
+    sparse_ns = max(runs * _RUN_NS, scatter.addressed_bytes // _ARRAY_BYTES_PER_NS)
     if scatter.in_place:
         dense_ns *= _IN_PLACE_MARGIN
     else:
-        sparse_ns += scatter.table_bytes // _HOST_BYTES_PER_NS
+        sparse_ns += scatter.table.byte_count // _HOST_BYTES_PER_NS
     if scatter.variant or sparse_ns <= dense_ns:
         return None
     if scatter.in_place:
-        return f"needs transfers for each of {scatter.runs:,} runs of rows"
+        return f"needs transfers for each of {runs:,} runs of rows"
     return "needs a copy of the table first, and then transfers for each run of rows"
 
 

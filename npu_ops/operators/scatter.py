@@ -1,20 +1,19 @@
 """`scatter_nd`."""
 
 import math
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.designs.scatter.destinations import grouped
-from npu_ops.designs.scatter.plan import plan_runs
-from npu_ops.designs.scatter.program import program_for
+from npu_ops.designs.scatter.destinations import Numbers, addresses
+from npu_ops.designs.scatter.plan import OPERATOR, plan_for
 from npu_ops.designs.scatter.reductions import DTYPES, REDUCTIONS
-from npu_ops.designs.scatter.spec import UPDATES, Scatter
+from npu_ops.designs.scatter.spec import Scatter, Table
 from npu_ops.designs.scatter.variants import DENSE, VARIANTS
-from npu_ops.designs.variants import choose
 from npu_ops.devices import get_device
-from npu_ops.hardware.formats import U8, U32, Array
+from npu_ops.hardware.formats import U8, Array
+from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.operators.arguments import check_size, one_of, tensor
 from npu_ops.operators.operands import (
     check_result,
@@ -25,9 +24,8 @@ from npu_ops.operators.operands import (
     packed,
     packed_target,
 )
-from npu_ops.operators.scatter_indices import OPERATOR, index_tuples, row_numbers
+from npu_ops.operators.scatter_indices import index_tuples, row_numbers
 from npu_ops.runtime.device import Device
-from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.profiling import count_copy, count_host_work
 
 MODES = ("raise", "drop")
@@ -67,18 +65,22 @@ def scatter_nd(
             return copy(data, npu.memory.empty(data.shape, data.dtype))
         return out if in_place else copy(data, out)
 
-    destinations = grouped(rows, sources)
-    if reduction == "update":
-        destinations = destinations.last_updates()
-    table_rows = math.prod(data.shape[: indices.shape[-1]])
-    row_bytes = data.nbytes // table_rows
-    scatter = Scatter(data.dtype, reduction, table_rows, row_bytes, destinations, in_place, variant)
+    axes = indices.shape[-1]
+    row_elements = math.prod(data.shape[axes:])
+    call = _Call(npu, updates, sources, row_elements * data.itemsize, reduction, variant)
     if out is None or not in_place:
         table = packed_target(npu, data.shape, data.dtype, out, [data, updates])
-        _run(npu, scatter, table, updates, data)
+        call.run(table, rows, data)
         return deliver(table, out)
 
-    _run_in_place(npu, scatter, data, indices.shape[-1], updates)
+    if owns_its_words(npu, data):
+        call.run_on_reach(data.reshape(-1, row_elements), rows)
+    elif variant == DENSE.name or not axes:
+        table = copy(data, npu.memory.empty(data.shape, data.dtype))
+        call.run(table, rows)
+        copy(table, data)
+    else:
+        call.run_on_slices(data, axes, rows)
     return out
 
 
@@ -108,62 +110,63 @@ def _same_elements(out: Array, data: Array) -> bool:
     return out is data or out.__array_interface__ == data.__array_interface__
 
 
-def _run_in_place(npu: Device, scatter: Scatter, data: Array, axes: int, updates: Array) -> None:
-    if owns_its_words(npu, data):
-        if np.may_share_memory(data, updates):
-            updates = copy(updates, npu.memory.empty(updates.shape, updates.dtype))
-        _run(npu, scatter, data, updates)
-    elif scatter.variant == DENSE.name or not axes:
-        table = copy(data, npu.memory.empty(data.shape, data.dtype))
-        _run(npu, scatter, table, updates)
-        copy(table, data)
-    else:
-        _run_on_slices(npu, scatter, data, axes, updates)
+class _Call(NamedTuple):
+    """A checked call, but for its table. Update `sources[i]` goes to row `rows[i]` of that."""
 
+    npu: Device
+    updates: Array
+    sources: Numbers
+    row_bytes: int
+    reduction: str
+    variant: str | None
 
-def _run_on_slices(npu: Device, scatter: Scatter, data: Array, axes: int, updates: Array) -> None:
-    """In place, for a table that the array cannot reach: only its addressed slices are copied."""
-    destinations = scatter.destinations
-    if not destinations.has_repeats:
-        # In the order of the updates, which then need no gathering.
-        destinations = destinations.picked(np.argsort(destinations.sources))
-    count = len(destinations.rows)
-    slices = np.unravel_index(destinations.rows, data.shape[:axes])
-    table = copy(data[slices], npu.memory.empty((count, *data.shape[axes:]), data.dtype))
-    compact = destinations._replace(rows=np.arange(count))
-    _run(npu, replace(scatter, table_rows=count, destinations=compact), table, updates)
-    data[slices] = table
-    count_copy(table.nbytes)
+    def run_on_reach(self, table: Array, rows: Numbers) -> None:
+        """In place, on the rows from the first addressed to the last.
 
+        Indices that only shift, as those of a KV cache do at each step, then share a plan.
+        """
+        rows_per_step = WORD_BYTES // math.gcd(WORD_BYTES, self.row_bytes)
+        first = int(rows.min()) // rows_per_step * rows_per_step
+        reach = table[first : round_up(int(rows.max()) + 1, rows_per_step)]
+        updates = self.updates
+        if np.may_share_memory(reach, updates):
+            updates = copy(updates, self.npu.memory.empty(updates.shape, updates.dtype))
+        self._replace(updates=updates).run(reach, rows - first)
 
-def _run(
-    npu: Device, scatter: Scatter, table: Array, updates: Array, data: Array | None = None
-) -> None:
-    """Scatter into `table`, which holds the old values unless `data` is given."""
-    if data is not None and not is_packed(npu, data):
-        copy(data, table)
-        scatter = replace(scatter, in_place=True)
-    row, choice = choose(OPERATOR, VARIANTS, scatter, npu.chip, scatter.variant)
-    apart = [] if data is None or scatter.in_place else [data]
-    if apart and row is not DENSE:
-        copy(apart.pop(), table)
-        scatter = replace(scatter, in_place=True)
+    def run_on_slices(self, data: Array, axes: int, rows: Numbers) -> None:
+        """In place, for a table that the array cannot reach: only addressed slices are copied."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        if len(distinct) == len(rows):
+            # In the order of the updates, which then need no gathering.
+            distinct, places = rows, np.arange(len(rows))
+        slices = np.unravel_index(distinct, data.shape[:axes])
+        table = self.npu.memory.empty((len(distinct), *data.shape[axes:]), data.dtype)
+        self.run(copy(data[slices], table), places)
+        data[slices] = table
+        count_copy(table.nbytes)
 
-    runs = plan_runs(scatter, npu.chip, dense=row is DENSE)
-    staged = npu.memory.empty((runs.staging_words,), U32)
-    read_in_place = any(UPDATES in schedule.extents for schedule in runs.schedules)
-    if read_in_place or not updates.flags.c_contiguous:
-        updates = packed(npu, updates)
-    runs.staging.fill(staged, updates.reshape(-1).view(U8).reshape(-1, scatter.row_bytes))
-    count_host_work(runs.staging.gathered_bytes)
-
-    program = program_for(npu.chip, scatter.dtype)
-    plan = Plan(program, runs.schedules, choice, runs.tiling, *_needed_bytes(scatter))
-    npu.run(plan, [table, staged, updates if read_in_place else staged[:1], *apart])
-
-
-def _needed_bytes(scatter: Scatter) -> tuple[int, int]:
-    """What any implementation must read, and write."""
-    written = scatter.addressed_bytes if scatter.in_place else scatter.table_bytes
-    overwritten = scatter.addressed_bytes if scatter.reduction_name == "update" else 0
-    return len(scatter.destinations.sources) * scatter.row_bytes + written - overwritten, written
+    def run(self, table: Array, rows: Numbers, data: Array | None = None) -> None:
+        """Scatter into `table`, which holds the old values unless `data` is given."""
+        npu, updates = self.npu, self.updates
+        scatter = Scatter(
+            Table(table.dtype, table.nbytes // self.row_bytes, self.row_bytes),
+            addresses(rows, self.sources),
+            self.reduction,
+            in_place=data is None or not is_packed(npu, data),
+            variant=self.variant,
+        )
+        plan, staging, reads_updates, reads_data = plan_for(scatter, npu.chip)
+        if reads_updates or not updates.flags.c_contiguous:
+            updates = packed(npu, updates)
+        # Of these two, one that no transfer names is stood in for by the other.
+        staged = updates
+        if staging.gathered_bytes:
+            staged = npu.memory.empty((staging.buffer_bytes,), U8)
+            staging.fill(staged, updates.reshape(-1).view(U8).reshape(-1, self.row_bytes))
+            count_host_work(staging.gathered_bytes)
+        operands = [table, staged, updates if reads_updates else staged]
+        if data is not None and reads_data:
+            operands.append(data)
+        elif data is not None:
+            copy(data, table)
+        npu.run(plan, operands)

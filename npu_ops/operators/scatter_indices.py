@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.scatter.destinations import Numbers
+from npu_ops.designs.scatter.plan import OPERATOR
 from npu_ops.hardware.formats import Array
 from npu_ops.limits import MAX_INDEX_TUPLES, MAX_RANK, check_limit
-
-OPERATOR = "scatter_nd"
 
 
 def index_tuples(indices: ArrayLike, data_rank: int) -> Array:

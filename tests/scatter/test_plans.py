@@ -5,7 +5,7 @@ import pytest
 
 import npu_ops as npu
 from npu_ops.designs.lanes import lanes
-from npu_ops.designs.scatter import plan
+from npu_ops.designs.scatter import runs
 from npu_ops.designs.scatter.reductions import DTYPES
 from npu_ops.designs.scatter.spec import TABLE
 from npu_ops.devices import every_call_on
@@ -110,13 +110,13 @@ def test_dense_streams_data_once_and_balances_the_lanes(recorder, chip):
 
 @pytest.mark.parametrize(("width", "count"), [(1, 2_000_000), (2048, 8_000)])
 def test_one_index_throughout_stays_within_the_budgets(recorder, monkeypatch, width, count):
-    jobs, lane_schedules = [], plan.lane_schedules
+    jobs, lane_schedules = [], runs.lane_schedules
 
     def noting_jobs(chip, sizes, queues):
         jobs.extend(job for queue in queues for job in queue)
         return lane_schedules(chip, sizes, queues)
 
-    monkeypatch.setattr(plan, "lane_schedules", noting_jobs)
+    monkeypatch.setattr(runs, "lane_schedules", noting_jobs)
     in_place(npu.empty((4, width), F16), np.full(count, 2), "mul")
     assert max(job.cycles for job in jobs) <= RUN_CYCLE_BUDGET
     assert sum(len(schedule.steps) for schedule in schedules(recorder)) < 500

@@ -186,7 +186,7 @@ def test_a_million_adds_with_zipf_indices(device):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_row_with_too_many_updates_for_one_run_keeps_their_order(device, variant, monkeypatch):
-    monkeypatch.setattr("npu_ops.designs.scatter.windowed._MOST_SHARE_CYCLES", 4000)
+    monkeypatch.setattr("npu_ops.designs.scatter.cuts._MOST_SHARE_CYCLES", 4000)
     rng = np.random.default_rng(4)
     data, updates = random_values(rng, (9, 5), F32), random_values(rng, (500, 5), F32)
     indices = rng.choice([0, 3, 3, 3, 8], (500, 1))
