@@ -14,6 +14,7 @@ namespace {
 
 using unaligned::kBlock;
 
+constexpr int kPair = 2 * kBlock;
 constexpr int kObjectBytes = lane::kInBytes;
 static_assert(lane::kOutBytes == kObjectBytes);
 
@@ -91,15 +92,21 @@ __attribute__((noinline)) void fold(const Options &options, const Updates &updat
 
 template <typename Reduction>
 inline void sweep(const Options &options, uint8_t *__restrict block,
-                  const uint8_t *__restrict input, int from, int blocks) {
+                  const uint8_t *__restrict input, int from, int pairs) {
   const Reduction reduction(options);
   const uint8_t *low = input + unaligned::block_of(from);
   const uint8_t *high = input + unaligned::block_of(from + kBlock - 1);
   const int shift = unaligned::within_block(from);
-  for (; blocks > 0; --blocks, block += kBlock, low += kBlock, high += kBlock) {
-    const Bytes update =
-        aie::shuffle_down_fill(unaligned::load_block(low), unaligned::load_block(high), shift);
-    aie::store_v(block, reduction(unaligned::load_block(block), update));
+  const auto reduced = [&](int offset) {
+    const Bytes update = aie::shuffle_down_fill(unaligned::load_block(low + offset),
+                                                unaligned::load_block(high + offset), shift);
+    return reduction(unaligned::load_block(block + offset), update);
+  };
+  // The long reductions cannot be pipelined, so each vector fills the other's idle cycles.
+  for (; pairs > 0; --pairs, block += kPair, low += kPair, high += kPair) {
+    const Bytes first = reduced(0), second = reduced(kBlock);
+    aie::store_v(block, first);
+    aie::store_v(block + kBlock, second);
   }
 }
 
@@ -109,11 +116,11 @@ inline void apply(const Options &options, const Updates &updates) {
   const auto [window, to, input, first, bytes, repeats] = updates;
   if (bytes < kLeastSweepBytes) return fold<Reduction>(options, updates);
   const int head = unaligned::within_block(-to);
-  const int tail = unaligned::within_block(bytes - head), end = bytes - tail;
-  const int blocks = unsigned(end - head) / kBlock;
+  const int pairs = unsigned(bytes - head) / kPair;
+  const int end = head + pairs * kPair, tail = bytes - end;
   for (int left = repeats, from = first; left > 0; --left, from += bytes) {
     if (head) fold<Reduction>(options, {window, to, input, from, head, 1});
-    sweep<Reduction>(options, window + to + head, input, from + head, blocks);
+    sweep<Reduction>(options, window + to + head, input, from + head, pairs);
     if (tail) fold<Reduction>(options, {window, to + end, input, from + end, tail, 1});
   }
 }

@@ -55,10 +55,14 @@ def assert_same(result, wanted, reduction="update"):
 
 
 def assert_same_but_flushed(result, wanted, reduction):
-    """As `assert_same`, but a subnormal f32 or bf16 sum or product may be zero."""
+    """As `assert_same`, but a subnormal f32 or bf16 sum or product may be zero.
+
+    So may a product that is subnormal until it is rounded.
+    """
     if wanted.dtype in (F32, BF16) and reduction in ("add", "sub", "mul"):
         with np.errstate(invalid="ignore"):
-            flushed = (result == 0) & (np.abs(wanted) < np.finfo(F32).smallest_normal)
+            below = np.less_equal if reduction == "mul" else np.less
+            flushed = (result == 0) & below(np.abs(wanted), np.finfo(F32).smallest_normal)
         wanted = np.where(flushed & (wanted != 0), result, wanted)
     assert_same(result, wanted, reduction)
 

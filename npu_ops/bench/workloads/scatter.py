@@ -36,7 +36,7 @@ def _scatter(
         def on_cpu() -> Call:
             if reduction == "update":
                 return partial(table.__setitem__, indices, updates)
-            combine = {"add": np.add, "max": np.maximum}[reduction]
+            combine = {"add": np.add, "mul": np.multiply, "max": np.maximum}[reduction]
             # No index repeats, so NumPy can do without its slower `at`.
             return lambda: table.__setitem__(indices, combine(table[indices], updates))
 
@@ -67,7 +67,13 @@ WORKLOADS = (
     _scatter("20k-rows-update-f32", (2048, 5120), F32, "update", 512),
     _scatter("20k-rows-add-f32", (2048, 5120), F32, "add", 512),
     _scatter("20k-rows-add-f16", (2048, 10240), F16, "add", 512),
+    _scatter("20k-rows-max-f16", (2048, 10240), F16, "max", 512),
+    _scatter("20k-rows-mul-f32", (2048, 5120), F32, "mul", 512),
+    _scatter("20k-rows-mul-f16", (2048, 10240), F16, "mul", 512),
+    _scatter("20k-rows-mul-bf16", (2048, 10240), BF16, "mul", 512),
+    _scatter("runs-of-short-rows-add-f32", (400_000, 16), F32, "add", 400, 320),
     _scatter("odd-runs-add-i32", (20_011, 751), I32, "add", 499, 7),
     _scatter("odd-long-rows-add-bf16", (2003, 10_501), BF16, "add", 499),
+    _scatter("odd-long-rows-update-i8", (2003, 21_001), I8, "update", 499),
     Workload("scatter/zipf-gradient-f32", _zipf_rows),
 )
