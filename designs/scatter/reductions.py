@@ -8,7 +8,7 @@ from npu_ops.hardware.formats import BF16, F16, F32, FLOATS, I8, I16, I32, U8, U
 DTYPES = (F32, F16, BF16, I32, I16, I8, U32, U16, U8)
 
 # Upper estimates for one update of one vector, the wait for DRAM included.
-_SHORT_CYCLES, _LONG_CYCLES = 40, 600
+_SHORT_CYCLES, _LONG_CYCLES = 50, 200
 
 
 class Operation(IntEnum):

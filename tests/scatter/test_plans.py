@@ -77,17 +77,40 @@ def test_a_word_is_read_once_and_written_once_by_one_lane(recorder, variant, wid
     rows = np.random.default_rng(2).integers(0, len(table), min(len(table), 3000))
     in_place(table, rows, "add", variant=variant)
     visits = {fills: np.zeros((2, table.size // 4 + 1), int) for fills in (True, False)}
+    first_word = (recorder.recorded[-1].operands[0].ctypes.data - table.ctypes.data) // 4
     for schedule in schedules(recorder):
         for port, buffer, pattern in schedule.transfers():
             if buffer == TABLE:
-                visits[port.fills][0, pattern.offset : pattern.end] += 1
-                visits[port.fills][1, pattern.offset : pattern.end] = 2 * port.column + port.channel
+                steps = np.tensordot(pattern.strides, np.indices(pattern.sizes), 1)
+                words = first_word + pattern.offset + steps.ravel()
+                visits[port.fills][0, words] += 1
+                visits[port.fills][1, words] = 2 * port.column + port.channel
     assert np.array_equal(visits[True], visits[False])
     addressed = np.zeros(visits[True].shape[1], int)
     addressed[(rows[:, None] * width + np.arange(width)) // 4] = 1
     visited = visits[True][0]
     assert np.array_equal(visited if variant == "sparse" else visited * addressed, addressed)
     assert visited.max() == 1
+
+
+@pytest.mark.parametrize("repeats", [0, 3])
+def test_long_rows_of_odd_bytes_are_read_where_they_lie(recorder, repeats):
+    rows = 2 * np.random.default_rng(5).permutation(100)
+    rows[:repeats] = rows[-1]
+    assert in_place(npu.empty((200, 21_001), I8), rows, "add").host_bytes == 0
+
+
+def test_steps_of_a_kv_cache_share_a_plan_of_a_few_transfers(recorder):
+    cache = npu.empty((32 * 1024, 128), F16)
+    for position in (5, 6, 1023):
+        in_place(cache, np.arange(32) * 1024 + position, "update")
+    assert len({call.plan for call in recorder.recorded}) == 1
+    assert len(list(schedules(recorder)[0].transfers())) <= 8
+
+
+def test_adjacent_rows_share_a_command(recorder):
+    in_place(npu.empty(100_000, F32), range(20_000, 70_000), "add")
+    assert len(schedules(recorder)[0].parameters) < 2000
 
 
 def test_dense_streams_data_once_and_balances_the_lanes(recorder, chip):
@@ -98,9 +121,9 @@ def test_dense_streams_data_once_and_balances_the_lanes(recorder, chip):
         npu.scatter_nd(data, indices, npu.empty(len(indices), F32), "add")
     assert (counts.variants, counts.copied_bytes) == ({"dense"}, 0)
     hit = np.bincount(indices[:, 0], minlength=len(data)) > 0
-    # The table both ways, the updates, and two words that name each destination.
-    needed = 2 * data.nbytes + 4 * len(indices) + 8 * hit.sum()
-    assert needed <= counts.dram_bytes < 1.02 * needed
+    # The table both ways, the updates, and at most two words that name each destination.
+    needed = 2 * data.nbytes + 4 * len(indices)
+    assert needed <= counts.dram_bytes < 1.02 * (needed + 8 * hit.sum())
     owned = dict.fromkeys((lane.result for lane in lanes(chip)), 0)
     for port, buffer, pattern in schedules(recorder)[0].transfers():
         if buffer == TABLE:
@@ -123,7 +146,8 @@ def test_one_index_throughout_stays_within_the_budgets(recorder, monkeypatch, wi
 
 
 def test_a_forced_sparse_scatter_is_split_into_runs(recorder):
-    in_place(npu.empty(140_000, F32), range(0, 140_000, 4), "add", variant="sparse")
+    rows = 2 * np.random.default_rng(4).permutation(35_000)
+    in_place(npu.empty(70_000, F32), rows, "add", variant="sparse")
     transfers = [len(list(schedule.transfers())) for schedule in schedules(recorder)]
     assert max(transfers) <= RUN_TRANSFER_BUDGET < sum(transfers)
 

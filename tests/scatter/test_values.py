@@ -93,6 +93,17 @@ def test_every_reduction_on_edge_values_and_random_bits(device, dtype):
         assert_same_but_flushed(result, expected(old, [[0]], new, reduction), reduction)
 
 
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+@pytest.mark.parametrize("reduction", ["add", "mul"])
+def test_every_16_bit_float_takes_part_in_sums_and_products(device, dtype, reduction):
+    bits = np.arange(2**16, dtype=np.uint16)
+    others = (bits, bits ^ 0x8000, bits + 0x8001, np.random.default_rng(6).permutation(bits))
+    old, new = np.tile(bits, (4, 1)).view(dtype), np.stack(others).view(dtype)
+    indices = np.arange(4)[:, None]
+    result = npu.scatter_nd(old, indices, new, reduction, device=device)
+    assert_same_but_flushed(result, expected(old, indices, new, reduction), reduction)
+
+
 @st.composite
 def scatters(draw):
     shape = draw(array_shapes(min_dims=0, max_dims=4, max_side=7))
@@ -133,6 +144,7 @@ LAYOUTS = {
     "rows of whole objects": (60, 5_120, 20, np.uint32),
     "rows wider than a core": (5, 30_001, 7, np.int32),
     "odd rows wider than a core": (6, 110_003, 5, np.int8),
+    "odd rows that take a command for each update": (90, 5_003, 70, np.int8),
     "long gaps": (3_000, 100, 4, np.int32),
 }
 
@@ -162,6 +174,21 @@ def test_known_answers_hold_after_their_run_and_not_before(device, device_chip, 
         assert not holds(arrays)
         target.dispatch(program, schedule, list(map(target.memory.locate, arrays)), timed=False)
         assert holds(arrays)
+
+
+@pytest.mark.parametrize("width", [5, 64, 1031, 9000])
+@pytest.mark.parametrize("reduction", ["update", "add"])
+def test_evenly_spaced_rows_at_changing_positions(device, width, reduction):
+    rng = np.random.default_rng(7)
+    wanted = random_values(rng, (40, 8, width), np.int16)
+    cache = npu.asarray(wanted, device=device)
+    # Two sequences at different positions. The second call has the first one's plan.
+    for positions in ((0, 3), (4, 7), (1, 6)):
+        indices = np.column_stack((np.arange(40), np.repeat(positions, 20)))
+        updates = random_values(rng, (40, width), np.int16)
+        npu.scatter_nd(cache, indices, updates, reduction, out=cache, device=device)
+        wanted = expected(wanted, indices, updates, reduction)
+        assert_same(cache, wanted)
 
 
 def test_wide_rows_of_which_a_few_repeat(device):
