@@ -45,8 +45,9 @@ class Pattern(NamedTuple):
     @property
     def end(self) -> int:
         """One past the highest word visited."""
-        last = sum((size - 1) * step for size, step in zip(self.sizes, self.strides, strict=True))
-        return self.offset + last + 1
+        offset, (a, b, c, d), (a_step, b_step, c_step, d_step) = self
+        last = (a - 1) * a_step + (b - 1) * b_step + (c - 1) * c_step + (d - 1) * d_step
+        return offset + last + 1
 
 
 def linear(offset: int, words: int) -> Pattern:

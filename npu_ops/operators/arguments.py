@@ -24,7 +24,10 @@ def tensor(operator: str, name: str, value: ArrayLike, dtypes: Sequence[DType]) 
     """
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{operator}: {name} has a mask, which would be lost; pass {name}.filled()")
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{operator}: the lists in {name} differ in length") from None
     check_size(operator, name, array.shape, array.dtype)
     if array.dtype in dtypes:
         return array
