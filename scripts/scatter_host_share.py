@@ -1,7 +1,8 @@
 """Times the host's share of a scatter in place, beside all of `np.add.at`.
 
 The host's share is all that comes before the run: checking and sorting the indices, planning,
-gathering updates and encoding the instructions. Times are CPU times, the best of several.
+gathering updates, encoding the instructions and finding the ranges to sync. It is timed for new
+indices, and for the same again. Times are CPU times, the best of several.
 """
 
 import time
@@ -11,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 import npu_ops as npu
+from npu_ops.designs.scatter.plan import remembered_plan
 from npu_ops.devices import every_call_on
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import Array
 from npu_ops.runtime.instructions import encode
 from npu_ops.runtime.recording import Recorder
+from npu_ops.runtime.xrt.ranges import Syncs
 
 REPEATS = 7
 
@@ -35,6 +38,7 @@ def cases() -> Iterator[Case]:
     yield Case("1M elements, all to one", (million,), np.zeros(million, int))
     yield Case("200k rows into 20000x64", (20_000, 64), rng.integers(0, 20_000, 200_000))
     yield Case("512 rows into 50000x768", (50_000, 768), rng.integers(0, 50_000, 512))
+    yield Case("32 rows, evenly, into 131072x128", (32 * 4096, 128), np.arange(32) * 4096 + 7)
     yield Case("1 row into 50000x768", (50_000, 768), np.array([7]))
 
 
@@ -55,18 +59,25 @@ def report(case: Case) -> None:
         table, updates = npu.asarray(data), npu.asarray(values)
 
         def host_share() -> None:
-            recorder.recorded.clear()
+            last = recorder.recorded.pop().plan if recorder.recorded else None
             npu.scatter_nd(table, case.rows[:, None], updates, "add", out=table)
-            for schedule in recorder.recorded[0].plan.schedules:
+            plan = recorder.recorded[0].plan
+            # The NPU's device keeps this work for a plan that it has met.
+            for schedule in () if plan is last else plan.schedules:
                 encode(schedule, NPU2)
+                Syncs.of(schedule)
 
-        host_ms = best_ms(host_share)
+        def with_new_indices() -> None:
+            remembered_plan.cache_clear()
+            host_share()
+
+        new_ms, again_ms = best_ms(with_new_indices), best_ms(host_share)
     numpy_ms = best_ms(lambda: np.add.at(data, case.rows, values))
     variant = recorder.recorded[0].plan.choice.variant
-    print(f"{case.name:<32}{variant:<9}{host_ms:>13.3f}{numpy_ms:>14.3f}")
+    print(f"{case.name:<34}{variant:<9}{new_ms:>9.3f}{again_ms:>10.3f}{numpy_ms:>14.3f}")
 
 
 if __name__ == "__main__":
-    print(f"{'float32 add':<32}{'variant':<9}{'host share ms':>13}{'np.add.at ms':>14}")
+    print(f"{'float32 add':<34}{'variant':<9}{'new ms':>9}{'again ms':>10}{'np.add.at ms':>14}")
     for case in cases():
         report(case)

@@ -48,7 +48,8 @@ inline Singles finite_product(F32, Singles larger, Singles smaller) {
   // short, which the mantissa's leading one makes up.
   const auto a_exponent = aie::sub(larger, a_fraction);
   const auto b_exponent = aie::max(aie::sub(normal, b_fraction), -kExponentBias * kLeadingOne);
-  const auto bias = aie::select((kExponentBias + 1) * kLeadingOne, kExponentBias * kLeadingOne, carries);
+  const auto bias =
+      aie::select((kExponentBias + 1) * kLeadingOne, kExponentBias * kLeadingOne, carries);
   const auto exponent = aie::add(
       a_exponent, aie::min(aie::sub(b_exponent, bias), aie::sub(F32::kInfinity, a_exponent)));
   const auto size = aie::min(aie::vector_cast<uint32_t>(aie::add(exponent, mantissa)),
@@ -97,8 +98,9 @@ inline Parts parts(Halves size) {
 template <int kShift>
 inline Wide scaled_product(Halves a, Halves b, Halves field) {
   constexpr int16_t kOneAndAHalf = bf16_power(kShift + kFractionBits) + (1 << 6);
-  const auto base = aie::mac(aie::accum<acc32, 32>(halves(kOneAndAHalf), 16),
-                             aie::vector_cast<uint16_t>(field), halves(1 << floats::kF16DroppedBits));
+  const auto base =
+      aie::mac(aie::accum<acc32, 32>(halves(kOneAndAHalf), 16), aie::vector_cast<uint16_t>(field),
+               halves(1 << floats::kF16DroppedBits));
   return aie::sub(aie::mac(base, a, b).cast_to<accfloat>(), base.cast_to<accfloat>());
 }
 

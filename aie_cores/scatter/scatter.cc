@@ -1,8 +1,8 @@
 // ScatterND on one lane. SCATTER_FORMAT names the float format; without it, integers of any width.
 //
 // The core holds its job's header, and after it a ring of the table's bytes. The header's commands
-// say what each byte of the input is for: an old value to load into the ring, or an update to reduce
-// into it. The header also says when each object of the ring is complete and may leave, and
+// say what each byte of the input is for: an old value to load into the ring, or an update to
+// reduce into it. The header also says when each object of the ring is complete and may leave, and
 // designs/scatter/cuts.py sees that none is loaded over before it has.
 //
 // A job with no commands replaces whole words, so its updates only pass through.

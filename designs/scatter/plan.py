@@ -33,7 +33,7 @@ def plan_for(scatter: Scatter, chip: Chip) -> ScatterPlan:
         count <= _MOST_REMEMBERED_UPDATES
         and rows * scatter.table.row_bytes <= _MOST_REMEMBERED_BYTES
     )
-    return (_remembered_plan if is_small else _new_plan)(scatter, chip)
+    return (remembered_plan if is_small else _new_plan)(scatter, chip)
 
 
 def _new_plan(scatter: Scatter, chip: Chip) -> ScatterPlan:
@@ -54,4 +54,4 @@ def _new_plan(scatter: Scatter, chip: Chip) -> ScatterPlan:
     return ScatterPlan(plan, staging, reads_updates, reads_data)
 
 
-_remembered_plan = lru_cache(maxsize=16)(_new_plan)
+remembered_plan = lru_cache(maxsize=16)(_new_plan)

@@ -55,28 +55,28 @@ def scatter_nd(
     if variant is not None:
         variant = one_of(OPERATOR, "variant", variant, [row.name for row in VARIANTS])
     data, indices, updates = _checked_tensors(data, indices, updates)
-    check_result(OPERATOR, data.shape, data.dtype, out)
+    check_result(OPERATOR, data.shape, updates.dtype, out)
     rows, sources = row_numbers(indices, data.shape, drop=drop)
     npu = get_device(device)
 
     in_place = out is not None and _same_elements(out, data)
     if not (len(rows) and data.size):
         if out is None:
-            return copy(data, npu.memory.empty(data.shape, data.dtype))
+            return copy(data, npu.memory.empty(data.shape, updates.dtype))
         return out if in_place else copy(data, out)
 
     axes = indices.shape[-1]
     row_elements = math.prod(data.shape[axes:])
     call = _Call(npu, updates, sources, row_elements * data.itemsize, reduction, variant)
     if out is None or not in_place:
-        table = packed_target(npu, data.shape, data.dtype, out, [data, updates])
+        table = packed_target(npu, data.shape, updates.dtype, out, [data, updates])
         call.run(table, rows, data)
         return deliver(table, out)
 
-    if owns_its_words(npu, data):
+    if data.dtype.isnative and owns_its_words(npu, data):
         call.run_on_reach(data.reshape(-1, row_elements), rows)
     elif variant == DENSE.name or not axes:
-        table = copy(data, npu.memory.empty(data.shape, data.dtype))
+        table = copy(data, npu.memory.empty(data.shape, updates.dtype))
         call.run(table, rows)
         copy(table, data)
     else:
@@ -94,9 +94,15 @@ def _checked_tensors(
             raise ValueError(f"{OPERATOR}: data is the shape {shape}, which has a negative size")
         check_size(OPERATOR, "data", shape, updates.dtype)
         data = np.broadcast_to(np.zeros((), updates.dtype), shape)
-    data = tensor(OPERATOR, "data", data, DTYPES)
+    if isinstance(data, np.ndarray) and not data.dtype.isnative:
+        # Its bytes are swapped as they are copied, so that in place only the addressed slices are.
+        dtype = tensor(OPERATOR, "data", data.view(data.dtype.newbyteorder()), DTYPES).dtype
+        data = np.asarray(data)
+    else:
+        data = tensor(OPERATOR, "data", data, DTYPES)
+        dtype = data.dtype
     indices = index_tuples(indices, data.ndim)
-    updates = tensor(OPERATOR, "updates", updates, [data.dtype])
+    updates = tensor(OPERATOR, "updates", updates, [dtype])
     expected = indices.shape[:-1] + data.shape[indices.shape[-1] :]
     if updates.shape != expected:
         raise ValueError(
@@ -140,7 +146,7 @@ class _Call(NamedTuple):
             # In the order of the updates, which then need no gathering.
             distinct, places = rows, np.arange(len(rows))
         slices = np.unravel_index(distinct, data.shape[:axes])
-        table = self.npu.memory.empty((len(distinct), *data.shape[axes:]), data.dtype)
+        table = self.npu.memory.empty((len(distinct), *data.shape[axes:]), self.updates.dtype)
         self.run(copy(data[slices], table), places)
         data[slices] = table
         count_copy(table.nbytes)
@@ -152,7 +158,7 @@ class _Call(NamedTuple):
             Table(table.dtype, table.nbytes // self.row_bytes, self.row_bytes),
             addresses(rows, self.sources),
             self.reduction,
-            in_place=data is None or not is_packed(npu, data),
+            in_place=data is None or not (data.dtype.isnative and is_packed(npu, data)),
             variant=self.variant,
         )
         plan, staging, reads_updates, reads_data = plan_for(scatter, npu.chip)

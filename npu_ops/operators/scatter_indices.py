@@ -19,9 +19,12 @@ def index_tuples(indices: ArrayLike, data_rank: int) -> Array:
         array = np.asarray(indices)
     except ValueError:
         raise ValueError(f"{OPERATOR}: the tuples in indices differ in length") from None
-    # NumPy takes an empty list for floats.
-    if array.dtype.kind not in "iu" and (array.size or isinstance(indices, np.ndarray)):
-        raise TypeError(f"{OPERATOR}: indices is {array.dtype}, and must be of an integer type")
+    if array.dtype.kind not in "iu":
+        # NumPy finds no integer type for an empty list, nor for integers that no one type holds.
+        listed = None if isinstance(indices, np.ndarray) else np.asarray(indices, object)
+        if listed is None or not all(map(_is_integer, listed.ravel())):
+            raise TypeError(f"{OPERATOR}: indices is {array.dtype}, and must be of an integer type")
+        array = listed
     if not array.ndim:
         raise ValueError(f"{OPERATOR}: indices is a scalar, and its last axis must hold the tuples")
     check_limit(OPERATOR, "the rank of indices", array.ndim, MAX_RANK)
@@ -48,8 +51,9 @@ def row_numbers(indices: Array, shape: Sequence[int], *, drop: bool) -> tuple[Nu
         lowest, highest = int(column.min()), int(column.max())
         if lowest < least or highest >= size:
             outside |= (column < least) | (column >= size)
+        inside = np.where(outside, 0, column) if column.dtype.hasobject else column
         rows *= size
-        np.add(rows, column, out=rows, dtype=np.int64, casting="unsafe")
+        np.add(rows, inside, out=rows, dtype=np.int64, casting="unsafe")
         if lowest < 0:
             rows += size * (column < 0)
     if not outside.any():
@@ -63,3 +67,7 @@ def row_numbers(indices: Array, shape: Sequence[int], *, drop: bool) -> tuple[Nu
         f"{OPERATOR}: {name} is {tuple(indices[place].tolist())}, which is outside data of shape "
         f"{tuple(shape)}; mode='drop' skips such tuples"
     )
+
+
+def _is_integer(value: object) -> bool:
+    return type(value) is int or isinstance(value, np.integer)

@@ -18,6 +18,8 @@ GOOD = {"indices": [[1], [2]], "updates": np.ones((2, 3), F32)}
         ({"indices": [[[0, 3]]], "updates": [[1]]}, IndexError, r"indices\[0, 0\] is \(0, 3\)"),
         ({"indices": [[0], [2**32 + 1]]}, IndexError, "4294967297"),
         ({"indices": np.array([[0], [2**64 - 1]], np.uint64)}, IndexError, "18446744073709551615"),
+        ({"indices": [[0], [2**70]]}, IndexError, str(2**70)),
+        ({"updates": [[1, 2, 3], [4]]}, ValueError, "updates.*differ in length"),
         ({"indices": [[1.0], [2.0]]}, TypeError, "integer type"),
         ({"indices": [[True], [False]]}, TypeError, "integer type"),
         ({"indices": np.ma.array([[1], [2]])}, TypeError, "mask"),
@@ -48,8 +50,9 @@ def test_narrow_indices_reach_the_far_end_of_a_long_table(device, dtype):
     assert np.argwhere(result).tolist() == [[0, 5], [127, 127]]
 
 
-def test_drop_skips_negative_and_huge_indices(device):
-    indices = [[-1], [2**62], [1], [-(2**63)], [3]]
+@pytest.mark.parametrize("huge", [2**62, 2**63, np.uint64(2**64 - 1), 2**70])
+def test_drop_skips_negative_and_huge_indices(device, huge):
+    indices = [[-1], [huge], [1], [-(2**63)], [3]]
     result = npu.scatter_nd(
         np.zeros(3, np.int32), indices, [1, 2, 3, 4, 5], mode="drop", device=device
     )
@@ -100,6 +103,19 @@ def test_any_ordinary_array_gives_the_clean_result(device, disguise):
     if table.flags.writeable:
         assert npu.scatter_nd(table, *rest, "add", out=table, device=device) is table
         assert np.array_equal(table, wanted)
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_of_a_byte_swapped_table_only_the_addressed_slices_are_copied(device, resident):
+    memory = npu.empty((1000, 4), F32, device=device) if resident else np.empty((1000, 4), F32)
+    table = memory.view(F32.newbyteorder())
+    table[...] = 1
+    update = np.full((1, 4), 2, F32)
+    assert npu.scatter_nd(table, [[5]], update, "add", device=device).sum() == 4008
+    with npu.profile(timed=False) as counts:
+        npu.scatter_nd(table, [[5]], update, "add", out=table, device=device)
+    assert (table[5].tolist(), table.sum()) == ([3] * 4, 4008)
+    assert counts.copied_bytes <= 3 * update.nbytes
 
 
 @pytest.mark.parametrize("view", [np.s_[1:6], np.s_[4:7], np.s_[4:8], np.s_[::2], np.s_[:, 1:]])
