@@ -13,10 +13,12 @@ from npu_ops.bench.roofline import INT8_PEAK, Roofline, roofline_of
 from npu_ops.bench.targets import dram_speed, runs_of_rows, share, times_baseline, tops
 from npu_ops.bench.workload import Case, Workload, values
 from npu_ops.cli.main import main
+from npu_ops.devices import every_call_on
 from npu_ops.hardware.chips import NPU1, NPU2
 from npu_ops.hardware.formats import F32
 from npu_ops.operators.pooling import max_pool2d
 from npu_ops.runtime.plan import Plan
+from npu_ops.runtime.recording import Recorder
 from npu_ops.simulator import device as simulator
 from tests.aie_api.harness import timed_compiler
 from tests.simulator.sketch import CORE, plus, through_one_core
@@ -121,6 +123,16 @@ def test_every_operator_has_workloads_with_names_of_their_own(run):
     names = run("bench --list --device sim:npu2").split()
     assert len(set(names)) == len(names)
     assert {name.split("/")[0] for name in names} >= {"pool", "gemm", "conv", "scatter", "dropout"}
+
+
+def test_every_operator_accepts_its_workloads():
+    # The networks take long to trace, and have a test of their own.
+    for each in workloads.all_workloads():
+        if not each.name.startswith("networks/"):
+            recorder = Recorder(each.chips[-1])
+            with every_call_on(recorder):
+                each.prepare().call()
+            assert recorder.recorded, each.name
 
 
 @pytest.mark.parametrize(
