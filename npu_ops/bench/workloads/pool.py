@@ -6,7 +6,7 @@ from typing import Any
 import npu_ops as npu
 from npu_ops.bench.targets import Target, dram_speed, share
 from npu_ops.bench.workload import Call, Case, Workload, torch_tensor, values
-from npu_ops.hardware.formats import BF16, F16, F32, I8, I16, U8, DType
+from npu_ops.hardware.formats import BF16, F16, F32, I8, U8, DType
 
 Window = tuple[int, int, int] | None  # size, stride and padding; None for a whole plane
 
@@ -52,7 +52,7 @@ WORKLOADS = (
     _pool("max2-vgg-f16-nhwc", (4, 224, 224, 64), F16, "max", (2, 2, 0), layout="NHWC"),
     _pool("max3-same-bf16", (32, 192, 28, 28), BF16, "max", (3, 1, 1)),
     _pool("max3-odd-i8", (61, 37, 113, 111), I8, "max", (3, 2, 1)),
-    _pool("max3-stride3-odd-i16", (13, 29, 101, 103), I16, "max", (3, 3, 0)),
+    _pool("max3-stride3-odd-f16", (13, 29, 101, 103), F16, "max", (3, 3, 0)),
     _pool("avg2-densenet-f32", (16, 128, 56, 56), F32, "avg", (2, 2, 0)),
     _pool("avg2-densenet-bf16-nhwc", (32, 56, 56, 128), BF16, "avg", (2, 2, 0), layout="NHWC"),
     _pool("avg2-photos-u8-nhwc", (8, 1080, 1920, 3), U8, "avg", (2, 2, 0), layout="NHWC"),
