@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,13 +9,14 @@ from contextvars import ContextVar
 from npu_ops.hardware.chips import CHIPS
 from npu_ops.runtime.buffers import HostMemory
 from npu_ops.runtime.device import Device
+from npu_ops.runtime.locks import fork_safe_lock
 
 DEVICE_NAMES = ("auto", "npu", *(f"sim:{chip}" for chip in CHIPS))
 
 _log = logging.getLogger("npu_ops")
 _simulator_memory = HostMemory()
 _opened: dict[str, Device] = {}
-_opening = threading.RLock()
+_opening = fork_safe_lock()
 _substitute: ContextVar[Device | None] = ContextVar("substitute_device", default=None)
 
 
@@ -61,12 +61,3 @@ def _open(name: str) -> Device:
     from npu_ops.simulator.device import Simulator
 
     return Simulator(CHIPS[name.removeprefix("sim:")], _simulator_memory)
-
-
-def _forget_lock_after_fork() -> None:
-    global _opening
-    _opening = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_lock_after_fork)

@@ -5,9 +5,9 @@ The NPU shares the host's memory, so an array is in a device buffer when its add
 
 import bisect
 import math
-import threading
 import weakref
 from abc import ABC, abstractmethod
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +15,13 @@ from numpy.lib.array_utils import byte_bounds
 
 from npu_ops.hardware.formats import Array, DType
 from npu_ops.hardware.sizes import WORD_BYTES, words_for
+from npu_ops.runtime.locks import fork_safe_lock
 
 # Unwritten memory holds this byte: a NaN in every float format, and -1 as an integer.
 POISON = 0xFF
+
+_listing = fork_safe_lock()
+_address = itemgetter(0)
 
 
 class Block:
@@ -53,9 +57,8 @@ class Memory(ABC):
     """Hands out device buffers, and finds the one that an array lives in."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._addresses: list[int] = []
-        self._blocks: dict[int, weakref.ref[Block]] = {}
+        # In order of address. It is sound after each single change, so Ctrl-C cannot spoil it.
+        self._blocks: list[tuple[int, weakref.ref[Block]]] = []
         self._dead: list[int] = []
 
     @abstractmethod
@@ -82,10 +85,7 @@ class Memory(ABC):
 
     def _locate_by_address(self, array: Array) -> Region | None:
         low, high = byte_bounds(array)
-        with self._lock:
-            self._forget_dead()
-            index = bisect.bisect_right(self._addresses, low)
-            block = self._blocks[self._addresses[index - 1]]() if index else None
+        block = self._block_at_or_below(low)
         if block is None or high > block.address + block.used_bytes:
             return None
         low, high = low - block.address, high - block.address
@@ -93,21 +93,23 @@ class Memory(ABC):
         foreign_tail = min(-high % WORD_BYTES, block.used_bytes - high)
         return Region(block, first_word, words_for(high) - first_word, lead_bytes, foreign_tail)
 
+    def _block_at_or_below(self, address: int) -> Block | None:
+        """It forgets the dead blocks that it passes."""
+        with _listing:
+            for index in reversed(range(bisect.bisect_right(self._blocks, address, key=_address))):
+                if block := self._blocks[index][1]():
+                    return block
+                del self._blocks[index]
+        return None
+
     def _remember(self, block: Block) -> None:
         address = block.address
-        with self._lock:
-            self._forget_dead()
-            if address not in self._blocks:
-                bisect.insort(self._addresses, address)
-            # The collector may call back while the lock is held, so it only leaves a note.
-            self._blocks[address] = weakref.ref(block, lambda _: self._dead.append(address))
-
-    def _forget_dead(self) -> None:
-        while self._dead:
-            address = self._dead.pop()
-            if address in self._blocks and self._blocks[address]() is None:
-                del self._blocks[address]
-                del self._addresses[bisect.bisect_left(self._addresses, address)]
+        # The collector may call back while the list is being searched, so it only leaves a note.
+        entry = address, weakref.ref(block, lambda _: self._dead.append(address))
+        with _listing:
+            while self._dead:
+                self._block_at_or_below(self._dead.pop())
+            bisect.insort_right(self._blocks, entry, key=_address)
 
 
 def host_block(byte_count: int) -> Block:

@@ -62,13 +62,16 @@ class Compiler(NamedTuple):
 
 
 def host_compiler() -> Compiler:
-    command = _words(os.environ.get("CXX", "")) or ("c++",)
+    named = os.environ.get("CXX", "").strip() or "c++"
+    # A path with spaces, or else a command such as `ccache g++`.
+    command = (named,) if shutil.which(named) else _words("CXX", named)
     if not shutil.which(command[0]):
         raise BuildError(
             f"the simulator needs a C++20 compiler, and there is no {command[0]}; "
             "install GCC or Clang, or name one in CXX"
         )
-    return Compiler(command, _FLAGS + _words(os.environ.get("NPU_OPS_SIM_FLAGS", "")))
+    flags = _words("NPU_OPS_SIM_FLAGS", os.environ.get("NPU_OPS_SIM_FLAGS", ""))
+    return Compiler(command, _FLAGS + flags)
 
 
 @cache
@@ -78,8 +81,11 @@ def sources_key(*patterns: str) -> str:
     return digest(path.read_bytes() for path in paths)
 
 
-def _words(text: str) -> tuple[str, ...]:
-    return tuple(shlex.split(text, posix=os.name == "posix"))
+def _words(variable: str, text: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text, posix=os.name == "posix"))
+    except ValueError as error:
+        raise BuildError(f"the simulator cannot read {variable}={text}: {error}") from None
 
 
 @cache

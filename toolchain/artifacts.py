@@ -23,14 +23,19 @@ class Artifacts(NamedTuple):
     built: bool  # by this call
 
 
+def chosen_bundle() -> Path | None:
+    chosen = os.environ.get("NPU_OPS_BUNDLE")
+    return Path(chosen) if chosen else None
+
+
 def artifacts_for(program: ArrayProgram) -> Artifacts:
     """With NPU_OPS_BUNDLE set, no compiler is looked for."""
 
     def announce() -> None:
         _log.warning("npu-ops: building %s for %s, once", program.name, program.chip.name)
 
-    if bundle := os.environ.get("NPU_OPS_BUNDLE"):
-        files, built = from_bundle(Path(bundle), program), False
+    if bundle := chosen_bundle():
+        files, built = from_bundle(bundle, program), False
     else:
         folder, built = cached_build(program, find_toolchain(), DEFAULT_OPT_LEVEL, announce)
         files = BuiltFiles(folder, program.name)

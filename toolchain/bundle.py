@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.chips import CHIPS, Chip
 from npu_ops.hardware.errors import BuildError
 from npu_ops.toolchain.cache import checksum
 from npu_ops.toolchain.driver import BuiltFiles
@@ -20,20 +20,25 @@ MANIFEST = "npu-ops-manifest.json"
 _SUFFIXES = ("xclbin", "pdi", "mlir")
 
 
-class _UnusableError(Exception):
-    """Its message completes "the bundle ..."."""
+class BundleError(BuildError):
+    def __init__(self, folder: Path, chip: Chip, fault: str) -> None:
+        super().__init__(folder, chip, fault)
+        self.problem = f"the bundle {folder} {fault}"
+        self.fix = f'rebuild it with: npu-ops build --all --target {chip.name} --out "{folder}"'
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.fix}"
 
 
 def from_bundle(folder: Path, program: ArrayProgram) -> BuiltFiles:
     files = BuiltFiles(folder.absolute(), program.name)
-    try:
-        _check(files, program)
-    except _UnusableError as problem:
-        raise BuildError(
-            f"the bundle {folder} {problem}; rebuild it with: "
-            f'npu-ops build --all --target {program.chip.name} --out "{folder}"'
-        ) from None
+    if fault := _fault(files, program, _programs(folder, program.chip).get(program.name)):
+        raise BundleError(folder, program.chip, fault)
     return files
+
+
+def bundled_names(folder: Path, chip: Chip) -> set[str]:
+    return set(_programs(folder, chip))
 
 
 def add_to_bundle(
@@ -51,7 +56,7 @@ def add_to_bundle(
     with FileLock(folder / f".{MANIFEST}.lock"):
         try:
             programs = _programs(folder, program.chip)
-        except _UnusableError:
+        except BundleError:
             programs = {}
         for suffix in _SUFFIXES:
             shutil.copyfile(built.path(suffix), BuiltFiles(folder, program.name).path(suffix))
@@ -69,29 +74,37 @@ def _programs(folder: Path, chip: Chip) -> dict[str, Any]:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except OSError as error:
-        raise _UnusableError(f"has no readable {MANIFEST} ({error.strerror})") from None
-    except ValueError:
+        raise BundleError(folder, chip, f"has no readable {MANIFEST} ({error.strerror})") from None
+    except (ValueError, RecursionError):
         manifest = None
     match manifest:
         case {"format": int(version)} if version != FORMAT_VERSION:
-            raise _UnusableError(f"has format {version}, and this npu-ops reads {FORMAT_VERSION}")
-        case {"target": str(target)} if target != chip.name:
-            raise _UnusableError(f"is for {target}, and the device is {chip.name}")
-        case {"format": int(), "target": str(), "programs": dict(programs)}:
+            fault = f"has format {version}, and this npu-ops reads {FORMAT_VERSION}"
+        case {"format": int(), "target": chip.name, "programs": dict(programs)}:
             return programs
-    raise _UnusableError(f"has a damaged {MANIFEST}")
+        case {"target": str(target)} if target in CHIPS.keys() - {chip.name}:
+            fault = f"is for {target}, and the device is {chip.name}"
+        case _:
+            fault = f"has a damaged {MANIFEST}"
+    raise BundleError(folder, chip, fault)
 
 
-def _check(files: BuiltFiles, program: ArrayProgram) -> None:
-    match _programs(files.folder, program.chip).get(program.name):
+def _fault(files: BuiltFiles, program: ArrayProgram, record: object) -> str | None:
+    match record:
         case None:
-            raise _UnusableError(f"lacks {program.name}")
+            return f"lacks {program.name}"
         case {"key": key} if key != program_key(program):
-            raise _UnusableError(f"has {program.name} from another version of the cores or design")
+            return f"has {program.name} from another version of the cores or design"
         case {"key": _, "sha256": dict(checksums)}:
             for suffix in _SUFFIXES:
-                path = files.path(suffix)
-                if not path.is_file() or checksum(path) != checksums.get(suffix):
-                    raise _UnusableError(f"has a missing or damaged {path.name}")
-        case _:
-            raise _UnusableError(f"has a damaged {MANIFEST}")
+                if not _is_whole(files.path(suffix), checksums.get(suffix)):
+                    return f"has a missing or damaged {files.path(suffix).name}"
+            return None
+    return f"has a damaged {MANIFEST}"
+
+
+def _is_whole(path: Path, expected: object) -> bool:
+    try:
+        return checksum(path) == expected
+    except OSError:
+        return False

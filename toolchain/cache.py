@@ -9,7 +9,7 @@ import json
 import os
 import re
 import shutil
-import tempfile
+import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +19,14 @@ from platformdirs import user_cache_path
 
 from npu_ops.hardware.errors import BuildError
 from npu_ops.toolchain.keys import DIGEST_DIGITS, digest
-from npu_ops.toolchain.keys import program_key as program_key
 
 _SEAL = "checksums.json"
 _KEYED = re.compile(rf".+-[0-9a-f]{{{DIGEST_DIGITS}}}(?=\.|$)")
 _UNSAFE = re.compile(r"[^\w-]+")
+
+
+class CacheError(BuildError):
+    """The cache is full, or cannot be written."""
 
 
 class Entry(NamedTuple):
@@ -41,7 +44,7 @@ def cached(name: str, key_parts: Iterable[object], build: Callable[[Path], None]
 
     That folder is renamed afterwards, and nothing in it may change once `build` has returned.
     """
-    folder = cache_folder() / "entries" / f"{name}-{digest(key_parts)}"
+    folder = _entry_folder(name, key_parts)
     if _is_intact(folder):
         return Entry(folder, built=False)
     try:
@@ -50,11 +53,15 @@ def cached(name: str, key_parts: Iterable[object], build: Callable[[Path], None]
                 return Entry(folder, built=False)
             _rebuild(folder, build)
     except OSError as error:
-        raise BuildError(
+        raise CacheError(
             f"{name}: cannot build in the cache, {cache_folder()}: {error}; "
             "NPU_OPS_CACHE can name another folder"
         ) from error
     return Entry(folder, built=True)
+
+
+def is_cached(name: str, key_parts: Iterable[object]) -> bool:
+    return _is_intact(_entry_folder(name, key_parts))
 
 
 def log_path(what: str) -> Path:
@@ -76,16 +83,12 @@ def clear() -> None:
         log.unlink(missing_ok=True)
 
 
-def checksums(folder: Path) -> dict[str, str]:
-    return {
-        path.relative_to(folder).as_posix(): checksum(path)
-        for path in sorted(folder.rglob("*"))
-        if path.is_file() and path.name != _SEAL
-    }
-
-
 def checksum(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _entry_folder(name: str, key_parts: Iterable[object]) -> Path:
+    return cache_folder() / "entries" / f"{name}-{digest(key_parts)}"
 
 
 def _ours(subfolder: str) -> list[Path]:
@@ -97,10 +100,16 @@ def _lock(folder: Path) -> FileLock:
     return FileLock(cache_folder() / "locks" / f"{folder.name}.lock")
 
 
+def _seal(folder: Path) -> bytes:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != _SEAL)
+    checksums = {path.relative_to(folder).as_posix(): checksum(path) for path in files}
+    return json.dumps(checksums).encode()
+
+
 def _is_intact(folder: Path) -> bool:
     try:
-        return bool(json.loads((folder / _SEAL).read_bytes()) == checksums(folder))
-    except (OSError, ValueError):
+        return (folder / _SEAL).read_bytes() == _seal(folder)
+    except OSError:
         return False
 
 
@@ -108,10 +117,12 @@ def _rebuild(folder: Path, build: Callable[[Path], None]) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     _remove(folder)
     # A new name each time, as the compiler of a killed build may still be writing to the old one.
-    staging = Path(tempfile.mkdtemp(prefix=f"{folder.name}.", dir=folder.parent))
+    staging = folder.with_name(f"{folder.name}.{uuid.uuid4().hex[:8]}")
     try:
+        # Not mkdtemp, whose folders no other user could read.
+        staging.mkdir()
         build(staging)
-        (staging / _SEAL).write_text(json.dumps(checksums(staging)))
+        (staging / _SEAL).write_bytes(_seal(staging))
         staging.rename(folder)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
@@ -120,5 +131,7 @@ def _rebuild(folder: Path, build: Callable[[Path], None]) -> None:
 def _remove(folder: Path) -> None:
     """Remove an entry and what killed builds left of it. The caller holds its lock."""
     for path in folder.parent.iterdir():
-        if path.name.startswith(folder.name):
+        if path == folder and not path.is_dir():
+            path.unlink()
+        elif path.name.startswith(folder.name):
             shutil.rmtree(path, ignore_errors=path != folder)

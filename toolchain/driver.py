@@ -1,8 +1,13 @@
 """Compiles a program's cores with Peano, and has aiecc make its xclbin."""
 
 import json
+import os
+import re
+import shutil
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +34,10 @@ _PEANO_FLAGS = (
     "-Wno-macro-redefined",
     "-Wno-empty-body",
 )
+
+# aiecc gives bootgen its work folder's absolute path unquoted, and bootgen reads only these.
+_BOOTGEN_PATH = re.compile(r"([a-zA-Z]:)?[\w/\\+.-]+", re.ASCII)
+_SYSTEM_TEMP = r"C:\Windows\Temp" if os.name == "nt" else "/tmp"
 
 # Real IRON keeps the design that it is tracing in globals.
 _tracing = threading.Lock()
@@ -71,8 +80,7 @@ def build_xclbin(program: ArrayProgram, tools: Toolchain, opt_level: int, into: 
     what = f"{program.name} for {program.chip.name}"
     files = BuiltFiles(into.absolute(), program.name)
     files.path("mlir").write_text(program_mlir(program), encoding="utf-8")
-    with tempfile.TemporaryDirectory(prefix="npu-ops-") as folder:
-        work = Path(folder)
+    with aiecc_folder() as work:
         compile_cores: list[str | Path] = [
             tools.peano_cxx,
             *core_flags(program, opt_level),
@@ -82,30 +90,44 @@ def build_xclbin(program: ArrayProgram, tools: Toolchain, opt_level: int, into: 
             *("-o", KERNEL_OBJECT),
         ]
         run_tool(what, compile_cores, work)
-        run_tool(what, _aiecc_command(tools, opt_level, files), work)
+        run_tool(what, _aiecc_command(tools, opt_level, files.path("mlir")), work)
         program_bytes = max(map(code_bytes, work.rglob("*core*.elf")), default=0)
-    if not 0 < program_bytes <= PROGRAM_BYTES:
-        # The linker's script allows 128 KiB, so it does not notice.
-        raise BuildError(
-            f"{what}: the linked cores hold {program_bytes} B of code, "
-            f"and a core runs from 1 to {PROGRAM_BYTES} B"
-        )
-    for suffix in ("xclbin", "pdi"):
-        if not files.path(suffix).is_file() or files.path(suffix).stat().st_size == 0:
-            raise BuildError(f"{what}: aiecc reported no error, but wrote no {suffix}")
+        if not 0 < program_bytes <= PROGRAM_BYTES:
+            # The linker's script allows 128 KiB, so it does not notice.
+            raise BuildError(
+                f"{what}: the linked cores hold {program_bytes} B of code, "
+                f"and a core runs from 1 to {PROGRAM_BYTES} B"
+            )
+        for suffix in ("xclbin", "pdi"):
+            made = work / f"design.{suffix}"
+            if not made.is_file() or made.stat().st_size == 0:
+                raise BuildError(f"{what}: aiecc reported no error, but wrote no {suffix}")
+            shutil.copyfile(made, files.path(suffix))
     files.path("json").write_text(json.dumps(memory_use(program, program_bytes)._asdict()))
 
 
-def _aiecc_command(tools: Toolchain, opt_level: int, files: BuiltFiles) -> list[str | Path]:
+@contextmanager
+def aiecc_folder() -> Iterator[Path]:
+    """A temporary folder whose path has no space or accent, as a user's own may have."""
+    parents = [os.path.realpath(path) for path in (tempfile.gettempdir(), _SYSTEM_TEMP)]
+    usable = [p for p in parents if _BOOTGEN_PATH.fullmatch(p) and os.access(p, os.W_OK)]
+    if not usable:
+        raise BuildError(
+            f"aiecc cannot work in {parents[0]}; set TMPDIR to a path with no spaces or accents"
+        )
+    with tempfile.TemporaryDirectory(prefix="npu-ops-", dir=usable[0]) as folder:
+        yield Path(folder)
+
+
+def _aiecc_command(tools: Toolchain, opt_level: int, mlir: Path) -> list[str | Path]:
+    # Output names are templates, so they must not hold the cache's path.
     return [
         tools.aiecc,
-        files.path("mlir"),
+        mlir,
         f"-O{opt_level}",
         f"--peano={tools.peano}",
         "--no-progress",
         "--tmpdir=project",
-        "--get-xclbin",
-        f"--xclbin-name={files.path('xclbin')}",
-        "--get-pdi",
-        f"--pdi-name={files.path('pdi')}",
+        *("--get-xclbin", "--xclbin-name=design.xclbin"),
+        *("--get-pdi", "--pdi-name=design.pdi"),
     ]

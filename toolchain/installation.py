@@ -6,6 +6,7 @@ import shutil
 import sysconfig
 from functools import cache
 from importlib.util import find_spec
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,13 +15,29 @@ from npu_ops.toolchain.tools import run_tool
 
 OLDEST_RELEASE = (1, 4, 2)
 _RELEASE = ".".join(map(str, OLDEST_RELEASE))
-INSTALL_LINES = (
-    f"pip install mlir_aie=={_RELEASE} "
+_INSTALL_LINES = {
+    "mlir-aie": f"pip install mlir_aie=={_RELEASE} "
     f"-f https://github.com/Xilinx/mlir-aie/releases/expanded_assets/v{_RELEASE}",
-    'pip install "llvm-aie==21.0.0.2026080301+c9c5ecb7" '
+    "Peano": 'pip install "llvm-aie==21.0.0.2026080301+c9c5ecb7" '
     "-f https://github.com/Xilinx/llvm-aie/releases/expanded_assets/nightly",
-)
+    "xclbinutil": "sudo apt install libxrt-utils",
+}
 _WHEEL_VERSION = re.compile(r'__version__ = "((\d+)\.(\d+)\.(\d+)[^"]*)"')
+
+
+class MissingToolError(BuildError):
+    """Its message ends with the lines that install this tool and those that come after it."""
+
+    def __init__(self, tool: str, problem: str) -> None:
+        super().__init__(tool, problem)
+        self.tool, self.problem = tool, problem
+
+    @property
+    def install_lines(self) -> dict[str, str]:
+        return dict(dropwhile(lambda item: item[0] != self.tool, _INSTALL_LINES.items()))
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.problem}. Install with:", *self.install_lines.values()])
 
 
 class Toolchain(NamedTuple):
@@ -46,15 +63,18 @@ def find_iron() -> Path | None:
 def find_toolchain() -> Toolchain:
     package = find_iron()
     if package is None:
-        raise _with_install_lines("building an xclbin needs mlir-aie, which is not installed")
+        raise MissingToolError("mlir-aie", "building an xclbin needs mlir-aie, which is missing")
     root = package.parents[1]
     aiecc = shutil.which("aiecc", path=root / "bin") or shutil.which("aiecc")
     if aiecc is None:
-        raise _with_install_lines(f"aiecc is neither in {root / 'bin'} nor on PATH")
+        raise MissingToolError("mlir-aie", f"aiecc is neither in {root / 'bin'} nor on PATH")
     peano = _find_peano(root)
     peano_cxx = shutil.which("clang++", path=peano / "bin")
     if peano_cxx is None:
-        raise _with_install_lines(f"building an xclbin needs Peano, which is not in {peano}")
+        raise MissingToolError("Peano", f"building an xclbin needs Peano, which is not in {peano}")
+    packager = os.environ.get("AIE_XCLBINUTIL") or "xclbinutil"
+    if not (shutil.which(packager) or shutil.which(packager, path=peano / "bin")):
+        raise MissingToolError("xclbinutil", f"aiecc needs XRT's {packager}, which is not on PATH")
     versions = _iron_version(package), _tool_version(aiecc), _tool_version(peano_cxx)
     return Toolchain(Path(aiecc).absolute(), root / "include", peano, Path(peano_cxx), versions)
 
@@ -73,7 +93,7 @@ def _iron_version(package: Path) -> str:
         return "built from source"
     version, *release = found.groups()
     if tuple(map(int, release)) < OLDEST_RELEASE:
-        raise _with_install_lines(f"mlir-aie {version} is too old, and {_RELEASE} works")
+        raise MissingToolError("mlir-aie", f"mlir-aie {version} is too old, and {_RELEASE} works")
     return str(version)
 
 
@@ -81,7 +101,3 @@ def _iron_version(package: Path) -> str:
 def _tool_version(tool: str) -> str:
     lines = run_tool("the toolchain", [tool, "--version"]).splitlines()
     return "; ".join(line.strip() for line in lines if not line.startswith("InstalledDir"))
-
-
-def _with_install_lines(problem: str) -> BuildError:
-    return BuildError("\n  ".join([f"{problem}. Install the toolchain with:", *INSTALL_LINES]))

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npu_ops.hardware.errors import BuildError
-from npu_ops.toolchain.cache import log_path
+from npu_ops.toolchain.cache import cache_folder, log_path
 
-_ERROR = re.compile(r"\berror\b[:\s]|undefined (symbol|reference)", re.IGNORECASE)
+_ERROR = re.compile(r"\berror\b[:\s]|undefined (symbol|reference)|^aiecc: ", re.IGNORECASE)
 
 
 def run_tool(what: str, command: Sequence[str | Path], cwd: Path | None = None) -> str:
@@ -30,13 +30,22 @@ def run_tool(what: str, command: Sequence[str | Path], cwd: Path | None = None) 
     if done.returncode == 0:
         return done.stdout
     output = done.stderr + done.stdout
-    log = log_path(what)
-    log.parent.mkdir(parents=True, exist_ok=True)
-    log.write_text(f"{shlex.join(arguments)}\n{output}", encoding="utf-8")
     reason = _first_error(output) or f"exit status {done.returncode}"
-    raise BuildError(f"{what}: {tool} failed: {reason} (full log: {log})")
+    raise BuildError(f"{what}: {tool} failed: {reason} ({_keep_log(what, arguments, output)})")
+
+
+def _keep_log(what: str, arguments: Sequence[str], output: str) -> str:
+    """Says where it went. A full disk may be why the tool failed, so that must not hide it."""
+    log = log_path(what)
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_text(f"{shlex.join(arguments)}\n{output}", "utf-8", "backslashreplace")
+    except OSError as error:
+        return f"no log in {cache_folder()}: {error.strerror}"
+    return f"full log: {log}"
 
 
 def _first_error(output: str) -> str:
+    """Failing that, the last line, as the first may be a harmless warning."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    return next(filter(_ERROR.search, lines), lines[0] if lines else "")
+    return next(filter(_ERROR.search, lines), lines[-1] if lines else "")

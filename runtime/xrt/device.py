@@ -23,7 +23,7 @@ from npu_ops.runtime.xrt.contexts import FIRST_OPERAND_ARGUMENT, Contexts
 from npu_ops.runtime.xrt.diagnosis import NpuStack
 from npu_ops.runtime.xrt.memory import PinnedMemory
 from npu_ops.runtime.xrt.ranges import Span, Traffic
-from npu_ops.runtime.xrt.runs import keep_forever, run_to_end
+from npu_ops.runtime.xrt.runs import RunError, keep_forever, run_to_end
 from npu_ops.runtime.xrt.self_test import self_test
 from npu_ops.runtime.xrt.staging import needs_staging, stage, unstage
 from npu_ops.toolchain.artifacts import Artifacts, artifacts_for
@@ -32,12 +32,9 @@ from npu_ops.toolchain.program import ArrayProgram
 _UNDEFINED = "what `out` holds is undefined"
 _FORKED = (
     "npu: the device was opened before this process forked, and XRT cannot open it again in the "
-    "child; start workers with multiprocessing.get_context('spawn'), or fork before the first call"
+    "child; start workers with multiprocessing.get_context('spawn'), which a DataLoader takes as "
+    "multiprocessing_context, or fork before the first call"
 )
-
-
-class _RunError(DeviceError):
-    """A run that has ended, having written any part of its output."""
 
 
 class XrtDevice(Device):
@@ -76,7 +73,7 @@ class XrtDevice(Device):
             regions = [copies.get(region, region) for region in regions]
         try:
             self._run_on(plan, regions)
-        except _RunError as error:
+        except RunError as error:
             self._retry(plan, operands, regions, error)
         for index in written.intersection(staged):
             unstage(regions[index], operands[index])
@@ -99,7 +96,7 @@ class XrtDevice(Device):
         return artifacts.built
 
     def _retry(
-        self, plan: Plan, operands: Sequence[Array], regions: Sequence[Region], failure: _RunError
+        self, plan: Plan, operands: Sequence[Array], regions: Sequence[Region], failure: RunError
     ) -> None:
         if _is_in_place(plan, operands):
             raise DeviceError(
@@ -107,7 +104,7 @@ class XrtDevice(Device):
             ) from None
         try:
             self._run_on(plan, regions)
-        except _RunError as error:
+        except RunError as error:
             raise DeviceError(
                 f"{error}, and had failed once before, so {_UNDEFINED}; "
                 "`dmesg` has the driver's account"
@@ -134,7 +131,7 @@ class XrtDevice(Device):
                 "yet change; reload the amdxdna module or restart the machine"
             )
         if state != self._completed:
-            raise _RunError(f"npu: a run of {name} ended in {state.name}")
+            raise RunError(f"npu: a run of {name} ended in {state.name}")
         return measured_us
 
     def _launch(
@@ -161,10 +158,14 @@ class XrtDevice(Device):
             state = run_to_end(run, self._completed, (stream, regions))
             return state, (time.perf_counter_ns() - started_ns) / 1000
         finally:
-            _sync(regions, stream.syncs.after, self._from_device)
             if state is None or state != self._completed:
                 # Cores stop wherever they were, and only a new context starts them afresh.
                 self._contexts.close_all()
+            try:
+                _sync(regions, stream.syncs.after, self._from_device)
+            except RuntimeError as error:
+                # As a RuntimeError it would pass for a run that never started.
+                raise RunError(f"npu: a run's results could not be synced ({error})") from None
 
     def _after_fork_in_child(self) -> None:
         # The child shares the parent's file descriptor, so a destructor would close the parent's.

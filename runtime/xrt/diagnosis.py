@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +16,7 @@ from npu_ops.hardware.chips import Chip
 from npu_ops.runtime.detection import PciNpu
 
 DEVICE_NODES = Path("/dev/accel")
+PROCESS_STATUS = Path("/proc/self/status")
 # Where XRT's own packages, and Debian's and Ubuntu's, put pyxrt.
 PYXRT_FOLDERS = (
     Path(os.environ.get("XILINX_XRT", "/opt/xilinx/xrt"), "python"),
@@ -22,10 +24,12 @@ PYXRT_FOLDERS = (
 )
 MEMLOCK_FIX = (
     "raise the locked-memory limit with `* - memlock unlimited` in "
-    "/etc/security/limits.d/99-amdxdna.conf, and log in again"
+    "/etc/security/limits.d/99-amdxdna.conf and log in again, "
+    "or give a container `--ulimit memlock=-1`"
 )
 OPEN_FIX = "install XRT's amdxdna plugin at XRT's version, until `xrt-smi examine` lists the NPU"
 
+_CAP_IPC_LOCK = 1 << 14
 _MIB = 2**20
 # XRT locks this much for its device heap as it opens the NPU.
 _DEVICE_HEAP_BYTES = 64 * _MIB
@@ -64,7 +68,11 @@ class NpuStack(NamedTuple):
         return cls(pyxrt, handle, npu.chip, versions)
 
     def power_mode(self) -> str:
-        report = self.handle.get_info(self.pyxrt.xrt_info_device.platform)
+        try:
+            report = self.handle.get_info(self.pyxrt.xrt_info_device.platform)
+        except RuntimeError as error:
+            # The report takes many queries, and an older driver lacks some.
+            return f"unknown ({error})"
         found = re.search(r'"power_mode":\s*"(.*?)"', report)
         return found[1] if found else "unknown"
 
@@ -141,16 +149,28 @@ def _permissions(node: Path) -> Finding:
 def _pyxrt() -> Finding:
     try:
         return Finding("pyxrt", f"{import_pyxrt().__file__}, on Python {platform.python_version()}")
+    except ModuleNotFoundError:
+        return _pyxrt_elsewhere()
     except ImportError as error:
-        state = f"pyxrt cannot be imported: {error}"
+        fix = "source XRT's setup.sh, or install pyxrt and XRT's libraries at one version"
+        return Finding("pyxrt", f"pyxrt is there, but does not load: {error}", fix)
+
+
+def _pyxrt_elsewhere() -> Finding:
     ours = "{}.{}".format(*sys.version_info)
+    by_python = {}
     for library in (path for folder in PYXRT_FOLDERS for path in folder.glob("pyxrt*.so")):
         tag = re.search(r"cpython-(\d)(\d+)", library.name)
-        if tag and (theirs := f"{tag[1]}.{tag[2]}") != ours:
-            state = f"{library} was built for Python {theirs}, and this is {ours}"
-            return Finding("pyxrt", state, f"install npu-ops under Python {theirs}")
-        return Finding("pyxrt", state, f"add {library.parent} to PYTHONPATH")
-    return Finding("pyxrt", state, "install XRT with its Python bindings, such as python3-xrt")
+        by_python[f"{tag[1]}.{tag[2]}" if tag else ours] = library
+    if ours in by_python:
+        # Its folder on PYTHONPATH would put the system's NumPy before this Python's own.
+        fix = f'run `ln -s "{by_python[ours]}" "{sysconfig.get_path("platlib")}"`'
+        return Finding("pyxrt", "pyxrt is installed, but not on this Python's path", fix)
+    if theirs := " or ".join(sorted(by_python)):
+        state = f"pyxrt was built for Python {theirs}, and this is {ours}"
+        return Finding("pyxrt", state, f"install npu-ops under Python {theirs}")
+    fix = "install XRT with its Python bindings, such as python3-xrt"
+    return Finding("pyxrt", "pyxrt is not installed", fix)
 
 
 if sys.platform == "win32":
@@ -167,8 +187,13 @@ else:
 
     def _lockable_bytes() -> int | None:
         limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
-        # Root has CAP_IPC_LOCK, which lifts the limit.
-        return None if limit == resource.RLIM_INFINITY or os.geteuid() == 0 else limit
+        return None if limit == resource.RLIM_INFINITY or _may_pass_the_limit() else limit
+
+    def _may_pass_the_limit() -> bool:
+        """Root usually may, but not in a container."""
+        status = PROCESS_STATUS.read_bytes() if PROCESS_STATUS.exists() else b""
+        capabilities = re.search(rb"CapEff:\s*(\w+)", status)
+        return bool(capabilities and int(capabilities[1], 16) & _CAP_IPC_LOCK)
 
     def _physical_bytes() -> int:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -104,7 +104,7 @@ class PinnedMemory(Memory):
                 buffer.reusable = False
 
     def after_fork_in_child(self) -> None:
-        self._lock, self._pool_lock = threading.Lock(), threading.RLock()
+        self._pool_lock = threading.RLock()
         self._budget_bytes = -1
 
     def _allocate(self, byte_count: int) -> Block:

@@ -4,10 +4,16 @@ import ctypes
 import time
 from typing import Any
 
+from npu_ops.hardware.errors import DeviceError
+
 # The driver ends a hung run after 2 s, and has been seen to take 6.
 PATIENCE_SECONDS = 20.0
 # pyxrt holds the GIL while it waits, so other threads and Ctrl-C get a turn this often.
 _SLICE_MS = 50
+
+
+class RunError(DeviceError):
+    """A run that has ended, having written any part of its output."""
 
 
 def run_to_end(run: Any, completed: Any, buffers: object) -> Any | None:
@@ -39,8 +45,10 @@ def keep_forever(value: object) -> None:
 
 
 def _last_state(run: Any, completed: Any) -> Any | None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while time.monotonic() < deadline:
+    deadline, is_late = time.monotonic() + PATIENCE_SECONDS, False
+    while not is_late:
+        # The clock comes first, as this process may be stopped at any point, by Ctrl-Z for one.
+        is_late = time.monotonic() > deadline
         try:
             if run.wait(_SLICE_MS) == completed:
                 return completed

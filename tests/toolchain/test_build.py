@@ -12,11 +12,13 @@ import pytest
 from typer.testing import CliRunner
 
 from npu_ops.cli.commands import build as build_command
+from npu_ops.cli.commands import doctor
 from npu_ops.cli.main import main, make_app
 from npu_ops.designs.catalog import Operator
 from npu_ops.hardware.chips import NPU1, NPU2
 from npu_ops.hardware.errors import BuildError
 from npu_ops.hardware.formats import BF16, F32
+from npu_ops.runtime.detection import PciNpu
 from npu_ops.toolchain import driver, installation
 from npu_ops.toolchain.artifacts import artifacts_for
 from npu_ops.toolchain.bundle import MANIFEST
@@ -30,6 +32,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins a
 AIECC = """
 [ "$1" = --version ] && exec echo "stand-in aiecc"
 echo "$@" >> "$0.calls"
+pwd > "$0.folder"
 for option; do case $option in
   --xclbin-name=*|--pdi-name=*) cp "$1" "${option#*=}";;
   --peano=*) cp kernels.o elfs_main_core_0_2.elf;;
@@ -55,6 +58,7 @@ def root(tmp_path, monkeypatch):
     (root / "python/aie/_version.py").write_text('__version__ = "1.4.2"\n')
     write_tool(root / "bin/aiecc", AIECC)
     write_peano(root / "peano")
+    write_tool(root / "peano/bin/xclbinutil", "")
     monkeypatch.delitem(sys.modules, "aie")
     monkeypatch.syspath_prepend(root / "python")
     monkeypatch.delenv("PEANO_INSTALL_DIR", raising=False)
@@ -86,8 +90,8 @@ def test_a_first_call_builds_and_says_so_and_a_second_does_neither(root, caplog)
     assert caplog.messages == ["npu-ops: building sample-linked for npu1, once"]
 
 
-def test_the_tools_get_the_chip_the_defines_and_the_level(root):
-    report = build("demo2d", "--target", "npu2", "--dtype", "f32", "-O1")
+def test_the_tools_get_the_chip_the_defines_and_the_level(root, tmp_path):
+    report = build("demo2d", "--target", "npu2", "--dtype", "f32", "-O1", "--out", tmp_path / "out")
     (peano,) = (root / "peano/calls").read_text().splitlines()
     for flag in (
         "--target=aie2p-none-unknown-elf -O1",
@@ -100,9 +104,9 @@ def test_the_tools_get_the_chip_the_defines_and_the_level(root):
     assert re.search(r"sample-lanes +6\.2 +0\.0 +2\.0", report)
 
 
-def test_another_level_or_tool_version_is_another_entry(root):
+def test_another_level_or_tool_version_is_another_entry(root, tmp_path):
     for level in ("-O2", "-O2", "-O1"):
-        build("demo", "--dtype", "bfloat16", level)
+        build("demo", "--dtype", "bfloat16", level, "--out", tmp_path / "out")
     assert len(entries()) == 2
     (root / "python/aie/_version.py").write_text('__version__ = "1.4.5"\n')
     build("demo", "--dtype", "bfloat16")
@@ -111,7 +115,33 @@ def test_another_level_or_tool_version_is_another_entry(root):
 
 def test_peano_install_dir_comes_first(root, tmp_path, monkeypatch):
     monkeypatch.setenv("PEANO_INSTALL_DIR", str(write_peano(tmp_path / "elsewhere")))
+    monkeypatch.setenv("AIE_XCLBINUTIL", str(root / "peano/bin/xclbinutil"))
     assert installation.find_toolchain().peano == tmp_path / "elsewhere"
+
+
+def test_aiecc_works_in_a_folder_that_bootgen_can_spell(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(driver.tempfile, "tempdir", str(root))
+    artifacts_for(PROGRAM)
+    assert " " not in (root / "bin/aiecc.folder").read_text()
+    monkeypatch.setattr(driver, "_SYSTEM_TEMP", str(tmp_path / "absent"))
+    with pytest.raises(BuildError, match="set TMPDIR to a path with no spaces"):
+        artifacts_for(lanes_sample(NPU1))
+
+
+def test_a_failure_of_aiecc_itself_is_not_hidden_by_its_warnings(root):
+    lines = "x.mlir:5: warning: Failed to allocate", "aiecc: no tool", "aiecc: pipeline failed"
+    complain = "; ".join(f"echo '{line}'" for line in lines)
+    write_tool(root / "bin/aiecc", f'[ "$1" = --version ] && exit; {complain}; exit 1')
+    with pytest.raises(BuildError, match=r"failed: aiecc: no tool \("):
+        artifacts_for(PROGRAM)
+
+
+def test_a_missing_xclbinutil_is_named_before_any_build(root, monkeypatch):
+    monkeypatch.setenv("AIE_XCLBINUTIL", str(root / "xclbinutil"))
+    with pytest.raises(BuildError, match=r"(?s)needs XRT's .*xclbinutil.*libxrt-utils"):
+        artifacts_for(PROGRAM)
+    found = {finding.subject: finding.fix for finding in doctor.findings()}
+    assert found["xclbinutil"] and not found["mlir-aie"]
 
 
 def test_a_failure_shows_the_first_error_and_keeps_the_log(root):
@@ -169,6 +199,7 @@ def test_mlir_and_sources_need_no_toolchain(tmp_path):
         (["softmax"], "no operator 'softmax'; use one of demo, demo2d"),
         (["--all", "--target", "npu3"], "no target 'npu3'"),
         (["--all", "--dtype", "f64"], "use one of float32, bfloat16"),
+        (["--all", "-O1"], "only from a bundle"),
         (["--all", "--out", __file__], "is not a folder"),
     ],
 )
@@ -180,6 +211,19 @@ def test_bad_arguments_are_refused(arguments, message):
 def test_a_bundle_serves_a_machine_with_no_compiler(bundle):
     found = artifacts_for(PROGRAM)
     assert found == (bundle / "sample-linked.xclbin", bundle / "sample-linked.pdi", False)
+
+
+def test_doctor_checks_the_bundle_and_asks_for_no_compiler(bundle, monkeypatch):
+    def findings():
+        return {finding.subject: finding for finding in doctor.findings()}
+
+    absent = dataclasses.replace(PROGRAM, name="absent")
+    monkeypatch.setattr(doctor, "all_programs", lambda _: [PROGRAM, absent])
+    monkeypatch.setattr(doctor, "find_npu", lambda: PciNpu(NPU1, "nowhere", None))
+    assert findings()["bundle"][1:] == (f"{bundle} holds 1 of 2 programs", None)
+    assert "mlir-aie" not in findings()
+    (bundle / "sample-linked.xclbin").write_bytes(b"cut")
+    assert "npu-ops build --all --target npu1" in findings()["bundle"].fix
 
 
 def test_a_bundle_grows_and_is_replaced_for_another_chip(root, tmp_path):

@@ -1,4 +1,5 @@
 import errno
+import shutil
 import subprocess
 import sys
 
@@ -82,6 +83,22 @@ def test_a_damaged_entry_is_rebuilt(name, content):
     entry = look_up()
     assert entry.built
     assert (entry.folder / "program").read_text() == "whole"
+
+
+def test_a_file_in_place_of_an_entry_is_replaced():
+    folder = look_up().folder
+    shutil.rmtree(folder)
+    folder.touch()
+    assert look_up().built
+
+
+def test_an_entry_is_as_readable_as_the_cache_and_is_found_without_writing(cache_folder):
+    """So that one user can fill a cache, in an image for one, that another only reads."""
+    folder = look_up().folder
+    assert folder.stat().st_mode == folder.parent.stat().st_mode
+    shutil.rmtree(cache_folder / "locks")
+    (cache_folder / "locks").touch()
+    assert not look_up().built
 
 
 def test_the_command_shows_the_cache_and_clears_only_what_is_ours(cache_folder):

@@ -21,8 +21,8 @@ from npu_ops.runtime.detection import PciNpu
 from npu_ops.runtime.xrt.device import XrtDevice
 from npu_ops.runtime.xrt.diagnosis import NpuStack
 from npu_ops.toolchain.artifacts import Artifacts
-from npu_ops.toolchain.cache import program_key
 from npu_ops.toolchain.iron import BUILT_IN
+from npu_ops.toolchain.keys import program_key
 from tests.xrt import pyxrt_double
 from tests.xrt.firmware import decode
 

@@ -51,7 +51,7 @@ class device:
             xrt_info_device.name: "pyxrt test double",
             xrt_info_device.host: json.dumps({"version": self._machine.xrt_version}),
             xrt_info_device.platform: json.dumps(
-                {"platforms": [{"status": {"power_mode": "Default"}}]}
+                {"platforms": [{"status": {"power_mode": "default"}}]}
             ),
         }[key]
 

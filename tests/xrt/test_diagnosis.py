@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
@@ -16,6 +17,8 @@ from npu_ops.runtime.xrt import diagnosis
 from tests.xrt import pyxrt_double
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="these machines run Linux")
+
+LOCKABLE_BYTES = diagnosis._lockable_bytes
 
 
 def pci_device(bus, address, vendor, device):
@@ -71,7 +74,7 @@ def test_a_sound_laptop_opens_its_npu_by_default(laptop):
     assert devices.get_device("auto").name == "npu"
     found = checks()
     assert found["firmware"]["state"] == "1.5.5.391"
-    assert found["power mode"]["state"] == "Default"
+    assert found["power mode"]["state"] == "default"
     for subject in ("WSL", "device", "driver", "permissions", "locked memory", "pyxrt", "XRT"):
         assert found[subject]["ok"]
     assert {"mlir-aie", "Peano", "C++ compiler", "cache"} <= found.keys()
@@ -104,8 +107,25 @@ def pyxrt_for_another_python(laptop):
 
 
 def pyxrt_off_the_path(laptop):
-    no_pyxrt(laptop)
+    pyxrt_for_another_python(laptop)
     (laptop.root / "pyxrt.cpython-{}{}-x86_64-linux-gnu.so".format(*sys.version_info)).touch()
+
+
+def pyxrt_without_its_libraries(laptop):
+    (laptop.root / "pyxrt.py").write_text("raise ImportError('libxrt_coreutil.so.2: no such file')")
+    laptop.patch.delitem(sys.modules, "pyxrt")
+    laptop.patch.syspath_prepend(laptop.root)
+
+
+def root_in_a_container(laptop):
+    laptop.patch.setattr(os, "geteuid", lambda: 0)
+    laptop.patch.setattr(diagnosis, "_lockable_bytes", LOCKABLE_BYTES)
+    laptop.patch.setattr(diagnosis.resource, "getrlimit", lambda _: (2**16, 2**16))
+    laptop.patch.setattr(diagnosis, "PROCESS_STATUS", laptop.root / "status")
+    (laptop.root / "status").write_text("CapEff:\t000001ffffffffff\n")
+    assert checks()["locked memory"]["ok"]
+    (laptop.root / "status").write_text("CapEff:\t00000000a80425fb\n")  # Docker's default
+    devices._opened.clear()
 
 
 def no_plugin(laptop):
@@ -121,7 +141,9 @@ def no_plugin(laptop):
         (low_limit, "locked memory", "memlock unlimited"),
         (no_pyxrt, "pyxrt", "python3-xrt"),
         (pyxrt_for_another_python, "pyxrt", "under Python 3.9"),
-        (pyxrt_off_the_path, "pyxrt", "PYTHONPATH"),
+        (pyxrt_off_the_path, "pyxrt", "ln -s"),
+        (pyxrt_without_its_libraries, "pyxrt", "setup.sh"),
+        (root_in_a_container, "locked memory", "--ulimit memlock"),
         (no_plugin, "XRT", "amdxdna plugin"),
     ],
 )
@@ -143,7 +165,7 @@ def test_asking_for_an_npu_that_is_not_there_names_all_that_is_missing(laptop):
     (laptop.npu / "device").write_text("0x0000\n")
     laptop.patch.setattr(diagnosis.platform, "release", lambda: "5.15.1-microsoft-standard-WSL2")
     no_pyxrt(laptop)
-    with pytest.raises(npu.NpuError, match=r"WSL.*no Ryzen AI NPU.*pyxrt cannot be imported"):
+    with pytest.raises(npu.NpuError, match=r"WSL.*no Ryzen AI NPU.*pyxrt is not installed"):
         npu.empty(1, "int8", device="npu")
 
 
@@ -153,3 +175,14 @@ def test_doctor_finds_a_missing_compiler_and_a_cache_that_cannot_be_written(lapt
     found = checks()
     assert "no-such-compiler" in found["C++ compiler"]["state"]
     assert "NPU_OPS_CACHE" in found["cache"]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "is_fine"), [("powersaver", False), ("turbo", True), (RuntimeError("no ioctl"), True)]
+)
+def test_doctor_reports_the_power_mode_if_the_driver_has_one(laptop, mode, is_fine):
+    devices.get_device("npu")
+    report = Mock(side_effect=[f'{{"power_mode": "{mode}"}}' if isinstance(mode, str) else mode])
+    laptop.patch.setattr(pyxrt_double.device, "get_info", report)
+    found = checks()["power mode"]
+    assert (str(mode) in found["state"], found["ok"]) == (True, is_fine)

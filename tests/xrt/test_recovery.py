@@ -1,8 +1,10 @@
 """Whatever the driver does to a run, a call gives right values or says what went wrong."""
 
 import gc
+import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import npu_ops as npu
 from npu_ops.hardware.chips import CHIPS
 from npu_ops.hardware.dma import linear
 from npu_ops.runtime.xrt import runs
+from tests.xrt import pyxrt_double
 from tests.xrt.copier import check_copy, copied, copy_schedule, on_device, plan_of
 from tests.xrt.machine import Fault
 
@@ -95,6 +98,29 @@ def test_a_run_that_the_driver_never_ends_keeps_its_buffers(machine, warm, monke
     del out
     gc.collect()
     assert address not in [copied(warm, source).ctypes.data for _ in range(3)]
+
+
+def test_a_process_that_was_stopped_during_a_run_does_not_call_it_hung(machine, warm, monkeypatch):
+    clock = itertools.chain([0, 0], itertools.repeat(3600))
+    monkeypatch.setattr(runs, "time", SimpleNamespace(monotonic=clock.__next__))
+    machine.faults.append(Fault.SIGNAL)
+    check_copy(warm)
+
+
+def test_a_run_in_place_is_not_repeated_when_the_sync_after_it_fails(machine, warm, monkeypatch):
+    sync = pyxrt_double.bo.sync
+
+    def failing_sync(bo, way, *span):
+        if way.name.endswith("FROM_DEVICE"):
+            raise RuntimeError("DRM_IOCTL_AMDXDNA_SYNC_BO IOCTL failed")
+        sync(bo, way, *span)
+
+    monkeypatch.setattr(pyxrt_double.bo, "sync", failing_sync)
+    schedule = copy_schedule(warm.chip, (1, linear(4, 4)), (1, linear(0, 4)))
+    runs_before = machine.runs
+    with pytest.raises(npu.DeviceError, match=r"could not be synced.*in place"):
+        warm.run(plan_of(warm.chip, schedule), [on_device(warm, np.arange(8))])
+    assert machine.runs == runs_before + 1
 
 
 def test_ctrl_c_waits_for_the_run(machine, warm):
@@ -189,3 +215,22 @@ def test_a_failed_self_test_refuses_the_program(machine, opened, faults):
         with pytest.raises(npu.DeviceError, match=r"copy gave wrong values.*doctor --json"):
             copied(opened, on_device(opened, np.ones(4)), out)
     assert not out.any()
+
+
+def test_a_self_test_that_times_out_is_named_and_the_call_has_touched_nothing(machine, opened):
+    data = on_device(opened, np.arange(8))
+    plan = plan_of(opened.chip, copy_schedule(opened.chip, (1, linear(4, 4)), (1, linear(0, 4))))
+    machine.faults.extend([Fault.TIMEOUT] * 2)
+    with pytest.raises(npu.DeviceError, match=r"TIMEOUT\) in self-test 1 of 1.*-O1"):
+        opened.run(plan, [data])
+    assert data.tolist() == list(range(8))
+    machine.faults.append(Fault.TIMEOUT)
+    opened.run(plan, [data])
+    assert data.tolist() == [4, 5, 6, 7] * 2
+
+
+def test_the_self_test_needs_no_cache(machine, opened):
+    (machine.folder / "cache").write_text("a file, in which no folder can be made")
+    for _ in range(2):
+        check_copy(opened)
+    assert machine.runs == 2 + 2

@@ -55,6 +55,10 @@ def build(
     programs = _programs(_operators(names or [], every), chip, dtype)
     if out is not None and out.exists() and not out.is_dir():
         raise ValueError(f"build: --out {out} is not a folder")
+    if emit is Emit.XCLBIN and opt_level != DEFAULT_OPT_LEVEL and out is None:
+        raise ValueError(
+            f"build: calls use -O{opt_level} only from a bundle; give --out, then NPU_OPS_BUNDLE"
+        )
     if emit is Emit.MLIR:
         out = out or Path("build", chip.name)
         # Tracing holds the interpreter's lock, so threads would gain nothing.

@@ -5,18 +5,24 @@ import platform
 import tempfile
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from npu_ops.designs.catalog import all_programs
 from npu_ops.devices import get_device
+from npu_ops.hardware.chips import NPU2, Chip
 from npu_ops.hardware.errors import NpuError
 from npu_ops.runtime.detection import find_npu
 from npu_ops.runtime.xrt.device import XrtDevice
 from npu_ops.runtime.xrt.diagnosis import OPEN_FIX, Finding, prerequisites
 from npu_ops.simulator.compiler import host_compiler
+from npu_ops.toolchain.artifacts import chosen_bundle
+from npu_ops.toolchain.bundle import BundleError, bundled_names, from_bundle
 from npu_ops.toolchain.cache import cache_folder
-from npu_ops.toolchain.installation import INSTALL_LINES, find_iron, find_toolchain
+from npu_ops.toolchain.installation import MissingToolError, find_iron, find_toolchain
+from npu_ops.toolchain.real_iron import real_iron
 from npu_ops.toolchain.tools import run_tool
 
 _SLOW_MODES = ("powersaver", "balanced")
@@ -38,8 +44,10 @@ def doctor(
 
 
 def findings() -> list[Finding]:
-    needs = list(prerequisites(find_npu()))
-    return [*needs, *_open_npu(needs), *_toolchain(), _compiler(), _cache()]
+    npu, bundle = find_npu(), chosen_bundle()
+    needs = list(prerequisites(npu))
+    programs = [_bundle(bundle, npu.chip if npu else NPU2)] if bundle else _toolchain()
+    return [*needs, *_open_npu(needs), *programs, _compiler(), _cache()]
 
 
 def as_json(found: Sequence[Finding]) -> dict[str, Any]:
@@ -71,21 +79,30 @@ def _open_npu(needs: Sequence[Finding]) -> Iterator[Finding]:
     yield Finding("power mode", mode, faster if mode.casefold() in _SLOW_MODES else None)
 
 
-def _toolchain() -> Iterator[Finding]:
-    install_iron, install_peano = (f"{line}, or set NPU_OPS_BUNDLE" for line in INSTALL_LINES)
+def _toolchain() -> list[Finding]:
     try:
         iron, aiecc, peano = find_toolchain().versions
+        real_iron()
+    except MissingToolError as error:
+        found = [] if error.tool == "mlir-aie" else [Finding("mlir-aie", str(find_iron()))]
+        for tool, line in error.install_lines.items():
+            state = error.problem if tool == error.tool else "not looked for"
+            found.append(Finding(tool, state, f"{line}, or set NPU_OPS_BUNDLE"))
+        return found
     except NpuError as error:
-        problem = str(error).splitlines()[0].partition(". Install")[0]
-        lacks_only_peano = "Peano" in problem
-        if lacks_only_peano:
-            yield Finding("mlir-aie", str(find_iron()))
-        else:
-            yield Finding("mlir-aie", problem, install_iron)
-        yield Finding("Peano", problem if lacks_only_peano else "not looked for", install_peano)
-        return
-    yield Finding("mlir-aie", f"{iron}; {aiecc}")
-    yield Finding("Peano", peano)
+        return [Finding("mlir-aie", str(error), "install mlir-aie and Peano again, in this Python")]
+    return [Finding("mlir-aie", f"{iron}; {aiecc}"), Finding("Peano", peano)]
+
+
+def _bundle(folder: Path, chip: Chip) -> Finding:
+    """It may hold only some of the programs."""
+    programs = all_programs(chip)
+    try:
+        names = bundled_names(folder, chip)
+        held = [from_bundle(folder, program) for program in programs if program.name in names]
+    except BundleError as error:
+        return Finding("bundle", error.problem, error.fix)
+    return Finding("bundle", f"{folder} holds {len(held)} of {len(programs)} programs")
 
 
 def _compiler() -> Finding:
