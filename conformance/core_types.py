@@ -8,6 +8,7 @@ from pathlib import Path
 
 from conformance.real_tools import tool
 from npu_ops.aie_cores import CORES_FOLDER
+from npu_ops.toolchain.cache import cached
 
 _TYPES = Path(__file__).with_name("peano_types.h")
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
@@ -37,10 +38,19 @@ def headers():
 
 
 @cache
+def _api_text():
+    paths = (headers() / "aie_api").rglob("*.h*")
+    return _COMMENT.sub("", "\n".join(path.read_text("utf-8", "replace") for path in paths))
+
+
+@cache
+def _api_names():
+    return set(re.findall(r"\w+", _api_text()))
+
+
 def preamble():
     """Declares every native type and intrinsic that aie_api names, for aie_api's use alone."""
-    paths = (headers() / "aie_api").rglob("*.hpp")
-    text = _COMMENT.sub("", "\n".join(path.read_text("utf-8", "replace") for path in paths))
+    text = _api_text()
     vectors = {found[0]: int(found[1]) * int(found[2] or 32) for found in _VECTOR.finditer(text)}
     intrinsics = {qualified or bare for qualified, bare in _INTRINSIC.findall(text)}
     intrinsics |= {prefix + name for prefix in _CONVERSIONS for name in vectors}
@@ -63,16 +73,35 @@ def _is_about_an_intrinsic(error):
 
 
 def type_errors(source, chip, defines):
+    # aie_api is parsed once for each chip and each set of the macros that it reads.
+    read = {name: value for name, value in defines.items() if name in _api_names()}
+    return _errors(chip, defines, "-include-pch", _parsed(chip, read), "-fsyntax-only", source)
+
+
+def _parsed(chip, defines):
+    def parse(folder):
+        errors = _errors(chip, defines, "-xc++-header", _written_preamble(), "-o", folder / "pch")
+        assert not errors, "".join(errors)
+
+    return cached("aie-api", [chip, defines], parse).folder / "pch"
+
+
+def _written_preamble():
+    """Clang looks for it again, so it cannot be in a folder that is yet to be renamed."""
+    entry = cached("preamble", [], lambda folder: (folder / "api.h").write_text(preamble()))
+    return entry.folder / "api.h"
+
+
+def _errors(chip, defines, *arguments):
     command = [
         tool(os.environ.get("NPU_OPS_CHECK_CLANG", "clang++-22")),
-        *("-std=c++20", "-fsyntax-only", "-fdelayed-template-parsing", "-ferror-limit=0", "-w"),
+        *("-std=c++20", "-fdelayed-template-parsing", "-ferror-limit=0", "-w"),
         "-Dmin_iteration_count=pipeline_initiation_interval",  # a hint that stock Clang knows
         *("-DNDEBUG", "-D__AIE_API_AIE_ADF_HPP__", f"-D__AIE_ARCH__={chip.aie_arch}"),
         *(f"-D{name}={value}" for name, value in defines.items()),
-        *(f"-I{headers()}", f"-I{CORES_FOLDER}", "-xc++", "-"),
+        *(f"-I{headers()}", f"-I{CORES_FOLDER}", "-xc++", *arguments),
     ]
-    text = f'{preamble()}#include "{source}"\n'
-    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True)
     errors = _ERROR_START.split(done.stderr)[1:]
     assert errors or done.returncode == 0, done.stderr
     return [error for error in errors if not _is_about_an_intrinsic(error)]

@@ -1,4 +1,4 @@
-"""Run by the Python that has mlir-aie. Answers each program's label with real IRON's modules."""
+"""Run by the Python that has mlir-aie. Answers the labels of a design's programs with its MLIR."""
 
 import json
 import sys
@@ -9,9 +9,10 @@ from npu_ops.toolchain.emit import emit_mlir
 from npu_ops.toolchain.real_iron import real_iron
 
 for line in sys.stdin:
-    program = PROGRAMS[line.strip()]
+    programs = [PROGRAMS[name] for name in line.split()]
     try:
-        reply = {"modules": [emit_mlir(program, run, real_iron()) for run in schedules(program)]}
+        modules = [emit_mlir(programs[0], run, real_iron()) for run in schedules(programs)]
+        reply = {"modules": modules}
     except Exception:
         reply = {"error": traceback.format_exc()}
     print(json.dumps(reply), flush=True)

@@ -10,16 +10,18 @@ import subprocess
 import sys
 import sysconfig
 from collections import Counter
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 from npu_ops.toolchain.cache import cached
+from npu_ops.toolchain.driver import aiecc_folder
 from npu_ops.toolchain.tools import run_tool
 from tests.toolchain.golden_files import label
 from tests.toolchain.stand_ins import write_peano
 
 REPOSITORY = Path(__file__).parents[1]
 
+_INSTRUCTIONS = ("--get-npu-insts", "--npu-insts-name=insts.bin")
 _BUFFER = re.compile(r"aie\.buffer\(%\w*?tile_(\d+)_(\d+)\).*? : memref<([\dx]+)x[a-z]+(\d+)>")
 _STACK = re.compile(r"aie\.core\(%tile_(\d+)_(\d+)\).*?stack_size = (\d+)", re.DOTALL)
 
@@ -47,17 +49,21 @@ def _iron_server():
     return server
 
 
-def real_modules(program):
-    """What real IRON prints for each of `programs.schedules(program)`."""
-    server = _iron_server()
-    print(label(program), file=server.stdin, flush=True)
-    reply = json.loads(server.stdout.readline() or '{"error": "it exited"}')
-    if "error" in reply:
-        raise RuntimeError(f"real IRON failed (is NPU_OPS_IRON_PYTHON set?): {reply['error']}")
-    return reply["modules"]
+def real_modules(programs):
+    """What real IRON prints for the first of them, with each of `schedules(programs)`."""
+    labels = " ".join(map(label, programs))
+
+    def ask(folder):
+        server = _iron_server()
+        print(labels, file=server.stdin, flush=True)
+        reply = json.loads(server.stdout.readline() or '{"error": "it exited"}')
+        if "error" in reply:
+            raise RuntimeError(f"real IRON failed (is NPU_OPS_IRON_PYTHON set?): {reply['error']}")
+        (folder / "modules.json").write_text(json.dumps(reply["modules"]))
+
+    return json.loads((cached("iron", [labels], ask).folder / "modules.json").read_text())
 
 
-@lru_cache(maxsize=64)
 def normalised(mlir):
     command = [tool("aie-opt"), "--mlir-print-op-generic"]
     done = subprocess.run(command, input=mlir, capture_output=True, text=True)
@@ -71,21 +77,21 @@ def aiecc(mlir, *options):
     def build(folder):
         (folder / "design.mlir").write_text(mlir)
         peano = write_peano(folder / "peano")
-        fixed = ["--no-progress", "--tmpdir=project", f"--peano={peano}"]
-        run_tool(f"aiecc {folder.name}", [tool("aiecc"), "design.mlir", *fixed, *options], folder)
-        shutil.rmtree(folder / "project", ignore_errors=True)
+        with aiecc_folder() as work:
+            command = [tool("aiecc"), "design.mlir", "--no-progress", f"--peano={peano}"]
+            run_tool(f"aiecc {folder.name}", [*command, f"--tmpdir={work}", *options], folder)
 
     return cached("aiecc", [mlir, options], build).folder
 
 
 def instruction_stream(mlir):
-    return (aiecc(mlir, "--get-npu-insts", "--npu-insts-name=insts.bin") / "insts.bin").read_bytes()
+    return (aiecc(mlir, *_INSTRUCTIONS) / "insts.bin").read_bytes()
 
 
 def built_without_cores(mlir):
     """Placed, allocated, routed and packaged, with zeros for each core's code."""
     outputs = ["--get-xclbin", "--xclbin-name=design.xclbin", "--get-pdi", "--pdi-name=design.pdi"]
-    return aiecc(mlir, *outputs, "--get-input-with-addresses")
+    return aiecc(mlir, *outputs, *_INSTRUCTIONS, "--get-input-with-addresses")
 
 
 def allocated_bytes(mlir):

@@ -16,14 +16,18 @@ from tests.toolchain.stand_ins import write_peano
 pytestmark = pytest.mark.parametrize("chip", CHIPS.values(), ids=CHIPS)
 
 
-def test_build_makes_a_bundle_that_loads(chip, tmp_path, monkeypatch):
+def test_build_makes_a_bundle_that_loads_in_paths_with_spaces_and_accents(
+    chip, tmp_path, monkeypatch
+):
     operator, dtype = min(
         ((operator, dtype) for operator in operators() for dtype in operator.dtypes),
         key=lambda pair: len(pair[0].programs(chip, pair[1])),
     )
-    bundle = tmp_path / "bundle"
-    monkeypatch.setenv("NPU_OPS_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("PEANO_INSTALL_DIR", str(write_peano(tmp_path / "peano", code_bytes=3072)))
+    home = tmp_path / "José García {0}"
+    bundle = home / "bundle"
+    monkeypatch.setenv("TMPDIR", str(home))
+    monkeypatch.setenv("NPU_OPS_CACHE", str(home / "cache"))
+    monkeypatch.setenv("PEANO_INSTALL_DIR", str(write_peano(home / "peano", code_bytes=3072)))
     command = real_tools.iron_python("from npu_ops.cli.main import main; main()")
     options = ["--target", chip.name, "--dtype", dtype.name, "--out", bundle, "-O1"]
     subprocess.run([*command, "build", operator.name, *options], check=True)
@@ -39,6 +43,6 @@ def test_build_makes_a_bundle_that_loads(chip, tmp_path, monkeypatch):
 
 def test_the_array_is_configured_alike_whatever_the_schedule(chip):
     for program in samples(chip):
-        folders = map(real_tools.built_without_cores, real_tools.real_modules(program))
+        folders = map(real_tools.built_without_cores, real_tools.real_modules([program]))
         without_a_run, with_one = ((folder / "design.pdi").read_bytes() for folder in folders)
         assert without_a_run == with_one

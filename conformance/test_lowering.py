@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from conformance import real_tools
-from conformance.programs import PROGRAMS
+from conformance.programs import FAMILIES, designs
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.simulator.design import Place, read_design
 from npu_ops.simulator.lowering import lower
@@ -72,11 +72,12 @@ def real_rings(ops, constants):
     return rings
 
 
-@pytest.mark.parametrize("program", PROGRAMS.values(), ids=PROGRAMS)
-def test_the_simulator_lowers_fifos_as_aie_opt_does(program, tmp_path):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_simulator_lowers_fifos_as_aie_opt_does(family, tmp_path):
     path = tmp_path / "design.mlir"
-    path.write_text(emit_mlir(program))
-    assert ours(path.read_text()) == theirs(path)
+    for program, *_ in designs(family):
+        path.write_text(emit_mlir(program))
+        assert ours(path.read_text()) == theirs(path), program.name
 
 
 def test_splits_joins_and_repeats_are_lowered_as_aie_opt_does():

@@ -23,6 +23,10 @@ class Operator:
     dtypes: tuple[DType, ...]
     programs: Callable[[Chip, DType], Sequence[ArrayProgram]]  # all that an input type may need
 
+    def all_programs(self, chip: Chip) -> list[ArrayProgram]:
+        listed = (program for dtype in self.dtypes for program in self.programs(chip, dtype))
+        return list(dict.fromkeys(listed))
+
 
 def operators() -> list[Operator]:
     folders = (module.name for module in pkgutil.iter_modules(designs.__path__) if module.ispkg)
@@ -32,11 +36,4 @@ def operators() -> list[Operator]:
 
 
 def all_programs(chip: Chip) -> list[ArrayProgram]:
-    return list(
-        dict.fromkeys(
-            program
-            for operator in operators()
-            for dtype in operator.dtypes
-            for program in operator.programs(chip, dtype)
-        )
-    )
+    return [program for operator in operators() for program in operator.all_programs(chip)]

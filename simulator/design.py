@@ -6,9 +6,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import MEM_ROW, NPU1, NPU2, SHIM_ROW, Chip
-from npu_ops.hardware.dma import CORE_TILE, MEM_TILE, SHIM_TILE, TileLimits
-from npu_ops.hardware.errors import BuildError
-from npu_ops.simulator.mlir import Dimensions, MemRef, Op, Value, parse, unsupported
+from npu_ops.hardware.dma import CORE_TILE, MAX_LOCK_VALUE, MEM_TILE, SHIM_TILE, TileLimits
+from npu_ops.hardware.errors import BuildError, HardwareRuleError
+from npu_ops.simulator.mlir import (
+    Dimensions,
+    MemRef,
+    Op,
+    Value,
+    parse,
+    refusing_malformed,
+    unsupported,
+)
 
 # mlir-aie's AIEDevice: each chip's number is followed by those of its narrower partitions.
 _FIRST_DEVICE = {NPU1: 4, NPU2: 8}
@@ -121,6 +129,7 @@ class Design:
         return self.tiles[value]
 
 
+@refusing_malformed()
 def read_design(mlir: str) -> Design:
     devices = [op for op in parse(mlir).walk() if op.name == "aie.device"]
     if len(devices) != 1:
@@ -160,6 +169,7 @@ def _declare(design: Design, op: Op) -> None:
             design.locks.append(op)
         case "aie.core":
             op.refuse("elf_file")
+            _check_counts(op)
             design.cores.append(Core(design.tile(op.operands[0]), op))
         case "func.func":
             design.functions[op["sym_name"]] = op
@@ -171,6 +181,15 @@ def _declare(design: Design, op: Op) -> None:
             pass
         case _:
             raise unsupported(f"the op {op.name}")
+
+
+def _check_counts(core: Op) -> None:
+    for op in core.walk():
+        is_counted = op.name in ("aie.objectfifo.acquire", "aie.objectfifo.release")
+        if is_counted and not 0 <= op["size"] <= MAX_LOCK_VALUE:
+            raise HardwareRuleError(
+                f"{op.name} takes {op['size']} objects, and a lock counts to {MAX_LOCK_VALUE}"
+            )
 
 
 def _fifo(design: Design, op: Op) -> Fifo:

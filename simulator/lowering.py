@@ -7,7 +7,7 @@ from npu_ops.hardware.errors import BuildError, HardwareRuleError
 from npu_ops.simulator import netlist
 from npu_ops.simulator.design import Core, Design, End, Place
 from npu_ops.simulator.fifos import Fifos
-from npu_ops.simulator.mlir import Op, Value, unsupported
+from npu_ops.simulator.mlir import Op, Value, refusing_malformed, unsupported
 from npu_ops.simulator.placement import place_tiles
 from npu_ops.simulator.resources import Resources
 from npu_ops.simulator.translate import Body, PortKey, library_source
@@ -32,6 +32,7 @@ class Lowered(NamedTuple):
     locks: dict[Value, Declared]
 
 
+@refusing_malformed()
 def lower(design: Design) -> Lowered:
     place_tiles(design)
     resources = Resources()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,12 +21,24 @@ from npu_ops.hardware.formats import DType, dtype_named
 _DIMENSION = re.compile(r"<size = (\d+), stride = (\d+)>")
 _INNERMOST_LIST = re.compile(r"\[([^\[\]]*)\]")
 _ELEMENT = re.compile(r"(ui|[su]?i)(8|16|32|64)|bf16|f(16|32|64)")
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 Dimensions = tuple[tuple[int, int], ...]  # size and stride in elements, outermost first
 
 
 def unsupported(what: str) -> BuildError:
     return BuildError(f"the simulator does not support {what}")
+
+
+@contextmanager
+def refusing_malformed() -> Iterator[None]:
+    """xDSL has no AIE dialect to verify ops with, so a reader may meet any shape or type."""
+    try:
+        yield
+    except _MALFORMED as error:
+        raise BuildError(
+            f"the design is malformed ({error!r:.100}); aie-opt can say where"
+        ) from error
 
 
 class MemRef(NamedTuple):

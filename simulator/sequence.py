@@ -10,7 +10,7 @@ from npu_ops.hardware.errors import BuildError, HardwareRuleError
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.simulator.design import Design
 from npu_ops.simulator.lowering import Lowered
-from npu_ops.simulator.mlir import MemRef, Op, Value, unsupported
+from npu_ops.simulator.mlir import MemRef, Op, Value, refusing_malformed, unsupported
 from npu_ops.simulator.netlist import ShimChannel
 from npu_ops.simulator.patterns import IllegalPatternError, check_shim_pattern, pattern_in_words
 from npu_ops.simulator.steps import Action, Steps
@@ -27,6 +27,7 @@ class _Task(NamedTuple):
 
 
 class RuntimeSequence:
+    @refusing_malformed()
     def __init__(self, design: Design, lowered: Lowered) -> None:
         if len(design.sequences) != 1:
             raise unsupported(f"a design with {len(design.sequences)} runtime sequences")

@@ -100,7 +100,8 @@ class XrtDevice(Device):
     ) -> None:
         if _is_in_place(plan, operands):
             raise DeviceError(
-                f"{failure}. It worked in place, so it was not tried again, and {_UNDEFINED}"
+                f"{failure}. It updates its result in place, so it was not tried again: "
+                f"{_UNDEFINED}, and no other array has changed"
             ) from None
         try:
             self._run_on(plan, regions)

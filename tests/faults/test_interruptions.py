@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from npu_ops import devices, runtime, simulator
+from npu_ops import DeviceError, devices, runtime, simulator
 from npu_ops.runtime import buffers
 from npu_ops.toolchain import cache
-from tests.faults.calls import CALLS, pool
+from tests.faults.calls import dropout, gemm, pool, scatter
 from tests.xrt.copier import check_copy, copied, copying_array, on_device
 from tests.xrt.machine import Fault
 
@@ -87,9 +87,17 @@ def test_ctrl_c_anywhere_in_a_build(tmp_path, monkeypatch):
     assert interrupt_everywhere(build, check, cache) > 10
 
 
-@pytest.mark.parametrize("call", CALLS)
-def test_a_call_that_makes_its_own_result_outlasts_a_time_out(laptop, call):
+@pytest.mark.parametrize("call", [pool, gemm, dropout])
+def test_a_call_that_writes_its_whole_result_outlasts_a_time_out(laptop, call):
     call("npu")
     laptop.faults.append(Fault.TIMEOUT)
     call("npu", seed=1)
     assert not laptop.faults
+
+
+def test_a_scatter_that_times_out_is_not_repeated_and_the_next_is_right(laptop):
+    scatter("npu")
+    laptop.faults.append(Fault.TIMEOUT)
+    with pytest.raises(DeviceError, match="not tried again"):
+        scatter("npu", seed=1)
+    scatter("npu", seed=1)
