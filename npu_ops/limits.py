@@ -14,8 +14,11 @@ MAX_INDEX_TUPLES = 2**28
 # The products in one sum: K, or a convolution's taps times its channels. A sum is made in one run,
 # which must end before the driver's time-out.
 MAX_SUM_LENGTH = 2**22
+# Of a picture file, which may be a thousand times smaller than its pixels.
+MAX_PICTURE_PIXELS = 2**28
 
 
 def check_limit(operator: str, what: str, amount: int, limit: int) -> None:
     if amount > limit:
-        raise ValueError(f"{operator}: {what} is {amount:,}, and the limit is {limit:,}")
+        figure = f"{amount:,}" if amount <= 10**30 else "over 1e30"
+        raise ValueError(f"{operator}: {what} is {figure}, and the limit is {limit:,}")

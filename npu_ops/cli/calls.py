@@ -3,15 +3,15 @@
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import typer
 
 from npu_ops.cli import operators
+from npu_ops.cli.main import help_if_bare
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,11 @@ class Call:
     run: Callable[[Path, str | None], None] | None = None
 
 
-def submodules(package: ModuleType) -> Iterator[ModuleType]:
-    for module in pkgutil.iter_modules(package.__path__):
-        yield importlib.import_module(f"{package.__name__}.{module.name}")
-
-
 def add_verb(app: typer.Typer, verb: Callable[..., None]) -> typer.Typer:
     """Add a group with a subcommand per operator. The verb takes a `Call`, then its own options."""
-    group = typer.Typer(help=verb.__doc__, no_args_is_help=True)
-    for module in submodules(operators):
-        for make_call in module.CALLS:
+    group = typer.Typer(help=verb.__doc__, callback=help_if_bare, invoke_without_command=True)
+    for module in pkgutil.iter_modules(operators.__path__):
+        for make_call in importlib.import_module(f"{operators.__name__}.{module.name}").CALLS:
             name = make_call.__name__.replace("_", "-")
             group.command(name, help=make_call.__doc__)(_joined(make_call, verb))
     app.add_typer(group, name=verb.__name__)

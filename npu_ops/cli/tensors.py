@@ -7,7 +7,9 @@ import numpy as np
 from npu_ops.cli.calls import Call
 from npu_ops.cli.files import (
     Picture,
+    check_writable,
     is_array_file,
+    picture_format,
     read_array,
     read_picture,
     write_array,
@@ -31,14 +33,24 @@ class CallFiles:
         pixels = self._picture.pixels.astype(F32)
         return np.moveaxis(pixels, -1, 0) if self._channels_first else pixels
 
+    def check_output(self, path: Path) -> None:
+        check_writable(path)
+        if is_array_file(path):
+            return
+        if not self._takes_pictures:
+            raise ValueError(f"cannot write {path}: this operator writes .npy files")
+        picture_format(path)
+
     def write(self, path: Path, result: Array) -> None:
         """A picture is stored as the input picture was, or else with eight bits a channel."""
         if is_array_file(path):
             write_array(path, result)
             return
-        if not self._takes_pictures:
-            raise ValueError(f"cannot write {path}: this operator writes .npy files")
         if result.ndim == 4 and len(result) == 1:
             result = result[0]
         pixels = np.moveaxis(result, -3, -1) if self._channels_first else result
-        write_picture(path, (self._picture or Picture(pixels))._replace(pixels=pixels))
+        source = self._picture
+        # A convolution may change the channels, which the depth and the colour profile were for.
+        if source is None or source.pixels.shape[-1] != pixels.shape[-1]:
+            source = Picture(pixels)
+        write_picture(path, source._replace(pixels=pixels))

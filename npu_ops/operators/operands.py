@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import Array, DType
-from npu_ops.operators.arguments import Integers, check_size, integers
+from npu_ops.operators.arguments import Integers, any_array, any_dtype, check_size, integers
 from npu_ops.runtime.device import Device
 from npu_ops.runtime.profiling import count_copy
 from npu_ops.runtime.recording import note_copy
@@ -15,7 +15,7 @@ from npu_ops.runtime.recording import note_copy
 
 def empty(shape: Integers, dtype: DTypeLike, *, device: str | None = None) -> Array:
     """An uninitialised NumPy array in a device buffer, which operators use without a copy."""
-    sizes, element = integers("empty", "shape", shape), np.dtype(dtype)
+    sizes, element = integers("empty", "shape", shape), any_dtype("empty", "dtype", dtype)
     if min(sizes, default=0) < 0:
         raise ValueError(f"empty: shape {sizes} has a negative size")
     return _allocate("empty", get_device(device), sizes, element)
@@ -23,8 +23,8 @@ def empty(shape: Integers, dtype: DTypeLike, *, device: str | None = None) -> Ar
 
 def asarray(x: ArrayLike, *, device: str | None = None) -> Array:
     """`x` as a NumPy array in a device buffer: itself if it is in one, otherwise a copy."""
-    target, array = get_device(device), np.asarray(x)
-    if target.memory.locate(array):
+    target, array = get_device(device), any_array("asarray", "x", x)
+    if array.dtype.isnative and target.memory.locate(array):
         return array
     return copy(array, _allocate("asarray", target, array.shape, array.dtype.newbyteorder("=")))
 
@@ -60,7 +60,7 @@ def check_result(operator: str, shape: tuple[int, ...], dtype: DType, out: objec
     check_size(operator, "the result", shape, dtype)
     if out is None:
         return
-    if not isinstance(out, np.ndarray):
+    if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"{operator}: out must be a NumPy array, not {type(out).__name__}")
     if out.shape != shape:
         raise ValueError(f"{operator}: out has shape {out.shape}, and the result has {shape}")
@@ -68,10 +68,8 @@ def check_result(operator: str, shape: tuple[int, ...], dtype: DType, out: objec
         raise TypeError(f"{operator}: out is {out.dtype}, and the result is {dtype}")
     if not out.flags.writeable:
         raise ValueError(f"{operator}: out is read-only")
-    if any(size > 1 and not stride for size, stride in zip(shape, out.strides, strict=True)) and (
-        out.size
-    ):
-        raise ValueError(f"{operator}: out is a broadcast view, whose elements share memory")
+    if not out.flags.forc and _axes_interleave(out):
+        raise ValueError(f"{operator}: out is a broadcast or window view, whose elements overlap")
 
 
 def packed_target(
@@ -90,6 +88,16 @@ def packed_target(
 
 def deliver(result: Array, out: Array | None) -> Array:
     return result if out is None or out is result else copy(result, out)
+
+
+def _axes_interleave(array: Array) -> bool:
+    """No slice or transposition of an ordinary array does."""
+    span = array.itemsize
+    for step, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if size > 1 and step < span:
+            return True
+        span += step * (size - 1)
+    return False
 
 
 def _allocate(operator: str, device: Device, shape: Sequence[int], dtype: DType) -> Array:

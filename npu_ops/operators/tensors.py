@@ -51,7 +51,7 @@ def taking_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
             # Dynamo would turn the NumPy inside the operator into PyTorch's operations.
             return torch.compiler.disable(operator)(*args, **kwargs)
         kinds = {*map(type, args), *map(type, kwargs.values())}
-        if steps := kwargs.get("post_ops"):
+        if (steps := kwargs.get("post_ops")) is not None:
             steps = kwargs["post_ops"] = list(steps) if isinstance(steps, Iterable) else [steps]
             kinds.update([type(getattr(step, "operand", None)) for step in steps])
         if any(map(_is_from_torch, kinds)):

@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -99,7 +102,7 @@ def test_exif_rotation_is_applied(tmp_path, suffix):
     assert np.array_equal(read_picture(tmp_path / f"r{suffix}").pixels, np.rot90(RGB, -1))
 
 
-@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+@pytest.mark.parametrize("suffix", [".png", ".tiff", ".pgm"])
 def test_sixteen_bit_grey_keeps_its_depth(tmp_path, suffix):
     grey = np.array([[0, 257, 65535]], np.uint16)
     Image.fromarray(grey).save(tmp_path / f"in{suffix}")
@@ -119,3 +122,58 @@ def test_float_pixels_are_rounded_and_clipped(tmp_path):
     pixels = np.array([[[-np.inf], [1.6], [300]]], np.float32)
     write_picture(tmp_path / "f.png", Picture(pixels))
     assert read_picture(tmp_path / "f.png").pixels.ravel().tolist() == [0, 2, 255]
+
+
+def png(width, height, bits, colour_type, rows):
+    """Pillow writes neither deep colour nor a header that lies."""
+    header = struct.pack(">IIBBBBB", width, height, bits, colour_type, 0, 0, 0)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
+
+
+@pytest.mark.parametrize(("colour_type", "channels"), [(2, 3), (4, 2), (6, 4)])
+def test_sixteen_bit_colour_is_refused_rather_than_narrowed(tmp_path, colour_type, channels):
+    (tmp_path / "deep.png").write_bytes(png(1, 1, 16, colour_type, b"\0" + b"\1\2" * channels))
+    with pytest.raises(ValueError, match="16 bits"):
+        read_picture(tmp_path / "deep.png")
+
+
+def test_a_picture_past_the_limit_is_refused_from_its_header(tmp_path):
+    (tmp_path / "vast.png").write_bytes(png(20_000, 20_000, 8, 0, b""))
+    with pytest.raises(ValueError, match="400,000,000 pixels, and the limit"):
+        read_picture(tmp_path / "vast.png")
+
+
+@pytest.mark.parametrize("suffix", [".webp", ".gif", ".jpg"])
+def test_deep_grey_is_not_clipped_to_fit_a_format(tmp_path, suffix):
+    picture = Picture(np.full((2, 2, 1), 1000, np.float32), np.dtype(np.uint16))
+    with pytest.raises(ValueError, match="does not hold uint16"):
+        write_picture(tmp_path / f"out{suffix}", picture)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [
+        *((mode, ".png") for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
+        *((mode, ".JPG") for mode in ("L", "RGB", "CMYK")),
+        *((mode, ".tif") for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK", "YCbCr", "F")),
+    ],
+)
+def test_every_usual_mode_reads_as_it_looks(tmp_path, mode, suffix):
+    path = tmp_path / f"été 2024{suffix}"
+    grey = np.kron([[0, 255]], np.ones((16, 16))).astype(np.uint8)
+    Image.fromarray(grey).convert("RGB").convert(mode).save(path, compression="tiff_lzw")
+    pixels = read_picture(path).pixels
+    colours = pixels[..., :-1] if mode.endswith("A") else pixels
+    assert np.abs(colours - grey[..., None].astype(int)).max() <= 2
+
+
+def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
+    path = tmp_path / "result.npy"
+    path.touch(0o600)
+    mode = path.stat().st_mode
+    write_array(path, VALUES)
+    assert path.stat().st_mode == mode

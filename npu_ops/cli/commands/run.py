@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from npu_ops.cli.calls import Call, add_verb
-from npu_ops.cli.files import write_array
+from npu_ops.cli.files import array_written
 from npu_ops.cli.onnx_run import run_onnx
 from npu_ops.cli.tensors import CallFiles
 from npu_ops.devices import DEVICE_NAMES
@@ -26,16 +26,19 @@ def run(
         call.run(out, device)
         return
     files = CallFiles(call)
+    files.check_output(out)
     paths = {parameter: text for parameter, text in call.tensors.items() if text is not None}
     result = call.function(
         **{parameter: files.read(Path(text)) for parameter, text in paths.items()},
         **call.options,
         device=device,
     )
-    values, *indices = result if isinstance(result, tuple) else (result,)
-    files.write(out, values)
-    if indices:
-        write_array(out.with_suffix(".indices.npy"), *indices)
+    if not isinstance(result, tuple):
+        files.write(out, result)
+        return
+    values, indices = result
+    with array_written(out.with_suffix(".indices.npy"), indices):
+        files.write(out, values)
 
 
 def register(app: typer.Typer) -> None:

@@ -1,0 +1,96 @@
+"""A small call to every public function that takes tensors. A new operator adds a row."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import npu_ops as npu
+
+
+class Tensor(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str | None = None  # None stands for the call's own
+
+
+class Row(NamedTuple):
+    operator: str
+    tensors: dict[str, Tensor]
+    options: dict = {}  # noqa: RUF012
+    dtypes: tuple[str, ...] = ("float32", "float16")
+
+    def sample(self, dtype):
+        """Small whole numbers, so that no sum depends on its order."""
+        random = np.random.default_rng(0)
+        return {
+            name: random.integers(0, 4, tensor.shape).astype(tensor.dtype or dtype)
+            for name, tensor in self.tensors.items()
+        }
+
+    def __call__(self, tensors, **options):
+        arguments = self.options | tensors | options
+        if "operand" in arguments:
+            arguments.setdefault("post_ops", [npu.post.add(arguments.pop("operand"))])
+        return getattr(npu, self.operator)(**arguments)
+
+
+# Odd sizes, so that rows of 8- and 16-bit elements end inside a word.
+IMAGES = Tensor((2, 3, 5, 7))
+WINDOW = {"kernel_size": (3, 2), "stride": 1, "padding": (1, 0, 0, 1), "dilation": 1}
+WITH_BYTES = ("float32", "float16", "uint8")
+pooling = partial(Row, tensors={"x": IMAGES})
+
+ROWS = {
+    "max": pooling("max_pool2d", options=WINDOW | {"layout": "NCHW"}, dtypes=WITH_BYTES),
+    "avg": pooling("avg_pool2d", options=WINDOW | {"layout": "NHWC"}, dtypes=("bfloat16",)),
+    "rms": pooling("rms_pool2d", options=WINDOW),
+    "l2": pooling("l2_pool2d", options=WINDOW),
+    "global-max": pooling("global_max_pool2d"),
+    "global-avg": pooling("global_avg_pool2d"),
+    "scatter": Row(
+        "scatter_nd",
+        {"data": Tensor((5, 4, 3)), "indices": Tensor((7, 2), "int64"), "updates": Tensor((7, 3))},
+        {"reduction": "add", "mode": "raise"},
+        WITH_BYTES,
+    ),
+    "gemm": Row(
+        "gemm",
+        {
+            "a": Tensor((2, 5, 7)),
+            "b": Tensor((7, 3)),
+            "c": Tensor((5, 3)),
+            "operand": Tensor((2, 5, 3)),
+        },
+        {"alpha": 2, "beta": 3, "precision": "highest"},
+    ),
+    "gemm-int8": Row(
+        "gemm",
+        {"a": Tensor((6, 8)), "b": Tensor((8, 4)), "c": Tensor((4,), "int32")},
+        dtypes=("int8",),
+    ),
+    "conv": Row(
+        "conv2d",
+        {
+            "x": IMAGES,
+            "weight": Tensor((4, 3, 2, 3)),
+            "bias": Tensor((4,)),
+            "operand": Tensor((2, 4, 3, 4)),
+        },
+        {"stride": 2, "padding": 1, "dilation": (1, 1), "layout": "NCHW"},
+    ),
+    "dropout-grid": Row(
+        "grid_dropout",
+        {"images": IMAGES, "fill": Tensor((3,))},
+        {"grid": 2, "roi": (1, 0, 7, 4), "rng": 5, "layout": "NCHW", "out_layout": "NHWC"},
+        WITH_BYTES,
+    ),
+    "dropout-boxes": Row(
+        "grid_dropout",
+        {"images": Tensor((2, 5, 7, 3))},
+        {"boxes": [(1, 1, 4, 3), (5, 0, 7, 5)], "fill": 9},
+        WITH_BYTES,
+    ),
+    "pack": Row("pack", {"b": Tensor((7, 3))}),
+    "pack-conv": Row("pack_conv2d", {"weight": Tensor((4, 3, 2, 3))}),
+    "asarray": Row("asarray", {"x": IMAGES}, dtypes=("float16",)),
+}
