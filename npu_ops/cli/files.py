@@ -118,9 +118,7 @@ def _check_readable(image: ImageFile.ImageFile) -> None:
     if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
         raise ValueError("it has several frames; save each as a file of its own")
     if any(_SIXTEEN_BITS_A_CHANNEL.search(str(tile.args)) for tile in image.tile):
-        raise ValueError(
-            "its channels have 16 bits, and Pillow keeps 8; save it as 8-bit or .npy"
-        )
+        raise ValueError("its channels have 16 bits, and Pillow keeps 8; save it as 8-bit or .npy")
 
 
 def picture_format(path: Path) -> str:
