@@ -73,7 +73,7 @@ def _job_edges(work: Pass, lane_count: int) -> Iterator[list[int]]:
         table_words = canvas.boxes.size + 2 * _SEGMENT_WORDS * len(segments.starts)
         room = _TABLE_WORDS - canvas.fill_words.size
         most = max(_MIN_JOB_WORDS, words * room * 15 // 16 // table_words)
-    length = next(most - most % step for step in steps if step <= most)
+    length = share if most >= share else next(most - most % step for step in steps if step <= most)
     for first in range(0, words, share):
         end = min(first + share, words)
         yield [*range(first, end, length), end]

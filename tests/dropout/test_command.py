@@ -102,6 +102,7 @@ def test_a_bad_option_stops_a_folder_before_its_first_picture(option, folder, tm
 def test_a_folder_is_not_written_over_itself(folder):
     before = (folder / "a.png").read_bytes()
     assert "overwrite the originals" in str(run(folder, folder, "--grid", 4).exception)
+    assert "must be one too" in str(run(folder, folder / "a.png", "--grid", 4).exception)
     assert (folder / "a.png").read_bytes() == before
 
 

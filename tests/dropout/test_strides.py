@@ -98,6 +98,7 @@ VIEWS = {
     "RGB of RGBA": ((3, 50, 61, 4), np.s_[..., :3]),
     "RGB of ARGB": ((3, 50, 61, 4), np.s_[..., 1:]),
     "one channel": ((3, 50, 61, 3), np.s_[..., 1:2]),
+    "3 channels of 67": ((2, 20, 31, 67), np.s_[..., :3]),
     "BGR": ((3, 50, 61, 3), np.s_[..., ::-1]),
     "every other row": ((3, 51, 61, 3), np.s_[:, ::2]),
     "batch backwards": ((3, 40, 64, 3), np.s_[::-1]),
@@ -155,6 +156,19 @@ def test_in_place_moves_only_the_rows_with_holes(layout, device):
     headers_and_padding = counts.cores * 3 * 4096
     assert 2 * each_way <= counts.dram_bytes <= 2 * each_way + headers_and_padding
     assert check(images, [[], []], device, layout=layout, out=images).dispatches == 0
+
+
+def test_in_place_where_the_last_pixel_of_a_row_has_no_gap_after_it(device):
+    parent = npu.asarray(noise((1, 6, 9, 1)), device=device)
+    images = parent[:, :, ::2]
+    check(images, [[(4, 1, 5, 3)]], device, out=images)
+
+
+def test_in_place_on_images_that_start_at_different_bytes_of_a_word(device):
+    records = npu.asarray(noise((4, 1 + 3 * 8 * 8)), device=device)
+    images, labels = records[:, :-1].reshape(4, 3, 8, 8), records[:, -1].copy()
+    check(images, [[(0, 0, 3, 2), (5, 6, 8, 8)]] * 4, device, layout="NCHW", out=images)
+    assert_same_bits(records[:, -1], labels)
 
 
 def test_in_place_with_more_bands_than_a_job_holds(device):

@@ -57,9 +57,12 @@ WORKLOADS = (
     _dropout("odd-u8", (3, 2161, 3839, 3), U8, 7),
     _dropout("odd-bf16-nchw", (37, 3, 299, 301), BF16, 5, layout="NCHW"),
     _dropout("cifar-u8", (4096, 32, 32, 3), U8, 4),
+    _dropout("mnist-u8", (10000, 28, 28, 1), U8, 4),
     _dropout("to-nchw-u8", (64, 224, 224, 3), U8, 10, HALF, out_layout="NCHW"),
     _dropout("to-nchw-odd-u8", (64, 227, 227, 3), U8, 10, HALF, out_layout="NCHW"),
     _dropout("to-nhwc-f16", (32, 3, 224, 224), F16, 10, HALF, layout="NCHW", out_layout="NHWC"),
     _dropout("cropped-u8", (64, 256, 256, 3), U8, 10, HALF, view=np.s_[:, 15:239, 15:239]),
+    _dropout("rgb-of-rgba-u8", (64, 224, 224, 4), U8, 10, HALF, view=np.s_[..., :3]),
+    _dropout("upside-down-u8", (64, 224, 224, 3), U8, 10, HALF, view=np.s_[:, ::-1]),
     _dropout("mirrored-u8", (64, 224, 224, 3), U8, 10, HALF, view=np.s_[:, :, ::-1]),
 )

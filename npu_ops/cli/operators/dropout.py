@@ -122,6 +122,8 @@ def _run_folder(source: Path, out: Path, options: dict[str, Any]) -> None:
         raise ValueError(f"grid-dropout: {source} holds no pictures")
     if out.exists() and out.samefile(source):
         raise ValueError(f"grid-dropout: writing to {out} would overwrite the originals")
+    if out.is_file():
+        raise ValueError(f"grid-dropout: {source} is a folder, so {out} must be one too")
     out.mkdir(parents=True, exist_ok=True)
     console = Console(stderr=True)
     failures = 0
