@@ -61,6 +61,7 @@ class Canvas:
         self._rows_per_image = 0 if holes.shared else self._height
         self.boxes = _stacked(boxes, holes.images * self._rows_per_image, stack, height)
         if self._planes == 1 and not holes.shared:
+            # With no mask to use again, the batch is one tall plane.
             self._height, self._rows_per_image = images * self._height, 0
         self._plane_bytes = self._height * pitch_bytes
 
@@ -84,7 +85,8 @@ class Canvas:
         boxes = self.boxes[first : self._tops.searchsorted(reach[-1])]
         ranges_above = tops.searchsorted(boxes[:, BOTTOM])
         met = (ranges_above > 0) & (reach[ranges_above - 1] > boxes[:, TOP])
-        return np.flatnonzero(met) + first
+        numbers: Indices = np.flatnonzero(met) + first
+        return numbers
 
     def drawing_cycles(self, segments: Segments, boxes: Indices) -> int:
         """An upper estimate. Planes too large for one mask each draw the boxes again."""

@@ -39,6 +39,7 @@ def in_place(view: View, fill: bytes, holes: Holes) -> Pass:
     images, channels = np.divmod(planes, view.planes[0])
     addresses = origin + images * view.images[1] + channels * view.planes[1] + tops * stride
     lengths = (heights - 1) * pitch + row_bytes
+    shapes: list[tuple[int, tuple[Loop, ...]]]
     if stepped:
         firsts, words = addresses // WORD_BYTES, heights * pitch // WORD_BYTES
         run_of = np.arange(len(firsts))

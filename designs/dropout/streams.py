@@ -89,7 +89,7 @@ class Rows(NamedTuple):
     def header(self) -> tuple[int, ...]:
         # The outermost loop never ends: what follows the last row is padding that no one uses.
         (_, outer_stride), *within = self.loops or [(1, self.row_bytes)]
-        inner, middle, outer, *_ = *within[::-1], *[(ENDLESS, outer_stride)] * 3
+        inner, middle, outer = (within[::-1] + [(ENDLESS, outer_stride)] * 3)[:3]
         return self.lead_bytes, self.row_bytes, self.pad_bytes, *inner, *middle, outer[1]
 
     def position_of(self, offset: int) -> int:

@@ -76,7 +76,7 @@ def test_every_type_and_layout_shares_one_program(dtype, device):
     [
         ((3, 96, 64, 3), "uint8", 1),
         ((2, 75, 61, 3), "uint8", 2),  # planes that are not whole words
-        ((1, 107, 107, 5), "uint8", 2),  # on npu1, a job starts in the padding after a plane
+        ((2, 89, 107, 5), "uint8", 2),  # on npu1, a job starts in the padding after a plane
         ((2, 37, 41, 5), "float16", 2),
         ((2, 16, 16, 64), "float32", 1),
         ((1, 6, 6, 333), "uint8", 1),  # a tile's halves are not whole vectors

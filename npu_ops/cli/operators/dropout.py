@@ -75,8 +75,9 @@ def _run(source: Path, options: dict[str, Any], out: Path, device: str | None) -
         CallFiles(Call(npu.grid_dropout, {}, {"layout": layout})).write(out, result)
         return
     # A bad option is named once, before any picture is read.
+    options["layout"] = "NHWC"
     nothing = np.zeros((0, 1, 1, len(options["fill"])), F32)
-    npu.grid_dropout(nothing, **options | {"layout": "NHWC"})
+    npu.grid_dropout(nothing, **options)
     (_run_folder if source.is_dir() else _run_picture)(source, out, options)
 
 
@@ -101,7 +102,7 @@ def _run_picture(source: Path, out: Path, options: dict[str, Any]) -> None:
     # Transparency stays as it was, unless the fill has a value for it.
     keeps_alpha = channels in (2, 4) and len(options["fill"]) != channels
     painted = pixels[..., :-1] if keeps_alpha else pixels
-    in_place: dict[str, Any] = {"layout": "NHWC", "out_layout": None, "out": painted}
+    in_place: dict[str, Any] = {"out_layout": None, "out": painted}
     try:
         npu.grid_dropout(painted, **options | in_place)
     except ValueError as error:
