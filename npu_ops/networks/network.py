@@ -1,9 +1,9 @@
 """Runs a network's chains: on the array as far as each will go, and the rest in its framework."""
 
+from collections import ChainMap
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from npu_ops.designs.gemm.spec import PRECISIONS
@@ -28,7 +28,10 @@ from npu_ops.runtime.profiling import profile
 
 # Rules and operators refuse their arguments with these, before anything is written.
 _REFUSALS = (ValueError, TypeError, IndexError)
-_UNFUSED = "it runs on the array only behind a product, as the one reader of its result"
+_UNFUSED = (
+    "it fuses only behind a product, as the one reader of its result, in the order "
+    "batch norm, activation, element-wise step, activation"
+)
 
 
 class Options(NamedTuple):
@@ -120,7 +123,7 @@ class Network:
             if name:
                 values[name] = self._framework.laid_out(name, result)
 
-    def _on_array(self, chain: Chain, values: Values) -> _Attempt:
+    def _on_array(self, chain: Chain, values: dict[str, Any]) -> _Attempt:
         """Shapes and types are known only now, so this is where a chain is cut short."""
         if chain[0].role not in HEADS:
             return _Attempt(refusal=_UNFUSED if chain[0].role else chain[0].cpu_reason)
@@ -132,17 +135,15 @@ class Network:
                 refusal = str(error)
         return _Attempt(refusal=refusal)
 
-    def _bound(self, chain: Chain, values: Values) -> Callable[[], Sequence[Array]]:
+    def _bound(self, chain: Chain, values: dict[str, Any]) -> Callable[[], Sequence[Array]]:
         """The chain's one operator call, with its weights prepared."""
         device, precision, _ = self._options
         layer = _described(chain[0], values)
         if chain[0].role is Role.STANDALONE:
             return partial(layer, device)
         products.check_product(layer)
-        steps = [
-            _described(node, {before.outputs[0]: RUNNING_RESULT} | _read_by(node, values))
-            for before, node in pairwise(chain)
-        ]
+        inner = dict.fromkeys((node.outputs[0] for node in chain), RUNNING_RESULT)
+        steps = [_described(node, ChainMap(inner, values)) for node in chain[1:]]
         norm = steps.pop(0) if steps and chain[1].role is Role.BATCH_NORM else None
         prepared = self._prepared(chain, layer, norm, values)
 
@@ -171,37 +172,23 @@ class Network:
         sources = products.weight_sources(layer, norm)
         return self._weights[head].get(owner, sources, settings, prepare, compare=not trusted)
 
-    def _reported(self, report: Report, chain: Chain, values: Values) -> _Attempt:
+    def _reported(self, report: Report, chain: Chain, values: dict[str, Any]) -> _Attempt:
         if report.timed and chain[0].role in PRODUCTS:
-            self._prepare_ahead(chain, values)
+            # Keep what only a first call does out of the reported time.
+            with suppress(*_REFUSALS):
+                self._bound(chain, values)
         with profile(timed=report.timed) as counts:
             attempt = self._on_array(chain, values)
-        report.context_switches += counts.context_switches
         fused, left = attempt.nodes, chain[len(attempt.nodes) :]
         if fused:
-            head, cpu_us = fused[0], None
-            if report.timed and head.comparable:
+            cpu_us = None
+            if report.timed and fused[0].comparable:
                 cpu_us = best_time_us(lambda: self._on_cpu(fused, dict(values)))
-            times_us = counts.modelled_us, counts.measured_us, cpu_us
-            report.placements.append(
-                Placement(head.name, head.operator, True, None, None, *times_us)
-            )
-            report.placements += [
-                Placement(node.name, node.operator, True, head.name) for node in fused[1:]
-            ]
+            report.add_call([(node.name, node.operator) for node in fused], counts, cpu_us)
         for node in left:
             reason = attempt.refusal if node is left[0] else f"{left[0].name} ran on the CPU"
             report.placements.append(Placement(node.name, node.operator, False, reason=reason))
         return attempt
-
-    def _prepare_ahead(self, chain: Chain, values: Values) -> None:
-        """Keep what only a first call does out of the reported time."""
-        with suppress(*_REFUSALS):
-            self._bound(chain, values)
-
-
-def _read_by(node: Node, values: Values) -> dict[str, Any]:
-    return {name: values[name] for name in node.inputs if name in values}
 
 
 def _described(node: Node, values: Values) -> Any:

@@ -1,11 +1,13 @@
 """Where each node of a network ran, and why."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from npu_ops.runtime.profiling import Profile, profile
 
 _CPU_RUNS = 3
 _LONG_RUN_US = 50_000
@@ -38,6 +40,19 @@ class Report:
     placements: list[Placement] = field(default_factory=list)
     context_switches: int = 0
 
+    def add_call(
+        self, nodes: Sequence[tuple[str, str]], counts: Profile, cpu_us: float | None = None
+    ) -> None:
+        """One call of an operator, from the name and the operator of each node that it ran."""
+        if not counts.dispatches:
+            reason = "it left the array nothing to compute"
+            self.placements += [Placement(*node, False, reason=reason) for node in nodes]
+            return
+        head, *fused = nodes
+        times_us = counts.modelled_us, counts.measured_us, cpu_us
+        self.placements.append(Placement(*head, True, None, None, *times_us))
+        self.placements += [Placement(*node, True, fused_into=head[0]) for node in fused]
+
     def __str__(self) -> str:
         measured = any(each.measured_us is not None for each in self.placements)
         source = "measured" if measured else "modelled"
@@ -68,7 +83,9 @@ def reporting(*, timed: bool) -> Iterator[Report]:
     report = Report(timed)
     token = _open.set(report)
     try:
-        yield report
+        with profile(timed=False) as counts:
+            yield report
+        report.context_switches = counts.context_switches
     finally:
         _open.reset(token)
 

@@ -31,6 +31,8 @@ def pool_windows(
     operator: Callable[..., Any], x: Array, window: Window, **options: bool
 ) -> Standalone:
     """`x` is a batch if the window is 1-D."""
+    if len(window.kernel) > 2:
+        raise ValueError(f"it is {len(window.kernel)}-D, and the array pools in 1-D and 2-D")
     is_1d = len(window.kernel) == 1
     image, kernel = (x[:, :, None], (1, *window.kernel)) if is_1d else (x, window.kernel)
     geometry = kernel, *in_two_dimensions(window.stride, window.padding, window.dilation)

@@ -91,6 +91,8 @@ class Backend(base.Backend):
     ) -> PreparedModel:
         if not isinstance(model, onnx.ModelProto):
             raise TypeError(f"onnx: model is a {type(model).__name__}; read it with onnx.load")
+        if model.graph.sparse_initializer:
+            raise ValueError("onnx: the model has a sparse initializer; store it as a dense one")
         try:
             onnx.checker.check_model(model)
         except onnx.checker.ValidationError as error:

@@ -1,22 +1,18 @@
 """ONNX's reference evaluator, without the operators in which it gives wrong values."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
-from onnx.reference.ops import load_op
-from onnx.reference.ops.op_batch_normalization import BatchNormalization_14
 
+from npu_ops.hardware.formats import Array
+from npu_ops.networks.report import open_report
 from npu_ops.onnx import pooling
-
-# At these opsets the evaluator mixes the batch's own statistics into an inference.
-_BATCH_NORM_FAULTY_OPSETS = range(7, 14)
-# And at these it normalises one axis, where the operators take all from `axis` on as one.
-_SOFTMAX_FAULTY_OPSETS = range(1, 13)
-_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
+from npu_ops.onnx.corrections import corrections_for
+from npu_ops.runtime.profiling import profile
 
 
 def evaluator_for(model: onnx.ModelProto, device: str | None) -> ReferenceEvaluator:
@@ -24,12 +20,9 @@ def evaluator_for(model: onnx.ModelProto, device: str | None) -> ReferenceEvalua
         if node.op_type in pooling.POOLS and not node.domain:
             axes = len(attributes_of(node).get("kernel_shape", ()))
             pooling.check_axes(node_label(node), node.op_type, axes)
-    replaced = [_pool(operator, device) for operator in pooling.POOLS]
-    opsets = {opset.domain: opset.version for opset in model.opset_import}
-    if opsets.get("") in _BATCH_NORM_FAULTY_OPSETS:
-        replaced.append(type("BatchNormalization", (BatchNormalization_14,), {}))
-    if opsets.get("") in _SOFTMAX_FAULTY_OPSETS:
-        replaced += map(_flattening_softmax, _SOFTMAXES)
+    opset = next((each.version for each in model.opset_import if not each.domain), 0)
+    functions = corrections_for(opset) | dict.fromkeys(pooling.POOLS, partial(_pool, device))
+    replaced = [_evaluator_class(*each) for each in functions.items()]
     try:
         return ReferenceEvaluator(model, new_ops=replaced)
     except (RuntimeError, TypeError) as error:
@@ -57,29 +50,28 @@ def nested_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
             yield from nested_nodes(subgraph)
 
 
-def _flattening_softmax(operator: str) -> type[OpRun]:
-    def run(self: OpRun, x: Any, **_: Any) -> tuple[Any, ...]:
-        axis = attributes_of(self.onnx_node).get("axis", 1)
-        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
-        return (load_op("", operator).eval(rows, axis=1).reshape(x.shape),)
+def _evaluator_class(operator: str, function: Callable[..., Any]) -> type[OpRun]:
+    def run(self: OpRun, *inputs: Array, **_: Any) -> tuple[Array, ...]:
+        # The evaluator's own attributes have the newest opset's defaults.
+        results = function(self.onnx_node, *inputs, **attributes_of(self.onnx_node))
+        return tuple(results) if isinstance(results, Sequence) else (results,)
 
     return type(operator, (OpRun,), {"_run": run})
 
 
-def _pool(operator: str, device: str | None) -> type[OpRun]:
+def _pool(device: str | None, node: onnx.NodeProto, x: Array, **attributes: Any) -> Sequence[Array]:
     """Reached by a pool that the array refused, and by those in the branches of If and Loop."""
-
-    def run(self: OpRun, x: Any, **attributes: Any) -> tuple[Any, ...]:
-        label = node_label(self.onnx_node)
-        attributes = {name: value for name, value in attributes.items() if value is not None}
-        pooling.check_axes(label, operator, x.ndim - 2)
-        if operator.endswith("LpPool"):
-            return (pooling.lp_pool_on_cpu(x, **attributes),)
-        if any(self.onnx_node.output[1:]):
-            attributes["return_indices"] = True
-        try:
-            return tuple(pooling.POOLS[operator](x, **attributes)(device))
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"onnx: {operator} {label!r} cannot run: {error}") from None
-
-    return type(operator, (OpRun,), {"_run": run})
+    label, operator, report = node_label(node), node.op_type, open_report()
+    pooling.check_axes(label, operator, x.ndim - 2)
+    if operator.endswith("LpPool"):
+        return [pooling.lp_pool_on_cpu(x, **attributes)]
+    if any(node.output[1:]):
+        attributes["return_indices"] = True
+    try:
+        with profile(timed=report is not None and report.timed) as counts:
+            results = pooling.POOLS[operator](x, **attributes)(device)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"onnx: {operator} {label!r} cannot run: {error}") from None
+    if report is not None:
+        report.add_call([(label, operator)], counts)
+    return results

@@ -16,6 +16,16 @@ from npu_ops.onnx.rules import RULES
 
 # Before it, operands broadcast by other rules, and batch norm trains by default.
 _FIRST_OPSET_TO_FUSE = 7
+# The evaluator would give a result for a malformed one of these.
+_CHECKED_BY_RULE = ("Conv", "ScatterND")
+_EVALUATOR_ERRORS = (
+    ArithmeticError,
+    AssertionError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 # What exporters leave between an initializer and the layer that takes it as a weight.
 _WEIGHT_MAKERS = {
     *("Cast", "Concat", "Constant", "ConstantOfShape", "DequantizeLinear", "Identity"),
@@ -78,8 +88,10 @@ def _evaluate(proto: onnx.NodeProto, runner: Any, values: Values) -> Sequence[An
     inputs = [values[name] if name else None for name in proto.input]
     context = {"context": {"": None, **values}} if runner.need_context() else {}
     try:
+        if proto.op_type in _CHECKED_BY_RULE:
+            RULES[proto.op_type].describe(*inputs, **attributes_of(proto))
         results: Sequence[Any] = runner.run(*inputs, **context)
-    except (ArithmeticError, AssertionError, RuntimeError, TypeError, ValueError) as error:
+    except _EVALUATOR_ERRORS as error:
         cause = str(error.__cause__ or error).partition("\n")[0]
         if cause.startswith("onnx: "):
             raise

@@ -27,14 +27,21 @@ def window_of(
 ) -> Window:
     """With no `kernel_shape`, the window is the whole image."""
     sizes = x.shape[2:]
+    if not sizes:
+        raise ValueError(f"the input has shape {x.shape}, which is not a batch of images")
     kernel = sizes if kernel_shape is None else kernel_shape
     if len(kernel) != len(sizes):
         raise ValueError(f"the window has {len(kernel)} axes, and the input has shape {x.shape}")
     strides, dilations = strides or [1] * len(sizes), dilations or [1] * len(sizes)
+    pads = pads or [0, 0] * len(sizes)
+    if not len(strides) == len(dilations) == len(pads) / 2 == len(sizes):
+        raise ValueError(f"its strides, dilations or pads are not those of {len(sizes)} axes")
+    if min(*strides, *dilations) < 1 or min(pads) < 0:
+        raise ValueError("a stride or a dilation is below 1, or a pad below 0")
     if auto_pad == "NOTSET":
-        return Window(kernel, strides, pads or [0, 0] * len(sizes), dilations, bool(ceil_mode))
-    if auto_pad not in ("VALID", "SAME_UPPER", "SAME_LOWER") or min(strides) < 1:
-        raise ValueError(f"auto_pad {auto_pad!r} with strides {strides} has no meaning")
+        return Window(kernel, strides, pads, dilations, bool(ceil_mode))
+    if auto_pad not in ("VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise ValueError(f"there is no auto_pad {auto_pad!r}")
     totals = [
         max(0, (ceildiv(size, stride) - 1) * stride + (taps - 1) * dilation + 1 - size)
         for size, taps, stride, dilation in zip(sizes, kernel, strides, dilations, strict=True)
@@ -70,38 +77,34 @@ def lp_pool_on_cpu(x: Array, p: float = 2, **attributes: Any) -> Array:
     return roots.astype(x.dtype)
 
 
-def _pool(operator: Callable[..., Any], x: Array, window: Window, **options: bool) -> Standalone:
-    if x.ndim not in (3, 4):
-        raise ValueError(f"the input has shape {x.shape}, which is not a 1-D or 2-D batch")
-    return pool_windows(operator, x, window, **options)
-
-
 def _maximum(
     x: Array, storage_order: int = 0, return_indices: bool = False, **attributes: Any
 ) -> Standalone:
-    pool = _pool(pooling.max_pool2d, x, window_of(x, **attributes), return_indices=return_indices)
+    window = window_of(x, **attributes)
+    pool = pool_windows(pooling.max_pool2d, x, window, return_indices=return_indices)
 
     def with_flat_indices(device: str | None) -> Sequence[Array]:
         values, indices = pool(device)
+        saw_only_padding = indices < 0
         if storage_order and x.ndim == 4:
             rows, columns = np.divmod(indices, x.shape[3])
             indices = columns * x.shape[2] + rows
         planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
         count_host_work(indices.nbytes)
-        return values, indices + planes * math.prod(x.shape[2:])
+        return values, np.where(saw_only_padding, -1, indices + planes * math.prod(x.shape[2:]))
 
     return with_flat_indices if return_indices else pool
 
 
 def _average(x: Array, count_include_pad: int = 0, **attributes: Any) -> Standalone:
     window = window_of(x, **attributes)
-    return _pool(pooling.avg_pool2d, x, window, count_include_pad=bool(count_include_pad))
+    return pool_windows(pooling.avg_pool2d, x, window, count_include_pad=bool(count_include_pad))
 
 
 def _l2(x: Array, p: float = 2, **attributes: Any) -> Standalone:
     if p != 2:
         raise ValueError(f"p is {p}, and the array pools with p = 2")
-    return _pool(pooling.l2_pool2d, x, window_of(x, **attributes))
+    return pool_windows(pooling.l2_pool2d, x, window_of(x, **attributes))
 
 
 POOLS: dict[str, Callable[..., Standalone]] = {

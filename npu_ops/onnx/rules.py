@@ -1,6 +1,7 @@
 """The ONNX operators that run on the array. Each function has its operator's inputs and attributes.
 
-An attribute that a function does not name keeps the node on the CPU.
+An attribute that a function does not name keeps the node on the CPU. Those of Conv and ScatterND
+raise only for a node that ONNX's definition does not allow.
 """
 
 from collections.abc import Callable
@@ -49,9 +50,12 @@ def _batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
+    spatial: int = 1,
 ) -> BatchNorm:
     if training_mode:
         raise ValueError("it is in training mode")
+    if not spatial:
+        raise ValueError("it has statistics for each pixel")
     return BatchNorm(scale, shift, mean, variance, epsilon)
 
 

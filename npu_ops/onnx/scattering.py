@@ -1,46 +1,75 @@
 """ONNX's ScatterND."""
 
-from collections.abc import Sequence
+import math
 
 import numpy as np
 
-from npu_ops.hardware.formats import F32, I32, Array
+from npu_ops.hardware.formats import F32, Array
 from npu_ops.networks.graph import Standalone
 from npu_ops.operators.scatter import scatter_nd
 from npu_ops.operators.scatter_indices import index_tuples, row_numbers
 from npu_ops.runtime.profiling import count_host_work
 
+_REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+# A float32 this large has no fraction, so adding it and taking it away rounds to an integer.
+_ROUNDING_SHIFT = 1.5 * 2**23
+# Up to here, float32's errors cannot move a quotient to another integer.
+_LARGEST_INTEGER_SUM = 2**19
+
 
 def scatter(data: Array, indices: Array, updates: Array, reduction: str = "none") -> Standalone:
+    if reduction not in _REDUCTIONS:
+        raise ValueError(f"reduction {reduction!r} is not one of {', '.join(_REDUCTIONS)}")
+    indices = index_tuples(indices, data.ndim)
+    expected = indices.shape[:-1] + data.shape[indices.shape[-1] :]
+    if updates.shape != expected:
+        raise ValueError(f"its updates have shape {updates.shape}, and must have {expected}")
     if reduction == "mean":
-        return lambda device: _mean(data, indices, updates, device)
+        return lambda device: [_mean(data, indices, updates, device)]
     name = "update" if reduction == "none" else reduction
     return lambda device: [scatter_nd(data, indices, updates, name, device=device)]
 
 
-def _mean(data: Array, indices: Array, updates: Array, device: str | None) -> Sequence[Array]:
-    """The array sums. The host, which holds the counts, divides the addressed slices."""
+def _mean(data: Array, indices: Array, updates: Array, device: str | None) -> Array:
+    """The host counts the indices, and the array sums and scales, in float32."""
+    rows, _ = row_numbers(indices, data.shape, drop=False)
+    rows, repeats = np.unique(rows, return_counts=True)
+    _check_mean_fits(data, updates, int(repeats.max(initial=0)))
+    table = scatter_nd(_converted(data), indices, _converted(updates), "add", device=device)
+    axes = indices.shape[-1]
+    slices = table.reshape(math.prod(data.shape[:axes]), math.prod(data.shape[axes:]))
+
+    def apply(reduction: str, numbers: Array | float) -> None:
+        """To each addressed slice, one number."""
+        operands = np.broadcast_to(np.asarray(numbers, F32), (slices.shape[1], len(rows))).T
+        scatter_nd(slices, rows[:, None], operands, reduction, out=slices, device=device)
+
+    if data.dtype == F32:
+        apply("mul", 1 / (repeats + 1))
+        return table
+    # ONNX rounds down: floor(sum / n) is the integer nearest to (sum - (n - 1) / 2) / n.
+    apply("sub", repeats / 2)
+    apply("mul", 1 / (repeats + 1))
+    apply("add", _ROUNDING_SHIFT)
+    apply("sub", _ROUNDING_SHIFT)
+    count_host_work(table.nbytes)
+    return table.astype(data.dtype)
+
+
+def _check_mean_fits(data: Array, updates: Array, repeats: int) -> None:
     if data.dtype != F32 and data.dtype.kind not in "iu":
-        raise ValueError(f"the array would round each partial sum of a mean to {data.dtype}")
-    rows, _ = row_numbers(index_tuples(indices, data.ndim), data.shape, drop=False)
-    rows, counts = np.unique(rows, return_counts=True)
-    if data.dtype != F32:
-        bound = _magnitude(data) + int(counts.max(initial=0)) * _magnitude(updates)
-        if bound > np.iinfo(I32).max:
-            raise ValueError("the sums of its mean may not fit the array's 32 bits")
-    working = F32 if data.dtype == F32 else I32
-    table, updates = (array.astype(working, copy=False) for array in (data, updates))
-    table = scatter_nd(table, indices, updates, "add", device=device)
-    if rows.size and table.size:
-        slices = table.reshape(-1, updates.size // counts.sum())
-        sums = slices[rows]
-        if not np.isfinite(sums).all():
-            raise ValueError("a sum is not finite, although its mean may be")
-        divide = np.divide if working == F32 else np.floor_divide
-        slices[rows] = divide(sums, counts[:, None] + 1)
-        count_host_work(sums.nbytes)
-    return [table.astype(data.dtype, copy=False)]
+        raise ValueError(f"the array takes means of float32 and integers, not {data.dtype}")
+    limit = float(np.finfo(F32).max) / 2 if data.dtype == F32 else _LARGEST_INTEGER_SUM - repeats
+    count_host_work(data.nbytes + updates.nbytes)
+    if not _magnitude(data) + repeats * _magnitude(updates) <= limit:
+        raise ValueError("the sums of its mean may be too large for float32")
 
 
-def _magnitude(integers: Array) -> int:
-    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+def _magnitude(array: Array) -> float:
+    return max(float(array.max(initial=0)), -float(array.min(initial=0)))
+
+
+def _converted(array: Array) -> Array:
+    if array.dtype != F32:
+        count_host_work(array.nbytes)
+    return array.astype(F32, copy=False)

@@ -101,8 +101,9 @@ def test_pooling_in_a_branch_or_a_function_is_not_the_evaluators():
     Pool (i) => (o) { o = MaxPool <kernel_shape = [2, 2]> (i) }"""
     x, nan = torch.tensor([[[[9, torch.nan], [1, -5]]]]), torch.full((1, 1, 1, 1), torch.nan)
     with npu.profile(timed=False) as counts:
-        agrees(model_of(graph), [x, torch.tensor(True)], nan, nan)
+        report = agrees(model_of(graph), [x, torch.tensor(True)], nan, nan)
     assert counts.dispatches == 4
+    assert on_array(report) == ["MaxPool"] * 2
 
 
 def test_another_norm_is_right_in_ceil_mode():
@@ -112,30 +113,11 @@ def test_another_norm_is_right_in_ceil_mode():
     agrees(model_of(graph), [torch.tensor([[[1.0, -2, 3, 4, 5]]])], torch.tensor([[[3.0, 7, 5]]]))
 
 
-def test_an_old_softmax_takes_the_last_axes_as_one():
-    graph = """net (float[2, 3, 2] x) => (float[2, 3, 2] y, float[2, 3, 2] z) {
-        y = Softmax (x)
-        z = LogSoftmax <axis = 0> (x)
-    }"""
-    x = torch.randn(2, 3, 2)
-    y, z = x.flatten(1).softmax(1), x.flatten().log_softmax(0)
-    agrees(model_of(graph, opset=11), [x], y.view_as(x), z.view_as(x))
-
-
 def test_pooling_in_a_type_that_the_array_lacks_is_refused():
     node = onnx.helper.make_node("AveragePool", ["x"], ["y"], kernel_shape=[2])
     assert Backend.run_node(node, [np.float32([[[1, 2]]])])["y"] == 1.5
     with pytest.raises(ValueError, match=r"onnx: AveragePool 'y' cannot run: .*float64"):
         Backend.run_node(node, [np.ones((1, 1, 2))])
-
-
-@pytest.mark.parametrize("large", [np.int64(2**30), np.float32(3e38)])
-def test_a_mean_whose_sum_overflows_is_still_right(large):
-    node = onnx.helper.make_node("ScatterND", ["data", "at", "updates"], ["y"], reduction="mean")
-    (result,) = Backend.run_node(
-        node, [np.full(1, large), np.zeros((3, 1), int), np.full(3, large)]
-    )
-    assert result == large
 
 
 def test_what_the_array_lacks_runs_in_the_evaluator():

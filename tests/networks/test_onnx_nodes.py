@@ -50,8 +50,8 @@ def run_and_compare(case):
 def test_passes_on_the_array(case):
     with npu.profile(timed=False) as counts:
         results, (placement,) = run_and_compare(case)
-    assert placement.on_array, placement.reason
-    assert counts.dispatches or not results[0].size
+    assert placement.on_array or not results[0].size, placement.reason
+    assert placement.on_array == bool(counts.dispatches)
 
 
 @cases(lambda case: not is_3d_pool(case) and norm_order(case) != 2)
