@@ -57,6 +57,7 @@ class Node:
     weights: tuple[str, ...] = ()
     cpu_reason: str = "the array has no such operator"
     comparable: bool = True  # a report may run `on_cpu` too, to time it
+    in_place: bool = False  # on the array, it overwrites one of the network's inputs
 
 
 Chain: TypeAlias = tuple[Node, ...]
@@ -68,6 +69,9 @@ def fused_chains(nodes: Sequence[Node], outputs: Collection[str]) -> list[Chain]
     chains: dict[Node, Chain] = {}  # by last node
     growing: dict[str, Chain] = {}  # by its result, which only one node reads
     for node in nodes:
+        if node.in_place:
+            # Another input may be the same memory, so no product may wait until after the write.
+            growing.clear()
         chain: Chain = (node,)
         for name in node.inputs:
             if name in growing and _extends(growing[name], node):

@@ -1,6 +1,7 @@
 """Activations stay as the array wrote them until they reach a reader that relies on strides."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -36,10 +37,15 @@ class TorchValues(Framework):
 
     def laid_out(self, name: str, value: Any) -> Any:
         order = self._axis_orders.get(name)
-        if order is None or value.permute(order).is_contiguous():
+        if order is None:
             return value
-        dense = torch.empty_permuted(value.shape, order, dtype=value.dtype, device=value.device)
-        return dense.copy_(value)
+        # An axis of size 1 needs its stride too: PyTorch picks its results' layouts by them.
+        strides = _dense_strides(value.shape, order)
+        if value.stride() == strides:
+            return value
+        if value.permute(order).is_contiguous():
+            return value.as_strided(value.shape, strides).detach()
+        return value.new_empty_strided(value.shape, strides).copy_(value)
 
     def owner(self, weight: torch.Tensor) -> object:
         return weight.untyped_storage()
@@ -72,7 +78,17 @@ def _takes_any_strides(node: fx.Node) -> bool:
 def _axis_order(traced: torch.Tensor) -> list[int]:
     """Outermost first. Comparing symbolic strides themselves would add guards to the graph."""
     strides = [_example(stride) for stride in traced.stride()]
-    return sorted(range(traced.ndim), key=lambda axis: -strides[axis])
+    sizes = [_example(size) for size in traced.shape]
+    # An axis of size 1 has the stride of the axis just outside it.
+    return sorted(range(traced.ndim), key=lambda axis: (-strides[axis], sizes[axis] <= 1))
+
+
+def _dense_strides(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = stride
+        stride *= max(shape[axis], 1)
+    return tuple(strides)
 
 
 def _example(size: int | torch.SymInt) -> int:

@@ -63,14 +63,15 @@ def _call(node: fx.Node) -> Node:
     extras = {}
     if rule.role is Role.STANDALONE and any(outputs[1:]):
         extras["return_indices"] = True
-    if node.target in SCATTERS and _may_overwrite_its_table(node):
+    if in_place := node.target in SCATTERS and _may_overwrite_its_table(node):
         extras["in_place"] = True
     weights = [node.args[at] for at in rule.weight_positions]
     return described(
         rule.role,
         partial(_apply, partial(rule.describe, **extras), node, _as_array),
         tuple(weight.name for weight in weights if isinstance(weight, fx.Node)),
-        comparable="in_place" not in extras,
+        comparable=not in_place,
+        in_place=in_place,
     )
 
 

@@ -35,7 +35,7 @@ def agrees(model, *inputs, compiled=None, tolerance=1e-4):
         each if isinstance(each, tuple) else [each] for each in (result, expected)
     )
     for one, other in zip(results, expecteds, strict=True):
-        assert one.squeeze().stride() == other.squeeze().stride()
+        assert one.stride() == other.stride()
     return report
 
 

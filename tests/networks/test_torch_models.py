@@ -17,7 +17,7 @@ from npu_ops.networks.report import Placement, Report
 from npu_ops.runtime.recording import Recorder
 from npu_ops.torch.models import mnist_network, resnet18
 from tests.aie_api.harness import timed_compiler
-from tests.networks.compiled import agrees, compile_for_array, on_array, with_statistics
+from tests.networks.compiled import agrees, compile_for_array, on_array, reason, with_statistics
 
 
 def small_network():
@@ -31,7 +31,7 @@ def test_resnet_runs_on_the_array_in_few_contexts(dtype, tolerance):
     report = agrees(model, torch.randn(2, 3, 48, 40).to(dtype), tolerance=tolerance)
     assert {each.operator for each in report.placements if not each.on_array} == {"t", "view"}
     assert sum(each.on_array and not each.fused_into for each in report.placements) == 23
-    assert report.context_switches <= 5
+    assert 4 <= report.context_switches <= 5
 
 
 def test_mnist_network_on_every_device(device):
@@ -148,6 +148,26 @@ def test_readers_of_strides_see_pytorchs_layout():
     agrees(strided, torch.randn(2, 3, 6, 6), torch.randn(5, 3, 3, 3))
 
 
+def test_axes_of_size_one_have_pytorchs_strides():
+    def padded(x, weight):
+        one_pixel, one_channel = fn.conv2d(x, weight), fn.conv2d(x, weight[:1, :, :1, :1])
+        return one_pixel, one_channel, fn.pixel_shuffle(one_pixel, 2).view(2, -1)
+
+    agrees(padded, torch.randn(2, 3, 3, 3), torch.randn(8, 3, 3, 3))
+
+
+@torch.no_grad()
+def test_a_product_does_not_fuse_across_a_write_to_what_may_be_its_input():
+    def step(table, other, rows):
+        before = other @ torch.ones(2, 2)
+        table[rows] = 5
+        return before.relu()
+
+    compiled, table, rows = compile_for_array(step), torch.ones(3, 2), torch.tensor([1])
+    compiled(table.clone(), table.clone(), rows)
+    assert (compiled(table, table[:], rows) == 2).all()
+
+
 def test_a_scatter_is_seen_through_another_input_that_aliases_it():
     def step(table, tail):
         table.index_add_(0, torch.tensor([3]), torch.ones(1, 2))
@@ -260,6 +280,12 @@ def test_the_report_names_submodules_and_reasons():
     ]
     with pytest.raises(ValueError, match="ran no compiled graph"):
         npu.torch.report(model, torch.randn(1, 3, 4, 4))
+
+
+def test_the_report_does_not_credit_the_array_with_an_empty_result():
+    report = agrees(lambda a, b: (a @ b).relu(), torch.ones(0, 2), torch.ones(2, 2))
+    assert on_array(report) == []
+    assert "nothing to compute" in reason(report, "mm")
 
 
 def test_the_report_marks_what_is_slower_than_the_cpu():
