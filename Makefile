@@ -18,6 +18,7 @@ lint: .venv/dev.installed
 	rm -rf $(TREE) && mkdir -p $(TREE)
 	cp -R npu_ops $(TREE) && cp -R $(SUBPACKAGES) $(TREE)/npu_ops
 	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p npu_ops
+	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy ../../tests/networks/typed_calls.py
 	cd $(TREE) && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 
 conformance: .venv/dev.installed

@@ -9,21 +9,21 @@ if TYPE_CHECKING:
     from npu_ops.hardware.errors import DeviceError as DeviceError
     from npu_ops.hardware.errors import HardwareRuleError as HardwareRuleError
     from npu_ops.hardware.errors import NpuError as NpuError
-    from npu_ops.operators.convolution import conv2d as conv2d
     from npu_ops.operators.convolution import pack_conv2d as pack_conv2d
-    from npu_ops.operators.dropout import grid_boxes as grid_boxes
-    from npu_ops.operators.dropout import grid_dropout as grid_dropout
-    from npu_ops.operators.matmul import gemm as gemm
     from npu_ops.operators.matmul import pack as pack
-    from npu_ops.operators.operands import asarray as asarray
-    from npu_ops.operators.operands import empty as empty
-    from npu_ops.operators.pooling import avg_pool2d as avg_pool2d
-    from npu_ops.operators.pooling import global_avg_pool2d as global_avg_pool2d
-    from npu_ops.operators.pooling import global_max_pool2d as global_max_pool2d
-    from npu_ops.operators.pooling import l2_pool2d as l2_pool2d
-    from npu_ops.operators.pooling import max_pool2d as max_pool2d
-    from npu_ops.operators.pooling import rms_pool2d as rms_pool2d
-    from npu_ops.operators.scatter import scatter_nd as scatter_nd
+    from npu_ops.operators.signatures import asarray as asarray
+    from npu_ops.operators.signatures import avg_pool2d as avg_pool2d
+    from npu_ops.operators.signatures import conv2d as conv2d
+    from npu_ops.operators.signatures import empty as empty
+    from npu_ops.operators.signatures import gemm as gemm
+    from npu_ops.operators.signatures import global_avg_pool2d as global_avg_pool2d
+    from npu_ops.operators.signatures import global_max_pool2d as global_max_pool2d
+    from npu_ops.operators.signatures import grid_boxes as grid_boxes
+    from npu_ops.operators.signatures import grid_dropout as grid_dropout
+    from npu_ops.operators.signatures import l2_pool2d as l2_pool2d
+    from npu_ops.operators.signatures import max_pool2d as max_pool2d
+    from npu_ops.operators.signatures import rms_pool2d as rms_pool2d
+    from npu_ops.operators.signatures import scatter_nd as scatter_nd
     from npu_ops.runtime.profiling import profile as profile
 
 # Names load on first use, which keeps `import npu_ops` quick.
@@ -58,7 +58,7 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
         if _MODULE_OF[name].startswith("operators."):
-            from npu_ops.operators.tensors import taking_tensors
+            from npu_ops.operators.signatures import taking_tensors
 
             value = taking_tensors(value)
         globals()[name] = value
