@@ -9,8 +9,10 @@ from functools import cache
 import pytest
 
 from npu_ops import NpuError, devices
+from npu_ops.designs.catalog import all_programs
 from npu_ops.hardware.chips import NPU2
 from npu_ops.runtime.xrt import staging
+from npu_ops.toolchain.keys import program_key
 from tests.xrt.hardware_report import HardwareReport
 from tests.xrt.machine import Machine
 
@@ -25,8 +27,17 @@ def device(request, monkeypatch, only_own_threads):
     machine, opened = request.getfixturevalue("shared_double")
     monkeypatch.setitem(devices._opened, "npu", opened)
     machine.misuses.clear()
+    known = len(machine.programs)
     yield "npu"
     assert not machine.misuses
+    # `npu-ops build --all` and conformance know only the catalog's programs.
+    for program in machine.programs[known:]:
+        assert program_key(program) in catalog_keys(), f"the catalog lacks {program.name}"
+
+
+@cache
+def catalog_keys():
+    return set(map(program_key, all_programs(NPU2)))
 
 
 @pytest.fixture

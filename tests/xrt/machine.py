@@ -164,6 +164,7 @@ class Machine:
         self.address = pyxrt_double._plug_in(self)
         self.array = simulated_array
         self.xrt_version = "test double"
+        self.compiler = "none"
         self.faults = deque()  # for the coming runs
         self.during_run = lambda: None
         self.foreign_contexts = 0
@@ -182,11 +183,16 @@ class Machine:
         return XrtDevice(NpuStack.open(pyxrt_double, npu), pinning_budget_bytes, self.artifacts_for)
 
     def artifacts_for(self, program):
-        text = f"not an xclbin: {program.name} {program_key(program)}"
+        text = f"not an xclbin: {program.name} {program_key(program)} {self.compiler}"
         self._programs[text] = program
         path = self.folder / f"{program.name}.{program.chip.name}.txt"
         path.write_text(text)
         return Artifacts(path, path, built=False)
+
+    @property
+    def programs(self):
+        """Those whose xclbins have been asked for."""
+        return list(self._programs.values())
 
     def lose_contexts(self):
         """As after a suspend that went wrong, or when another process takes the columns."""

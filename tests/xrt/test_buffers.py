@@ -78,6 +78,22 @@ def test_a_store_by_another_thread_beside_out_does_not_undo_the_result(machine, 
     assert target[:10].tolist() == [0, 0, 0, 0, 1, 2, 3, 4, 99, 0]
 
 
+def test_out_that_only_starts_on_a_cache_line_is_safe_from_a_store_after_it(machine, opened):
+    source, target = on_device(opened, np.arange(1, 6)), on_device(opened, np.zeros(64))
+    check_copy(opened)
+    machine.during_run = lambda: target.__setitem__(21, 99)
+    with another_thread():
+        copied(opened, source, target[16:21])
+    assert target[16:22].tolist() == [1, 2, 3, 4, 5, 99]
+
+
+def test_a_run_in_place_flushes_the_words_that_it_only_writes(opened):
+    data = on_device(opened, np.arange(4000))
+    schedule = copy_schedule(opened.chip, (1, linear(0, 4)), (1, linear(3000, 4)))
+    opened.run(plan_of(opened.chip, schedule), [data])
+    assert data[2999:3005].tolist() == [2999, 0, 1, 2, 3, 3004]
+
+
 def test_out_on_whole_cache_lines_is_written_directly_among_threads(opened):
     source, target = on_device(opened, np.arange(16)), on_device(opened, np.zeros(64))
     with another_thread(), npu.profile() as counts:

@@ -229,6 +229,15 @@ def test_a_self_test_that_times_out_is_named_and_the_call_has_touched_nothing(ma
     assert data.tolist() == [4, 5, 6, 7] * 2
 
 
+def test_the_self_test_of_one_xclbin_does_not_vouch_for_another(machine):
+    check_copy(machine.open())
+    machine.compiler = "another Peano"
+    machine.faults.append(Fault.WRONG_VALUES)
+    gc.collect()
+    with pytest.raises(npu.DeviceError, match="gave wrong values in self-test"):
+        check_copy(machine.open())
+
+
 def test_the_self_test_needs_no_cache(machine, opened):
     (machine.folder / "cache").write_text("a file, in which no folder can be made")
     for _ in range(2):
