@@ -1,8 +1,6 @@
 """The simulator as a device."""
 
 import logging
-import os
-import threading
 from collections.abc import Sequence
 from functools import cache
 from weakref import WeakKeyDictionary
@@ -15,6 +13,7 @@ from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.buffers import POISON, Memory, Region
 from npu_ops.runtime.device import Device, RunReport
+from npu_ops.runtime.locks import fork_safe_lock
 from npu_ops.simulator.engine import Context
 from npu_ops.simulator.image import NO_CLANG, Build, cached_image, clang, read_image
 from npu_ops.simulator.steps import pack_schedule
@@ -24,7 +23,7 @@ from npu_ops.toolchain.program import ArrayProgram
 _POISON_WORD = int.from_bytes(bytes([POISON]) * WORD_BYTES)
 
 # One lock for all simulators: two may load the same library of cores, which runs one at a time.
-_running = threading.Lock()
+_running = fork_safe_lock()
 _packed: WeakKeyDictionary[Schedule, bytes] = WeakKeyDictionary()
 
 
@@ -95,12 +94,3 @@ def _steps(program: ArrayProgram, schedule: Schedule) -> bytes:
         except HardwareRuleError as error:
             raise HardwareRuleError(f"{program.name}: {error}") from None
     return _packed[schedule]
-
-
-def _forget_lock_after_fork() -> None:
-    global _running
-    _running = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_lock_after_fork)

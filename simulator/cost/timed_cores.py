@@ -70,16 +70,30 @@ def compile_timed(
     """
     if skip_products:
         defines = {**defines, "NPU_SIM_SKIP_PRODUCTS": 1}
+    optimised = optimised_ir(clang, what, source, chip, defines, include_folders)
+    timed, core_costs = instrument(optimised, chip, checks_accesses=not skip_products)
+    with tempfile.TemporaryDirectory(prefix="npu-ops-") as folder:
+        ir = Path(folder) / "kernels.ll"
+        ir.write_text(timed, encoding="utf-8")
+        run_tool(what, [*clang.command, *clang.flags, "-w", "-c", ir, "-o", output])
+    return core_costs
+
+
+def optimised_ir(
+    clang: Compiler,
+    what: str,
+    source: Path,
+    chip: Chip,
+    defines: Mapping[str, str | int],
+    include_folders: Iterable[Path] = (CORES_FOLDER,),
+) -> str:
+    """The kernels, as nearly as Clang can show what Peano would make of them."""
     with tempfile.TemporaryDirectory(prefix="npu-ops-") as folder:
         ir = Path(folder) / "kernels.ll"
         front_end = clang._replace(flags=clang.flags + _FRONT_END)
         front_end.kernels(what, source, chip, defines, ir, include_folders)
         ir.write_text(declare_operations(ir.read_text(encoding="utf-8")), encoding="utf-8")
-        optimised = run_tool(what, [*clang.command, *_LIKE_PEANO, ir, "-o", "-"])
-        timed, core_costs = instrument(optimised, chip, checks_accesses=not skip_products)
-        ir.write_text(timed, encoding="utf-8")
-        run_tool(what, [*clang.command, *clang.flags, "-w", "-c", ir, "-o", output])
-    return core_costs
+        return run_tool(what, [*clang.command, *_LIKE_PEANO, ir, "-o", "-"])
 
 
 def timed_kernels(clang: Compiler, program: ArrayProgram, *, skip_products: bool = False) -> Path:
