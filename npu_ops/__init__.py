@@ -58,7 +58,7 @@ if not TYPE_CHECKING:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
         if _MODULE_OF[name].startswith("operators."):
-            from npu_ops.operators.signatures import taking_tensors
+            from npu_ops.operators.tensors import taking_tensors
 
             value = taking_tensors(value)
         globals()[name] = value
