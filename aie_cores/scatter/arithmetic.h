@@ -104,7 +104,7 @@ inline Wide scaled_product(Halves a, Halves b, Halves field) {
   return aie::sub(aie::mac(base, a, b).cast_to<accfloat>(), base.cast_to<accfloat>());
 }
 
-// The f16 nearest to a finite value that is not negative.
+// The f16 nearest to a value from 0 to 2^48.
 inline Halves narrowed(Wide value) {
   const auto bits = value.cast_to<acc32>();
   const auto wrapped = aie::sub(bits.to_vector<int16_t>(floats::kF16DroppedBits),
@@ -113,11 +113,9 @@ inline Halves narrowed(Wide value) {
   // One unit in the last place of 0.5 is the least subnormal, so the addition does the rounding.
   const Wide above_half = aie::add(value, Wide(brains(halves(bf16_power(-1)))));
   const auto subnormal = above_half.cast_to<acc32>().to_vector<int16_t>(0);
-  // Each way is right for a power of two past its range, so a rounded high half can pick one.
-  const auto high = bits.to_vector<int16_t>(16);
-  const auto finite = aie::select(aie::vector_cast<int16_t>(normal), subnormal,
-                                  aie::le(high, bf16_power(-14)));
-  return aie::select(finite, F16::kInfinity, aie::gt(high, bf16_power(16)));
+  // That is right up to 2^-13, so a rounded high half can decide whether to take it.
+  return aie::select(aie::vector_cast<int16_t>(normal), subnormal,
+                     aie::le(bits.to_vector<int16_t>(16), bf16_power(-14)));
 }
 
 inline Halves sum(F16, Halves left, Halves right) {

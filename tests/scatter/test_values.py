@@ -145,6 +145,7 @@ LAYOUTS = {
     "rows wider than a core": (5, 30_001, 7, np.int32),
     "odd rows wider than a core": (6, 110_003, 5, np.int8),
     "odd rows that take a command for each update": (90, 5_003, 70, np.int8),
+    "long odd rows with too many updates for that": (3, 20_001, 40, np.int8),
     "long gaps": (3_000, 100, 4, np.int32),
 }
 
@@ -189,6 +190,19 @@ def test_evenly_spaced_rows_at_changing_positions(device, width, reduction):
         npu.scatter_nd(cache, indices, updates, reduction, out=cache, device=device)
         wanted = expected(wanted, indices, updates, reduction)
         assert_same(cache, wanted)
+
+
+def test_a_window_is_not_loaded_over_one_that_has_yet_to_leave(device):
+    # Long runs with few updates: one object holds the end of a window, all its updates and the
+    # start of the next. Longer gaps end the runs, so that windows start anywhere in an object.
+    rng = np.random.default_rng(8)
+    gaps = np.where(rng.random(12_000) < 0.003, 5000, rng.integers(1, 200, 12_000))
+    indices = gaps.cumsum()[:, None]
+    data = random_values(rng, indices.max() + 1, np.int32)
+    updates = random_values(rng, len(indices), np.int32)
+    table = npu.asarray(data, device=device)
+    npu.scatter_nd(table, indices, updates, "add", out=table, device=device, variant="dense")
+    assert_same(table, expected(data, indices, updates, "add"))
 
 
 def test_wide_rows_of_which_a_few_repeat(device):
