@@ -21,7 +21,7 @@ from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up, words_for
 # An upper estimate for a word that comes in and goes out, at a lane's share of DRAM.
 WORD_CYCLES = 5
 # A lane idles between transfers. Issuing a job's first ones is time that the lanes do not share.
-_TRANSFER_CYCLES, _LANE_START_CYCLES = 1000, 4500
+_TRANSFER_CYCLES, _LANE_START_CYCLES = 3000, 4500
 
 # A job ends on a word, so it may take in four rows beyond its share, and all must fit one run.
 _MOST_SHARE_CYCLES = RUN_CYCLE_BUDGET // 8
