@@ -10,15 +10,11 @@ from npu_ops.designs.scatter.destinations import Numbers
 from npu_ops.designs.scatter.plan import OPERATOR
 from npu_ops.hardware.formats import Array
 from npu_ops.limits import MAX_INDEX_TUPLES, MAX_RANK, check_limit
+from npu_ops.operators.arguments import any_array
 
 
 def index_tuples(indices: ArrayLike, data_rank: int) -> Array:
-    if isinstance(indices, np.ma.MaskedArray):
-        raise TypeError(f"{OPERATOR}: indices has a mask, which would be lost")
-    try:
-        array = np.asarray(indices)
-    except ValueError:
-        raise ValueError(f"{OPERATOR}: the tuples in indices differ in length") from None
+    array = any_array(OPERATOR, "indices", indices)
     if array.dtype.kind not in "iu":
         # NumPy finds no integer type for an empty list, nor for integers that no one type holds.
         listed = None if isinstance(indices, np.ndarray) else np.asarray(indices, object)
