@@ -86,6 +86,7 @@ class Sender {
   void start_tile(const Job &job, int core, const int32_t *rows, Share share, Control &control) {
     own_left_ = job.rows * share.row_bytes;
     relayed_left_ = 0;
+    GEMM_KEEP_LOOP
     for (int above = core + 1; above < kCoresPerColumn; ++above) {
       relayed_left_ += job.rows * row_bytes(job, above);
     }

@@ -11,6 +11,7 @@ class Taps {
     int y = window.top, x = window.left, across = 0;
     // Two 16-bit places to a word, as narrower stores are not safe.
     uint32_t ys = 0, xs = 0;
+    GEMM_KEEP_LOOP
     for (int row = 0; row < round_up(rows, 2); ++row) {
       ys = ys >> 16 | uint32_t(y) << 16;
       xs = xs >> 16 | uint32_t(x) << 16;
