@@ -219,7 +219,9 @@ def test_doctor_checks_the_bundle_and_asks_for_no_compiler(bundle, monkeypatch):
 
     absent = dataclasses.replace(PROGRAM, name="absent")
     monkeypatch.setattr(doctor, "all_programs", lambda _: [PROGRAM, absent])
-    monkeypatch.setattr(doctor, "find_npu", lambda: PciNpu(NPU1, "nowhere", None))
+    monkeypatch.setattr(doctor, "find_npu", lambda: PciNpu(NPU2, "nowhere", None))
+    assert "is for npu1" in findings()["bundle"].state
+    monkeypatch.setattr(doctor, "find_npu", lambda: None)
     assert findings()["bundle"][1:] == (f"{bundle} holds 1 of 2 programs", None)
     assert "mlir-aie" not in findings()
     (bundle / "sample-linked.xclbin").write_bytes(b"cut")

@@ -113,6 +113,13 @@ def test_a_staged_view_gets_only_its_own_elements_back(machine, opened):
     assert target.sum() == sum(range(12)) + 99
 
 
+def test_a_transfer_one_word_past_its_operand_never_reaches_the_npu(machine, opened):
+    source, target = on_device(opened, np.ones(5)), on_device(opened, np.zeros(8))
+    with pytest.raises(npu.NpuError, match="reaches word 5 of host buffer 2, which has 4"):
+        copied(opened, source, target[:4])
+    assert (machine.runs, target.any()) == (0, False)
+
+
 def test_offsets_past_two_gibibytes(machine):
     opened = machine.open()
     large = opened.memory.empty((2**30 - 2**18,), np.dtype(np.int32))

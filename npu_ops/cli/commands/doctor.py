@@ -12,7 +12,7 @@ import typer
 
 from npu_ops.designs.catalog import all_programs
 from npu_ops.devices import get_device
-from npu_ops.hardware.chips import NPU2, Chip
+from npu_ops.hardware.chips import CHIPS, Chip
 from npu_ops.hardware.errors import NpuError
 from npu_ops.runtime.detection import find_npu
 from npu_ops.runtime.xrt.device import XrtDevice
@@ -46,7 +46,12 @@ def doctor(
 def findings() -> list[Finding]:
     npu, bundle = find_npu(), chosen_bundle()
     needs = list(prerequisites(npu))
-    programs = [_bundle(bundle, npu.chip if npu else NPU2)] if bundle else _toolchain()
+    if bundle:
+        # With no NPU to run it, a bundle may be for either chip.
+        verdicts = (_bundle(bundle, chip) for chip in ([npu.chip] if npu else CHIPS.values()))
+        programs = [min(verdicts, key=lambda finding: bool(finding.fix))]
+    else:
+        programs = _toolchain()
     return [*needs, *_open_npu(needs), *programs, _compiler(), _cache()]
 
 
