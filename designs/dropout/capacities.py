@@ -10,13 +10,14 @@ TILE_BYTES = 6 * KIB
 WINDOW_BYTES = 50 * KIB
 # A job's header: its figures, then a table of its fill, segments and boxes.
 JOB_BYTES = 192
-TABLE_BYTES = 11 * KIB
+TABLE_BYTES = 10 * KIB + 512
 # The most that a pixel may leave unused after its last channel.
 MAX_GAP_BYTES = 64
 # The widest pixel whose bytes may be filled differently. The table holds two such patterns.
 MAX_PATTERN_BYTES = 2 * KIB
 
-SIZES = LaneSizes(OBJECT_BYTES, OBJECT_BYTES, state_bytes=46 * KIB)
+# The linker needs what this leaves, for the kernel's constants.
+SIZES = LaneSizes(OBJECT_BYTES, OBJECT_BYTES, state_bytes=46 * KIB - 512)
 
 DEFINES = {
     **SIZES.defines,

@@ -8,12 +8,11 @@ from npu_ops.designs.dropout.holes import Holes, Indices
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import Array, DType
 from npu_ops.limits import MAX_FILL_CHANNELS, check_limit
-from npu_ops.operators.arguments import LAYOUTS, Integers, one_of, tensor
+from npu_ops.operators.arguments import LAYOUTS, Integers, any_array, one_of, shown, tensor
 from npu_ops.operators.dropout_boxes import (
     Boxes,
     Seed,
     cells_of,
-    even_array,
     given_holes,
     grid_of,
     regions,
@@ -129,9 +128,9 @@ def _holes_of(grids: Indices) -> Holes:
 
 def _fill_values(fill: ArrayLike, dtype: DType, channels: int) -> Array:
     """One value if all channels share it. A float may round, but not to infinity."""
-    given = even_array(_NAME, "fill", fill)
+    given = any_array(_NAME, "fill", fill)
     if given.dtype.kind not in "biuf" and given.dtype not in DTYPES:
-        raise TypeError(f"{_NAME}: fill must be real numbers of at most 64 bits, not {fill!r}")
+        raise TypeError(f"{_NAME}: fill must be real numbers of at most 64 bits, not {shown(fill)}")
     if given.ndim > 1 or given.size not in (1, channels):
         raise ValueError(
             f"{_NAME}: fill is one value, or one for each of {channels} channels, "

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.dropout.holes import Holes, Indices
-from npu_ops.hardware.formats import Array
 from npu_ops.limits import MAX_BATCH_BOXES, MAX_BOXES, check_limit
-from npu_ops.operators.arguments import Integers, per_axis
+from npu_ops.operators.arguments import Integers, any_array, per_axis, shown
 
 Boxes: TypeAlias = ArrayLike | Sequence[ArrayLike]
 Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | np.random.SeedSequence
@@ -22,15 +21,8 @@ _NEAR, _FAR = np.s_[..., :2], np.s_[..., 2:]
 _FAR_AWAY = 2**40
 
 
-def even_array(operator: str, name: str, value: Any) -> Array:
-    try:
-        return np.asarray(value)
-    except ValueError:
-        raise ValueError(f"{operator}: the entries of {name} differ in length") from None
-
-
 def whole_numbers(operator: str, name: str, value: Any) -> Indices:
-    array = even_array(operator, name, value)
+    array = any_array(operator, name, value)
     check_limit(operator, f"the number of entries in {name}", array.size, 4 * MAX_BATCH_BOXES)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{operator}: {name} must be made of 64-bit integers, not {array.dtype}")
@@ -62,9 +54,9 @@ def grid_of(
     rows, columns = grid
     _check_total(operator, len(areas) * rows * columns)
     if not isinstance(ratio, numbers.Real):
-        raise TypeError(f"{operator}: ratio must be a number, not {ratio!r}")
+        raise TypeError(f"{operator}: ratio must be a number, not {shown(ratio)}")
     if not 0 <= ratio <= 1:
-        raise ValueError(f"{operator}: ratio must be from 0 to 1, not {ratio!r}")
+        raise ValueError(f"{operator}: ratio must be from 0 to 1, not {shown(ratio)}")
 
     areas = areas[:, None]
     cell = np.maximum(1, (areas[_FAR] - areas[_NEAR]) // (columns, rows))
@@ -136,7 +128,7 @@ def _clipped(boxes: Indices, areas: Indices) -> Indices:
 
 
 def _generator(operator: str, rng: Seed) -> np.random.Generator:
-    message = f"{operator}: rng is a seed from 0 up or a NumPy Generator, not {rng!r}"
+    message = f"{operator}: rng is a seed from 0 up or a NumPy Generator, not {shown(rng)}"
     # NumPy takes False for the seed 0, and so would move the holes that were to stay.
     if isinstance(rng, bool):
         raise TypeError(message)
