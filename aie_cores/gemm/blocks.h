@@ -3,6 +3,7 @@
 // A unit is eight rows of 32 bytes: one block of 4-byte elements, two of 2-byte or four of 1-byte.
 #pragma once
 
+#include "common/unaligned.h"
 #include "gemm/config.h"
 
 namespace gemm::blocks {
@@ -154,28 +155,24 @@ GEMM_SHARED void join_quarters(const int32_t *__restrict from, int32_t *__restri
 // Zeroes all but places `first` to `end` along K, in `count` blocks that lie `step` blocks apart.
 GEMM_SHARED void keep_only(const uint8_t *__restrict before, uint8_t *__restrict after, int count,
                            int step, int first, int end, bool k_along_rows) {
-  using Bits = Element<kInputBytes>;
-  constexpr int kLanesAtOnce = kVectorBytes / kInputBytes;
-  alignas(kVectorBytes) static constexpr struct Places {
-    Bits of[2][kBlock];
-    constexpr Places() : of() {
-      for (int i = 0; i < kBlock; ++i) {
-        of[0][i] = Bits(i / kSide);
-        of[1][i] = Bits(i % kSide);
-      }
-    }
-  } kPlaces;
-
+  constexpr int kRowBytes = kSide * kInputBytes, kBytes = kSide * kRowBytes;
+  // Bytes are numbered along their row, or along the vector.
+  const int place_bytes = k_along_rows ? kInputBytes : kRowBytes;
+  const auto numbers = aie::bit_and(uint8_t(k_along_rows ? kRowBytes - 1 : kVectorBytes - 1),
+                                    unaligned::load_block(unaligned::kByteNumbers));
   GEMM_KEEP_LOOP
-  for (int lane = 0; lane < kBlock; lane += kLanesAtOnce) {
-    const auto places = aie::load_v<kLanesAtOnce>(kPlaces.of[k_along_rows] + lane);
-    const auto kept = aie::ge(places, Bits(first)) & aie::lt(places, Bits(end));
-    auto *from = reinterpret_cast<const Bits *>(before) + lane;
-    auto *to = reinterpret_cast<Bits *>(after) + lane;
+  for (int offset = 0; offset < kBytes; offset += kVectorBytes) {
+    const auto bound = [=](int place) {
+      const int byte = place * place_bytes - (k_along_rows ? 0 : offset);
+      return uint8_t(lesser(greater(byte, 0), kVectorBytes));
+    };
+    const auto kept = aie::ge(numbers, bound(first)) & aie::lt(numbers, bound(end));
+    const uint8_t *from = before + offset;
+    uint8_t *to = after + offset;
     repeat<6>(count, [&] {
-      aie::store_v(to, aie::select(Bits(0), aie::load_v<kLanesAtOnce>(from), kept));
-      from += step * kBlock;
-      to += step * kBlock;
+      aie::store_v(to, aie::select(uint8_t(0), aie::load_v<kVectorBytes>(from), kept));
+      from += step * kBytes;
+      to += step * kBytes;
     });
   }
 }

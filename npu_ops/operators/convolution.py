@@ -13,7 +13,15 @@ from npu_ops.devices import get_device
 from npu_ops.hardware.formats import FLOATS, Array
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
-from npu_ops.operators.arguments import LAYOUTS, Integers, one_of, per_axis, per_side, tensor
+from npu_ops.operators.arguments import (
+    LAYOUTS,
+    Integers,
+    any_array,
+    one_of,
+    per_axis,
+    per_side,
+    tensor,
+)
 from npu_ops.operators.lines import (
     empty_lines,
     fill,
@@ -161,10 +169,8 @@ def _weight(operator: str, value: ArrayLike) -> Array:
 def _bias(product: Product, bias: ArrayLike | None, filters: int, first: bool) -> Array | None:
     if bias is None:
         return None
-    if np.shape(bias) != (filters,):
-        raise ValueError(
-            f"conv2d: bias has shape {np.shape(bias)}, and there are {filters} filters"
-        )
+    if (shape := any_array("conv2d", "bias", bias).shape) != (filters,):
+        raise ValueError(f"conv2d: bias has shape {shape}, and there are {filters} filters")
     array = product._replace(shape=(filters,)).operand("bias", bias)
     return array[:, None, None] if first else array
 

@@ -22,7 +22,7 @@ from npu_ops.designs.gemm.epilogue import (
     with_constant,
 )
 from npu_ops.hardware.formats import BF16, F32, FLOATS, I8, I32, Array, DType
-from npu_ops.operators.arguments import tensor
+from npu_ops.operators.arguments import shown, tensor
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def scalar(operator: str, name: str, value: float) -> float:
     if type(value) is not float:
         number = value[()] if isinstance(value, np.ndarray) else value
         if not isinstance(number, numbers.Real | BF16.type):
-            raise TypeError(f"{operator}: {name} must be a real number, not {value!r}")
+            raise TypeError(f"{operator}: {name} must be a real number, not {shown(value)}")
     try:
         struct.pack("<f", float(value))
     except OverflowError:
@@ -161,7 +161,7 @@ def _chain(
     for each in steps:
         if not isinstance(each, Activation | ElementWise):
             raise TypeError(
-                f"{operator}: post_ops holds {each!r}; use the result of a call such as "
+                f"{operator}: post_ops holds {shown(each)}; use the result of a call such as "
                 "npu_ops.post.relu()"
             )
     raise ValueError(
