@@ -20,6 +20,7 @@ from npu_ops.hardware.formats import DType, dtype_named
 
 _DIMENSION = re.compile(r"<size = (\d+), stride = (\d+)>")
 _INNERMOST_LIST = re.compile(r"\[([^\[\]]*)\]")
+_STRAY_QUOTE = re.compile(r'//.*|"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"|(")')
 _ELEMENT = re.compile(r"(ui|[su]?i)(8|16|32|64)|bf16|f(16|32|64)")
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -103,16 +104,23 @@ class Op:
 
 
 def parse(text: str) -> Op:
+    # xDSL takes time that is exponential in the length of a string that does not end.
+    if any(_STRAY_QUOTE.findall(text)):
+        raise _not_generic("a string does not end")
     context = Context(allow_unregistered=True)
     context.load_dialect(builtin.Builtin)
     try:
         return _Converter(context).op(Parser(context, text).parse_module())
     except (ParseError, DiagnosticException) as error:
         reason = str(getattr(error, "msg", error)).strip().partition("\n")[0]
-        raise BuildError(
-            f"the design is not MLIR in generic form ({reason}); "
-            "aie-opt --mlir-print-op-generic converts it"
-        ) from error
+        raise _not_generic(reason) from error
+
+
+def _not_generic(reason: str) -> BuildError:
+    return BuildError(
+        f"the design is not MLIR in generic form ({reason}); "
+        "aie-opt --mlir-print-op-generic converts it"
+    )
 
 
 class _Converter:

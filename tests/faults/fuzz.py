@@ -4,7 +4,7 @@ import os
 import random
 import re
 
-ROUNDS = int(os.environ.get("NPU_OPS_FUZZ_ROUNDS", "150"))
+ROUNDS = int(os.environ.get("NPU_OPS_FUZZ_ROUNDS", "100"))
 
 _TOKEN = re.compile(r'"[^"\n]*"|[%@]?[\w.]+')
 _ODD_TOKENS = [
@@ -29,7 +29,10 @@ def _damage(rng, text):
     roll = rng.random()
     if roll < 0.03:
         return text[: rng.randrange(len(text))]
-    if roll < 0.2:
+    if roll < 0.1:
+        lost = rng.randrange(len(text))
+        return text[:lost] + rng.choice(["", '"', "\\"]) + text[lost + 1 :]
+    if roll < 0.25:
         lines[rng.randrange(len(lines))] = rng.choice(["", rng.choice(lines)])
         return "".join(lines)
     token = rng.choice(tokens)

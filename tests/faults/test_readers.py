@@ -58,6 +58,12 @@ def test_an_acquire_of_a_number_that_no_lock_holds_is_refused_at_once(size):
         ForeignDesign("design", damaged)
 
 
+def test_a_string_that_does_not_end_is_refused_at_once():
+    with pytest.raises(BuildError, match="a string does not end"):
+        read_design('"aie.device' + " and so on" * 20)
+    assert read_design('// a 3" nail\n' + small_design()).cores
+
+
 def test_an_op_that_lacks_an_operand_is_called_malformed():
     sketch = through_one_core()
     sketch.op("aie.core")
@@ -102,7 +108,7 @@ def test_the_double_notices_a_flipped_bit_in_an_instruction_stream(chip):
         damaged[rng.randrange(len(stream))] ^= 1 << rng.randrange(8)
         try:
             unnoticed += decode(bytes(damaged), chip, ports(chip)) == steps
-        except (AssertionError, LookupError, ValueError):
+        except (AssertionError, ArithmeticError, LookupError, ValueError):
             continue
     # The DMA itself ignores some fields, such as the stride of a dimension that runs once.
-    assert unnoticed < ROUNDS // 4
+    assert unnoticed < ROUNDS // 8

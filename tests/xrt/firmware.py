@@ -31,6 +31,7 @@ def decode(stream, chip, ports):
     at = 4
     for _ in range(words[2]):
         size = words[at + SIZE_WORD[words[at]]] // 4
+        assert size, "an operation has no size"
         shims.execute(*words[at : at + size])
         at += size
     assert at == len(words), "the header's count is not the stream's"
@@ -53,18 +54,18 @@ class Shims:
 
     def execute(self, opcode, *fields):
         match opcode, fields:
-            case 0x00, (_, address, 0, value, _):
+            case 0x00, (0, address, 0, value, 24) if not value & ~0x80FF000F:
                 self.push(address, value)
-            case 0x01, (_, address, _, *values):
+            case 0x01, (0, address, 48, *values):
                 self.claim_finished(self.holder.pop(address, None))
                 self.patches.pop(address + 4, None)
                 self.registers.update((address + 4 * i, value) for i, value in enumerate(values))
-            case 0x03, (_, address, 0, value, mask, _):
+            case 0x03, (0, address, 0, value, 0x1F00 as mask, 28) if not value & ~mask:
                 self.registers[address] = self.registers.get(address, 0) & ~mask | value & mask
-            case 0x80, (_, place, extent):
+            case 0x80, (16, place, extent) if bits(place, 31, 24) == bits(extent, 7, 0) == 0:
                 assert bits(place, 15, 8) == 0 and bits(extent, 23, 8) == 0x101, "not one shim"
                 self.wait(self.ports[bits(place, 23, 16), bits(place, 7, 0), bits(extent, 31, 24)])
-            case 0x81, (_, 0, 0, 0, 0, address, 0, argument, 0, offset, 0):
+            case 0x81, (48, 0, 0, 0, 0, address, 0, argument, 0, offset, 0):
                 self.patches[address] = argument, offset
             case _:
                 raise AssertionError(f"a malformed operation: {opcode:#x} {fields}")
@@ -90,10 +91,12 @@ class Shims:
         self.steps.append(Transfer(port, buffer, pattern))
 
     def pattern(self, descriptor, offset, runs):
-        length, _, packet, d0, d1, d2, iteration, control = (
+        length, address, packet, d0, d1, d2, iteration, control = (
             self.registers[descriptor + 4 * i] for i in range(8)
         )
         assert packet == 0 and control == 1 << 25, "not a plain, valid descriptor"
+        assert address == 4 * offset, "aiecc leaves the offset where the address is patched in"
+        assert length and bits(d0, 31, 30) == 0 and bits(d2, 31, 20) == 0x20, "odd flags"
         assert bits(d1, 31, 30) <= LONGEST_BURST[self.chip.name]
         steps = [bits(word, 19, 0) + 1 for word in (iteration, d2, d1, d0)]
         # A wrap of 0 means that the dimension never wraps.
