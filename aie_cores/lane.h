@@ -8,6 +8,9 @@
 // A job has at least one output object and takes all its inputs before the last one leaves, so the
 // host knows from the last drain that every fill is over. Cores keep their memory between runs,
 // so lane_start initialises all that the job reads.
+//
+// A lane's second core, if it has one, does the same with lane_second_start, _take and _emit. Its
+// input objects are the first core's output objects, of which each job's first is its header.
 #pragma once
 
 #include <stdint.h>
@@ -17,6 +20,10 @@ namespace lane {
 constexpr int kInBytes = LANE_IN_BYTES;
 constexpr int kOutBytes = LANE_OUT_BYTES;
 constexpr int kStateBytes = LANE_STATE_BYTES;
+#ifdef LANE_LINK_BYTES
+constexpr int kLinkBytes = LANE_LINK_BYTES;
+constexpr int kSecondStateBytes = LANE_SECOND_STATE_BYTES;
+#endif
 
 // The first member of every kernel's state.
 struct Control {
@@ -31,4 +38,9 @@ void lane_start(const int32_t *__restrict header, int32_t *__restrict state);
 void lane_take(const int32_t *__restrict input, int32_t *__restrict output,
                int32_t *__restrict state);
 void lane_emit(int32_t *__restrict output, int32_t *__restrict state);
+
+void lane_second_start(const int32_t *__restrict header, int32_t *__restrict state);
+void lane_second_take(int32_t *__restrict input, int32_t *__restrict output,
+                      int32_t *__restrict state);
+void lane_second_emit(int32_t *__restrict output, int32_t *__restrict state);
 }

@@ -34,7 +34,7 @@ def constant_bytes(ir):
 def test_kernels_fit_a_core(program):
     ir = optimised_ir(required_clang(), program.name, program.source, program.chip, program.defines)
     _, costs = instrument(ir, program.chip, checks_accesses=True)
-    assert costs.code_bytes + WORKER_BYTES <= PROGRAM_BYTES, costs.function_bytes
+    assert costs.code_bytes(program) + WORKER_BYTES <= PROGRAM_BYTES, costs.function_bytes
     assert constant_bytes(ir) <= L1_BYTES - memory_use(program).l1_bytes
 
 

@@ -96,7 +96,7 @@ def _schedule(wired: Sequence[Lane], sizes: LaneSizes, stages: Sequence[Queues])
             feeders.append(feeder.start_jobs(queue, header_word))
             header_word += sum(len(job.header) for job in queue)
         take_turns(feeders)
-    cores = max(sum(map(bool, stage)) for stage in stages)
+    cores = sizes.cores * max(sum(map(bool, stage)) for stage in stages)
     return sequencer.finish(parameters, max(map(len, stages)) * sizes.out_words, cores)
 
 

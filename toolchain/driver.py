@@ -72,6 +72,8 @@ def core_flags(program: ArrayProgram, opt_level: int) -> list[str]:
         f"--target={program.chip.core_arch}-none-unknown-elf",
         f"-O{opt_level}",
         *_PEANO_FLAGS,
+        # The linker then leaves out of each core the kernels that only other cores call.
+        "-ffunction-sections",
         *(f"-D{name}={value}" for name, value in program.defines.items()),
     ]
 

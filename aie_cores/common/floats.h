@@ -71,23 +71,31 @@ inline aie::vector<int16_t, N> to_bf16(aie::vector<float, N> value) {
   return aie::select(rounded, BF16::kNan, is_nan<F32>(aie::vector_cast<int32_t>(value)));
 }
 
+template <unsigned N>
+inline aie::vector<bfloat16, N> bf16_ones() {
+  return aie::vector_cast<bfloat16>(aie::broadcast<int16_t, N>(0x3f80));
+}
+
 constexpr int kF16DroppedBits = 13;
 constexpr int kF16Rebias = 127 - 15;
 constexpr int16_t kF16LeastNormal = 0x0400;
 
+// Products do the shifts and the 32-bit sums, which leaves the integer slot only 16-bit work.
 template <unsigned N>
 inline aie::vector<float, N> from_f16(aie::vector<int16_t, N> bits) {
+  constexpr uint16_t kUp15 = 1 << 15, kRebias = kF16Rebias << 8;
   // A subnormal is read as if it had the leading one, 2^-14, which is then subtracted.
   constexpr int16_t kLeadingOne = (kF16Rebias + 1) << 7;
   const auto size = magnitude<F16>(bits);
   const auto subnormal = aie::lt(size, kF16LeastNormal);
-  auto rebias = aie::select(int16_t(kF16Rebias << 7), kLeadingOne, subnormal);
-  rebias = aie::select(rebias, int16_t(2 * kF16Rebias << 7), aie::ge(size, F16::kInfinity));
-  const auto normal = aie::add(shifted_up(size, kF16DroppedBits), shifted_up(rebias, 16));
-  const auto excess = from_bf16(aie::select(int16_t(0), kLeadingOne, subnormal));
-  const auto positive = aie::sub(aie::vector_cast<float>(normal), excess);
-  const auto sign = shifted_up(aie::bit_and(F16::kSign, bits), 16);
-  return aie::vector_cast<float>(aie::bit_or(aie::vector_cast<int32_t>(positive), sign));
+  auto rebias = aie::select(kRebias, uint16_t(2 * kLeadingOne), subnormal);
+  rebias = aie::select(rebias, uint16_t(2 * kRebias), aie::ge(size, F16::kInfinity));
+  const auto normal = aie::mac(aie::mul<acc32>(size, int16_t(1 << kF16DroppedBits)), rebias, kUp15);
+  const auto excess = aie::vector_cast<bfloat16>(aie::select(int16_t(0), kLeadingOne, subnormal));
+  const auto positive = aie::msc(normal.template cast_to<accfloat>(), excess, bf16_ones<N>());
+  const auto sign = aie::vector_cast<uint16_t>(aie::bit_and(F16::kSign, bits));
+  const auto with_half_the_sign = aie::mac(positive.template cast_to<acc32>(), sign, kUp15);
+  return aie::vector_cast<float>(aie::mac(with_half_the_sign, sign, kUp15));
 }
 
 template <unsigned N>

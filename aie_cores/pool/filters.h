@@ -2,10 +2,19 @@
 // the shape. Windows that straddle two rows are computed too, and never picked.
 #pragma once
 
+#include <utility>
+
 #include "pool/job.h"
 #include "pool/vectors.h"
 
 namespace pool {
+
+// What a sweep of one tap takes as its second. An unaligned one reads two blocks.
+template <typename R>
+inline void store_identity(uint8_t *target) {
+  R::identity().store(target);
+  R::identity().store(target + kBlock);
+}
 
 // One tap of consecutive windows.
 struct Tap {
@@ -13,8 +22,8 @@ struct Tap {
   int shift;
   int step;
 
-  Tap(const uint8_t *memory, Address address, int step)
-      : block(memory + block_of(address)), shift(within_block(address)), step(step) {}
+  Tap(Space space, Address address, int step)
+      : block(space.at(block_of(address))), shift(within_block(address)), step(step) {}
 
   template <typename Vector, bool kAligned>
   Vector next() {
@@ -32,36 +41,38 @@ struct Sweep {
   int target_step;
 };
 
-template <typename R, bool kAligned>
-inline void combine_three(uint8_t *target, Sweep sweep, Tap a, Tap b, Tap c) {
+template <typename R, bool kAligned, typename... Taps>
+inline void combine_all(uint8_t *target, Sweep sweep, Tap first, Taps... others) {
   using Vector = typename R::Vector;
   for_each_target(target, sweep.target_step, sweep.count, [&](uint8_t *to) {
-    const Vector first_two = R::combine(a.next<Vector, kAligned>(), b.next<Vector, kAligned>());
-    R::combine(first_two, c.next<Vector, kAligned>()).store(to);
+    Vector so_far = first.next<Vector, kAligned>();
+    ((so_far = R::combine(so_far, others.template next<Vector, kAligned>())), ...);
+    so_far.store(to);
   });
 }
 
+// Each loop takes two taps more, and the last perhaps one.
 template <typename R, bool kAligned>
-[[gnu::noinline]] void combine_taps(const Job &job, uint8_t *memory, const Pass &pass,
-                                    Sweep sweep) {
-  const auto tap = [&](int number) {
-    if (number >= pass.taps) return Tap(memory, job.identity, 0);
-    return Tap(memory, pass.source + number * pass.tap_bytes, sweep.source_step);
-  };
-  const Tap so_far(memory, pass.target, sweep.target_step);
-  Tap first = tap(0);
-  int number = 1;
-  do {
-    combine_three<R, kAligned>(memory + pass.target, sweep, first, tap(number), tap(number + 1));
-    first = so_far;
-    number += 2;
-  } while (number < pass.taps);
+[[gnu::noinline]] void combine_taps(Space space, Address identity, const Pass &pass, Sweep sweep) {
+  uint8_t *target = space.at(pass.target);
+  const int step = sweep.source_step, tap_bytes = pass.tap_bytes;
+  Address next = pass.source + tap_bytes;
+  Tap first(space, pass.source, step);
+  int left = pass.taps - 1 + (pass.extra_tap != 0);
+  for (; left >= 2; left -= 2, next += 2 * tap_bytes) {
+    const Address third = left == 2 && pass.extra_tap ? pass.extra_tap : next + tap_bytes;
+    combine_all<R, kAligned>(target, sweep, first, Tap(space, next, step), Tap(space, third, step));
+    if (left == 2) return;
+    first = Tap(space, pass.target, sweep.target_step);
+  }
+  combine_all<R, kAligned>(target, sweep, first,
+                           Tap(space, left ? next : identity, left ? step : 0));
 }
 
 // A dense pass sweeps the whole tile. A pass per row skips the rows between the wanted ones, and
 // sweeps along or across them, whichever gives the longer loop.
 template <typename R>
-inline void apply_taps(const Job &job, uint8_t *memory, Pass pass, int rows) {
+inline void apply_taps(Space space, Address identity, Pass pass, int rows) {
   Sweep inner{blocks_for(pass.first_row_bytes), kBlock, kBlock};
   Sweep outer{rows, pass.row_bytes, inner.count * kBlock};
   if (pass.kind == kDense) {
@@ -73,10 +84,10 @@ inline void apply_taps(const Job &job, uint8_t *memory, Pass pass, int rows) {
     outer = along;
   }
   for (; outer.count > 0; --outer.count) {
-    if (within_block(pass.source | pass.tap_bytes) == 0) {
-      combine_taps<R, true>(job, memory, pass, inner);
+    if (within_block(pass.source | pass.tap_bytes | pass.extra_tap) == 0) {
+      combine_taps<R, true>(space, identity, pass, inner);
     } else {
-      combine_taps<R, false>(job, memory, pass, inner);
+      combine_taps<R, false>(space, identity, pass, inner);
     }
     pass.source += outer.source_step;
     pass.target += outer.target_step;
@@ -140,19 +151,25 @@ inline void apply_square(uint8_t *target, const uint8_t *source, int count,
 }
 
 template <typename R>
-inline void apply_pass(const Job &job, uint8_t *memory, const Pass &pass, int rows) {
-  uint8_t *target = memory + pass.target;
-  const uint8_t *source = memory + pass.source;
+[[gnu::noinline]] void apply_pass(const Job &job, Space space, Address identity, const Pass &pass,
+                                  int rows) {
+  uint8_t *target = space.at(pass.target);
+  const uint8_t *source = space.at(pass.source);
   if (pass.kind == kDense || pass.kind == kPerRow) {
-    apply_taps<R>(job, memory, pass, rows);
+    apply_taps<R>(space, identity, pass, rows);
   } else if (pass.kind == kNeighbours) {
     combine_neighbours<R>(target, source, blocks_for(rows * pass.first_row_bytes), job.pixel_bytes);
   } else if constexpr (R::Vector::kPlanes == 1) {
-    const int count = blocks_for(pass.first_row_bytes + (rows - 1) * pass.row_bytes);
-    if (pass.kind == kFused2x2) {
-      apply_square<R, 2>(target, source, count, pass.tap_bytes, job.pixel_bytes);
-    } else {
-      apply_square<R, 3>(target, source, count, pass.tap_bytes, job.pixel_bytes);
+    const int row_bytes = pass.row_bytes, tap_bytes = pass.tap_bytes, pixel_bytes = job.pixel_bytes;
+    int wanted_bytes = pass.first_row_bytes, last = (rows - 1) * row_bytes;
+    if (row_bytes - wanted_bytes < POOL_SKIPPED_BYTES) wanted_bytes += std::exchange(last, 0);
+    for (int start = 0; start <= last; start += row_bytes) {
+      const int first = block_of(start), count = blocks_for(within_block(start) + wanted_bytes);
+      if (pass.kind == kFused2x2) {
+        apply_square<R, 2>(target + first, source + first, count, tap_bytes, pixel_bytes);
+      } else {
+        apply_square<R, 3>(target + first, source + first, count, tap_bytes, pixel_bytes);
+      }
     }
   }
 }

@@ -13,7 +13,7 @@ using Floats = aie::vector<float, 32>;
 // Input elements to turn into working values.
 struct Load {
   Address source;
-  Address target;  // a whole block
+  uint8_t *target;  // a whole block
   int elements;
   int lead;  // how many elements come before the first row's, so that the target is aligned
   int first_row;
@@ -43,7 +43,7 @@ inline aie::vector<uint8_t, 32> low_bytes(aie::vector<int32_t, 32> words) {
 template <int kSourceStep, int kItemBytes, typename Convert>
 inline void convert_input(uint8_t *memory, const Load &load, Convert convert) {
   int offset = load.source;
-  map<kSourceStep>(memory + load.target, memory + block_of(offset), load.elements * kItemBytes,
+  map<kSourceStep>(load.target, memory + block_of(offset), load.elements * kItemBytes,
                    [&](const uint8_t *block) {
                      if constexpr (kSourceStep == kBlock) {
                        return convert(load_from(block, within_block(offset)));
@@ -85,16 +85,18 @@ inline void convert_words(uint8_t *target, const uint8_t *source, int elements, 
   });
 }
 
+inline Address store_f16(const Job &job, uint8_t *memory, int elements) {
+  convert_words(memory + job.finished, memory + job.picked, elements,
+                [](auto bits) { return floats::to_f16(as<float>(bits)); });
+  return job.finished;
+}
+
 // From the picked f32 values to a float format. Returns where the result lies.
 inline Address store_floats(const Job &job, uint8_t *memory, int elements) {
-  uint8_t *target = memory + job.finished;
-  const uint8_t *source = memory + job.picked;
   if (job.target_format == kF32) return job.picked;
-  if (job.target_format == kBF16) {
-    convert_words(target, source, elements, [](auto x) { return floats::to_bf16(as<float>(x)); });
-  } else {
-    convert_words(target, source, elements, [](auto x) { return floats::to_f16(as<float>(x)); });
-  }
+  if (job.target_format == kF16) return store_f16(job, memory, elements);
+  convert_words(memory + job.finished, memory + job.picked, elements,
+                [](auto bits) { return floats::to_bf16(as<float>(bits)); });
   return job.finished;
 }
 
@@ -102,13 +104,13 @@ inline Address store_floats(const Job &job, uint8_t *memory, int elements) {
 template <typename Vector>
 inline void load_partials(uint8_t *memory, const Load &load, int item_bytes) {
   if constexpr (Vector::kPlanes == 1) {
-    copy(memory, load.target, memory, load.source, load.elements * item_bytes);
+    copy(load.target, 0, memory, load.source, load.elements * item_bytes);
   } else {
     for (int block = 0; block < blocks_for(4 * load.elements); ++block) {
       const Address source = load.source + 2 * block * kBlock;
       const auto [low, high] =
           aie::interleave_unzip(load_from(memory, source), load_from(memory, source + kBlock), 4);
-      Vector{{low, high}}.store(memory + load.target + block * kBlock);
+      Vector{{low, high}}.store(load.target + block * kBlock);
     }
   }
 }

@@ -1,7 +1,8 @@
 // What the host tells a core about one job. designs/pool/header.py has the same fields.
 //
-// The header and its tables are copied to the start of the core's memory. An Address counts bytes
-// from there. When planes are small, a "row" below is a whole plane.
+// The header and its tables are copied to the start of each core's memory. An Address counts bytes
+// from there, or else from the start of the link object that the core holds. When planes are
+// small, a "row" below is a whole plane.
 #pragma once
 
 #include <stdint.h>
@@ -9,6 +10,16 @@
 namespace pool {
 
 using Address = int32_t;
+constexpr Address kInLink = 1 << 16;
+
+struct Space {
+  uint8_t *memory;
+  uint8_t *link;
+
+  uint8_t *at(Address address) const {
+    return (address & kInLink ? link : memory) + (address & (kInLink - 1));
+  }
+};
 
 enum Format : int32_t { kF32, kF16, kBF16, kI8, kU8, kPartial, kIndex };
 
@@ -39,6 +50,7 @@ struct Pass {
   int32_t tap_bytes;        // from one tap to the next
   int32_t first_row_bytes;  // what one output row needs of the target
   int32_t row_bytes;        // from one output row to the next, in the source
+  Address extra_tap;        // in another buffer, after an even number of taps; or 0
 };
 
 // Output rows that have the same number of taps in their divisor.
@@ -54,7 +66,9 @@ constexpr int kCompressStages = 5;
 
 struct Job {
   int32_t table_objects;  // that follow the header's own
+  int32_t second_table_bytes;  // the start of the header, which the second core needs too
   int32_t input_objects;
+  int32_t tiles;
   int32_t output_objects;
 
   // The input stream.
@@ -74,14 +88,16 @@ struct Job {
   int32_t span;   // input rows behind one output row, in one band
   int32_t bands;  // a window taller than a tile is accumulated over several
   int32_t last_band_taps;
-  int32_t band_bytes;  // what the first pass writes
-  Address lost;        // what rounding has lost from a float sum of bands
+  int32_t band_bytes;  // what the first pass writes; 0 without bands
+  Address total;       // of the bands so far
+  Address lost;        // what rounding has lost from a float total
   Address runs;
 
   // From the stream to the tile.
   Address staging;
   Address padded;
   Address tile;
+  Address kept;  // the rows that the next tile shares
   int32_t rows_per_load;
   int32_t row_elements;
   Format source_format;
@@ -93,8 +109,9 @@ struct Job {
   uint32_t indices_per_row;
 
   // From the tile to one value for each window.
-  Address identity;
+  Address identity[2];  // in each core
   Address passes;
+  int32_t first_core_passes;
   int32_t pass_count;
   int32_t pixel_bytes;
   Address filtered;
@@ -111,7 +128,6 @@ struct Job {
   int32_t target_item_bytes;
   Address column_divisors;  // pairs of vectors
   int32_t column_divisor_step;  // 0 if all columns are alike
-  int32_t of_squares;
   int32_t empty_maximum;  // as the bits of an f32
 };
 

@@ -1,7 +1,7 @@
-// Quotients, squares and roots of f32, worked out on the integer mantissas.
+// Quotients and squares of f32, worked out on the integer mantissas.
 //
 // The chips multiply f32 as nine products of bf16 parts, which is slower than this, turns an
-// infinity into NaN and loses the low parts of small numbers. Their roots are approximations.
+// infinity into NaN and loses the low parts of small numbers.
 // Results here are within 0.6 ULP. Subnormal ones become zero.
 #pragma once
 
@@ -18,10 +18,6 @@ constexpr int32_t kExponentBias = 127 * kOne;
 
 inline Words mantissa_of(Words bits) { return aie::bit_or(kOne, aie::bit_and(kOne - 1, bits)); }
 inline Words exponent_of(Words bits) { return aie::bit_and(F32::kInfinity, bits); }
-
-inline Words product(Words a, Words b, int shift) {
-  return aie::mul<acc64>(a, b).to_vector<int32_t>(shift);
-}
 
 // The float `mantissa * factor * 2^exponent`. The factor is in [1, 2), with `point` fraction bits.
 inline Words scaled(Words mantissa, Words factor, int point, Words exponent) {
@@ -47,30 +43,6 @@ inline Words square(Words bits) {
   const Words exponent = aie::add(aie::sub(field, kExponentBias), field);
   const Words result = scaled(mantissa, mantissa, kFractionBits, exponent);
   return aie::select(result, F32::kNan, floats::is_nan<F32>(bits));
-}
-
-constexpr int32_t fixed30(double value) { return int32_t(value * (1 << 30)); }
-
-// Of a number that is not negative.
-inline Words root(Words bits) {
-  constexpr int32_t kIntercept = fixed30(1.2641), kSlope = fixed30(0.2864);
-  constexpr int32_t kOddIntercept = fixed30(0.8939), kOddSlope = fixed30(0.2025);
-  const Words mantissa = mantissa_of(bits), field = exponent_of(bits);
-  // An odd exponent lends a factor of two, which puts x in [1, 4).
-  const auto odd = aie::eq(aie::bit_and(kOne, bits), int32_t(0));
-  const Words x = aie::select(mantissa, aie::add(mantissa, mantissa), odd);
-
-  // A straight line is within 2.3 % of 1 / sqrt(x), and each of Newton's steps squares the error.
-  Words inverse = aie::sub(aie::select(kIntercept, kOddIntercept, odd),
-                           product(mantissa, aie::select(kSlope, kOddSlope, odd), kFractionBits));
-  for (int step = 0; step < 3; ++step) {
-    const Words near_one = product(product(x, inverse, 24), inverse, 30);
-    inverse = product(inverse, aie::sub(int32_t(3 << 29), near_one), 30);
-  }
-  const Words halved = exponent_of(aie::add(aie::downshift(field, 1), kExponentBias / 2 - kOne));
-  Words result = aie::add(halved, product(x, inverse, 30));
-  result = aie::select(result, int32_t(0), aie::eq(field, int32_t(0)));
-  return aie::select(result, bits, aie::eq(field, F32::kInfinity));
 }
 
 }  // namespace pool::mantissas

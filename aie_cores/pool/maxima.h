@@ -67,7 +67,7 @@ struct Max16 : MaxOf<int16_t, INT16_MIN> {
   }
 };
 
-// From any format to f32.
+// From any format, in f32.
 struct Max32 : MaxOf<int32_t, INT32_MIN> {
   using F32 = floats::F32;
 
@@ -82,17 +82,27 @@ struct Max32 : MaxOf<int32_t, INT32_MIN> {
     map_in_place<int32_t>(memory + job.picked, elements, [&](Words key) {
       return value_of<F32>(aie::max(key, lowest), kFraction<F32>);
     });
-    return job.picked;
+    return store_exactly(job, memory, elements);
+  }
+
+  static Address store_exactly(const Job &job, uint8_t *memory, int elements) {
+    if (job.target_item_bytes > 1) return store_floats(job, memory, elements);
+    convert_words(memory + job.finished, memory + job.picked, elements, [](auto bits) {
+      const Floats biased = aie::add(as<float>(bits), aie::broadcast<float, 32>(kIntegerBias));
+      return low_bytes(as<int32_t>(biased));
+    });
+    return job.finished;
   }
 };
 
 // A key, and a rank that breaks ties as PyTorch does: the first of equal numbers, and the last
-// NaN. The rank is a NaN's index and the complement of any other. Padding has rank 0.
+// NaN. The key is the magnitude's bits with the number's sign, so the two zeros are equal. The rank
+// is a NaN's index and the complement of any other. Padding has rank 0.
 struct Argmax {
   using Vector = Planes<2>;
   using F32 = floats::F32;
   static constexpr int kItemBytes = 4;
-  static constexpr int32_t kNanKey = F32::kNan - kFraction<F32>;
+  static constexpr int32_t kNanKey = F32::kNan;
   static constexpr int32_t kNoIndex = -1;
 
   static Vector identity() { return {{filled_with(int32_t(INT32_MIN)), filled_with(int32_t(0))}}; }
@@ -105,35 +115,37 @@ struct Argmax {
     return {{as<uint8_t>(aie::max(key_a, key_b)), as<uint8_t>(rank)}};
   }
 
+  // Its own inverse, but for -0.
+  static Words signed_size(Words bits) {
+    return aie::select(bits, aie::sub(F32::kSign, bits), aie::lt(bits, int32_t(0)));
+  }
+
   static void load(const Job &job, uint8_t *memory, const Load &load) {
     load_floats(job.source_format, memory, load, [](auto bits) { return bits; });
-    const int32_t first_index = job.first_index + load.first_row * job.indices_per_row;
-    Address offsets = job.index_table - load.lead * kItemBytes;
-    uint8_t *block = memory + load.target;
+    const uint32_t first_index = job.first_index + load.first_row * job.indices_per_row;
+    const Address first_rank = job.index_table - load.lead * kItemBytes;
+    const uint8_t *ranks = memory + block_of(first_rank);
+    uint8_t *block = load.target;
     for_each_target(block, kBlock, blocks_for(load.elements * kItemBytes), [&](uint8_t *to) {
-      Words bits = load_as<int32_t>(block);
+      const Words bits = load_as<int32_t>(block);
       const auto nan = floats::is_nan<F32>(bits);
-      bits = aie::select(bits, int32_t(0), aie::eq(bits, F32::kSign));
-      const Words key = aie::select(key_of<F32>(bits, kFraction<F32>), kNanKey, nan);
-      const Words offset = as<int32_t>(load_from(memory, offsets));
-      const Words index = aie::select(aie::add(offset, first_index), kNoIndex,
-                                      aie::eq(offset, kNoIndex));
-      const Words rank = aie::select(aie::bit_not(index), index, nan);
+      const Words key = aie::select(signed_size(bits), kNanKey, nan);
+      // The table has the ranks for a first index of 0.
+      auto rank = as<uint32_t>(load_from(ranks, within_block(first_rank)));
+      rank = aie::sub(aie::max(rank, first_index), first_index);
+      rank = aie::select(rank, aie::bit_not(rank), nan);
       Vector{{as<uint8_t>(key), as<uint8_t>(rank)}}.store(to);
       block += kBlock;
-      offsets += kBlock;
+      ranks += kBlock;
     });
   }
 
-  static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
+  static Address finish(const Job &job, uint8_t *memory, const Run &, int elements) {
     if (job.target_format == kIndex) return finish_indices(job, memory, elements);
-    Max32::finish(job, memory, run, elements);
-    if (job.target_item_bytes > 1) return store_floats(job, memory, elements);
-    convert_words(memory + job.finished, memory + job.picked, elements, [](auto bits) {
-      const Floats biased = aie::add(as<float>(bits), aie::broadcast<float, 32>(kIntegerBias));
-      return low_bytes(as<int32_t>(biased));
-    });
-    return job.finished;
+    const Words lowest = signed_size(aie::broadcast<int32_t, 16>(job.empty_maximum));
+    map_in_place<int32_t>(memory + job.picked, elements,
+                          [&](Words key) { return signed_size(aie::max(key, lowest)); });
+    return Max32::store_exactly(job, memory, elements);
   }
 
   // Turns the two planes into the two halves of an int64.

@@ -70,8 +70,9 @@ class Compressor {
   aie::mask<kBlock> moved_[kCompressStages];
 };
 
-[[gnu::noinline]] inline void pick_windows(const Job &job, uint8_t *memory, int plane, int rows) {
-  const uint8_t *source = memory + job.filtered + plane * kPlaneDistance;
+[[gnu::noinline]] inline void pick_windows(const Job &job, Space space, int plane, int rows) {
+  uint8_t *memory = space.memory;
+  const uint8_t *source = space.at(job.filtered) + plane * kPlaneDistance;
   uint8_t *target = memory + job.picked + plane * kPlaneDistance;
   const Piece *pieces = table_at<Piece>(memory, job.picks.table);
   const int count = rows * job.picks.per_row;

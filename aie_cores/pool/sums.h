@@ -6,10 +6,11 @@
 
 #include "pool/formats.h"
 #include "pool/mantissas.h"
+#include "pool/roots.h"
 
 namespace pool {
 
-// From any format, in f32. It serves rms and l2 too.
+// From any format, in f32.
 struct FloatSum {
   using Vector = Planes<1>;
   static constexpr int kItemBytes = 4;
@@ -19,62 +20,100 @@ struct FloatSum {
     return {{as<uint8_t>(aie::add(as<float>(a.plane[0]), as<float>(b.plane[0])))}};
   }
 
+  // A global mean adds thousands of bands, so their total carries its rounding error (Kahan).
+  static constexpr bool kCompensates = true;
+  static void add_compensated(uint8_t *to, const uint8_t *so_far, int to_lost, const uint8_t *more,
+                              bool none_lost) {
+    const Words lost =
+        aie::select(load_as<int32_t>(so_far + to_lost), int32_t(0), aie::mask<16>(none_lost));
+    const auto before = load_as<float>(so_far);
+    const auto term = aie::add(load_as<float>(more), as<float>(lost));
+    const auto after = aie::add(before, term);
+    const Words error = as<int32_t>(aie::sub(term, aie::sub(after, before)));
+    const auto not_finite = aie::ge(mantissas::exponent_of(error), floats::F32::kInfinity);
+    store_bytes(to, after);
+    store_bytes(to + to_lost, aie::select(error, int32_t(0), not_finite));
+  }
+
   static void load(const Job &job, uint8_t *memory, const Load &load) {
     load_floats(job.source_format, memory, load, [](auto bits) { return bits; });
-    if (job.of_squares) {
-      map_in_place<int32_t>(memory + load.target, load.elements,
-                            [](Words bits) { return mantissas::square(bits); });
-    }
+  }
+
+  static void divide_by_columns(const Job &job, uint8_t *memory, int elements) {
+    if (!job.column_divisor_step) return;
+    const uint8_t *divisors = memory + job.column_divisors;
+    map_in_place<int32_t>(memory + job.picked, elements, [&](Words sum) {
+      const Words reciprocal = load_as<int32_t>(divisors);
+      const Words exponent = load_as<int32_t>(divisors + kBlock);
+      divisors += 2 * kBlock;
+      return mantissas::quotient(sum, reciprocal, exponent);
+    });
+  }
+
+  // Where all columns are alike, the host has folded their count into the row's reciprocal.
+  static void divide_by_row(uint8_t *sums, const Run &run, int elements) {
+    if (!run.exponent) return;
+    const Words reciprocal = aie::broadcast<int32_t, 16>(run.reciprocal);
+    const Words exponent = aie::broadcast<int32_t, 16>(run.exponent);
+    map_in_place<int32_t>(sums, elements, [&](Words sum) {
+      return mantissas::quotient(sum, reciprocal, exponent);
+    });
+  }
+
+  // The leading bits of each number, and most of the rest.
+  static auto in_bf16_parts(Floats value) {
+    const auto high = as<bfloat16>(aie::filter_odd(as<int16_t>(value)));
+    const auto rest = aie::msc(aie::accum<accfloat, 32>(value), high, floats::bf16_ones<32>());
+    return std::pair(high, rest.to_vector<bfloat16>());
   }
 
   // Two bf16 parts of each factor are ample for a bf16 result, and keep the multiplier busy
   // instead of the slot that shuffles and integers share.
   static Address finish_bf16_mean(const Job &job, uint8_t *memory, const Run &run, int elements) {
-    const auto in_parts = [](Floats value) {
-      const Halves high = floats::to_bf16(value);
-      aie::accum<accfloat, 32> rest;
-      rest.from_vector(aie::sub(value, floats::from_bf16(high)));
-      return std::pair(as<bfloat16>(high), rest.to_vector<bfloat16>());
-    };
     const int32_t inverse_bits =
         mantissas::kExponentBias - run.exponent + (run.reciprocal >> 7) - mantissas::kOne;
-    const auto inverse = in_parts(as<float>(aie::broadcast<int32_t, 32>(inverse_bits)));
+    const auto inverse = in_bf16_parts(as<float>(aie::broadcast<int32_t, 32>(inverse_bits)));
     convert_words(memory + job.finished, memory + job.picked, elements, [&](auto bits) {
-      const auto [high, low] = in_parts(as<float>(bits));
-      const auto small = aie::mac(aie::mul(low, inverse.first), high, inverse.second);
-      const auto mean = aie::mac(small, high, inverse.first).template to_vector<bfloat16>();
-      const auto size = floats::magnitude<floats::BF16>(as<int16_t>(high));
-      const auto not_finite = aie::ge(size, floats::BF16::kInfinity);
-      return aie::select(as<int16_t>(mean), as<int16_t>(high), not_finite);
+      const auto [high, low] = in_bf16_parts(as<float>(bits));
+      const auto large = aie::mac(aie::mul(high, inverse.first), high, inverse.second);
+      const auto mean = aie::mac(large, low, inverse.first).template to_vector<bfloat16>();
+      // The chip's own NaN differs from infinity only in its low half.
+      const auto any_low_bits = aie::min(aie::filter_even(as<uint16_t>(bits)), uint16_t(1));
+      const Halves itself = aie::bit_or(as<int16_t>(high), as<int16_t>(any_low_bits));
+      const auto size = floats::magnitude<floats::BF16>(itself);
+      return aie::select(as<int16_t>(mean), itself, aie::ge(size, floats::BF16::kInfinity));
     });
     return job.finished;
   }
 
   static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
-    uint8_t *sums = memory + job.picked;
-    if (job.column_divisor_step) {
-      const uint8_t *divisors = memory + job.column_divisors;
-      map_in_place<int32_t>(sums, elements, [&](Words sum) {
-        const Words reciprocal = load_as<int32_t>(divisors);
-        const Words exponent = load_as<int32_t>(divisors + kBlock);
-        divisors += 2 * kBlock;
-        return mantissas::quotient(sum, reciprocal, exponent);
+    divide_by_columns(job, memory, elements);
+    if (job.target_format == kBF16) return finish_bf16_mean(job, memory, run, elements);
+    divide_by_row(memory + job.picked, run, elements);
+    if (job.target_format == kF32) return job.picked;
+    return store_f16(job, memory, elements);
+  }
+};
+
+// For rms and l2.
+struct SquareSum : FloatSum {
+  static void load(const Job &job, uint8_t *memory, const Load &load) {
+    if (job.source_format == kBF16) {
+      convert_input<64, 2>(memory, load, [](Bytes raw) {
+        return aie::mul_square(as<bfloat16>(raw)).to_vector<float>();
       });
+      return;
     }
-    if (job.target_format == kBF16 && !job.of_squares) {
-      return finish_bf16_mean(job, memory, run, elements);
-    }
-    // Where all columns are alike, the host has folded their count into the row's reciprocal.
-    if (run.exponent) {
-      const Words reciprocal = aie::broadcast<int32_t, 16>(run.reciprocal);
-      const Words exponent = aie::broadcast<int32_t, 16>(run.exponent);
-      map_in_place<int32_t>(sums, elements, [&](Words sum) {
-        return mantissas::quotient(sum, reciprocal, exponent);
-      });
-    }
-    if (job.of_squares) {
-      map_in_place<int32_t>(sums, elements, [](Words bits) { return mantissas::root(bits); });
-    }
+    FloatSum::load(job, memory, load);
+    map_in_place<int32_t>(load.target, load.elements,
+                          [](Words bits) { return mantissas::square(bits); });
+  }
+
+  static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
+    divide_by_columns(job, memory, elements);
+    divide_by_row(memory + job.picked, run, elements);
+    roots::take_roots(memory + job.picked, memory + job.finished, elements,
+                      /*rough=*/job.target_format != kF32);
     return store_floats(job, memory, elements);
   }
 };
@@ -211,7 +250,7 @@ struct WideSum {
       return floats::shifted_up(widened_bytes(raw, sign_bit), 0);
     });
     if constexpr (kWords == 2) {
-      uint8_t *low = memory + load.target;
+      uint8_t *low = load.target;
       map<kBlock>(low + kPlaneDistance, low, load.elements * kItemBytes,
                   [](const uint8_t *block) { return extended(load_as<int32_t>(block)).plane[1]; });
     }

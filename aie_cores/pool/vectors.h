@@ -112,10 +112,10 @@ inline void map_in_place(uint8_t *buffer, int elements, Function function) {
   unaligned::copy(memory, target, from, source, bytes);
 }
 
-// Moves bytes to a lower address, in steps that do not overlap.
-inline void move_down(uint8_t *memory, int target, int distance, int bytes) {
-  for (; bytes > 0; bytes -= distance, target += distance) {
-    copy(memory, target, memory, target + distance, least(bytes, distance));
+// Moves bytes to the start of their buffer, in steps that do not overlap.
+inline void move_down(uint8_t *buffer, int distance, int bytes) {
+  for (int target = 0; bytes > 0; bytes -= distance, target += distance) {
+    copy(buffer, target, buffer, target + distance, least(bytes, distance));
   }
 }
 

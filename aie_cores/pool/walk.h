@@ -39,8 +39,12 @@ struct Walk {
   bool pass(const Job &job, const Run *runs, const Tile &done) {
     if (++band < job.bands) return true;
     band = 0;
-    row += done.out_rows;
-    rows_left -= done.out_rows;
+    return pass_rows(job, runs, done.out_rows);
+  }
+
+  bool pass_rows(const Job &job, const Run *runs, int rows) {
+    row += rows;
+    rows_left -= rows;
     if (row == runs[run].end_row) ++run;
     if (row < job.plane_rows) return rows_left > 0;
     row = run = 0;

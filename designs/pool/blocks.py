@@ -60,7 +60,7 @@ def is_linear(stage: Stage, fit: Fit) -> bool:
     cut = fit.cut
     rereads = cut.in_bands and stage.rows.outputs > 1
     many_runs = len(stage.divisors.rows.ends) > MAX_RUNS
-    return not (cut.in_strips or cut.pieces(stage) > 1 or rereads or many_runs)
+    return not (cut.in_strips or cut.pieces(stage) > 1 or rereads or many_runs or stage.interleaves)
 
 
 def share_out(stage: Stage, fit: Fit, lanes: int, item_bytes: int) -> list[Block]:

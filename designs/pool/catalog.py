@@ -16,6 +16,7 @@ def _programs(chip: Chip, dtype: DType) -> list[ArrayProgram]:
         reductions.MAX32,
         reductions.ARGMAX,
         reductions.FLOAT_SUM,
+        reductions.SQUARE_SUM,
         *(reductions.INTEGER_SUMS if dtype.itemsize == 1 else ()),
     ]
     return [program(reduction, chip) for reduction in dict.fromkeys(needed)]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from npu_ops.designs.pool.divisors import Divisors
 from npu_ops.designs.pool.header import MAX_RUNS
 from npu_ops.designs.pool.memory import Memory, Needs, arrange, tile_cycles
-from npu_ops.designs.pool.reductions import FIFO_BYTES, FLOAT_SUM, Reduction
+from npu_ops.designs.pool.reductions import FIFO_BYTES, Conversions, Reduction
 from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.tiles import Patch, folded_pixels
 from npu_ops.designs.pool.variants import Kernel
@@ -24,8 +24,10 @@ WORD_ELEMENTS = 4
 JOB_CYCLES = RUN_CYCLE_BUDGET // 4
 # Shorter runs of DRAM are slow, so channels are cut finer only as a last resort.
 _GOOD_RUN_BYTES = 256
-# A strip is this many times as wide as the columns that it shares with the next, if it can be.
-_STRIP_TO_HALO = 12
+# Columns that strips share add at most this much to the traffic, if there is another way.
+_HALO_SHARE = 0.08
+# A global window takes this much of a pixel at a time, so that a band has several.
+_FOLDED_PIXEL_BYTES = 2 * KIB
 # A lane takes about as long over this much as a second stage takes to start.
 _SECOND_STAGE_BYTES = 128 * KIB
 # Rounding errors add up within a band of floats, but not from band to band.
@@ -36,6 +38,7 @@ class Stage(NamedTuple):
     """One reduction of a [planes, rows, columns, channels] tensor."""
 
     reduction: Reduction
+    conversions: Conversions
     kernel: Kernel
     planes: int
     channels: int
@@ -45,6 +48,7 @@ class Stage(NamedTuple):
     source_row_elements: int
     target_item_bytes: int  # the largest that it may write
     divisors: Divisors
+    interleaves: bool = False  # whether other rows lie between those that it writes
 
     @property
     def source_bytes(self) -> int:
@@ -90,7 +94,7 @@ def choose_cut(stage: Stage, lanes: int, *, may_merge: bool) -> Fit:
     cut = Cut(stage.channels, columns.outputs, columns.taps, rows.taps, rows.taps)
     if stage.kernel == Kernel.FOLD:
         cut = _spread_global(stage, cut, lanes)
-    elif stage.reduction == FLOAT_SUM and rows.dilation == 1:
+    elif stage.reduction.rounds and rows.dilation == 1:
         cut = _with_band(stage, cut, _MOST_PLAIN_ADDITIONS)
     while not (memory := _memory(stage, cut)):
         cut = _halved(stage, cut)
@@ -107,8 +111,10 @@ def _spread_global(stage: Stage, cut: Cut, lanes: int) -> Cut:
     """With few planes, lanes share the channels, and failing that the pixels."""
     pixel_bytes = stage.channels * stage.source_item_bytes
     shares = ceildiv(stage.planes * math.gcd(pixel_bytes, WORD_BYTES), WORD_BYTES)
-    while pixel_bytes % WORD_BYTES == 0 and shares < lanes:
-        if cut.channels * stage.source_item_bytes < 2 * _GOOD_RUN_BYTES:
+    while pixel_bytes % WORD_BYTES == 0:
+        is_long = cut.channels * stage.reduction.item_bytes > _FOLDED_PIXEL_BYTES
+        is_shared = shares >= lanes or cut.channels * stage.source_item_bytes < 2 * _GOOD_RUN_BYTES
+        if is_shared and not is_long:
             break
         cut, shares = _halve_channels(cut), 2 * shares
     # The busiest lane's excess over an even share is what a second stage would save.
@@ -148,6 +154,7 @@ def _widest_patch(stage: Stage, cut: Cut) -> Patch:
             row_bytes += 2 * WORD_BYTES  # the words that cover a strip hold more than the strip
     return Patch(
         stage.reduction,
+        stage.conversions,
         stage.kernel,
         stage.rows._replace(taps=band_taps_of(stage, cut, cut.channels, cut.row_taps)),
         columns,
@@ -172,7 +179,7 @@ def _memory(stage: Stage, cut: Cut) -> Memory | None:
         stage.runs,
         stage.divisors.vary_across,
         spare_bytes=spare_bytes,
-        either_buffer=cut.pieces(stage) > 1 or stage.kernel == Kernel.FOLD,
+        any_passes=cut.pieces(stage) > 1 or stage.kernel == Kernel.FOLD,
     )
     if cut.in_strips and cut.columns > WORD_ELEMENTS and _is_awkward_run(stage, cut, patch):
         return None
@@ -195,7 +202,11 @@ def _has_columns_to_spare(stage: Stage, cut: Cut) -> bool:
     """Whether half a strip would still be wide beside the columns that it shares."""
     strip = _strip(stage, cut)
     halo = strip.span - strip.stride
-    return cut.columns > WORD_ELEMENTS and cut.columns * strip.stride >= 2 * _STRIP_TO_HALO * halo
+    if cut.columns <= _column_step(stage):
+        return False
+    half = _halve_columns(stage, cut).columns
+    traffic = half * (strip.stride + 1 / stage.rows.stride)
+    return halo <= _HALO_SHARE * traffic
 
 
 def _is_awkward_run(stage: Stage, cut: Cut, patch: Patch) -> bool:
@@ -216,29 +227,35 @@ def _halved(stage: Stage, cut: Cut) -> Cut:
 
     if stage.kernel == Kernel.FOLD and cut.band_taps > 1:
         return _with_band(stage, cut, cut.band_taps * 3 // 4 or 1)
+    if cut.channels * stage.source_item_bytes >= 8 * _GOOD_RUN_BYTES:
+        return _halve_channels(cut)
+    if row_bytes > 2 * _GOOD_RUN_BYTES and _has_columns_to_spare(stage, cut):
+        return _halve_columns(stage, cut)
     if row_bytes > KIB:
-        if pixel_bytes >= 2 * _GOOD_RUN_BYTES:
-            return _halve_channels(cut)
-        if _has_columns_to_spare(stage, cut):
-            return _halve_columns(cut)
         if pixel_bytes > VECTOR_BYTES:
             return _halve_channels(cut)
         if has_columns and advance > halo and row_bytes > 2 * KIB:
-            return _halve_columns(cut)
+            return _halve_columns(stage, cut)
     if cut.band_taps > 1 and stage.kernel == Kernel.SEPARABLE:
         return _with_band(stage, cut, ceildiv(cut.band_taps, 2))
     if has_channels:
         return _halve_channels(cut)
-    if cut.column_taps > 1 and strip.span > advance:
+    if cut.column_taps > 1 and (strip.span > advance or cut.columns == 1):
         return cut._replace(column_taps=ceildiv(cut.column_taps, 2), in_strips=True)
-    return _halve_columns(cut)
+    return _halve_columns(stage, cut)
 
 
 def _halve_channels(cut: Cut) -> Cut:
     return cut._replace(channels=round_up(ceildiv(cut.channels, 2), WORD_ELEMENTS), in_strips=True)
 
 
-def _halve_columns(cut: Cut) -> Cut:
-    half = ceildiv(cut.columns, 2)
-    columns = round_up(half, WORD_ELEMENTS) if cut.columns > WORD_ELEMENTS else half
-    return cut._replace(columns=columns, in_strips=True)
+def _column_step(stage: Stage) -> int:
+    """A multiple of this many columns is whole words."""
+    return WORD_ELEMENTS // math.gcd(WORD_ELEMENTS, stage.channels)
+
+
+def _halve_columns(stage: Stage, cut: Cut) -> Cut:
+    half, step = ceildiv(cut.columns, 2), _column_step(stage)
+    return cut._replace(
+        columns=round_up(half, step) if cut.columns > step else half, in_strips=True
+    )

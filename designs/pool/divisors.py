@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.pool.reductions import FLOAT_SUM, SUM16, Reduction
+from npu_ops.designs.pool.reductions import SUM16, Reduction
 from npu_ops.designs.pool.spec import Axis, Pool, TapCounts, tap_counts
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import Array
@@ -18,11 +18,14 @@ class Divisors(NamedTuple):
 
     @classmethod
     def of(cls, pool: Pool) -> "Divisors":
-        """All ones for a max or an l2, which divide by nothing."""
         axes = pool.rows, pool.columns
         if pool.kind in ("max", "l2"):
-            axes = Axis(pool.rows.outputs, pool.rows.outputs), Axis(*[pool.columns.outputs] * 2)
+            return cls.none(*axes)
         return cls(*(tap_counts(axis, pool.count_include_pad) for axis in axes))
+
+    @classmethod
+    def none(cls, *axes: Axis) -> "Divisors":
+        return cls(*(TapCounts(np.array([axis.outputs]), np.ones(1, np.int64)) for axis in axes))
 
     @property
     def vary_down(self) -> bool:
@@ -36,7 +39,7 @@ class Divisors(NamedTuple):
 def run_table(reduction: Reduction, rows: TapCounts, column_taps: int | None) -> Array:
     """Where all columns have the same count of taps, one multiplication may do for both."""
     taps = rows.taps
-    if reduction == FLOAT_SUM:
+    if reduction.rounds:
         reciprocals, exponents = _inverses(taps * (column_taps or 1))
     else:
         reciprocals, exponents = _short_reciprocals(taps), np.zeros_like(taps)
@@ -57,7 +60,7 @@ def column_table(reduction: Reduction, taps: Array) -> Array:
     """Two vectors for each vector of sums."""
     lanes = VECTOR_BYTES // reduction.item_bytes
     taps = np.resize(taps, round_up(len(taps), lanes)).reshape(-1, lanes)
-    pair = _inverses(taps) if reduction == FLOAT_SUM else (taps, _short_reciprocals(taps))
+    pair = _inverses(taps) if reduction.rounds else (taps, _short_reciprocals(taps))
     return np.hstack(pair).astype(f"i{reduction.item_bytes}")
 
 

@@ -9,6 +9,7 @@ from npu_ops.hardware.formats import BF16, F16, F32, I8, U8
 from npu_ops.hardware.sizes import WORD_BYTES
 
 COMPRESS_STAGES = 5
+IN_LINK = 1 << 16  # the address of the link object
 
 
 class Format(IntEnum):
@@ -54,25 +55,27 @@ class Pass(NamedTuple):
     tap_bytes: int
     first_row_bytes: int
     row_bytes: int
+    extra_tap: int = 0
 
 
 RUN_FIELDS = ("end_row", "taps", "reciprocal", "exponent")
 
 JOB_FIELDS = (
-    *("table_objects", "input_objects", "output_objects"),
+    *("table_objects", "second_table_bytes", "input_objects", "tiles", "output_objects"),
     *("first_plane_start", "plane_bytes", "row_bytes", "height"),
     *("first_row", "first_run", "total_rows", "plane_rows", "rows_per_tile", "stride", "top"),
-    *("span", "bands", "last_band_taps", "band_bytes", "lost", "runs"),
-    *("staging", "padded", "tile", "rows_per_load", "row_elements"),
+    *("span", "bands", "last_band_taps", "band_bytes", "total", "lost", "runs"),
+    *("staging", "padded", "tile", "kept", "rows_per_load", "row_elements"),
     *("source_format", "source_item_bytes", "padding_word"),
     *("padding.table", "padding.leading", "padding.per_row"),
     *("index_table", "first_index", "indices_per_row"),
-    *("identity", "passes", "pass_count", "pixel_bytes", "filtered", "picked"),
+    *("first_identity", "second_identity", "passes", "first_core_passes", "pass_count"),
+    *("pixel_bytes", "filtered", "picked"),
     *("picks.table", "picks.leading", "picks.per_row", "picking"),
     *(f"compress_shifts.{stage}" for stage in range(COMPRESS_STAGES)),
     *(f"compress_masks.{word}" for word in range(2 * COMPRESS_STAGES)),
     *("finished", "out_row_elements", "target_format", "target_item_bytes"),
-    *("column_divisors", "column_divisor_step", "of_squares", "empty_maximum"),
+    *("column_divisors", "column_divisor_step", "empty_maximum"),
 )
 
 JOB_BYTES = len(JOB_FIELDS) * WORD_BYTES

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ class Tiling(NamedTuple):
 
     def __str__(self) -> str:
         steps = "whole planes" if self.patch.whole_planes else "output rows"
-        return f"{steps} in tiles of {self.memory.steps_per_tile}"
+        passes = f"{self.memory.split} of {len(self.memory.sweeps)} passes on the first core"
+        return f"{steps} in tiles of {self.memory.steps_per_tile}, {passes}"
 
 
 class JobMaker:
@@ -69,14 +71,12 @@ class JobMaker:
         fields["output_objects"] = _objects(writes, SIZES.out_words)
 
         per_tile = tiling.memory.steps_per_tile
-        plane_rows = fields["plane_rows"]
-        plane_tiles = ceildiv(plane_rows, per_tile) + tiling.needs.runs - 1
-        tiles = ceildiv(plane_tiles * fields["total_rows"], plane_rows)
-        cycles = tiles * fields["bands"] * tile_cycles(tiling.patch, per_tile)
+        header = self._header(block, tiling, fields)
+        cycles = int(header[JOB_FIELDS.index("tiles")]) * tile_cycles(tiling.patch, per_tile)
         yield Job(
-            self._header(block, tiling, fields),
-            [(self._source.buffer, pattern) for pattern in read.patterns],
-            [(self._target.buffer, pattern) for pattern in writes],
+            header,
+            self._source.accesses(read.patterns),
+            self._target.accesses(writes),
             cycles + fields["input_objects"] * SIZES.in_bytes,
         )
 
@@ -85,6 +85,7 @@ class JobMaker:
         band_taps = band_taps_of(stage, self._fit.cut, len(block.channels), rows.taps)
         patch = Patch(
             stage.reduction,
+            stage.conversions,
             stage.kernel,
             Axis(0, 1, band_taps, rows.stride, rows.dilation),
             read.columns,
@@ -152,6 +153,7 @@ class JobMaker:
         runs, columns = self._divisor_tables[key]
         fields = self._constants | shared_fields | walk
         fields["first_run"] = int(np.searchsorted(runs[:, 0], block.skipped_rows, side="right"))
+        fields["tiles"] = walk["bands"] * _tile_count(runs[:, 0].tolist(), fields)
 
         header = tables.copy()
         _put(header, 0, np.array([fields[name] for name in JOB_FIELDS]).astype(np.uint32))
@@ -182,21 +184,13 @@ def _shared(patch: Patch, needs: Needs, image_width: int) -> tuple[dict[str, int
     """The fields and tables that depend on the patch alone."""
     steps, memory = steps_of(patch), arrange(patch, needs)
     assert memory
-    per_tile, per_load, at, _, band_bytes = memory
-    # Each thing that is done to a tile reads the buffer that the last one wrote.
-    buffers = [at["tile"], *[at["odd"], at["even"]] * (len(steps.sweeps) + 1)]
-    sweeps = [
-        sweep._replace(source=buffers[number], target=buffers[number + 1])
-        for number, sweep in enumerate(steps.sweeps)
-    ]
-    picked = len(sweeps) + bool(steps.picks.per_row)
-
+    per_tile, per_load, split, at, sweeps, band_bytes = memory
     tables = np.zeros(at["staging"], np.uint8)
     _put(tables, at["passes"], np.array(sweeps, np.int32))
     _put(tables, at["padding"], steps.padding.table(per_load))
     _put(tables, at["picks"], steps.picks.table(per_tile))
     if patch.reduction == ARGMAX:
-        _put(tables, at["index_table"], index_offsets(patch, steps, per_load, image_width))
+        _put(tables, at["index_table"], ~index_offsets(patch, steps, per_load, image_width))
 
     fields = at | steps.picker.compression()
     for name, pieces in (("padding", steps.padding), ("picks", steps.picks)):
@@ -205,23 +199,35 @@ def _shared(patch: Patch, needs: Needs, image_width: int) -> tuple[dict[str, int
         fields[f"{name}.per_row"] = pieces.per_row
     return fields | {
         "table_objects": ceildiv(len(tables), SIZES.in_bytes) - 1,
+        "second_table_bytes": at["padding"],
         "row_bytes": steps.source_bytes,
         "rows_per_tile": per_tile,
         "stride": steps.stride,
         "span": steps.span,
         "band_bytes": band_bytes,
-        "padded": at["even"],
         "rows_per_load": per_load,
         "row_elements": steps.elements,
+        "first_core_passes": split,
         "pass_count": len(sweeps),
         "pixel_bytes": patch.pixel_bytes,
-        "filtered": buffers[len(sweeps)],
-        "picked": buffers[picked],
         "picking": steps.picker.picking,
-        "finished": buffers[picked + 1],
         "out_row_elements": steps.out_elements,
         "column_divisor_step": 2 * VECTOR_BYTES if needs.divisors_vary else 0,
     }, tables
+
+
+def _tile_count(run_ends: list[int], fields: dict[str, int]) -> int:
+    """In one band, as `Walk` goes: no tile crosses the end of a run, which a plane's end is too."""
+
+    def tiles(first: int, end: int) -> int:
+        edges = [first, *(edge for edge in run_ends if first < edge < end), end]
+        return sum(ceildiv(high - low, fields["rows_per_tile"]) for low, high in pairwise(edges))
+
+    first, height = fields["first_row"], fields["plane_rows"]
+    planes, rest = divmod(first + fields["total_rows"], height)
+    if planes == 0:
+        return tiles(first, rest)
+    return tiles(first, height) + (planes - 1) * tiles(0, height) + tiles(0, rest)
 
 
 def _put(memory: Array, address: int, table: Array) -> None:

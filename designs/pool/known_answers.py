@@ -28,6 +28,8 @@ _STRIDE = 3
 def known_answers(reduction: Reduction, chip: Chip) -> list[KnownAnswer]:
     if reduction == reductions.SUM64:
         return [_huge_divisor(chip)]
+    if reduction == reductions.SQUARE_SUM:
+        return [_hypotenuses(chip)]
     dtype, taps = _CALLS[reduction]
     is_max = reduction in (*reductions.MAX_BY_ITEM_BYTES.values(), reductions.ARGMAX)
     axis = Axis(_SIDE, taps=taps, stride=_STRIDE).with_outputs(ceil_mode=False)
@@ -44,6 +46,15 @@ def known_answers(reduction: Reduction, chip: Chip) -> list[KnownAnswer]:
         starts = _STRIDE * np.arange(axis.outputs)
         expected.append((starts[:, None] + down) * _SIDE + starts + across)
     return [_answer(pool._replace(return_indices=len(expected) > 1), chip, image, expected)]
+
+
+def _hypotenuses(chip: Chip) -> KnownAnswer:
+    """Their roots are exact."""
+    sizes = np.random.default_rng(0).integers(0, 256, (_PLANES, _SIDE, _SIDE))
+    image = np.kron(sizes, [3, -4])
+    pairs = Axis(2 * _SIDE, _SIDE, taps=2, stride=2)
+    pool = Pool("self-test", "l2", F16, F16, _PLANES, 1, Axis(_SIDE, _SIDE), pairs)
+    return _answer(pool, chip, image, [5 * sizes])
 
 
 def _huge_divisor(chip: Chip) -> KnownAnswer:

@@ -7,6 +7,8 @@ from npu_ops.hardware.sizes import ceildiv, round_up
 
 # A global window is first folded into this many rows at most, which are then combined.
 _FOLD_ROWS = 8
+# One pass over this many taps is as quick as a pass for each half.
+_FEW_TAPS = 5
 
 
 def _pass(kind: PassKind, taps: int, tap_bytes: int, first_row_bytes: int, row_bytes: int) -> Pass:
@@ -32,9 +34,23 @@ def down(
     return _pass(kind, rows.taps, rows.dilation * pitch_bytes, wanted_bytes, step_bytes)
 
 
-def across(columns: Axis, pixel_bytes: int, wanted_bytes: int, step_bytes: int) -> Pass:
-    tap_bytes = columns.dilation * pixel_bytes
-    return _pass(PassKind.DENSE, columns.taps, tap_bytes, wanted_bytes, step_bytes)
+def across(columns: Axis, pixel_bytes: int, wanted_bytes: int, step_bytes: int) -> list[Pass]:
+    """Each pass joins two or three of the last one's windows, and perhaps one tap more.
+
+    So time and rounding errors grow only with the logarithm of the window. The extra tap is an
+    offset into the first pass's source.
+    """
+    tap_bytes, taps = columns.dilation * pixel_bytes, columns.taps
+    if taps <= _FEW_TAPS:
+        return [_pass(PassKind.DENSE, taps, tap_bytes, wanted_bytes, step_bytes)]
+    parts = 2 if taps % 3 else 3
+    part = taps // parts
+    last = _pass(PassKind.DENSE, parts, part * tap_bytes, wanted_bytes, step_bytes)
+    wanted_bytes += (parts - 1) * last.tap_bytes
+    return [
+        *across(columns._replace(taps=part), pixel_bytes, wanted_bytes, step_bytes),
+        last._replace(extra_tap=taps % parts * (taps - 1) * tap_bytes),
+    ]
 
 
 def fold_width(pixels: int, pixel_bytes: int) -> int:

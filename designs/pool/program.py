@@ -5,10 +5,11 @@ from functools import cache, partial
 from npu_ops.aie_cores import CORES_FOLDER
 from npu_ops.designs.lanes import lane_design
 from npu_ops.designs.pool.reductions import (
+    COUNTER_BYTES,
     LEAST_BLOCKS,
-    MEMORY_BYTES,
     PLANE_DISTANCE,
     SIZES,
+    SKIPPED_BYTES,
     Reduction,
 )
 from npu_ops.hardware.chips import Chip
@@ -20,8 +21,9 @@ def program(reduction: Reduction, chip: Chip) -> ArrayProgram:
     defines: dict[str, str | int] = {
         **SIZES.defines,
         "POOL_REDUCTION": reduction.core_type,
-        "POOL_MEMORY_BYTES": MEMORY_BYTES,
+        "POOL_COUNTER_BYTES": COUNTER_BYTES,
         "POOL_LEAST_BLOCKS": LEAST_BLOCKS,
+        "POOL_SKIPPED_BYTES": SKIPPED_BYTES,
         "POOL_PLANE_DISTANCE": PLANE_DISTANCE,
     }
     return ArrayProgram(

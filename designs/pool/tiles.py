@@ -12,7 +12,7 @@ import numpy as np
 from npu_ops.designs.pool import passes
 from npu_ops.designs.pool.header import Pass
 from npu_ops.designs.pool.pieces import NO_PIECES, Picker, Pieces, cut_up
-from npu_ops.designs.pool.reductions import LEAST_BLOCKS, Reduction
+from npu_ops.designs.pool.reductions import LEAST_BLOCKS, Conversions, Reduction
 from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import VECTOR_BYTES
@@ -28,6 +28,7 @@ class Patch(NamedTuple):
     """The part of a call that one job sees. Jobs with equal patches share their tables."""
 
     reduction: Reduction
+    conversions: Conversions
     kernel: Kernel
     rows: Axis  # one band's taps; the size and the padding matter only for whole planes
     columns: Axis
@@ -58,6 +59,7 @@ class Steps(NamedTuple):
     sweeps: list[Pass]
     picker: Picker
     picks: Pieces
+    first_across: int  # the sweep whose source the extra taps are in
 
 
 @lru_cache(maxsize=64)
@@ -81,16 +83,16 @@ def steps_of(patch: Patch) -> Steps:
     columns = patch.columns
     picker = Picker(columns.outputs, patch.pixel_bytes, columns.stride * patch.pixel_bytes)
     out_elements = out_rows * patch.target_row_elements
-    if patch.kernel == Kernel.FOLD and step_bytes == out_elements * item_bytes:
+    rows_adjoin = out_rows == 1 or rows.stride * pitch == patch.target_row_elements
+    if picker.is_contiguous and rows_adjoin and step_bytes == out_elements * item_bytes:
         picks = NO_PIECES
     else:
         spare_bytes = (patch.target_row_elements - columns.outputs * patch.channels) * item_bytes
         picks = picker.pieces(row_starts, spare_bytes, step_bytes)
     source_bytes = source_rows * patch.source_row_bytes
     padding = _padding(patch, pitch, elements, source_bytes)
-    return Steps(
-        source_bytes, elements, pitch, stride, span, out_elements, padding, sweeps, picker, picks
-    )
+    sizes = source_bytes, elements, pitch, stride, span, out_elements
+    return Steps(*sizes, padding, sweeps, picker, picks, int(rows.taps > 1 or patch.in_bands))
 
 
 def folded_pixels(pixels: int, pixel_bytes: int) -> int:
@@ -167,5 +169,5 @@ def _sweeps(patch: Patch, pitch_bytes: int, last_row_start: int, step_bytes: int
         sweeps.append(passes.down(rows, pitch_bytes, with_halo, step_bytes, skips_rows=skips_rows))
         step_bytes = passes.target_row_bytes(sweeps[0])
     if columns.taps > 1:
-        sweeps.append(passes.across(columns, pixel_bytes, wanted_bytes, step_bytes))
+        sweeps += passes.across(columns, pixel_bytes, wanted_bytes, step_bytes)
     return sweeps

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from npu_ops.designs.lane_jobs import Access
 from npu_ops.designs.pool.blocks import Block
 from npu_ops.designs.pool.cuts import Cut, Stage
 from npu_ops.designs.pool.header import Format
@@ -18,6 +19,11 @@ class Tensor(NamedTuple):
     item_bytes: int
     row_elements: int  # columns * channels, perhaps padded to whole words
     pieces: int = 1
+    start: int = 0  # in elements, and on a word
+
+    def accesses(self, patterns: list[Pattern]) -> list[Access]:
+        words = self.start * self.item_bytes // WORD_BYTES
+        return [(self.buffer, each._replace(offset=each.offset + words)) for each in patterns]
 
 
 class Reading(NamedTuple):

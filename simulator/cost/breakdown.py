@@ -2,10 +2,12 @@
 
 import ctypes
 import json
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from npu_ops.toolchain.program import ArrayProgram
 
 COUNTERS = "npu_sim_block_counts"
 _FILE = "costs.json"
@@ -25,18 +27,25 @@ class PricedBlock(NamedTuple):
 class CoreCosts(NamedTuple):
     blocks: Sequence[PricedBlock]
     function_bytes: dict[str, int]  # estimated, library routines included
+    kernel_code: dict[str, dict[str, int]]  # the bytes of each symbol that each kernel needs
 
-    @property
-    def code_bytes(self) -> int:
-        return sum(self.function_bytes.values())
+    def code_bytes(self, program: ArrayProgram) -> int:
+        """Of the fullest core, which holds only what its own kernels need."""
+        from npu_ops.toolchain.iron import BUILT_IN, Kernel
+
+        def core_bytes(arguments: Sequence[object]) -> int:
+            needed = (self.kernel_code[each.name] for each in arguments if isinstance(each, Kernel))
+            return sum(ChainMap(*needed).values())
+
+        return max(core_bytes(worker.arguments) for worker in program.design(BUILT_IN).workers)
 
     def write(self, folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(self), encoding="utf-8")
 
 
 def read_costs(folder: Path) -> CoreCosts:
-    blocks, function_bytes = json.loads((folder / _FILE).read_bytes())
-    return CoreCosts([PricedBlock(*block) for block in blocks], function_bytes)
+    blocks, *sizes = json.loads((folder / _FILE).read_bytes())
+    return CoreCosts([PricedBlock(*block) for block in blocks], *sizes)
 
 
 class Region(NamedTuple):

@@ -1,7 +1,7 @@
 """Prices each block of the optimised IR, and makes it add its price to the core's counter."""
 
 import re
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.sizes import round_up
@@ -22,7 +22,10 @@ def instrument(ir: str, chip: Chip, *, checks_accesses: bool) -> tuple[str, Core
     blocks: list[PricedBlock] = []
     function_bytes: dict[str, int] = {}
     regions: dict[Block, int] = {}
-    for function in _reachable(read_functions(lines)):
+    functions = read_functions(lines)
+    kernels = [function for function in functions.values() if function.is_entry]
+    linked: dict[Function, dict[str, int]] = {}
+    for function in _reachable(functions, kernels):
         selector = Selector(function, chip)
         entry = next(iter(function.blocks.values()))
         name, place = _place(function)
@@ -40,21 +43,25 @@ def instrument(ir: str, chip: Chip, *, checks_accesses: bool) -> tuple[str, Core
             prices = cost.cycles, cost.entry_cycles, cost.bound, slots
             blocks.append(PricedBlock(region, owner, line, block is head, *prices))
             code_bytes += cost.code_bytes
-        function_bytes[name] = function_bytes.get(name, 0) + round_up(
-            code_bytes, costs.CODE_ALIGNMENT
-        )
+        code_bytes = round_up(code_bytes, costs.CODE_ALIGNMENT)
         routines = filter(None, map(selector.routine, function.statements()))
-        function_bytes |= dict.fromkeys(routines, costs.LIBRARY_ROUTINE_BYTES)
+        routine_bytes = dict.fromkeys(routines, costs.LIBRARY_ROUTINE_BYTES)
+        function_bytes |= {name: function_bytes.get(name, 0) + code_bytes} | routine_bytes
+        linked[function] = {function.name: code_bytes} | routine_bytes
+    kernel_code = {
+        kernel.name: dict(ChainMap(*(linked[each] for each in _reachable(functions, [kernel]))))
+        for kernel in kernels
+    }
     timed = [each for number, line in enumerate(lines) for each in (*before[number], line)]
     timed.append(f"@{COUNTERS} = global [{2 * len(blocks)} x i64] zeroinitializer")
     # The added calls have no source lines, so LLVM must be told to ignore the rest too.
     without_lines = (line.replace('"Debug Info Version"', '"was Debug Info"') for line in timed)
-    return call_bodies(list(without_lines)), CoreCosts(blocks, function_bytes)
+    return call_bodies(list(without_lines)), CoreCosts(blocks, function_bytes, kernel_code)
 
 
-def _reachable(functions: dict[str, Function]) -> list[Function]:
+def _reachable(functions: dict[str, Function], kernels: list[Function]) -> list[Function]:
     """What the linker keeps: the kernels, and what they call."""
-    reached = [function for function in functions.values() if function.is_entry]
+    reached = list(kernels)
     for function in reached:
         named = (n for each in function.statements() for n in re.findall(r"@([\w.$]+)", each.text))
         called = dict.fromkeys(functions[name] for name in named if name in functions)

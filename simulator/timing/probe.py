@@ -54,7 +54,9 @@ class Probe(Simulator):
         super().run(plan, operands)
         regions = take_regions(costs, library)
         self.probed.append(
-            Probed(plan, self._runs, regions, costs.code_bytes, image.layout.switch_us)
+            Probed(
+                plan, self._runs, regions, costs.code_bytes(plan.program), image.layout.switch_us
+            )
         )
 
     def _note(self, timing: RunTiming) -> None:

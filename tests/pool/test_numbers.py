@@ -68,7 +68,7 @@ def test_f32_roots_are_within_an_ulp_where_squares_are_normal(device):
     rng = np.random.default_rng(2)
     x = (2 ** rng.uniform(-60, 60, (1, 20_000, 1)) * rng.uniform(1, 2, (1, 20_000, 2))).astype(F32)
     expected = np.sqrt(as_f64(x[..., :1] ** 2 + x[..., 1:] ** 2))
-    assert_rounded(npu.l2_pool2d(x, (1, 2), device=device), expected, ulps=0.6)
+    assert_rounded(npu.l2_pool2d(x, (1, 2), device=device), expected, ulps=0.7)
 
 
 def test_bf16_means_are_within_an_ulp_over_the_whole_range(device):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import npu_ops as npu
-from npu_ops.designs.lanes import lanes
 from npu_ops.designs.pool.catalog import OPERATOR
 from npu_ops.limits import MAX_WINDOW
 from tests.pool.oracle import BF16, DTYPES, F16, F32, I8, U8, check, random_image
@@ -27,6 +26,7 @@ HARD_CALLS = {
     "global-indices": ("max", F32, (1, 3, 30_000), ((3, 30_000),), INDICES),
     "tall-window": ("max", I8, (2, 700, 301), ((500, 2), (50, 1), 3), {}),
     "long-window": ("avg", U8, (1, 2, 60_000), ((2, 20_000), 999, (0, 5)), NO_PAD),
+    "wide-apart": ("max", F32, (2, 2, 30_000), ((1, 9001), (1, 9500)), {}),
     "far-taps": ("max", F32, (1, 900, 9000), (2, 37, 1, (800, 8000)), INDICES),
     "long-stride": ("max", U8, (2, 30, 150_001), (2, (20, 50_000)), {}),
     "all-padding": ("max", I8, (1, 1, 1), (1, 1, (3, 30_000)), INDICES),
@@ -67,12 +67,12 @@ def test_traffic_is_input_plus_output_on_every_lane(kind, window, dtype, shape, 
         )
     assert profile.dram_bytes <= 1.1 * (x.nbytes + result.nbytes)
     assert (profile.host_bytes, profile.copied_bytes, profile.dispatches) == (0, 0, 1)
-    assert profile.cores == len(lanes(chip))
+    assert profile.cores == chip.cores
 
 
 def test_one_plane_is_shared_and_merged_in_one_run(device, device_chip):
     profile, _ = check("avg", random_image((1, 1024, 1024), F32), device=device)
-    assert (profile.cores, profile.dispatches) == (len(lanes(device_chip)), 1)
+    assert (profile.cores, profile.dispatches) == (device_chip.cores, 1)
 
 
 def test_compacting_odd_strips_counts_as_host_work(device):
