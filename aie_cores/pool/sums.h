@@ -61,8 +61,8 @@ struct FloatSum {
   }
 
   // The leading bits of each number, and most of the rest.
-  static auto in_bf16_parts(Floats value) {
-    const auto high = as<bfloat16>(aie::filter_odd(as<int16_t>(value)));
+  static auto in_bf16_parts(Floats value, Halves high_bits) {
+    const auto high = as<bfloat16>(high_bits);
     const auto rest = aie::msc(aie::accum<accfloat, 32>(value), high, floats::bf16_ones<32>());
     return std::pair(high, rest.to_vector<bfloat16>());
   }
@@ -72,11 +72,12 @@ struct FloatSum {
   static Address finish_bf16_mean(const Job &job, uint8_t *memory, const Run &run, int elements) {
     const int32_t inverse_bits =
         mantissas::kExponentBias - run.exponent + (run.reciprocal >> 7) - mantissas::kOne;
-    const auto inverse = in_bf16_parts(as<float>(aie::broadcast<int32_t, 32>(inverse_bits)));
+    const Floats whole_inverse = as<float>(aie::broadcast<int32_t, 32>(inverse_bits));
+    const auto inverse = in_bf16_parts(whole_inverse, floats::to_bf16(whole_inverse));
     convert_words(memory + job.finished, memory + job.picked, elements, [&](auto bits) {
-      const auto [high, low] = in_bf16_parts(as<float>(bits));
-      const auto large = aie::mac(aie::mul(high, inverse.first), high, inverse.second);
-      const auto mean = aie::mac(large, low, inverse.first).template to_vector<bfloat16>();
+      const auto [high, low] = in_bf16_parts(as<float>(bits), aie::filter_odd(as<int16_t>(bits)));
+      const auto small = aie::mac(aie::mul(low, inverse.first), high, inverse.second);
+      const auto mean = aie::mac(small, high, inverse.first).template to_vector<bfloat16>();
       // The chip's own NaN differs from infinity only in its low half.
       const auto any_low_bits = aie::min(aie::filter_even(as<uint16_t>(bits)), uint16_t(1));
       const Halves itself = aie::bit_or(as<int16_t>(high), as<int16_t>(any_low_bits));

@@ -91,9 +91,9 @@ def plan_pool(pool: Pool, chip: Chip, variant: str | None = None) -> PoolPlan:
         _needed_read_bytes(pool),
         outputs * sum(result.item_bytes for result in results),
     )
-    row_elements = tuple(result.row_elements for result in results)
+    result_rows = tuple(result.row_elements for result in results)
     return PoolPlan(
-        plan, first.stage.channels, _padded_row(pool, first.stage), row_elements, partial_bytes
+        plan, first.stage.channels, _padded_row(pool, first.stage), result_rows, partial_bytes
     )
 
 

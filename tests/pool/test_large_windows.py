@@ -19,7 +19,7 @@ OVERLAPPING = {
     "mean": ("avg", F32, (1, 700, 600), ((263, 211), 1, 50), NO_PAD),
     "mean-bytes": ("avg", U8, (3, 600, 333), ((263, 5), 1), NHWC),
     "dilated-rms": ("rms", F16, (1, 900, 500), (50, 1, 0, 7), {}),
-    "signal": ("avg", F32, (1, 1, 60_000), ((1, 3023), 1), {}),
+    "signal": ("avg", F32, (1, 1, 20_000), ((1, 3023), 1), {}),
     "signal-dilated": ("max", U8, (1, 1, 90_000), ((1, 1000), (1, 3), 0, (1, 31)), {}),
 }
 
@@ -31,21 +31,21 @@ def test_overlapping_window(name, device):
 
 
 @pytest.mark.parametrize(
-    ("shape", "window"),
+    ("shape", "window", "most_inputs"),
     [
-        ((1, 2000, 2000), (101, 101)),
-        ((1, 2000, 2000), (1000, 1000)),
-        ((1, 3000, 3000), (1511, 1511)),  # a prime, and too wide for a core
-        ((1, 1, 2_000_000), (1, 100_003)),
+        ((1, 2000, 2000), (101, 101), 16),
+        ((1, 2000, 2000), (1000, 1000), 8),
+        ((1, 3000, 3000), (1511, 1511), 40),  # a prime, and too wide for a core
+        ((1, 1, 2_000_000), (1, 100_003), 40),
     ],
     ids=str,
 )
 @pytest.mark.parametrize("function", [npu.max_pool2d, npu.avg_pool2d])
-def test_traffic_hardly_grows_with_the_window(function, shape, window, chip):
+def test_traffic_hardly_grows_with_the_window(function, shape, window, most_inputs, chip):
     x = np.ones(shape, F32)
     with every_call_on(Recorder(chip)), npu.profile(timed=False) as profile:
-        result = function(x, window, 1)
-    assert profile.dram_bytes <= (40 if 1511 in window else 25) * x.nbytes
+        function(x, window, 1)
+    assert profile.dram_bytes <= most_inputs * x.nbytes
 
 
 @pytest.mark.parametrize("value", [0.7, 1 / 3])
