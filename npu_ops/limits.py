@@ -10,7 +10,7 @@ MAX_BOXES = 2**20
 MAX_BATCH_BOXES = 2**25
 # The channels of a dropout whose fill differs among them. A core holds the fill.
 MAX_FILL_CHANNELS = 512
-MAX_INDEX_TUPLES = 2**28
+MAX_INDEX_TUPLES = 2**26
 # The products in one sum: K, or a convolution's taps times its channels. A sum is made in one run,
 # which must end before the driver's time-out.
 MAX_SUM_LENGTH = 2**22
