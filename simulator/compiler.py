@@ -18,6 +18,8 @@ from npu_ops.toolchain.tools import run_tool
 FOLDER = Path(__file__).parent
 LIBRARY_SUFFIX = ".dll" if sys.platform == "win32" else ".so"
 
+# Python does not look along PATH for the DLLs that a library needs, such as MinGW's libstdc++.
+_LINK_FLAGS = ("-shared", "-static") if sys.platform == "win32" else ("-shared",)
 _INCLUDE = FOLDER / "include"
 _FLAGS = (
     "-std=c++20",
@@ -55,7 +57,7 @@ class Compiler(NamedTuple):
         self._run(what, [*options, "-x", "c++", "-c", source, "-o", output])
 
     def library(self, what: str, inputs: Sequence[Path], output: Path) -> None:
-        self._run(what, ["-shared", *inputs, "-o", output])
+        self._run(what, [*_LINK_FLAGS, *inputs, "-o", output])
 
     def _run(self, what: str, arguments: Sequence[str | Path]) -> str:
         return run_tool(what, [*self.command, *self.flags, f"-I{_INCLUDE}", *arguments])
