@@ -23,7 +23,7 @@ from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import BF16
 from npu_ops.runtime.recording import Recorder
 from npu_ops.runtime.xrt.device import XrtDevice
-from npu_ops.runtime.xrt.diagnosis import NpuStack
+from npu_ops.runtime.xrt.stack import NpuStack
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SIMULATOR = "sim:npu2"

@@ -5,11 +5,11 @@ from npu_ops.runtime.detection import find_npu
 from npu_ops.runtime.xrt.device import XrtDevice
 from npu_ops.runtime.xrt.diagnosis import (
     OPEN_FIX,
-    NpuStack,
     import_pyxrt,
     pinning_budget_bytes,
     prerequisites,
 )
+from npu_ops.runtime.xrt.stack import NpuStack
 
 
 def open_npu() -> XrtDevice:

@@ -20,11 +20,11 @@ from npu_ops.runtime.buffers import Region
 from npu_ops.runtime.device import Device, RunReport
 from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.xrt.contexts import FIRST_OPERAND_ARGUMENT, Contexts
-from npu_ops.runtime.xrt.diagnosis import NpuStack
 from npu_ops.runtime.xrt.memory import PinnedMemory
 from npu_ops.runtime.xrt.ranges import Span, Traffic
 from npu_ops.runtime.xrt.runs import RunError, keep_forever, run_to_end
 from npu_ops.runtime.xrt.self_test import self_test
+from npu_ops.runtime.xrt.stack import NpuStack
 from npu_ops.runtime.xrt.staging import needs_staging, stage, unstage
 from npu_ops.toolchain.artifacts import Artifacts, artifacts_for
 from npu_ops.toolchain.program import ArrayProgram

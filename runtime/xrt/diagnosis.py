@@ -1,7 +1,6 @@
 """What a real NPU needs of this machine, and how to mend each piece that is missing."""
 
 import importlib
-import json
 import os
 import platform
 import re
@@ -10,9 +9,8 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from npu_ops.hardware.chips import Chip
 from npu_ops.runtime.detection import PciNpu
 
 DEVICE_NODES = Path("/dev/accel")
@@ -42,39 +40,6 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.state} ({self.fix})" if self.fix else self.state
-
-
-class NpuStack(NamedTuple):
-    """An open NPU."""
-
-    pyxrt: Any
-    handle: Any
-    chip: Chip
-    versions: dict[str, str]  # whatever a result could depend on, beside the xclbin
-
-    @classmethod
-    def open(cls, pyxrt: Any, npu: PciNpu) -> "NpuStack":
-        # By address where there is one, as XRT also numbers FPGA cards.
-        handle = pyxrt.device(npu.location if npu.folder else 0)
-        host = json.loads(handle.get_info(pyxrt.xrt_info_device.host))
-        versions = {
-            "device": handle.get_info(pyxrt.xrt_info_device.name),
-            "firmware": npu.attribute("fw_version") or "unknown",
-            "driver": npu.attribute("driver/module/version") or "unknown",
-            "driver source": npu.attribute("driver/module/srcversion") or "unknown",
-            "kernel": platform.release(),
-            "xrt": host.get("version", "unknown"),
-        }
-        return cls(pyxrt, handle, npu.chip, versions)
-
-    def power_mode(self) -> str:
-        try:
-            report = self.handle.get_info(self.pyxrt.xrt_info_device.platform)
-        except RuntimeError as error:
-            # The report takes many queries, and an older driver lacks some.
-            return f"unknown ({error})"
-        found = re.search(r'"power_mode":\s*"(.*?)"', report)
-        return found[1] if found else "unknown"
 
 
 def import_pyxrt() -> ModuleType:

@@ -10,7 +10,8 @@ import numpy as np
 from npu_ops.hardware.errors import DeviceError
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.runtime.buffers import Block, Memory, host_block
-from npu_ops.runtime.xrt.diagnosis import MEMLOCK_FIX, NpuStack
+from npu_ops.runtime.xrt.diagnosis import MEMLOCK_FIX
+from npu_ops.runtime.xrt.stack import NpuStack
 
 # Each buffer takes a page or more, and one of the process's 65,530 mappings.
 MAX_PINNED_BUFFERS = 4096

@@ -9,9 +9,9 @@ import numpy as np
 from npu_ops.hardware.errors import DeviceError
 from npu_ops.hardware.schedule import Schedule
 from npu_ops.runtime.buffers import Region
-from npu_ops.runtime.xrt.diagnosis import NpuStack
 from npu_ops.runtime.xrt.memory import PinnedMemory
 from npu_ops.runtime.xrt.runs import RunError
+from npu_ops.runtime.xrt.stack import NpuStack
 from npu_ops.toolchain.cache import CacheError, cached, checksum, is_cached
 from npu_ops.toolchain.program import ArrayProgram, KnownAnswer
 

@@ -19,7 +19,7 @@ from npu_ops.hardware.schedule import CONTROL, Schedule, Transfer
 from npu_ops.runtime.buffers import Block
 from npu_ops.runtime.detection import PciNpu
 from npu_ops.runtime.xrt.device import XrtDevice
-from npu_ops.runtime.xrt.diagnosis import NpuStack
+from npu_ops.runtime.xrt.stack import NpuStack
 from npu_ops.toolchain.artifacts import Artifacts
 from npu_ops.toolchain.iron import BUILT_IN
 from npu_ops.toolchain.keys import program_key
