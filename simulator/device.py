@@ -14,7 +14,7 @@ from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.buffers import POISON, Memory, Region
 from npu_ops.runtime.device import Device, RunReport
 from npu_ops.runtime.locks import fork_safe_lock
-from npu_ops.simulator.engine import Context
+from npu_ops.simulator.context import Context
 from npu_ops.simulator.image import NO_CLANG, Build, cached_image, clang, read_image
 from npu_ops.simulator.steps import pack_schedule
 from npu_ops.simulator.timing.playback import RunTiming, rates_of, read_timing

@@ -13,9 +13,9 @@ from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import words_for
 from npu_ops.runtime.buffers import HostMemory
 from npu_ops.simulator.compiler import host_compiler
+from npu_ops.simulator.context import Context
 from npu_ops.simulator.cost.timed_cores import compile_timed
 from npu_ops.simulator.design import read_design
-from npu_ops.simulator.engine import Context
 from npu_ops.simulator.image import Build, Image, read_image, required_clang, write_image
 from npu_ops.simulator.lowering import lower
 from npu_ops.simulator.sequence import RuntimeSequence

@@ -1,4 +1,4 @@
-// A hardware context: one array program, loaded. engine.py drives it through the C functions below.
+// A hardware context: one array program, loaded. context.py drives it through the C calls below.
 
 #include <chrono>
 #include <optional>
@@ -153,7 +153,7 @@ private:
     std::optional<Stopwatch> stopwatch_;
 };
 
-enum Status { finished, unfinished, faulted, out_of_memory }; // as in engine.py
+enum Status { finished, unfinished, faulted, out_of_memory }; // as in context.py
 
 } // namespace npu_sim
 

@@ -1,4 +1,4 @@
-"""Drives the engine, which is C++ and is compiled on first use."""
+"""A program loaded into the engine, which is the C++ in engine/ and is compiled on first use."""
 
 import ctypes
 import os
