@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from npu_ops.hardware.chips import HOST_BUFFERS, Chip
-from npu_ops.hardware.errors import HardwareRuleError
+from npu_ops.hardware.errors import HardwareRuleError, naming_program
 from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.buffers import POISON, Memory, Region
@@ -89,8 +89,6 @@ def can_time() -> bool:
 
 def _steps(program: ArrayProgram, schedule: Schedule) -> bytes:
     if schedule not in _packed:
-        try:
+        with naming_program(program.name):
             _packed[schedule] = pack_schedule(schedule)
-        except HardwareRuleError as error:
-            raise HardwareRuleError(f"{program.name}: {error}") from None
     return _packed[schedule]

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from npu_ops.hardware.errors import BuildError, HardwareRuleError
+from npu_ops.hardware.errors import BuildError, naming_program
 from npu_ops.simulator.compiler import LIBRARY_SUFFIX, Compiler, host_compiler, sources_key
 from npu_ops.simulator.netlist import pack
 from npu_ops.simulator.timing.playback import Layout, layout_of
@@ -89,10 +89,8 @@ def cached_image(program: ArrayProgram, kind: Build = Build.PLAIN) -> Entry:
         what = f"{program.name}, timed," if pricer else program.name
         _log.warning("npu-ops: building %s for sim:%s, once", what, chip)
         mlir = emit_mlir(program)
-        try:
+        with naming_program(program.name):
             lowered = lower(read_design(mlir))
-        except HardwareRuleError as error:
-            raise HardwareRuleError(f"{program.name}: {error}") from None
         if pricer:
             kernels = _timed_kernels(pricer, program, kind, folder)
         else:

@@ -1,13 +1,12 @@
 """From an array program, and perhaps a schedule, to MLIR."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from npu_ops.hardware.chips import HOST_BUFFERS, SHIM_ROW
-from npu_ops.hardware.errors import HardwareRuleError
+from npu_ops.hardware.errors import HardwareRuleError, naming_program
 from npu_ops.hardware.schedule import Port, Schedule, Transfer, Wait
 from npu_ops.toolchain.iron import BUILT_IN, Iron, ObjectFifoHandle, Tile, Worker
 from npu_ops.toolchain.iron.arrays import spell
@@ -27,13 +26,13 @@ def emit_mlir(
     """
     if iron is not BUILT_IN:
         trace(program)
-    with _naming(program):
+    with naming_program(program.name):
         return iron.print_module(program.chip, *_wired(program, schedule or _NO_RUN, iron))
 
 
 def trace(program: ArrayProgram) -> Graph:
     """The program's tiles and FIFOs, checked. This is quick, as it emits nothing."""
-    with _naming(program):
+    with naming_program(program.name):
         return Graph(program.chip, *_wired(program, _NO_RUN, BUILT_IN))
 
 
@@ -44,14 +43,6 @@ def _wired(
     if iron is BUILT_IN:
         _check_ports(ports)
     return _replay(schedule, ports, iron), workers
-
-
-@contextmanager
-def _naming(program: ArrayProgram) -> Iterator[None]:
-    try:
-        yield
-    except HardwareRuleError as error:
-        raise HardwareRuleError(f"{program.name}: {error}") from None
 
 
 def _check_ports(ports: Mapping[Port, ObjectFifoHandle]) -> None:

@@ -39,7 +39,7 @@ class KnownAnswer(NamedTuple):
 
 @dataclass(frozen=True)
 class ArrayProgram:
-    """The name, such as `pool-max-nchw-f32`, is unique for a chip and safe as a file name."""
+    """The name, such as `scatter-f32`, is unique for a chip and safe as a file name."""
 
     name: str
     chip: Chip
