@@ -1,5 +1,7 @@
 """Arithmetic on sizes."""
 
+import math
+
 WORD_BYTES = 4
 
 
@@ -13,3 +15,8 @@ def round_up(amount: int, step: int) -> int:
 
 def words_for(byte_count: int) -> int:
     return ceildiv(byte_count, WORD_BYTES)
+
+
+def fewest_in_whole_words(item_bytes: int) -> int:
+    """The least count of such items that ends on a word."""
+    return WORD_BYTES // math.gcd(WORD_BYTES, item_bytes)

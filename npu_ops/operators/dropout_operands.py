@@ -3,7 +3,6 @@
 Axes here are always (images, channels, rows, columns). A layout is only a set of strides.
 """
 
-import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,7 +14,8 @@ from npu_ops.designs.dropout.strips import strip_edges
 from npu_ops.designs.dropout.variants import IN_PLACE, Dropout, can_run, rewritable
 from npu_ops.designs.dropout.views import View
 from npu_ops.hardware.formats import U32, Array
-from npu_ops.hardware.sizes import WORD_BYTES
+from npu_ops.hardware.sizes import fewest_in_whole_words
+from npu_ops.operators.operands import same_elements
 from npu_ops.runtime.device import Device
 from npu_ops.runtime.profiling import count_copy, count_host_work
 
@@ -39,7 +39,7 @@ def run_dropout(
     written = _view_in(device, result)
     if written and not rewritable(written, fill_bytes):
         written = None
-    if written and _same_elements(source, result) and variant in (None, IN_PLACE.name):
+    if written and same_elements(source, result) and variant in (None, IN_PLACE.name):
         call = Dropout(written, written, fill_bytes, same_memory=True)
         _run(device, plan_dropout(call, holes, device.chip, variant), result, result)
         return
@@ -81,7 +81,7 @@ def _groups(
     source, result, fill, holes = given
     image_bytes = result.nbytes // len(result)
     # A group starts on a word if the batch does.
-    step = WORD_BYTES // math.gcd(WORD_BYTES, image_bytes)
+    step = fewest_in_whole_words(image_bytes)
     size = max(step, _MAX_TEMPORARY_BYTES // image_bytes // step * step)
     if len(result) <= size:
         return []
@@ -140,11 +140,6 @@ def _view_in(device: Device, array: Array) -> View | None:
     origin = region.lead_bytes - sum((count - 1) * min(stride, 0) for count, stride in axes)
     owns_end = not region.foreign_tail_bytes
     return View(images, channels, rows, columns, array.itemsize, origin, owns_end)
-
-
-def _same_elements(source: Array, result: Array) -> bool:
-    steps = zip(source.shape, source.strides, result.strides, strict=True)
-    return source.ctypes.data == result.ctypes.data and all(n == 1 or a == b for n, a, b in steps)
 
 
 def _source_view(device: Device, source: Array) -> View | None:

@@ -48,6 +48,14 @@ def owns_its_words(device: Device, array: Array) -> bool:
     return region is not None and not (region.lead_bytes or region.foreign_tail_bytes)
 
 
+def same_elements(a: Array, b: Array) -> bool:
+    """Whether two views put every index at the same address, so that a call works in place."""
+    if (a.shape, a.dtype, a.ctypes.data) != (b.shape, b.dtype, b.ctypes.data):
+        return False
+    steps = zip(a.shape, a.strides, b.strides, strict=True)
+    return all(size == 1 or a_step == b_step for size, a_step, b_step in steps)
+
+
 def packed(device: Device, array: Array) -> Array:
     """The array if it is packed, and otherwise a copy that is."""
     if is_packed(device, array):

@@ -13,7 +13,7 @@ from npu_ops.designs.scatter.spec import Scatter, Table
 from npu_ops.designs.scatter.variants import DENSE, VARIANTS
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import U8, Array
-from npu_ops.hardware.sizes import WORD_BYTES, round_up
+from npu_ops.hardware.sizes import fewest_in_whole_words, round_up
 from npu_ops.operators.arguments import check_size, one_of, tensor
 from npu_ops.operators.operands import (
     check_result,
@@ -23,6 +23,7 @@ from npu_ops.operators.operands import (
     owns_its_words,
     packed,
     packed_target,
+    same_elements,
 )
 from npu_ops.operators.scatter_indices import index_tuples, row_numbers
 from npu_ops.runtime.device import Device
@@ -59,7 +60,7 @@ def scatter_nd(
     rows, sources = row_numbers(indices, data.shape, drop=drop)
     npu = get_device(device)
 
-    in_place = out is not None and _same_elements(out, data)
+    in_place = out is not None and (out is data or same_elements(out, data))
     if not (len(rows) and data.size):
         if out is None:
             return copy(data, npu.memory.empty(data.shape, updates.dtype))
@@ -73,6 +74,8 @@ def scatter_nd(
         call.run(table, rows, data)
         return deliver(table, out)
 
+    # The caller's `data` may be a read-only view of `out`.
+    data = np.asarray(out)
     if data.dtype.isnative and owns_its_words(npu, data):
         call.run_on_reach(data.reshape(-1, row_elements), rows)
     elif variant == DENSE.name or not axes:
@@ -112,10 +115,6 @@ def _checked_tensors(
     return data, indices, updates
 
 
-def _same_elements(out: Array, data: Array) -> bool:
-    return out is data or out.__array_interface__ == data.__array_interface__
-
-
 class _Call(NamedTuple):
     """A checked call, but for its table. Update `sources[i]` goes to row `rows[i]` of that."""
 
@@ -131,7 +130,7 @@ class _Call(NamedTuple):
 
         Indices that only shift, as those of a KV cache do at each step, then share a plan.
         """
-        rows_per_step = WORD_BYTES // math.gcd(WORD_BYTES, self.row_bytes)
+        rows_per_step = fewest_in_whole_words(self.row_bytes)
         first = int(rows.min()) // rows_per_step * rows_per_step
         reach = table[first : round_up(int(rows.max()) + 1, rows_per_step)]
         updates = self.updates

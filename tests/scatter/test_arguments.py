@@ -132,6 +132,15 @@ def test_in_place_on_a_view_changes_nothing_around_it(device, view, variant):
 
 
 @pytest.mark.parametrize("resident", [False, True])
+def test_data_may_be_a_read_only_view_of_out(device, resident):
+    out = npu.asarray(np.ones((4, 3), F32), device=device) if resident else np.ones((4, 3), F32)
+    data = out.view()
+    data.flags.writeable = False
+    assert npu.scatter_nd(data, **GOOD, reduction="add", out=out, device=device) is out
+    assert out.tolist() == [[1] * 3, [2] * 3, [2] * 3, [1] * 3]
+
+
+@pytest.mark.parametrize("resident", [False, True])
 def test_out_may_overlap_the_inputs(device, resident):
     start = random_values(np.random.default_rng(1), (9, 4096), np.int32)
     indices = np.arange(8)[::-1, None]
