@@ -110,7 +110,7 @@ def test_a_folder_is_not_written_over_itself(folder):
     ("options", "cause"),
     [
         ("", "either --grid or --box"),
-        ("--grid two", "--grid takes whole numbers"),
+        ("--grid two", "--grid takes integers"),
         ("--grid 2 --fill 300", "cannot hold the fill 300"),
     ],
 )

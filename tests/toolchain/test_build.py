@@ -197,7 +197,7 @@ def test_mlir_and_sources_need_no_toolchain(tmp_path):
         ([], "either --all or"),
         (["demo", "--all"], "either --all or"),
         (["softmax"], "no operator 'softmax'; use one of demo, demo2d"),
-        (["--all", "--target", "npu3"], "no target 'npu3'"),
+        (["--all", "--target", "npu3"], "no chip 'npu3'"),
         (["--all", "--dtype", "f64"], "use one of float32, bfloat16"),
         (["--all", "-O1"], "only from a bundle"),
         (["--all", "--out", __file__], "is not a folder"),

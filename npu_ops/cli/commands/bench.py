@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from npu_ops.cli.files import written_whole
+from npu_ops.cli.options import DeviceName
 from npu_ops.cli.times import DEFAULT_LOOPS, Loops
 from npu_ops.devices import get_device
 from npu_ops.hardware.chips import Chip
@@ -26,7 +27,7 @@ def bench(
         list[str] | None,
         typer.Argument(help="Only workloads with one of these in their name; * is any text."),
     ] = None,
-    device: Annotated[str | None, typer.Option(help="npu, sim:npu1, sim:npu2 or auto.")] = None,
+    device: DeviceName = None,
     baselines: Annotated[
         Path | None,
         typer.Option(exists=True, file_okay=False, help="A folder of designs to compare with."),

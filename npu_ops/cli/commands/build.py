@@ -14,7 +14,15 @@ from rich.progress import track
 from rich.table import Column, Table
 
 from npu_ops.designs.catalog import Operator, operators
-from npu_ops.hardware.chips import CHIPS, KIB, L1_BYTES, MEM_TILE_BYTES, NPU2, PROGRAM_BYTES, Chip
+from npu_ops.hardware.chips import (
+    KIB,
+    L1_BYTES,
+    MEM_TILE_BYTES,
+    NPU2,
+    PROGRAM_BYTES,
+    Chip,
+    chip_named,
+)
 from npu_ops.hardware.formats import SHORT_NAMES
 from npu_ops.runtime.detection import find_npu
 from npu_ops.toolchain.artifacts import cached_build
@@ -74,9 +82,7 @@ def _chip(target: str | None) -> Chip:
     if target is None:
         npu = find_npu()
         return npu.chip if npu else NPU2
-    if target not in CHIPS:
-        raise ValueError(f"build: there is no target {target!r}; use {' or '.join(CHIPS)}")
-    return CHIPS[target]
+    return chip_named(target)
 
 
 def _operators(names: Sequence[str], every: bool) -> list[Operator]:

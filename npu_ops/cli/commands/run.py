@@ -8,12 +8,8 @@ import typer
 from npu_ops.cli.calls import Call, add_verb
 from npu_ops.cli.files import array_written
 from npu_ops.cli.onnx_run import run_onnx
+from npu_ops.cli.options import DeviceName
 from npu_ops.cli.tensors import CallFiles
-from npu_ops.devices import DEVICE_NAMES
-
-DeviceName = Annotated[
-    str | None, typer.Option(help=f"{', '.join(DEVICE_NAMES)}. Default: $NPU_OPS_DEVICE, or auto.")
-]
 
 
 def run(

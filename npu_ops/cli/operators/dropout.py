@@ -1,9 +1,8 @@
 """`npu-ops run grid-dropout`, on an array, a picture or a folder of pictures."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -21,10 +20,9 @@ from npu_ops.cli.files import (
     write_array,
     write_picture,
 )
+from npu_ops.cli.options import listed, numbers_in
 from npu_ops.cli.tensors import CallFiles
 from npu_ops.hardware.formats import F32, U8
-
-Number = TypeVar("Number", int, float)
 
 _BOX = "LEFT,TOP,RIGHT,BOTTOM"
 
@@ -46,25 +44,17 @@ def grid_dropout(
     if (grid is None) == (not box):
         raise ValueError("grid-dropout: give either --grid or --box")
     options = {
-        "grid": None if grid is None else _numbers("--grid", grid, int),
+        "grid": numbers_in("--grid", grid),
         "ratio": ratio,
-        "roi": None if roi is None else _numbers("--roi", roi, int),
-        "boxes": [_numbers("--box", text, int) for text in box] if box else None,
-        "fill": _numbers("--fill", fill, float),
+        "roi": None if roi is None else listed("--roi", roi, int),
+        "boxes": [listed("--box", text, int) for text in box] if box else None,
+        "fill": listed("--fill", fill, float),
         # One generator serves a whole folder, so that its pictures get different holes.
         "rng": None if seed is None else np.random.default_rng(seed),
         "layout": layout,
         "out_layout": out_layout,
     }
     return Call(npu.grid_dropout, {"images": images}, options, partial(_run, Path(images), options))
-
-
-def _numbers(option: str, text: str, kind: Callable[[str], Number]) -> list[Number]:
-    try:
-        return [kind(part) for part in text.split(",")]
-    except ValueError:
-        what = "whole numbers" if kind is int else "numbers"
-        raise ValueError(f"grid-dropout: {option} takes {what} and commas, not {text!r}") from None
 
 
 def _run(source: Path, options: dict[str, Any], out: Path, device: str | None) -> None:

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-import npu_ops
+import npu_ops as npu
 from npu_ops.cli.calls import Call
+from npu_ops.cli.options import Variant
 from npu_ops.designs.scatter.reductions import REDUCTIONS
 
 
@@ -17,11 +18,11 @@ def scatter_nd(
     mode: Annotated[
         str, typer.Option(help="raise, or drop to skip negative and out-of-range indices.")
     ] = "raise",
-    variant: Annotated[str | None, typer.Option(help="Force sparse or dense.")] = None,
+    variant: Variant = None,
 ) -> Call:
     """Write or reduce updates into the slices of data that the index tuples address."""
     return Call(
-        npu_ops.scatter_nd,
+        npu.scatter_nd,
         {"data": data, "indices": indices, "updates": updates},
         {"reduction": reduction, "mode": mode, "variant": variant},
     )
