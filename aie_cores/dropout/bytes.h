@@ -49,8 +49,8 @@ inline Division divide(uint32_t amount, uint32_t by) {
 // reads a block before the first and as far past the last. A source with no room for that gives its
 // size, a power of two, and those reads wrap around.
 template <int kSourceBytes = 0>
-inline void append(uint8_t *__restrict target, int end,
-                                          const uint8_t *__restrict source, int first, int count) {
+inline void append(uint8_t *__restrict target, int end, const uint8_t *__restrict source, int first,
+                   int count) {
   static_assert((kSourceBytes & (kSourceBytes - 1)) == 0);
   const int lead = within_block(end), shift = within_block(first - lead);
   target += end - lead;

@@ -57,9 +57,9 @@ inline Singles finite_product(F32, Singles larger, Singles smaller) {
   return aie::select(aie::vector_cast<int32_t>(size), int32_t(0), aie::lt(exponent, int32_t(0)));
 }
 
-using Brains = aie::vector<bfloat16, 32>;
+using Bfloats = aie::vector<bfloat16, 32>;
 
-inline Brains brains(Halves bits) { return aie::vector_cast<bfloat16>(bits); }
+inline Bfloats bfloats(Halves bits) { return aie::vector_cast<bfloat16>(bits); }
 inline Halves halves(int16_t value) { return aie::broadcast<int16_t, 32>(value); }
 constexpr int16_t bf16_power(int exponent) { return int16_t((kExponentBias + exponent) << 7); }
 
@@ -74,9 +74,9 @@ inline Halves finite_product(BF16, Halves larger, Halves smaller) {
   const auto subnormal = aie::lt(smaller, kLeastNormal);
   const auto excess = aie::select(int16_t(0), kLeadingBit, subnormal);
   const auto scaled = aie::max(aie::sub(larger, int16_t(113 << 7)), int16_t(0));
-  const Brains normal =
-      aie::sub(Wide(brains(aie::add(smaller, excess))), Wide(brains(excess))).to_vector<bfloat16>();
-  const Wide product = aie::mul(brains(aie::select(larger, scaled, subnormal)), normal);
+  const Bfloats normal = aie::sub(Wide(bfloats(aie::add(smaller, excess))), Wide(bfloats(excess)))
+                             .to_vector<bfloat16>();
+  const Wide product = aie::mul(bfloats(aie::select(larger, scaled, subnormal)), normal);
   return aie::vector_cast<int16_t>(product.to_vector<bfloat16>());
 }
 
@@ -111,7 +111,7 @@ inline Halves narrowed(Wide value) {
                                 int16_t(floats::kF16Rebias << 10));
   const auto normal = aie::min(aie::vector_cast<uint16_t>(wrapped), uint16_t(F16::kInfinity));
   // One unit in the last place of 0.5 is the least subnormal, so the addition does the rounding.
-  const Wide above_half = aie::add(value, Wide(brains(halves(bf16_power(-1)))));
+  const Wide above_half = aie::add(value, Wide(bfloats(halves(bf16_power(-1)))));
   const auto subnormal = above_half.cast_to<acc32>().to_vector<int16_t>(0);
   // That is right up to 2^-13, so a rounded high half can decide whether to take it.
   return aie::select(aie::vector_cast<int16_t>(normal), subnormal,
