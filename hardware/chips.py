@@ -39,7 +39,7 @@ NPU2 = Chip("npu2", "aie2p", aie_arch=21, columns=8, contexts=16)
 CHIPS = {chip.name: chip for chip in (NPU1, NPU2)}
 
 
-def chip_named(name: str) -> Chip:
+def chip_named(command: str, name: str) -> Chip:
     if name not in CHIPS:
-        raise ValueError(f"there is no chip {name!r}; use one of {', '.join(CHIPS)}")
+        raise ValueError(f"{command}: there is no chip {name!r}; use one of {', '.join(CHIPS)}")
     return CHIPS[name]

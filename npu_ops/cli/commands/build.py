@@ -82,7 +82,7 @@ def _chip(target: str | None) -> Chip:
     if target is None:
         npu = find_npu()
         return npu.chip if npu else NPU2
-    return chip_named(target)
+    return chip_named("build", target)
 
 
 def _operators(names: Sequence[str], every: bool) -> list[Operator]:

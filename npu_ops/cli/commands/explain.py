@@ -25,7 +25,7 @@ def explain(
     from npu_ops.cli.explanation import explain_call, explain_plans
     from npu_ops.simulator.device import can_time
 
-    chip = chip_named(target)
+    chip = chip_named("explain", target)
     if timeline and not time:
         raise ValueError("explain: --timeline cannot go with --no-time")
     if timeline or (time and can_time()):

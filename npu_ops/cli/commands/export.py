@@ -20,7 +20,7 @@ def export(
     # This loads the toolchain, which most commands need not wait for.
     from npu_ops.cli.exported import MANIFEST, write_export
 
-    chip, out = chip_named(target), out.resolve()
+    chip, out = chip_named("export", target), out.resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ValueError(f"export: {out} is in use; name a folder that is new or empty")
     out.parent.mkdir(parents=True, exist_ok=True)
