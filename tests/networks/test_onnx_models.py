@@ -77,6 +77,15 @@ def test_a_1d_convolution_a_scaled_gemm_and_their_post_ops():
     assert len(on_array(agrees(model, [x, a], y, z))) == 5
 
 
+def test_beta_does_not_scale_an_addition_behind_a_gemm():
+    graph = """net (float[3, 3] x) => (float[3, 3] y) {
+        a = Gemm <beta = 0.5> (x, x)
+        y = Add (a, x)
+    }"""
+    x = torch.randn(3, 3)
+    assert on_array(agrees(model_of(graph), [x], x @ x + x)) == ["Gemm", "Add"]
+
+
 def test_indices_count_through_the_whole_tensor_in_either_order():
     graph = """net (float[2, 3, 4, 6] x) => (int64[2, 3, 2, 3] rows, int64[2, 3, 2, 3] columns) {
         a, rows = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (x)

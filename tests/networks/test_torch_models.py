@@ -3,6 +3,7 @@
 import copy
 import gc
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -254,9 +255,10 @@ def test_the_products_of_a_network_share_one_program(kind):
 
 
 @torch.no_grad()
-def test_the_precision_reaches_the_array():
+@pytest.mark.parametrize("kind", [nn.Linear, partial(nn.Conv1d, kernel_size=1)])
+def test_the_precision_reaches_the_array(kind):
     with npu.profile(timed=False) as counts:
-        compile_for_array(nn.Linear(8, 8).bfloat16(), precision="fast")(torch.ones(2, 8).bfloat16())
+        compile_for_array(kind(8, 8).bfloat16(), precision="fast")(torch.ones(8, 8).bfloat16())
     assert all("-fast-" in program for program in counts.programs)
     assert counts.dispatches == 1
 
