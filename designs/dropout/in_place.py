@@ -13,7 +13,7 @@ from npu_ops.designs.dropout.holes import BOTTOM, TOP, Holes, Indices
 from npu_ops.designs.dropout.passes import Pass
 from npu_ops.designs.dropout.streams import Rows, Stream, Walk
 from npu_ops.designs.dropout.views import View
-from npu_ops.hardware.dma import Loop
+from npu_ops.hardware.dma import Loop, progressions
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
 
@@ -105,16 +105,9 @@ def _regular(walks: Iterable[Walk]) -> list[Walk]:
     """The bands of a regular grid are alike and evenly spaced, and one transfer can visit them."""
     joined = []
     for (run_words, loops), alike in groupby(walks, key=lambda walk: walk[1:]):
-        offsets = [walk.offset for walk in alike]
-        first = 0
-        while first < len(offsets):
-            end = min(first + 2, len(offsets))
-            step = offsets[end - 1] - offsets[first]
-            while end < len(offsets) and offsets[end] - offsets[end - 1] == step:
-                end += 1
-            repeated = ((end - first, step),) if step else ()
-            joined.append(Walk(offsets[first], run_words, repeated + loops))
-            first = end
+        for offset, (count, stride) in progressions([walk.offset for walk in alike]):
+            repeated = ((count, stride),) if count > 1 else ()
+            joined.append(Walk(offset, run_words, repeated + loops))
     return joined
 
 
