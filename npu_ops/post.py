@@ -30,8 +30,10 @@ def relu() -> Activation:
 
 def bounded_relu(hi: float) -> Activation:
     """clip(x, 0, hi)"""
-    top = with_constant(Op.MIN, scalar("bounded_relu", "hi", hi))
-    return Activation("bounded_relu", (Instruction(Op.RELU), top))
+    hi = scalar("bounded_relu", "hi", hi)
+    if hi < 0:
+        raise ValueError(f"bounded_relu: hi is {hi}, which is below the lower bound of 0")
+    return Activation("bounded_relu", (Instruction(Op.RELU), with_constant(Op.MIN, hi)))
 
 
 def clip(lo: float, hi: float) -> Activation:

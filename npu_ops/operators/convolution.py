@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from npu_ops.designs.gemm.kernels import SLICE_BYTES
 from npu_ops.designs.gemm.plan import plan_convolution
 from npu_ops.designs.gemm.spec import PRECISIONS, Axis, Convolution
+from npu_ops.designs.gemm.variants import CONVOLUTION_VARIANTS
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import FLOATS, Array
 from npu_ops.hardware.sizes import WORD_BYTES
@@ -63,6 +64,8 @@ def conv2d(
     x, weight = tensor("conv2d", "x", x, FLOATS), _weight("conv2d", weight)
     channels_first = one_of("conv2d", "layout", layout, LAYOUTS) == "NCHW"
     precision = one_of("conv2d", "precision", precision, PRECISIONS)
+    if variant is not None:
+        variant = one_of("conv2d", "variant", variant, [row.name for row in CONVOLUTION_VARIANTS])
     if x.dtype != weight.dtype:
         raise TypeError(
             f"conv2d: x is {x.dtype} and weight is {weight.dtype}; convert one to the other's type"

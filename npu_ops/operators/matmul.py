@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.designs.gemm.plan import plan_gemm
 from npu_ops.designs.gemm.spec import PRECISIONS, Gemm, Matrix
+from npu_ops.designs.gemm.variants import GEMM_VARIANTS
 from npu_ops.devices import get_device
 from npu_ops.hardware.dma import SHIM_TILE
-from npu_ops.hardware.formats import FLOATS, I8, Array
+from npu_ops.hardware.formats import FLOATS, I8, I32, Array
 from npu_ops.hardware.sizes import WORD_BYTES
-from npu_ops.limits import MAX_SUM_LENGTH, check_limit
+from npu_ops.limits import MAX_SCALED_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import one_of, tensor
 from npu_ops.operators.lines import (
     Shape,
@@ -58,7 +59,12 @@ def gemm(
         raise TypeError(f"gemm: a is {a.dtype} and b is {b.dtype}; convert one to the other's type")
     sums_shape, depth, shape = _shapes(a.shape, b.shape)
     precision = one_of("gemm", "precision", precision, PRECISIONS)
+    if variant is not None:
+        variant = one_of("gemm", "variant", variant, [row.name for row in GEMM_VARIANTS])
     product = Product("gemm", "a", a.dtype, result_dtype("gemm", a.dtype, out_dtype), shape)
+    if a.dtype == I8 and product.out_dtype != I32:
+        what = "K, for int8 sums that are scaled and so must fit int32,"
+        check_limit("gemm", what, depth, MAX_SCALED_INT8_SUM_LENGTH)
     check_result("gemm", shape, product.out_dtype, out)
     alpha, beta = scalar("gemm", "alpha", alpha), scalar("gemm", "beta", beta)
     fusion = fuse(product, alpha, None if c is None else product.operand("c", c), beta, post_ops)

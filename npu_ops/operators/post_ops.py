@@ -39,8 +39,8 @@ class ElementWise:
     position: int  # of the running result among the two arguments
 
     def __post_init__(self) -> None:
-        if self.position not in (0, 1):
-            raise ValueError(f"{self.name}: position is 0 or 1, not {self.position!r}")
+        if not isinstance(self.position, numbers.Integral) or self.position not in (0, 1):
+            raise ValueError(f"{self.name}: position is 0 or 1, not {shown(self.position)}")
 
     @property
     def name(self) -> str:
@@ -78,7 +78,8 @@ class Product(NamedTuple):
         if isinstance(value, float) and self.out_dtype != I32:
             value = np.float32(scalar(self.operator, name, value))
         allowed = (I32, F32, I8) if self.dtype == I8 else (F32, self.dtype)
-        array = tensor(self.operator, name, value, (*allowed, *(set(FLOATS) - set(allowed))))
+        known = tuple(dict.fromkeys((*allowed, *FLOATS)))
+        array = tensor(self.operator, name, value, known)
         if array.dtype not in allowed:
             raise TypeError(
                 f"{self.operator}: {name} is {array.dtype} and {self.input_name} is {self.dtype}; "

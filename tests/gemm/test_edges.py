@@ -1,0 +1,110 @@
+"""What lies beside an operand, the ends of int8, and calls that the square variant must pass on."""
+
+import numpy as np
+import pytest
+
+import npu_ops as npu
+from npu_ops import post
+from npu_ops.limits import MAX_SCALED_INT8_SUM_LENGTH
+from tests.gemm.oracle import BF16, FLOATS, assert_product, assert_within, convolved, sample, wide
+
+
+def whole_numbers(seed, shape, dtype):
+    """So small that every precision sums them exactly."""
+    return np.random.default_rng(seed).integers(-7, 8, shape).astype(dtype)
+
+
+def among_nans(device, array):
+    """A view that is used where it lies, with NaN on every side, even within its last words."""
+    *leading, last = array.shape
+    shape = (*(size + 2 for size in leading), last + 8 - last % 4)
+    around = npu.asarray(np.full(shape, np.nan, array.dtype), device=device)
+    view = around[(*(slice(1, -1) for _ in leading), slice(4, 4 + last))]
+    view[...] = array
+    return view
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision", "sizes", "transposes"),
+    [
+        *((dtype, "highest", (5, 13, 7), (False, True)) for dtype in FLOATS),
+        *((dtype, "highest", (37, 45, 19), (True, False)) for dtype in FLOATS),
+        (np.float32, "high", (37, 45, 19), (False, True)),
+        (np.float16, "fast", (37, 45, 19), (False, True)),
+        (BF16, "highest", (161, 131, 259), (False, False)),
+        (BF16, "fast", (161, 131, 259), (False, False)),
+    ],
+    ids=str,
+)
+def test_what_lies_beside_a_matrix_stays_out(device, dtype, precision, sizes, transposes):
+    m, k, n = sizes
+    a, b = (
+        among_nans(device, matrix.T).T if flip else among_nans(device, matrix)
+        for matrix, flip in zip(
+            (whole_numbers(0, (m, k), dtype), whole_numbers(1, (k, n), dtype)),
+            transposes,
+            strict=True,
+        )
+    )
+    with npu.profile(timed=False) as counts:
+        got = npu.gemm(a, b, precision=precision, out_dtype=np.float32, device=device)
+    assert counts.copied_bytes == 0
+    np.testing.assert_array_equal(got, wide(a) @ wide(b))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_what_lies_beside_an_image_or_a_weight_stays_out(device, dtype):
+    x = among_nans(device, whole_numbers(0, (2, 6, 7, 5), dtype)).transpose(0, 3, 1, 2)
+    weight = among_nans(device, whole_numbers(1, (3, 3, 5, 9), dtype)).transpose(3, 2, 0, 1)
+    with npu.profile(timed=False) as counts:
+        got = npu.conv2d(x, weight, padding=2, out_dtype=np.float32, device=device)
+    assert (counts.copied_bytes, counts.host_bytes) == (0, 0)
+    np.testing.assert_array_equal(got, convolved(x, weight, padding=(2,) * 4))
+
+
+@pytest.mark.parametrize(("operand_shape", "order"), [((161, 1), "C"), ((161, 259), "F")])
+def test_large_products_take_operands_that_are_awkward_for_square(device, operand_shape, order):
+    a, b = whole_numbers(0, (161, 128), BF16), whole_numbers(1, (128, 259), BF16)
+    c = whole_numbers(2, operand_shape, BF16)
+    got = npu.gemm(a, np.asarray(b, order=order), c, device=device)
+    assert_within(got, wide(a) @ wide(b) + wide(c), 0)
+
+
+def test_square_takes_int8_with_a_transposed_b(device):
+    random = np.random.default_rng(0)
+    a, b = sample(random, (161, 259), np.int8), sample(random, (263, 259), np.int8).T
+    assert_product(npu.gemm(a, b, variant="square", device=device), a, b)
+
+
+def test_an_int8_result_saturates_and_takes_nan_as_zero(device):
+    c = np.float32(
+        [np.nan, -np.nan, np.inf, -np.inf, 3e38, -(2**24), 127.5, -128.5, 0.5, 1.5, -2.5]
+    )
+    a, b = np.zeros((1, 1), np.int8), np.zeros((1, len(c)), np.int8)
+    got = npu.gemm(a, b, c, out_dtype=np.int8, device=device)
+    assert got.tolist() == [[0, 0, 127, -128, 127, -128, 127, -128, 0, 2, -2]]
+
+
+@pytest.mark.parametrize("out_dtype", [np.int8, np.float32])
+def test_int8_sums_cannot_wrap_before_they_are_scaled(device, out_dtype):
+    lowest = np.full(MAX_SCALED_INT8_SUM_LENGTH + 1, -128, np.int8)
+    options = {"alpha": 2**-25, "out_dtype": out_dtype, "device": device}
+    assert round(float(npu.gemm(lowest[1:], lowest[1:], **options))) == 64
+    with pytest.raises(ValueError, match=r"^gemm: K, for int8 .* is 131,072"):
+        npu.gemm(lowest, lowest, **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"), [(npu.gemm, (0, 0)), (npu.gemm, (1, 1)), (npu.conv2d, (1, 1, 1, 1))]
+)
+def test_a_variant_that_does_not_exist_is_named(function, shape):
+    x = np.ones(shape, np.float32)
+    with pytest.raises(ValueError, match=rf"^{function.__name__}: variant is \['tall'\]"):
+        function(x, x, variant=["tall"], device="sim:npu1")
+
+
+def test_post_ops_refuse_a_negative_bound_and_an_array_for_a_position():
+    with pytest.raises(ValueError, match=r"^bounded_relu: hi is -1.0"):
+        post.bounded_relu(-1)
+    with pytest.raises(ValueError, match=r"^add: position is 0 or 1"):
+        post.add(1.0, np.ones(2))
