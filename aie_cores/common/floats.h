@@ -98,21 +98,24 @@ inline aie::vector<float, N> from_f16(aie::vector<int16_t, N> bits) {
   return aie::vector_cast<float>(aie::mac(with_half_the_sign, sign, kUp15));
 }
 
+// For the bits of an f32 from 0 to 2^16.
+template <unsigned N>
+inline aie::vector<int16_t, N> f16_of_size(aie::vector<int32_t, N> size) {
+  constexpr int32_t kLeastNormal = (kF16Rebias + 1) << 23;
+  const aie::accum<acc32, N> bits(size), rebias(aie::broadcast<int32_t, N>(kF16Rebias << 23));
+  const auto normal = aie::sub(bits, rebias).template to_vector<int16_t>(kF16DroppedBits);
+  // One unit in the last place of 0.5 is the least subnormal, so the addition does the rounding.
+  const aie::accum<accfloat, N> half(aie::broadcast<float, N>(0.5f));
+  const auto above_half = aie::add(bits.template cast_to<accfloat>(), half);
+  const auto subnormal = above_half.template cast_to<acc32>().template to_vector<int16_t>();
+  return aie::select(normal, subnormal, aie::lt(size, kLeastNormal));
+}
+
 template <unsigned N>
 inline aie::vector<int16_t, N> to_f16(aie::vector<float, N> value) {
   constexpr int32_t kOverflow = (127 + 16) << 23;
-  constexpr int32_t kLeastNormal = (kF16Rebias + 1) << 23;
   const auto bits = aie::vector_cast<int32_t>(value);
-  const auto size = aie::min(magnitude<F32>(bits), kOverflow);
-
-  aie::accum<acc32, N> rebiased;
-  rebiased.from_vector(aie::sub(size, int32_t(kF16Rebias << 23)));
-  const auto normal = rebiased.template to_vector<int16_t>(kF16DroppedBits);
-  // One unit in the last place of 0.5 is the least subnormal, so the addition does the rounding.
-  const auto above_half = aie::add(aie::vector_cast<float>(size), aie::broadcast<float, N>(0.5f));
-  const auto subnormal = aie::filter_even(aie::vector_cast<int16_t>(above_half), 1);
-
-  auto narrow = aie::select(normal, subnormal, aie::lt(size, kLeastNormal));
+  auto narrow = f16_of_size(aie::min(magnitude<F32>(bits), kOverflow));
   narrow = aie::select(narrow, F16::kNan, is_nan<F32>(bits));
   const auto high_halves = aie::filter_odd(aie::vector_cast<int16_t>(value), 1);
   return aie::bit_or(narrow, aie::bit_and(F16::kSign, high_halves));

@@ -41,18 +41,21 @@ struct Sweep {
   int target_step;
 };
 
-template <typename R, bool kAligned, typename... Taps>
+// Which taps start on a block, and so need no shuffle.
+enum Aligned { kNone, kFirst, kAll };
+
+template <typename R, Aligned kAligned, typename... Taps>
 inline void combine_all(uint8_t *target, Sweep sweep, Tap first, Taps... others) {
   using Vector = typename R::Vector;
   for_each_target(target, sweep.target_step, sweep.count, [&](uint8_t *to) {
-    Vector so_far = first.next<Vector, kAligned>();
-    ((so_far = R::combine(so_far, others.template next<Vector, kAligned>())), ...);
+    Vector so_far = first.next<Vector, kAligned != kNone>();
+    ((so_far = R::combine(so_far, others.template next<Vector, kAligned == kAll>())), ...);
     so_far.store(to);
   });
 }
 
 // Each loop takes two taps more, and the last perhaps one.
-template <typename R, bool kAligned>
+template <typename R, Aligned kAligned>
 [[gnu::noinline]] void combine_taps(Space space, Address identity, const Pass &pass, Sweep sweep) {
   uint8_t *target = space.at(pass.target);
   const int step = sweep.source_step, tap_bytes = pass.tap_bytes;
@@ -84,10 +87,12 @@ inline void apply_taps(Space space, Address identity, Pass pass, int rows) {
     outer = along;
   }
   for (; outer.count > 0; --outer.count) {
-    if (within_block(pass.source | pass.tap_bytes | pass.extra_tap) == 0) {
-      combine_taps<R, true>(space, identity, pass, inner);
+    if (within_block(pass.source)) {
+      combine_taps<R, kNone>(space, identity, pass, inner);
+    } else if (within_block(pass.tap_bytes | pass.extra_tap)) {
+      combine_taps<R, kFirst>(space, identity, pass, inner);
     } else {
-      combine_taps<R, false>(space, identity, pass, inner);
+      combine_taps<R, kAll>(space, identity, pass, inner);
     }
     pass.source += outer.source_step;
     pass.target += outer.target_step;
@@ -160,7 +165,9 @@ template <typename R>
   } else if (pass.kind == kNeighbours) {
     combine_neighbours<R>(target, source, blocks_for(rows * pass.first_row_bytes), job.pixel_bytes);
   } else if constexpr (R::Vector::kPlanes == 1) {
-    const int row_bytes = pass.row_bytes, tap_bytes = pass.tap_bytes, pixel_bytes = job.pixel_bytes;
+    // Rows that a stride steps over are skipped if they are long.
+    const int row_bytes = pass.row_bytes, tap_bytes = pass.tap_bytes;
+    const int pixel_bytes = job.pixel_bytes;
     int wanted_bytes = pass.first_row_bytes, last = (rows - 1) * row_bytes;
     if (row_bytes - wanted_bytes < POOL_SKIPPED_BYTES) wanted_bytes += std::exchange(last, 0);
     for (int start = 0; start <= last; start += row_bytes) {

@@ -85,18 +85,16 @@ inline void convert_words(uint8_t *target, const uint8_t *source, int elements, 
   });
 }
 
-inline Address store_f16(const Job &job, uint8_t *memory, int elements) {
-  convert_words(memory + job.finished, memory + job.picked, elements,
-                [](auto bits) { return floats::to_f16(as<float>(bits)); });
-  return job.finished;
-}
-
 // From the picked f32 values to a float format. Returns where the result lies.
 inline Address store_floats(const Job &job, uint8_t *memory, int elements) {
+  uint8_t *target = memory + job.finished;
+  const uint8_t *source = memory + job.picked;
   if (job.target_format == kF32) return job.picked;
-  if (job.target_format == kF16) return store_f16(job, memory, elements);
-  convert_words(memory + job.finished, memory + job.picked, elements,
-                [](auto bits) { return floats::to_bf16(as<float>(bits)); });
+  if (job.target_format == kBF16) {
+    convert_words(target, source, elements, [](auto x) { return floats::to_bf16(as<float>(x)); });
+  } else {
+    convert_words(target, source, elements, [](auto x) { return floats::to_f16(as<float>(x)); });
+  }
   return job.finished;
 }
 

@@ -2,11 +2,10 @@
 // from a Run, times its column's, from a table.
 #pragma once
 
-#include <utility>
-
 #include "pool/formats.h"
 #include "pool/mantissas.h"
 #include "pool/roots.h"
+#include "pool/short_means.h"
 
 namespace pool {
 
@@ -60,39 +59,19 @@ struct FloatSum {
     });
   }
 
-  // The leading bits of each number, and most of the rest.
-  static auto in_bf16_parts(Floats value, Halves high_bits) {
-    const auto high = as<bfloat16>(high_bits);
-    const auto rest = aie::msc(aie::accum<accfloat, 32>(value), high, floats::bf16_ones<32>());
-    return std::pair(high, rest.to_vector<bfloat16>());
-  }
-
-  // Two bf16 parts of each factor are ample for a bf16 result, and keep the multiplier busy
-  // instead of the slot that shuffles and integers share.
-  static Address finish_bf16_mean(const Job &job, uint8_t *memory, const Run &run, int elements) {
-    const int32_t inverse_bits =
-        mantissas::kExponentBias - run.exponent + (run.reciprocal >> 7) - mantissas::kOne;
-    const Floats whole_inverse = as<float>(aie::broadcast<int32_t, 32>(inverse_bits));
-    const auto inverse = in_bf16_parts(whole_inverse, floats::to_bf16(whole_inverse));
-    convert_words(memory + job.finished, memory + job.picked, elements, [&](auto bits) {
-      const auto [high, low] = in_bf16_parts(as<float>(bits), aie::filter_odd(as<int16_t>(bits)));
-      const auto small = aie::mac(aie::mul(low, inverse.first), high, inverse.second);
-      const auto mean = aie::mac(small, high, inverse.first).template to_vector<bfloat16>();
-      // The chip's own NaN differs from infinity only in its low half.
-      const auto any_low_bits = aie::min(aie::filter_even(as<uint16_t>(bits)), uint16_t(1));
-      const Halves itself = aie::bit_or(as<int16_t>(high), as<int16_t>(any_low_bits));
-      const auto size = floats::magnitude<floats::BF16>(itself);
-      return aie::select(as<int16_t>(mean), itself, aie::ge(size, floats::BF16::kInfinity));
-    });
-    return job.finished;
-  }
-
   static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
     divide_by_columns(job, memory, elements);
-    if (job.target_format == kBF16) return finish_bf16_mean(job, memory, run, elements);
-    divide_by_row(memory + job.picked, run, elements);
-    if (job.target_format == kF32) return job.picked;
-    return store_f16(job, memory, elements);
+    uint8_t *sums = memory + job.picked, *target = memory + job.finished;
+    if (job.target_format == kF32) {
+      divide_by_row(sums, run, elements);
+      return job.picked;
+    }
+    if (job.target_format == kBF16) {
+      short_means::to_bf16(target, sums, run, elements);
+    } else {
+      short_means::to_f16(target, sums, run, elements);
+    }
+    return job.finished;
   }
 };
 

@@ -6,6 +6,7 @@ of the window, whose partial results a second stage merges.
 """
 
 import math
+from itertools import count
 from typing import NamedTuple
 
 from npu_ops.designs.pool.divisors import Divisors
@@ -121,7 +122,9 @@ def _spread_global(stage: Stage, cut: Cut, lanes: int) -> Cut:
     excess = ceildiv(shares, lanes) / shares - 1 / lanes
     if excess * stage.source_bytes > _SECOND_STAGE_BYTES:
         slices = stage.planes * ceildiv(stage.channels, cut.channels)
-        cut = cut._replace(row_taps=ceildiv(cut.row_taps, lanes // math.gcd(slices, lanes)))
+        # Each piece of each slice is a job, and the fewest that keep most lanes busy will do.
+        pieces = next(n for n in count(2) if round_up(n * slices, lanes) <= 1.1 * n * slices)
+        cut = cut._replace(row_taps=ceildiv(cut.row_taps, pieces))
     return _with_band(stage, cut, max(1, FIFO_BYTES // (cut.channels * stage.source_item_bytes)))
 
 

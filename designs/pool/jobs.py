@@ -115,7 +115,8 @@ class JobMaker:
 
     def _may_take_whole_planes(self, block: Block, read: Reading, patch: Patch) -> bool:
         is_whole = block.total_rows == block.images * self._stage.rows.outputs
-        is_whole &= read.rows == self._stage.rows
+        rows = self._stage.rows
+        is_whole &= read.rows in (rows, Axis(rows.outputs, rows.outputs))
         has_spare = patch.target_row_elements != len(block.columns) * patch.channels
         is_small = block.images > 1 and 0 < read.plane_bytes <= FIFO_BYTES
         # A plane's divisors travel as whole products, which 64-bit sums would overflow.
@@ -147,7 +148,13 @@ class JobMaker:
 
     def _header(self, block: Block, tiling: Tiling, walk: dict[str, int]) -> Array:
         shared_fields, tables = _shared(tiling.patch, tiling.needs, self._stage.columns.size)
-        key = tiling.patch, tiling.needs, block.rows, block.columns, block.images
+        alike = not (self._stage.divisors.vary_down or self._stage.divisors.vary_across)
+        key = (
+            tiling.patch,
+            tiling.needs,
+            block.images,
+            None if alike else (block.rows, block.columns),
+        )
         if key not in self._divisor_tables:
             self._divisor_tables[key] = self._divisors(block, tiling)
         runs, columns = self._divisor_tables[key]

@@ -72,8 +72,8 @@ class Conversions(NamedTuple):
         if reduction == SQUARE_SUM:
             load += 16 * (pool.dtype != BF16)
             finish += 25 * (pool.out_dtype == F32) - 16 * (pool.kind == "l2")
-        elif reduction == FLOAT_SUM and pool.out_dtype == BF16:
-            finish = 5
+        elif reduction == FLOAT_SUM and pool.out_dtype != F32:
+            finish = 5 if pool.out_dtype == BF16 else 15
         return cls(load, finish)
 
 

@@ -1,14 +1,19 @@
 """The words of host memory that a block reads and writes."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 from npu_ops.designs.lane_jobs import Access
 from npu_ops.designs.pool.blocks import Block
 from npu_ops.designs.pool.cuts import Cut, Stage
 from npu_ops.designs.pool.header import Format
+from npu_ops.designs.pool.reductions import ARGMAX
 from npu_ops.designs.pool.spec import Axis
-from npu_ops.hardware.dma import Pattern, strided
-from npu_ops.hardware.sizes import WORD_BYTES, round_up, words_for
+from npu_ops.hardware.dma import SHIM_TILE, Loop, Pattern, strided
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up, words_for
+
+# Shorter runs of DRAM waste more than skipping every other one saves.
+_LEAST_PICKED_BYTES = 64
 
 
 class Tensor(NamedTuple):
@@ -51,6 +56,8 @@ def reading(stage: Stage, cut: Cut, block: Block) -> Reading:
     start = block.planes.start * plane_bytes + top * pitch_bytes
     if cut.in_strips:
         return _strips(stage, block, rows, top, start)
+    if _skips(stage, rows, pitch_bytes):
+        return _wanted_rows(stage, block, rows, top, start)
 
     whole_rows = Reading([], rows, stage.columns, (top, 0), 0, plane_bytes, pitch_bytes)
     if len(block.planes) > 1 and rows.size < stage.rows.size:
@@ -73,6 +80,45 @@ def reading(stage: Stage, cut: Cut, block: Block) -> Reading:
     )
 
 
+def _skips(stage: Stage, axis: Axis, step_bytes: int) -> bool:
+    """Whether the DMA steps over what lies between windows of one tap. Indices must count it."""
+    is_picked = axis.taps == 1 < axis.stride and axis.before == 0 and axis.extent <= axis.size
+    pays = step_bytes % WORD_BYTES == 0 and step_bytes >= _LEAST_PICKED_BYTES
+    reaches = axis.stride * step_bytes <= SHIM_TILE.max_stride_words * WORD_BYTES
+    return is_picked and pays and reaches and stage.reduction != ARGMAX
+
+
+def _along(stage: Stage, axis: Axis, step_bytes: int) -> tuple[Axis, Loop]:
+    """The axis as the core sees it, and the loop that reads it."""
+    if _skips(stage, axis, step_bytes):
+        picked = Axis(axis.outputs, axis.outputs)
+        return picked, (axis.outputs, axis.stride * step_bytes // WORD_BYTES)
+    return axis, (axis.size, step_bytes // WORD_BYTES)
+
+
+def _wanted_rows(stage: Stage, block: Block, rows: Axis, top: int, start: int) -> Reading:
+    pitch_bytes = stage.source_row_elements * stage.source_item_bytes
+    pixel_bytes = stage.channels * stage.source_item_bytes
+    plane_words = stage.rows.size * pitch_bytes // WORD_BYTES
+    rows, (height, row_words) = _along(stage, rows, pitch_bytes)
+    columns, across = _along(stage, stage.columns, pixel_bytes)
+    in_row = [across] if columns != stage.columns else []
+    run_bytes = pixel_bytes if in_row else pitch_bytes
+
+    # The first and the last plane may be wanted only in part.
+    first, end = block.skipped_rows, block.skipped_rows + block.total_rows
+    edges = sorted({first, min(end, round_up(first, height)), max(first, end - end % height), end})
+    patterns = []
+    for low, high in pairwise(edges):
+        plane, row = divmod(low, height)
+        loops = [(ceildiv(high - low, height), plane_words), (min(high - low, height), row_words)]
+        offset = start // WORD_BYTES + plane * plane_words + row * row_words
+        patterns += strided(offset, run_bytes // WORD_BYTES, loops + in_row)
+    row_bytes = run_bytes * (columns.size if in_row else 1)
+    plane_start = -first * row_bytes
+    return Reading(patterns, rows, columns, (top, 0), plane_start, height * row_bytes, row_bytes)
+
+
 def _strips(stage: Stage, block: Block, rows: Axis, top: int, start: int) -> Reading:
     left, columns = stage.columns.crop(block.columns, block.column_taps)
     item_bytes = stage.source_item_bytes
@@ -83,10 +129,12 @@ def _strips(stage: Stage, block: Block, rows: Axis, top: int, start: int) -> Rea
     loops = [
         (block.strips, len(block.columns) * columns.stride * pixel_bytes // WORD_BYTES),
         (len(block.planes), stage.rows.size * pitch_words),
-        (rows.size, pitch_words),
     ]
-    if len(block.channels) < stage.channels:
-        loops.append((columns.size, pixel_bytes // WORD_BYTES))
+    rows, down = _along(stage, rows, pitch_words * WORD_BYTES)
+    loops.append(down)
+    if len(block.channels) < stage.channels or _skips(stage, columns, pixel_bytes):
+        columns, across = _along(stage, columns, pixel_bytes)
+        loops.append(across)
         run_words = len(block.channels) * item_bytes // WORD_BYTES
         row_bytes = columns.size * run_words * WORD_BYTES
     else:

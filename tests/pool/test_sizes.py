@@ -70,6 +70,23 @@ def test_traffic_is_input_plus_output_on_every_lane(kind, window, dtype, shape, 
     assert profile.cores == chip.cores
 
 
+@pytest.mark.parametrize(
+    ("shape", "layout", "share"),
+    [
+        ((501, 3, 27, 38), "NCHW", 0.55),
+        ((1, 1, 400, 9000), "NCHW", 0.55),
+        ((31, 64, 27, 27), "NHWC", 0.3),
+        ((3, 320, 61, 81), "NHWC", 0.3),
+        ((5, 4096, 13, 13), "NHWC", 0.35),
+    ],
+    ids=str,
+)
+def test_a_1x1_window_reads_little_of_what_it_steps_over(shape, layout, share, device):
+    x = random_image(shape, F16)
+    profile, values = check("max", x, 1, 2, layout=layout, device=device)
+    assert profile.dram_bytes <= share * x.nbytes + 1.1 * values.nbytes
+
+
 def test_one_plane_is_shared_and_merged_in_one_run(device, device_chip):
     profile, _ = check("avg", random_image((1, 1024, 1024), F32), device=device)
     assert (profile.cores, profile.dispatches) == (device_chip.cores, 1)
