@@ -10,8 +10,9 @@ from itertools import count
 from typing import NamedTuple
 
 from npu_ops.designs.pool.divisors import Divisors
+from npu_ops.designs.pool.fitting import arrange, tile_cycles
 from npu_ops.designs.pool.header import MAX_RUNS
-from npu_ops.designs.pool.memory import Memory, Needs, arrange, tile_cycles
+from npu_ops.designs.pool.memory import Memory, Needs
 from npu_ops.designs.pool.reductions import FIFO_BYTES, Conversions, Reduction
 from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.tiles import Patch, folded_pixels
@@ -95,7 +96,7 @@ def choose_cut(stage: Stage, lanes: int, *, may_merge: bool) -> Fit:
     cut = Cut(stage.channels, columns.outputs, columns.taps, rows.taps, rows.taps)
     if stage.kernel == Kernel.FOLD:
         cut = _spread_global(stage, cut, lanes)
-    elif stage.reduction.rounds and rows.dilation == 1:
+    elif stage.reduction.rounds:
         cut = _with_band(stage, cut, _MOST_PLAIN_ADDITIONS)
     while not (memory := _memory(stage, cut)):
         cut = _halved(stage, cut)

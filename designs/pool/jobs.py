@@ -11,8 +11,9 @@ from npu_ops.designs.lane_jobs import Job
 from npu_ops.designs.pool import divisors, transfers
 from npu_ops.designs.pool.blocks import Block, is_linear, share_out
 from npu_ops.designs.pool.cuts import Fit, Stage, band_taps_of
+from npu_ops.designs.pool.fitting import arrange, tile_cycles
 from npu_ops.designs.pool.header import JOB_FIELDS
-from npu_ops.designs.pool.memory import Memory, Needs, arrange, tile_cycles
+from npu_ops.designs.pool.memory import Memory, Needs
 from npu_ops.designs.pool.reductions import ARGMAX, FIFO_BYTES, SIZES, SUM64
 from npu_ops.designs.pool.spec import Axis, TapCounts
 from npu_ops.designs.pool.tiles import Patch, index_offsets, steps_of

@@ -1,12 +1,7 @@
-"""Where a job's tables and buffers lie in the cores, and how tall a tile that leaves room for."""
+"""Where a job's tables and buffers lie in the cores."""
 
-import bisect
-import math
-from collections.abc import Callable
-from functools import lru_cache, partial
 from typing import NamedTuple
 
-from npu_ops.designs.pool.balance import TILE_CYCLES, splits
 from npu_ops.designs.pool.header import IN_LINK, JOB_BYTES, PASS_BYTES, RUN_BYTES, Pass
 from npu_ops.designs.pool.passes import target_row_bytes
 from npu_ops.designs.pool.reductions import (
@@ -19,19 +14,15 @@ from npu_ops.designs.pool.reductions import (
     SECOND_CORE,
     SIZES,
 )
-from npu_ops.designs.pool.tiles import Patch, Steps, steps_of
+from npu_ops.designs.pool.tiles import Patch, Steps
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import VECTOR_BYTES
-from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
+from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
 # Loops do whole vectors, and so run past the end of a buffer by up to this much.
 _GUARD_BYTES = (LEAST_BLOCKS + 2) * VECTOR_BYTES
 _IDENTITY_BYTES = 2 * VECTOR_BYTES
 _WORK_BUFFERS = ("first_a", "first_b", "first_c"), ("second_a", "second_b", "second_c")
-# Generous costs, for staying within the driver's time-out.
-_CYCLES_PER_VECTOR = 300
-_CYCLES_PER_TAP = 16
-_CYCLES_PER_LOOP = 100
 
 
 class Needs(NamedTuple):
@@ -54,79 +45,26 @@ class Memory(NamedTuple):
     band_bytes: int
 
 
-@lru_cache(maxsize=64)
-def arrange(patch: Patch, needs: Needs) -> Memory | None:
-    """The quickest sharing of the work that fits, if any does, with the tallest tile."""
-    image_rows = patch.rows.extent if patch.whole_planes else patch.rows.span
-    tile_bytes = image_rows * patch.columns.extent * patch.pixel_bytes
-    if max(tile_bytes, patch.source_row_bytes) > MEMORY_BYTES:
-        return None
-    steps = steps_of(patch)
-    most = min(needs.steps, MEMORY_BYTES)
-    if not patch.in_bands:
-        in_bytes = steps.stride * steps.source_bytes
-        out_bytes = steps.out_elements * patch.target_item_bytes
-        most = max(1, min(most, FIFO_BYTES // max(in_bytes, out_bytes)))
-    best, least_cycles = None, math.inf
-    for cycles, split in splits(patch, steps):
-        if cycles + TILE_CYCLES / most >= least_cycles:
-            break
-        memory = _tallest(partial(_layout, patch, steps, needs, split), most)
-        if memory and (cycles := cycles + TILE_CYCLES / memory.steps_per_tile) < least_cycles:
-            best, least_cycles = memory, cycles
-    if best is None or patch.in_bands:
-        return best
-    # After a short tile the cores would wait for each other.
-    even = ceildiv(needs.steps, ceildiv(needs.steps, best.steps_per_tile))
-    return _layout(patch, steps, needs, best.split, even)
-
-
-def _tallest(layout: Callable[[int], Memory | None], most: int) -> Memory | None:
-    if (memory := layout(most)) or not layout(1):
-        return memory
-    return layout(1 + bisect.bisect(range(2, most), False, key=lambda count: not layout(count)))
-
-
-def tile_cycles(patch: Patch, count: int) -> int:
-    """An upper estimate for one tile of `count` output steps, in one band."""
-    steps = steps_of(patch)
-    tile_steps = (count - 1) * steps.stride + steps.span
-    vectors = ceildiv(tile_steps * steps.elements * patch.reduction.item_bytes, VECTOR_BYTES)
-    pieces = tile_steps * steps.padding.per_row + count * steps.picks.per_row
-    cycles = _CYCLES_PER_VECTOR * (vectors + 8) + _CYCLES_PER_TAP * pieces
-    for sweep in steps.sweeps:
-        swept = count * target_row_bytes(sweep) if count > 1 else sweep.first_row_bytes
-        cycles += sweep.taps * (_CYCLES_PER_TAP * (swept // VECTOR_BYTES) + _CYCLES_PER_LOOP)
-    return cycles * patch.reduction.planes
-
-
-def _layout(patch: Patch, steps: Steps, needs: Needs, split: int, count: int) -> Memory | None:
+def lay_out(patch: Patch, steps: Steps, needs: Needs, split: int, count: int) -> Memory | None:
+    """For a tile of `count` output steps, if it fits."""
     item_bytes, planes = patch.reduction.item_bytes, patch.reduction.planes
     tile_steps = (count - 1) * steps.stride + steps.span
     step_bytes, padded_step = steps.elements * item_bytes, steps.elements * patch.source_item_bytes
     all_new = patch.in_bands or patch.kernel == Kernel.FOLD
     load = tile_steps if all_new else min(tile_steps, count * steps.stride)
     load = max(1, min(load, needs.load_bytes // max(steps.source_bytes, padded_step)))
-    out_elements = count * steps.out_elements
-    divided = out_elements if needs.divisors_vary else 1
+    divided = count * steps.out_elements if needs.divisors_vary else 1
 
-    # What is written to a tile's results, in turn: the tile, each pass, the picks and the finish.
-    written = [tile_steps * step_bytes]
-    written += (s.first_row_bytes + (count - 1) * target_row_bytes(s) for s in steps.sweeps)
-    # With nothing to pick, a result that is still in the link is copied out of it.
-    if steps.picks.per_row or (split == len(steps.sweeps) and not patch.in_bands):
-        written.append(out_elements * item_bytes)
-    written.append(out_elements * patch.target_item_bytes)
+    written = [tile_steps * step_bytes, *_written_bytes(patch, steps, split, count)]
     chain = _buffer_names(patch, steps, split, len(written))
-    sizes = dict.fromkeys(("tile", "link", *_WORK_BUFFERS[0], *_WORK_BUFFERS[1]), 0)
+    band_bytes = written[1] if patch.in_bands else 0
+    sizes = dict.fromkeys(("tile", *_WORK_BUFFERS[0], *_WORK_BUFFERS[1]), 0) | {"link": band_bytes}
     for name, size in zip(chain, written, strict=True):
         sizes[name] = max(sizes[name], size)
-    band_bytes = written[1] if patch.in_bands else 0
-    sizes["link"] = max(sizes["link"], band_bytes)
     if needs.any_passes:
-        largest = max(written[max(1, split) :])
-        used = _WORK_BUFFERS[1][: 2 + (len(steps.sweeps) > steps.first_across + 1)]
-        sizes |= dict.fromkeys(used, largest)
+        doubles = len(steps.sweeps) > steps.first_across + 1
+        sizes |= dict.fromkeys(_WORK_BUFFERS[1][: 2 + doubles], max(written[max(1, split) :]))
+        sizes |= dict.fromkeys(_WORK_BUFFERS[0][: max(0, split - 1)], written[1])
     if sizes["link"] + _GUARD_BYTES > SECOND_CORE.link_bytes // planes:
         return None
 
@@ -173,6 +111,16 @@ def _layout(patch: Patch, steps: Steps, needs: Needs, split: int, count: int) ->
     at["tile"], at["total"], at["filtered"] = buffers[0], buffers[1], buffers[len(sweeps)]
     at["picked"], at["finished"] = buffers[-2:]
     return Memory(count, load, split, at, sweeps, band_bytes)
+
+
+def _written_bytes(patch: Patch, steps: Steps, split: int, count: int) -> list[int]:
+    """By each pass in turn, then by the picks, and last by the finish."""
+    elements = count * steps.out_elements
+    written = [each.first_row_bytes + (count - 1) * target_row_bytes(each) for each in steps.sweeps]
+    # With nothing to pick, a result that is still in the link is copied out of it.
+    if steps.picks.per_row or (split == len(steps.sweeps) and not patch.in_bands):
+        written.append(elements * patch.reduction.item_bytes)
+    return [*written, elements * patch.target_item_bytes]
 
 
 def _buffer_names(patch: Patch, steps: Steps, split: int, count: int) -> list[str]:

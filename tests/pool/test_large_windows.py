@@ -64,6 +64,11 @@ def test_long_sums_do_not_drift(shape, window, stride, value, device):
     check("avg", np.full(shape, value, F32), window, stride, device=device)
 
 
+@pytest.mark.parametrize("value", [0.7, 1 / 3])
+def test_long_dilated_sums_do_not_drift(value, device):
+    check("avg", np.full((1, 2600, 1), value, F32), (1300, 1), 1, 0, (2, 1), device=device)
+
+
 @pytest.mark.parametrize("dtype", [F32, U8], ids=str)
 def test_every_width_of_window(dtype, device):
     x = random_image((2, 3, 150), dtype)

@@ -87,6 +87,10 @@ def test_a_1x1_window_reads_little_of_what_it_steps_over(shape, layout, share, d
     assert profile.dram_bytes <= share * x.nbytes + 1.1 * values.nbytes
 
 
+def test_indices_count_the_rows_that_a_1x1_window_steps_over(device):
+    check("max", random_image((3, 9, 40), F32), 1, 2, return_indices=True, device=device)
+
+
 def test_one_plane_is_shared_and_merged_in_one_run(device, device_chip):
     profile, _ = check("avg", random_image((1, 1024, 1024), F32), device=device)
     assert (profile.cores, profile.dispatches) == (device_chip.cores, 1)
