@@ -8,11 +8,14 @@ from npu_ops.designs.pool.divisors import Divisors
 from npu_ops.designs.pool.reductions import Conversions, Reduction
 from npu_ops.designs.pool.spec import Axis, Pool
 from npu_ops.designs.pool.variants import Kernel
+from npu_ops.hardware.chips import KIB
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 INDEX_BYTES = 8
 # Adding this many rows takes a core about as long as reading one does.
 _TAPS_PER_READ = 12
+# DRAM moves about this much while the instructions of one job are issued.
+_JOB_COST_BYTES = 64 * KIB
 
 
 class Step(NamedTuple):
@@ -44,7 +47,13 @@ class Step(NamedTuple):
         read = max(rows.size, rows.outputs * min(rows.taps, rows.size) // share)
         read *= strips * min(strip.extent, stage.columns.size) * stage.source_item_bytes
         written = rows.outputs * stage.columns.outputs * cut.pieces(stage)
-        return stage.planes * stage.channels * (read + written * stage.reduction.partial_bytes)
+        moved = stage.planes * stage.channels * (read + written * stage.reduction.partial_bytes)
+        if not cut.in_bands and cut.pieces(stage) == 1:
+            return moved
+        # Each piece of each strip is a job, and with bands so is each tile.
+        jobs = strips * ceildiv(rows.taps, cut.row_taps) * ceildiv(stage.channels, cut.channels)
+        jobs *= ceildiv(rows.outputs, self.fit.rows_per_tile) if cut.in_bands else 1
+        return moved + jobs * _JOB_COST_BYTES
 
 
 def whole_words(elements: int, item_bytes: int) -> int:
