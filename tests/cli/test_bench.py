@@ -125,14 +125,16 @@ def test_every_operator_has_workloads_with_names_of_their_own(run):
     assert {name.split("/")[0] for name in names} >= {"pool", "gemm", "conv", "scatter", "dropout"}
 
 
-def test_every_operator_accepts_its_workloads():
+def test_every_operator_accepts_its_workloads_and_moves_what_their_roofline_counts():
     # The networks take long to trace, and have a test of their own.
     for each in workloads.all_workloads():
         if not each.name.startswith("networks/"):
             recorder = Recorder(each.chips[-1])
             with every_call_on(recorder):
                 each.prepare().call()
-            assert recorder.recorded, each.name
+            plans = [recorded.plan for recorded in recorder.recorded]
+            moved = sum(schedule.dram_bytes for plan in plans for schedule in plan.schedules)
+            assert 0 < roofline_of(recorder.chip, plans).traffic_bytes <= moved, each.name
 
 
 @pytest.mark.parametrize(
