@@ -32,6 +32,7 @@ def among_nans(device, array):
         (np.float32, "high", (37, 45, 19), (False, True)),
         (np.float16, "fast", (37, 45, 19), (False, True)),
         (BF16, "highest", (161, 131, 259), (False, False)),
+        (BF16, "highest", (161, 171, 259), (False, False)),  # K's tail is longer than a slice
         (BF16, "fast", (161, 131, 259), (False, False)),
     ],
     ids=str,
