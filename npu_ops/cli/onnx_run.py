@@ -7,6 +7,7 @@ import numpy as np
 import typer
 
 from npu_ops.cli.files import naming, read_array, write_array
+from npu_ops.cli.options import DeviceName, Precision
 from npu_ops.hardware.errors import NpuError
 from npu_ops.hardware.formats import Array
 from npu_ops.networks.report import reporting
@@ -24,8 +25,8 @@ def run_onnx(
     out: Annotated[
         Path | None, typer.Option(help="A .npy file. Further outputs go to NAME.1.npy and so on.")
     ] = None,
-    device: Annotated[str | None, typer.Option(help="As for the operators.")] = None,
-    precision: Annotated[str, typer.Option(help="highest, high or fast.")] = "highest",
+    device: DeviceName = None,
+    precision: Precision = "highest",
     timed: Annotated[bool, typer.Option(help="Time each layer, on the array and the CPU.")] = False,
 ) -> None:
     """Run an ONNX model, and report where each node ran."""

@@ -59,6 +59,11 @@ def element_wise(post_op: Callable[..., ElementWise], left: Any, right: Any) -> 
     return post_op(right) if left is RUNNING_RESULT else post_op(left, position=1)
 
 
+def clip(x: object, min: Any = None, max: Any = None) -> Activation:
+    """Both frameworks name the bounds so, and may leave either out."""
+    return post.clip(-math.inf if min is None else min, math.inf if max is None else max)
+
+
 def gelu(x: object, approximate: str = "none") -> Activation:
     if approximate != "none":
         raise ValueError("it is the tanh form, and the array's gelu is the erf form")

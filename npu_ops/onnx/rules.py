@@ -8,12 +8,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from npu_ops import post
 from npu_ops.hardware.formats import Array
 from npu_ops.networks.graph import Role, Rule
-from npu_ops.networks.products import BatchNorm, Convolution, MatrixProduct, element_wise, gelu
+from npu_ops.networks.products import (
+    BatchNorm,
+    Convolution,
+    MatrixProduct,
+    clip,
+    element_wise,
+    gelu,
+)
 from npu_ops.networks.windows import Numbers
 from npu_ops.onnx.pooling import POOLS, window_of
 from npu_ops.onnx.scattering import scatter
@@ -59,11 +64,6 @@ def _batch_norm(
     return BatchNorm(scale, shift, mean, variance, epsilon)
 
 
-def _clip(x: object, min: Any = None, max: Any = None) -> Activation:
-    """The bounds are attributes up to opset 10, and inputs from then on."""
-    return post.clip(-np.inf if min is None else min, np.inf if max is None else max)
-
-
 def _leaky_relu(x: object, alpha: float = 0.01) -> Activation:
     return post.leaky_relu(alpha)
 
@@ -76,7 +76,7 @@ def _combine(post_op: Callable[..., ElementWise], *operands: Any) -> ElementWise
 
 _ACTIVATIONS: dict[str, Callable[..., Activation]] = {
     "Abs": lambda x: post.abs(),
-    "Clip": _clip,
+    "Clip": clip,
     "Elu": lambda x, **attributes: post.elu(**attributes),
     "Gelu": gelu,
     "HardSwish": lambda x: post.hard_swish(),

@@ -24,15 +24,17 @@ def index_tuples(indices: ArrayLike, data_rank: int) -> Array:
     if not array.ndim:
         raise ValueError(f"{OPERATOR}: indices is a scalar, and its last axis must hold the tuples")
     check_limit(OPERATOR, "the rank of indices", array.ndim, MAX_RANK)
-    check_limit(
-        OPERATOR, "the count of index tuples", math.prod(array.shape[:-1]), MAX_INDEX_TUPLES
-    )
+    check_tuple_count(array.shape[:-1])
     if array.shape[-1] > data_rank:
         raise ValueError(
             f"{OPERATOR}: indices has shape {array.shape}, so a tuple addresses {array.shape[-1]} "
             f"axes, and data has {data_rank}; indices[..., None] makes each number a tuple"
         )
     return array
+
+
+def check_tuple_count(shape: Sequence[int]) -> None:
+    check_limit(OPERATOR, "the count of index tuples", math.prod(shape), MAX_INDEX_TUPLES)
 
 
 def row_numbers(indices: Array, shape: Sequence[int], *, drop: bool) -> tuple[Numbers, Numbers]:

@@ -1,6 +1,5 @@
 """The ATen operators that run on the array. Each function has its operator's arguments."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ from npu_ops.networks.products import (
     Convolution,
     MatrixProduct,
     Reshape,
+    clip,
     element_wise,
     gelu,
 )
@@ -66,10 +66,6 @@ def _batch_norm(
     return BatchNorm(scale, shift, mean, variance, epsilon)
 
 
-def _clamp(x: object, min: float | None = None, max: float | None = None) -> Activation:
-    return post.clip(-math.inf if min is None else min, math.inf if max is None else max)
-
-
 def _elu(x: object, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Activation:
     if (scale, input_scale) != (1, 1):
         raise ValueError("it is a scaled elu")
@@ -98,9 +94,9 @@ def _combine(
 
 _ACTIVATIONS: dict[object, Callable[..., Activation]] = {
     aten.abs.default: lambda x: post.abs(),
-    aten.clamp.default: _clamp,
-    aten.clamp_max.default: lambda x, max: _clamp(x, None, max),
-    aten.clamp_min.default: _clamp,
+    aten.clamp.default: clip,
+    aten.clamp_max.default: lambda x, max: clip(x, None, max),
+    aten.clamp_min.default: clip,
     aten.elu.default: _elu,
     aten.gelu.default: gelu,
     aten.hardswish.default: lambda x: post.hard_swish(),

@@ -1,15 +1,14 @@
 """ATen's indexed writes, as `scatter_nd`."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from npu_ops.designs.scatter.reductions import DTYPES
 from npu_ops.hardware.formats import BF16, F16, Array
-from npu_ops.limits import MAX_INDEX_TUPLES, check_limit
 from npu_ops.networks.graph import Standalone
 from npu_ops.operators.scatter import scatter_nd
+from npu_ops.operators.scatter_indices import check_tuple_count
 
 
 def index_put(
@@ -31,8 +30,7 @@ def index_put(
 
     picked = np.broadcast_shapes(*(index.shape for index in given.values()))
     updates = np.broadcast_to(values, (*table.shape[:first], *picked, *table.shape[end:]))
-    count = math.prod(table.shape[:first] + picked)
-    check_limit("scatter_nd", "the count of index tuples", count, MAX_INDEX_TUPLES)
+    check_tuple_count(table.shape[:first] + picked)
     whole_axes = np.indices(table.shape[:first] + (1,) * len(picked), sparse=True)[:first]
     tuples = np.stack(np.broadcast_arrays(*whole_axes, *given.values()), axis=-1)
     reduction, out = "add" if accumulate else "update", table if in_place else None
