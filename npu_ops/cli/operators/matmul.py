@@ -8,8 +8,17 @@ import typer
 
 import npu_ops as npu
 from npu_ops.cli.calls import Call
-from npu_ops.cli.options import PER_AXIS, Dilation, Layout, Padding, Source, Variant, numbers_in
-from npu_ops.hardware.formats import Array, dtype_named
+from npu_ops.cli.options import (
+    PER_AXIS,
+    Dilation,
+    Layout,
+    Padding,
+    Precision,
+    Source,
+    Variant,
+    numbers_in,
+)
+from npu_ops.hardware.formats import Array
 
 Matrix = Annotated[str, typer.Argument(help="A .npy file.")]
 Post = Annotated[
@@ -22,7 +31,6 @@ Post = Annotated[
 Position = Annotated[
     int, typer.Option(help="1 makes the running result the element-wise step's second argument.")
 ]
-Precision = Annotated[str, typer.Option(help="highest, high or fast.")]
 OutDType = Annotated[
     str | None, typer.Option(help="float32, or int8 for int8. Default: the input's type, or int32.")
 ]
@@ -68,8 +76,7 @@ class _Chain:
 
 
 def _common(precision: str, out_dtype: str | None, variant: str | None) -> dict[str, object]:
-    dtype = None if out_dtype is None else dtype_named(out_dtype)
-    return {"precision": precision, "out_dtype": dtype, "variant": variant}
+    return {"precision": precision, "out_dtype": out_dtype, "variant": variant}
 
 
 def gemm(
