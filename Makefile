@@ -4,13 +4,22 @@ SUBPACKAGES := aie_cores designs hardware runtime simulator toolchain
 # mypy and import-linter cannot follow package-dir, so they read the package as it is installed.
 TREE := build/tree
 
-.PHONY: demo test lint conformance golden test-hw
+MINUTES ?= 10
+SEED ?= 1
+# A property test of each operator, on one chip.
+SHORT_FUZZ := sim:npu2 and (small_windows or any_views or True-dense or any_size and int8)
+
+.PHONY: demo test fuzz lint conformance golden test-hw
 
 demo: .venv/plot.installed
 	$(BIN)/python scripts/demo.py
 
 test: lint
 	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/python scripts/fuzz.py -k '$(SHORT_FUZZ)'
+
+fuzz: .venv/dev.installed
+	$(BIN)/python scripts/fuzz.py --minutes $(MINUTES) --seed $(SEED)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -16,6 +16,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=2000)
+# scripts/fuzz.py gives each round its seed.
+settings.register_profile("fuzz", settings.get_profile("quick"), derandomize=False)
 settings.load_profile("quick")
 
 
