@@ -85,12 +85,17 @@ GEMM_SHARED void gather(Rows rows, int units, uint8_t *__restrict to, int block_
   else repeat<4>(units, gather_unit);
 }
 
-// The reverse, from one row of blocks.
+// How far apart units lie, as blocks and as rows.
+struct UnitSteps {
+  int blocks, rows;
+};
+
+// The reverse.
 template <int kBytes>
 GEMM_SHARED void scatter(const uint8_t *__restrict from, int block_step, int units,
-                         uint8_t *__restrict to, int pitch) {
+                         uint8_t *__restrict to, int pitch, UnitSteps steps = {}) {
   GEMM_KEEP_LOOP
-  for (; units > 0; --units, from += kUnitBytes, to += kSliceBytes) {
+  for (; units > 0; --units, from += steps.blocks, to += steps.rows) {
     constexpr int kBlocks = 4 / kBytes;
     Words v[4];
     GEMM_UNROLL
@@ -142,7 +147,7 @@ GEMM_SHARED void transpose(const uint8_t *__restrict before, uint8_t *__restrict
 // From blocks that are four squares of 4 x 4, one after another. At least two blocks, or none.
 GEMM_SHARED void join_quarters(const int32_t *__restrict from, int32_t *__restrict to, int count) {
   if (count == 0) return;
-  repeat_at_least<4>(steps_in<2 * kLanes>(count), [&] {
+  repeat_at_least<if_room(4, 1)>(steps_in<2 * kLanes>(count), [&] {
     Words left = load_words(from), right = load_words(from + kLanes);
     zip(left, right, kSide / 2);
     store_words(to, left);
@@ -169,7 +174,7 @@ GEMM_SHARED void keep_only(const uint8_t *__restrict before, uint8_t *__restrict
     const auto kept = aie::ge(numbers, bound(first)) & aie::lt(numbers, bound(end));
     const uint8_t *from = before + offset;
     uint8_t *to = after + offset;
-    repeat<6>(count, [&] {
+    repeat<if_room(6, 0)>(count, [&] {
       aie::store_v(to, aie::select(uint8_t(0), aie::load_v<kVectorBytes>(from), kept));
       from += step * kBytes;
       to += step * kBytes;

@@ -11,6 +11,7 @@
 #define GEMM_UNROLL _Pragma("GCC unroll 32")
 #define GEMM_KEEP_LOOP _Pragma("GCC unroll 1")
 #define GEMM_INLINE __attribute__((always_inline)) inline
+#define GEMM_INLINE_BODY __attribute__((always_inline))
 // For code with several callers, as a program has 16 KiB in all.
 #define GEMM_SHARED __attribute__((noinline)) inline
 
@@ -27,7 +28,7 @@ constexpr bool kFused = GEMM_FUSED;
 
 constexpr int kMaxRows = GEMM_MAX_ROWS;
 constexpr int kMaxColumns = GEMM_MAX_COLUMNS;
-constexpr int kMaxSums = GEMM_MAX_SUMS;
+constexpr int kSumsStep = GEMM_SUMS_STEP;
 constexpr int kCoresPerColumn = 4;
 
 // Everything is worked on in blocks of 8 x 8 elements, each stored row by row.
@@ -60,13 +61,24 @@ inline void store_words(void *to, Words words) { aie::store_v(static_cast<int32_
 // Runs a body `count` times, which is at least kLeast. Only that promise lets trips overlap.
 //
 // Trips overlap only if no load may alias a store, too. So loops that work in place are handed
-// their memory twice, as two restrict parameters. That is safe as they read each place once, and
-// store there only what depends on what they read.
+// their memory twice, as two restrict parameters, which C++ leaves undefined. All that it frees the
+// compiler to do is to reorder loads and stores. Each of these loops stores to a place only a value
+// computed from its load of that place, and never loads a place once it has changed it. So data
+// dependence alone keeps every load before the store that could spoil it.
 template <int kLeast, typename Body>
 GEMM_INLINE void repeat_at_least(int count, Body body) {
   LOOP_AT_LEAST(kLeast)
   GEMM_KEEP_LOOP
   for (; count > 0; --count) body();
+}
+
+// Each trip that overlaps is a copy of the loop. A hard activation leaves the flexible kernel no
+// room for those in the loops that matter least.
+constexpr int if_room(int trips, int otherwise) {
+#ifdef GEMM_HARD
+  if (!GEMM_SQUARE && kInputBytes == 2) return otherwise;
+#endif
+  return trips;
 }
 
 // The same for any count, at the price of a second copy of the body. 0 promises nothing.

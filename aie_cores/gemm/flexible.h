@@ -15,14 +15,19 @@ class Steps {
  public:
   static constexpr int kRowStep = kSide, kColumnStep = 16;
 
-  void start_job(const Tile &tile) {
+  void start_job(Tile &tile) {
     column_ = row_ = {0, 0};
-    store_words(column_bytes_ + kZeros, aie::zeros<int32_t, kLanes>());
-    store_words(column_bytes_ + kZeros + kVectorBytes, aie::zeros<int32_t, kLanes>());
+    int32_t *zeros = tile.sums + kTilesOfSums * tile.shape.room();
+    clear(zeros, kZeroBytes / 4);
+    column_bytes_ = reinterpret_cast<uint8_t *>(zeros) + kZeroBytes;
+    chunk_ = 0;
     const Job &job = tile.job;
-    if (job.window.tile_width > 0) taps_.start_job(job.window, round_up(job.rows, kSide));
+    if (kHasTaps && job.window.tile_width > 0) {
+      taps_.start_job(job.window, tile.first_row, tile.shape.row_blocks * kSide);
+    }
     columns_below_ = all_columns_ = 0;
-    for (int core = 0; core < kCoresPerColumn; ++core) {
+    GEMM_KEEP_LOOP
+    for (int core = 0; core < (tile.shares_rows() ? 1 : kCoresPerColumn); ++core) {
       if (core == tile.core) columns_below_ = all_columns_;
       all_columns_ += job.columns[core];
     }
@@ -37,23 +42,21 @@ class Steps {
   }
 
   void plan_product(const Tile &tile, Control &control) {
-    const Job &job = tile.job;
-    chunk_ = lesser(job.chunk, job.depth - done_);
-    a_ = piece(job.a_extent[tile.core], !job.a_transposed);
-    b_ = piece(job.b_extent[tile.core], job.b_transposed);
-    const Piece &by_column = job.b_by_column ? b_ : a_, &by_row = job.b_by_column ? a_ : b_;
+    const int chunk = lesser(tile.job.chunk, tile.job.depth - done_);
+    if (chunk != chunk_) size_pieces(tile, chunk);
     // The patch that is already here must not move.
-    const bool first_tap = down_ == 0 && across_ == 0;
+    const bool first_tap = (down_ | across_) == 0;
     control.column_objects =
-        first_tap ? column_.missing_objects(column_bytes_, by_column.bytes) : 0;
-    control.row_objects = row_.missing_objects(row_bytes_, by_row.bytes);
+        first_tap ? column_.missing_objects(column_bytes_, by_column_.bytes) : 0;
+    control.row_objects = row_.missing_objects(row_bytes_, by_row_.bytes);
   }
 
   void plan_operand(const Tile &tile, Operand operand, Control &control) {
     const int rows = tile.job.rows, pitch = round_up(all_columns_ * operand.element_bytes, 4);
-    if (operand.broadcast == Broadcast::one_column) operand_ = {0, 4 * rows};
-    else if (operand.broadcast == Broadcast::one_row) operand_ = {0, pitch};
-    else operand_ = {pitch, pitch * lesser(kSide, rows - row_block_ * kSide)};
+    const int own = columns_below_ * operand.element_bytes;
+    if (operand.broadcast == Broadcast::one_column) operand_ = {0, 4 * rows, 4 * tile.first_row};
+    else if (operand.broadcast == Broadcast::one_row) operand_ = {0, pitch, own};
+    else operand_ = {pitch, pitch * lesser(kSide, rows - row_block_ * kSide), own};
     control.column_objects = column_.missing_objects(column_bytes_, operand_.bytes);
     control.row_objects = 0;
   }
@@ -62,121 +65,157 @@ class Steps {
   void take_row(Tile &, const uint8_t *object) { row_.append(row_bytes_, object); }
 
   void product_step(Tile &tile) {
-    const Job &job = tile.job;
     if (!tile.idle()) add_chunk(tile);
-    (job.b_by_column ? column_ : row_).head += b_.bytes;
-    if (++across_ < job.window.taps_across) return;
-    across_ = 0;
-    if (++down_ < job.window.taps_down) return;
-    down_ = 0;
-    (job.b_by_column ? row_ : column_).head += a_.bytes;
+    const int across = across_ + 1, down = down_ + 1;
+    const bool ends_row = across == tile.job.window.taps_across;
+    const bool ends_window = down == tile.job.window.taps_down;
+    row_.head += by_row_.bytes;
+    across_ = ends_row ? 0 : across;
+    if (!ends_row) return;
+    down_ = ends_window ? 0 : down;
+    if (!ends_window) return;
+    column_.head += by_column_.bytes;
     done_ += chunk_;
   }
 
   void operand_step(Tile &tile, int index) {
-    const Operand operand = tile.job.operands[index];
-    const bool whole = operand.broadcast == Broadcast::none;
-    const bool one_column = operand.broadcast == Broadcast::one_column;
-    const int panels = tile.shape.panels;
-    const int end = lesser(whole ? row_block_ + 1 : kMaxRows, tile.shape.row_blocks);
-    const uint8_t *from = column_bytes_ + column_.head;
-    for (int block = row_block_; block < end; ++block) {
-      if (one_column) {
-        load_column(from + block * kSliceBytes, panels, tile.post_scratch);
-      } else if (block == row_block_) {
-        post::load_operand(from + columns_below_ * operand.element_bytes, operand_.pitch, panels,
-                           operand.element_bytes, tile.post_scratch);
-      }
-      tile.combine(index, block, 0, panels);
-    }
+    combine(tile, index, column_bytes_ + column_.head + operand_.own);
     column_.head += operand_.bytes;
     ++row_block_;
   }
 
  private:
-  // What one step takes of a matrix.
+  // What one step takes of a matrix, and where this core's part of that starts.
   struct Piece {
-    int pitch, bytes;
+    int pitch, bytes, own;
   };
 
-  static constexpr int kZeros = Inbox::room_for(GEMM_COLUMN_STEP_BYTES);
-
-  Piece piece(int extent, bool k_along_rows) const {
-    const int pitch = round_up((k_along_rows ? chunk_ : extent) * kInputBytes, 4);
-    return {pitch, pitch * (k_along_rows ? extent : chunk_)};
-  }
-
-  // Where a step finds an operand.
+  // Where a slice finds an operand.
   struct Source {
     const uint8_t *first;
     int pitch;
     bool k_along_rows;
+
+    // f16's conversions take the program memory of the aligned loops, and dwarf what they save.
+    bool aligned() const {
+      return kInput != Input::f16 && ((uintptr_t(first) | pitch) & (kSliceBytes - 1)) == 0;
+    }
   };
+
+  // Before the column's inbox. They stand for a convolution's padding, a chunk of channels long.
+  static constexpr int kZeroBytes = 512;
+  static_assert(GEMM_ROW_STEP_BYTES / kColumnStep + 2 * kVectorBytes <= kZeroBytes);
+
+  void size_pieces(const Tile &tile, int chunk) {
+    const Job &job = tile.job;
+    const auto piece = [=](int extent, bool k_along_rows, int skipped) {
+      const int pitch = round_up((k_along_rows ? chunk : extent) * kInputBytes, 4);
+      return Piece{pitch, pitch * (k_along_rows ? extent : chunk),
+                   skipped * (k_along_rows ? pitch : kInputBytes)};
+    };
+    const Piece a = piece(job.a_extent[tile.core], !job.a_transposed, 0);
+    const Piece b =
+        piece(job.b_extent[tile.core], job.b_transposed, job.b_by_column ? columns_below_ : 0);
+    by_column_ = job.b_by_column ? b : a;
+    by_row_ = job.b_by_column ? a : b;
+    chunk_ = chunk;
+  }
 
   void add_chunk(Tile &tile) {
     const Job &job = tile.job;
     const Shape shape = tile.shape;
-    const uint8_t *by_column = column_bytes_ + column_.head, *by_row = row_bytes_ + row_.head;
-    const Source a{job.b_by_column ? by_row : by_column, a_.pitch, !job.a_transposed};
-    Source b{by_row, b_.pitch, job.b_transposed != 0};
-    if (job.b_by_column)
-      b.first = by_column + columns_below_ * (b.k_along_rows ? b.pitch : kInputBytes);
-    const bool has_taps = job.window.tile_width > 0;
-    const int chunk = chunk_;
+    const uint8_t *by_column = column_bytes_ + column_.head + by_column_.own;
+    const uint8_t *by_row = row_bytes_ + row_.head;
+    const bool swaps = job.b_by_column;
+    Source a{swaps ? by_row : by_column, (swaps ? by_row_ : by_column_).pitch, !job.a_transposed};
+    Source b{swaps ? by_column : by_row, (swaps ? by_column_ : by_row_).pitch, !!job.b_transposed};
+    const int16_t *tap = nullptr;
+    if (kHasTaps && job.window.tile_width > 0) {
+      tap = taps_.offsets(job.window, down_, across_, shape.row_blocks * kSide, a.pitch,
+                          -kZeroBytes - (column_.head & -kVectorBytes));
+    }
 
-    Slices &slices = tile.slices;
-    uint8_t *a_blocks = parts::kAsGathered ? slices.a.bytes : slices.gathered;
-    uint8_t *b_blocks = parts::kAsGathered ? slices.b.bytes : slices.gathered;
+    uint8_t *a_planes = tile.slices.a, *b_planes = tile.slices.b(shape);
+    uint8_t *a_blocks = parts::kAsGathered ? a_planes : tile.slices.gathered;
+    uint8_t *b_blocks = parts::kAsGathered ? b_planes : tile.slices.gathered;
     GEMM_KEEP_LOOP
-    for (int k = 0; k < chunk; k += kSliceDepth) {
-      const Span span{0, lesser(chunk - k, kSliceDepth)};
-      if (has_taps) gather_tap(job.window, k, shape.row_blocks, a_blocks);
-      else gather(a, k, shape.row_blocks, a_blocks);
-      prepare(a_blocks, shape.row_blocks, span, a.k_along_rows, wants_k_along_rows(true, shape),
-              slices.a.bytes);
-      gather(b, k, shape.panels, b_blocks);
-      prepare(b_blocks, shape.panels, span, b.k_along_rows, wants_k_along_rows(false, shape),
-              slices.b.bytes);
-      multiply(slices.a.bytes, slices.b.bytes, tile.sums, shape);
+    for (int left = chunk_; left > 0; left -= kSliceDepth) {
+      const Span span{0, lesser(left, kSliceDepth)};
+      if (tap) gather_tap(a, tap, shape.row_blocks, a_blocks);
+      else gather(a, shape.row_blocks, a_blocks);
+      prepare<true>(a_blocks, shape.row_blocks, span, a.k_along_rows, a_planes);
+      gather(b, shape.panels, b_blocks);
+      prepare<false>(b_blocks, shape.panels, span, b.k_along_rows, b_planes);
+      multiply(a_planes, b_planes, tile.sums, shape);
     }
   }
 
+  template <bool kIsA>
   GEMM_INLINE static void prepare(uint8_t *slice, int lines, Span span, bool k_along_rows,
-                                  bool wanted, uint8_t *planes) {
+                                  uint8_t *planes) {
     if (!span.whole()) clear_outside(span, slice, lines, kLineByLine, k_along_rows);
-    if (k_along_rows != wanted) blocks::transpose<kInputBytes>(slice, slice, lines * kSliceBlocks);
+    if (k_along_rows != wants_k_along_rows(kIsA)) {
+      blocks::transpose<kInputBytes>(slice, slice, lines * kSliceBlocks);
+    }
     if constexpr (!parts::kAsGathered) parts::split<kSliceBlocks, 1>(slice, lines, planes);
   }
 
-  GEMM_INLINE static void gather(Source source, int k, int lines, uint8_t *to) {
-    const int pitch = source.pitch;
-    const uint8_t *from = source.first + k * (source.k_along_rows ? kInputBytes : pitch);
-    const bool aligned = ((uintptr_t(from) | pitch) & (kSliceBytes - 1)) == 0;
-    const auto units = [=](blocks::EvenRows rows, int count, uint8_t *first, int block_step,
-                           int unit_step) {
-      if (aligned) blocks::gather<kInputBytes, true>(rows, count, first, block_step, unit_step);
-      else blocks::gather<kInputBytes, false>(rows, count, first, block_step, unit_step);
-    };
+  template <typename Rows>
+  GEMM_INLINE static void gather_units(bool aligned, Rows rows, int units, uint8_t *to,
+                                       int block_step, int unit_step) {
+    if (aligned) blocks::gather<kInputBytes, true>(rows, units, to, block_step, unit_step);
+    else blocks::gather<kInputBytes, false>(rows, units, to, block_step, unit_step);
+  }
+
+  // These two move the source on to the next slice.
+  GEMM_INLINE static void gather(Source &source, int lines, uint8_t *to) {
+    using blocks::EvenRows, blocks::kUnitBytes;
+    const int pitch = source.pitch, eight_rows = kSide * pitch;
+    const bool aligned = source.aligned();
     if (source.k_along_rows) {
-      units({from, pitch, kSide * pitch}, lines, to, kBlockBytes, blocks::kUnitBytes);
+      gather_units(aligned, EvenRows{source.first, pitch, eight_rows}, lines, to, kBlockBytes,
+                   kUnitBytes);
+      source.first += kSliceBytes;
       return;
     }
     GEMM_KEEP_LOOP
-    for (int left = kSliceBlocks; left > 0; --left, from += kSide * pitch, to += kBlockBytes) {
-      units({from, pitch, kSliceBytes}, steps_in<kSliceBlocks>(lines), to, blocks::kUnitBytes,
-            kSliceBlocks * blocks::kUnitBytes);
+    for (int left = kSliceBlocks; left > 0; --left, source.first += eight_rows, to += kBlockBytes) {
+      gather_units(aligned, EvenRows{source.first, pitch, kSliceBytes},
+                   steps_in<kSliceBlocks>(lines), to, kUnitBytes, kSliceBlocks * kUnitBytes);
     }
   }
 
-  GEMM_INLINE void gather_tap(const Window &window, int k, int lines, uint8_t *to) {
-    const int patch = column_.head + k * kInputBytes, units = greater(lines, 4);
-    const blocks::ListedRows rows{
-        column_bytes_,
-        taps_.offsets(window, down_, across_, lines * kSide, patch, a_.pitch, kZeros)};
-    if (((patch | a_.pitch) & (kSliceBytes - 1)) == 0) {
-      blocks::gather<kInputBytes, true>(rows, units, to, kBlockBytes, blocks::kUnitBytes);
-    } else {
-      blocks::gather<kInputBytes, false>(rows, units, to, kBlockBytes, blocks::kUnitBytes);
+  GEMM_INLINE static void gather_tap(Source &patch, const int16_t *tap, int lines, uint8_t *to) {
+    gather_units(patch.aligned(), blocks::ListedRows{patch.first, tap}, greater(lines, 4), to,
+                 kBlockBytes, blocks::kUnitBytes);
+    patch.first += kSliceBytes;
+  }
+
+  void combine(Tile &tile, int index, const uint8_t *from) const {
+    const Operand operand = tile.job.operands[index];
+    const auto [row_blocks, panels] = tile.shape;
+    post::Scratch &scratch = tile.post_scratch;
+    const bool whole = operand.broadcast == Broadcast::none;
+    const int first = whole ? row_block_ - steps_in<kSide>(tile.first_row) : 0;
+    if (first < 0 || first >= row_blocks) return;
+    const int end = whole ? first + 1 : row_blocks;
+    int at_once = 1;
+    if (operand.broadcast != Broadcast::one_column) {
+      post::load_operand(from, operand_.pitch, panels,
+                         operand.element_bytes, scratch);
+      // Copies of one row let each pass take several rows of blocks.
+      for (; first + at_once < end && 2 * at_once * panels * kBlock <= post::kMaxCount;
+           at_once *= 2) {
+        const int count = at_once * panels * kBlock;
+        copy_vectors(scratch.operand + count, scratch.operand, 4 * count);
+      }
+    }
+    GEMM_KEEP_LOOP
+    for (int block = first; block < end; block += at_once) {
+      if (operand.broadcast == Broadcast::one_column) {
+        load_column(from + block * kSliceBytes, panels, scratch);
+      }
+      tile.combine(index, block, 0, lesser(at_once, end - block) * panels);
     }
   }
 
@@ -188,12 +227,13 @@ class Steps {
     blocks::transpose<4>(operand, operand, panels);
   }
 
-  // The column's inbox, then the zeros that stand for a convolution's padding.
-  alignas(kVectorBytes) uint8_t column_bytes_[kZeros + 2 * kVectorBytes];
+  static constexpr bool kHasTaps = kInput != Input::i8;
+
   alignas(kVectorBytes) uint8_t row_bytes_[Inbox::room_for(GEMM_ROW_STEP_BYTES)];
   Taps taps_;
+  uint8_t *column_bytes_;
   Inbox column_, row_;
-  Piece a_, b_, operand_;
+  Piece by_column_, by_row_, operand_;
   int columns_below_, all_columns_;
   int done_, chunk_;  // along K
   int down_, across_;

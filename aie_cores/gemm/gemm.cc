@@ -49,7 +49,8 @@ struct Core {
   void end_tile() {
     --tiles_left;
     // Only the last core before the shim carries a part-filled object into the next tile.
-    control.last_objects = sender.carries_any() && (tile.core > 0 || tiles_left == 0);
+    if (tile.core > 0) control.last_objects = sender.carries_any();
+    else control.last_objects = tiles_left == 0 ? sender.rest_of_batch() : 0;
     if (tiles_left > 0) start_tile();
   }
 
@@ -62,7 +63,7 @@ struct Core {
   }
 
   GEMM_SHARED void start_tile() {
-    if (tile.job.begins) clear_sums(tile.sums, tile.shape);
+    if (tile.job.begins) clear(tile.sums, kTilesOfSums * tile.shape.room());
     phase = kProducts;
     steps_left = tile.job.product_steps;
     steps.start_tile();
@@ -89,8 +90,8 @@ struct Core {
       steps_left = operand_steps(phase);
       steps.start_operand();
     } else {
-      output::to_rows(tile.job, tile.sums, tile.shape, tile.output_scratch);
-      sender.start_tile(tile.job, tile.core, tile.sums, tile.share(), control);
+      output::to_rows(tile.job, tile.sums, tile.shape, tile.pitch(), tile.output_scratch);
+      sender.start_tile(tile.sums, tile.share(), control);
     }
   }
 };

@@ -57,6 +57,8 @@ struct alignas(kVectorBytes) Job {
 
   int32_t rows;  // of the result; 0 when the column is idle
   int32_t columns[kCoresPerColumn];
+  // If not 0, each core takes this many of the rows, a multiple of 8, and the same columns.
+  int32_t rows_per_core;
   // What precedes those in a tile that was moved back from the edge of the matrix.
   int32_t skipped_rows;
   int32_t skipped_columns[kCoresPerColumn];

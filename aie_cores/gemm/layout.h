@@ -9,6 +9,11 @@ struct Layout {
   int line_step, depth_step;  // in blocks
 };
 
+// Where one pass over a slice starts.
+struct Pass {
+  int a_bytes, b_bytes, sums;
+};
+
 constexpr Layout kLineByLine{kSliceBlocks, 1};
 
 #if GEMM_SQUARE

@@ -1,7 +1,7 @@
 // Adds one slice's products to a tile of sums.
 //
-// A few lines of one operand stay in registers while the other operand and the sums stream past.
-// The one inner loop is then as long as the tile, and loads no more than the multiplier can use.
+// The sums stream past in strips of a few blocks, in one loop as long as the tile. A loop for each
+// row of blocks would spend a third of its time in filling and draining.
 #pragma once
 
 #include "gemm/arithmetic.h"
@@ -19,86 +19,104 @@ struct Shape {
   int row_blocks, panels;
 
   int sums() const { return row_blocks * panels * kBlock; }
-  // Whether to work out the transposed product, so that the longer side is the one that streams.
-  bool swapped() const { return products::kMaySwap && row_blocks > panels; }
+  // A sweep may run on past the last block, so that its trips are whole and can overlap.
+  int room() const { return greater(round_up(sums(), kSumsStep), 2 * kSumsStep); }
 };
 
-// Blocks of sums along one side of the tile.
-struct Side {
-  int blocks, step;
+// The sums that one trip of a sweep makes.
+struct Strips {
+  products::Strip of[products::kStripsAtOnce];
+
+  GEMM_INLINE void load(const products::Sum *from) {
+    each([&](auto &sums, int at) { sums = aie::load_v<products::kSize>(from + at); });
+  }
+
+  GEMM_INLINE void store(products::Sum *to) {
+    each([&](auto &sums, int at) { aie::store_v(to + at, sums); });
+  }
+
+ private:
+  template <typename Visit>
+  GEMM_INLINE void each(Visit visit) {
+    int at = 0;
+    GEMM_UNROLL
+    for (products::Strip &strip : of) {
+      GEMM_UNROLL
+      for (auto &sums : strip) {
+        visit(sums, at);
+        at += products::kSize;
+      }
+    }
+  }
 };
 
 GEMM_SHARED void sweep(const uint8_t *__restrict a, const uint8_t *__restrict b,
                        const products::Sum *__restrict before, products::Sum *__restrict after,
-                       Side held_side, Side passing_side) {
+                       Shape shape) {
   using namespace products;
-  using HeldReader = std::conditional_t<kHoldsA, AReader, BReader>;
-  using PassingReader = std::conditional_t<kHoldsA, BReader, AReader>;
-  const int trips = greater(passing_side.blocks, kPadsTrips ? kTripsToOverlap : 0);
-  HeldReader held_reader(kHoldsA ? a : b);
-  GEMM_KEEP_LOOP
-  for (int left = held_side.blocks; left > 0; left -= kHeldAtOnce) {
-    typename HeldReader::Line held[kHeldAtOnce];
+  constexpr int kTripBlocks = kStripsAtOnce * kStripPanels;
+  static_assert(kSumsStep % (kTripBlocks * kBlock) == 0);
+  static_assert(kTripsToOverlap * kTripBlocks * kBlock <= 2 * kSumsStep);
+  const uint8_t *rows = a, *columns = b;
+  const int trips = steps_in<kTripBlocks>(shape.row_blocks * shape.panels);
+  int panels_left = shape.panels;
+  // Where trips cannot overlap, each stores the sums of the one before while it multiplies.
+  constexpr bool kStoresLate = kTripsToOverlap == 1;
+  Strips strips;
+  Sum *place = after;
+  if constexpr (kStoresLate) strips.load(before);
+  repeat_at_least<kTripsToOverlap>(greater(trips, kTripsToOverlap), [&]() GEMM_INLINE_BODY {
+    if constexpr (kStoresLate) strips.store(place);
     GEMM_UNROLL
-    for (auto &line : held) held_reader.read(line);
-
-    PassingReader reader(kHoldsA ? b : a);
-    const Sum *from = before;
-    Sum *to = after;
-    repeat<kTripsToOverlap>(trips, [&] {
-      typename PassingReader::Line passing;
-      reader.read(passing);
-      GEMM_UNROLL
-      for (int i = 0; i < kHeldAtOnce; ++i) {
-        accumulate(held[i], passing, from + i * held_side.step, to + i * held_side.step);
-      }
-      from += passing_side.step;
-      to += passing_side.step;
-    });
-    before += kHeldAtOnce * held_side.step;
-    after += kHeldAtOnce * held_side.step;
-  }
+    for (Strip &strip : strips.of) {
+      add_strip(rows, columns, before, strip);
+      before += kStripPanels * kBlock;
+      const bool ends_row = panels_left == kStripPanels;
+      panels_left = ends_row ? shape.panels : panels_left - kStripPanels;
+      rows += ends_row ? kALineStep : 0;
+      columns = ends_row ? b : columns + kStripPanels * kBLineStep;
+    }
+    place = after;
+    after += kTripBlocks * kBlock;
+    if constexpr (!kStoresLate) strips.store(place);
+  });
+  if constexpr (kStoresLate) strips.store(place);
 }
 
 GEMM_INLINE void multiply(const uint8_t *a, const uint8_t *b, int32_t *sums, Shape shape) {
-  using namespace products;
-  const Side down{shape.row_blocks, shape.panels * kBlock}, across{shape.panels, kBlock};
-  const bool swapped = shape.swapped(), holds_rows = kHoldsA && !swapped;
   GEMM_KEEP_LOOP
-  for (int index = 0; index < kPasses; ++index) {
-    const Pass pass = pass_of(index);
-    Sum *first = reinterpret_cast<Sum *>(sums) + pass.sums;
-    sweep((swapped ? b : a) + pass.a_bytes, (swapped ? a : b) + pass.b_bytes, first, first,
-          holds_rows ? down : across, holds_rows ? across : down);
+  for (int index = 0; index < products::kPasses; ++index) {
+    const Pass pass = products::pass_of(index, shape.room());
+    auto *first = reinterpret_cast<products::Sum *>(sums) + pass.sums;
+    sweep(a + pass.a_bytes, b + pass.b_bytes, first, first, shape);
   }
 }
 
 constexpr int kTilesOfSums = products::kKeepsLesserSums ? 2 : 1;
 
-inline void clear_sums(int32_t *sums, Shape shape) {
+// In whole blocks.
+GEMM_SHARED void clear(int32_t *words, int count) {
   GEMM_KEEP_LOOP
-  for (int i = 0; i < shape.sums(); i += kLanes) {
+  for (; count > 0; count -= kBlock, words += kBlock) {
     GEMM_UNROLL
-    for (int tile = 0; tile < kTilesOfSums; ++tile) {
-      store_words(sums + tile * kMaxSums + i, aie::zeros<int32_t, kLanes>());
-    }
+    for (int i = 0; i < kBlock; i += kLanes) store_words(words + i, aie::zeros<int32_t, kLanes>());
   }
 }
 
-GEMM_INLINE void add_lesser(const int32_t *__restrict from, int32_t *__restrict to, int count) {
-  if (count == 0) return;
-  repeat_at_least<8>(steps_in<kLanes>(count), [&] {
-    store_words(to, arithmetic::add(load_words(from), load_words(from + kMaxSums)));
+GEMM_SHARED void add_lesser(const int32_t *__restrict from, int32_t *__restrict to, Shape shape) {
+  if (shape.sums() == 0) return;
+  const int32_t *lesser_sums = from + shape.room();
+  repeat_at_least<8>(steps_in<kLanes>(shape.sums()), [&] {
+    store_words(to, arithmetic::add(load_words(from), load_words(lesser_sums)));
     from += kLanes;
+    lesser_sums += kLanes;
     to += kLanes;
   });
 }
 
 // Leaves one tile of sums, with each block in row order, once the last slice is in.
 inline void finish_sums(int32_t *sums, Shape shape) {
-  if constexpr (products::kKeepsLesserSums) add_lesser(sums, sums, shape.sums());
-  auto *bytes = reinterpret_cast<uint8_t *>(sums);
-  if (shape.swapped()) blocks::transpose<4>(bytes, bytes, shape.row_blocks * shape.panels);
+  if constexpr (products::kKeepsLesserSums) add_lesser(sums, sums, shape);
   if constexpr (products::kSumsInQuarters) blocks::join_quarters(sums, sums, shape.sums());
 }
 

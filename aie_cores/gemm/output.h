@@ -12,14 +12,13 @@
 namespace gemm::output {
 
 constexpr int kObjectBytes = GEMM_RESULT_BYTES;
+constexpr int kBatchObjects = GEMM_BATCH_BYTES / kObjectBytes;
+
+constexpr int kScratchBytes = kSide * kMaxColumns * 4;
 
 struct alignas(kVectorBytes) Scratch {
-  uint8_t blocks[kSide * kMaxColumns * 4];
+  uint8_t blocks[kScratchBytes];
 };
-
-inline int pitch_of(const Job &job, Shape shape) {
-  return round_up(shape.panels * kSide * job.out_element_bytes, kSliceBytes);
-}
 
 // At least two blocks.
 GEMM_SHARED void narrow(const Job &job, const int32_t *__restrict sums, int count,
@@ -51,45 +50,53 @@ GEMM_SHARED void narrow(const Job &job, const int32_t *__restrict sums, int coun
 }
 
 // Rewrites the sums, in place, as rows of the result's type.
-inline void to_rows(const Job &job, int32_t *sums, Shape shape, Scratch &scratch) {
-  const int pitch = pitch_of(job, shape), count = shape.panels * kBlock;
+inline void to_rows(const Job &job, int32_t *sums, Shape shape, int pitch, Scratch &scratch) {
+  const int count = shape.panels * kBlock;
+  const int units = steps_in<kSliceBytes>(pitch), row_block_bytes = count * job.out_element_bytes;
   auto *rows = reinterpret_cast<uint8_t *>(sums);
-  for (int left = shape.row_blocks; left > 0; --left, sums += count, rows += kSide * pitch) {
-    if (kInputBytes == 4 || job.out_element_bytes == 4) {
-      copy_vectors(scratch.blocks, sums, 4 * count);
-      blocks::scatter<4>(scratch.blocks, 0, shape.panels, rows, pitch);
-    } else {
-      narrow(job, sums, count, scratch.blocks);
-      blocks::scatter<kInputBytes>(scratch.blocks, kBlock * kInputBytes,
-                                   steps_in<kSliceBytes>(pitch), rows, pitch);
+  int at_once = 1;
+  while (count > 0 && 2 * at_once * row_block_bytes <= kScratchBytes) at_once *= 2;
+  // Each call of `scatter` goes along the longer side.
+  const blocks::UnitSteps across{blocks::kUnitBytes, kSliceBytes};
+  const blocks::UnitSteps down{row_block_bytes, kSide * pitch};
+  GEMM_KEEP_LOOP
+  for (int left = shape.row_blocks; left > 0; left -= at_once) {
+    const int row_blocks = lesser(left, at_once);
+    const bool is_wide = kInputBytes == 4 || job.out_element_bytes == 4;
+    if (is_wide) copy_vectors(scratch.blocks, sums, row_blocks * row_block_bytes);
+    else narrow(job, sums, row_blocks * count, scratch.blocks);
+    const bool tall = row_blocks > units;
+    const blocks::UnitSteps outer = tall ? across : down, inner = tall ? down : across;
+    GEMM_KEEP_LOOP
+    for (int i = 0; i < lesser(row_blocks, units); ++i) {
+      const uint8_t *from = scratch.blocks + i * outer.blocks;
+      uint8_t *to = rows + i * outer.rows;
+      const int length = greater(row_blocks, units);
+      if (is_wide) blocks::scatter<4>(from, 0, length, to, pitch, inner);
+      else blocks::scatter<kInputBytes>(from, kBlock * kInputBytes, length, to, pitch, inner);
     }
+    sums += row_blocks * count;
+    rows += row_blocks * kSide * pitch;
   }
 }
 
 // Where a core's share of the result lies among its rows.
 struct Share {
-  int offset, row_bytes, pitch;
+  int offset, rows, row_bytes, pitch;
+  int bytes_above;  // of the shares that it relays
 };
 
 // Bytes that do not fill an object wait in the carry for those that follow.
 class Sender {
  public:
-  static int row_bytes(const Job &job, int core) {
-    return round_up(job.columns[core] * job.out_element_bytes, 4);
-  }
-
   void start_job(Control &control) {
-    carried_ = 0;
+    carried_ = started_ = 0;
     control.own_objects = control.relayed_objects = control.kept_objects = 0;
   }
 
-  void start_tile(const Job &job, int core, const int32_t *rows, Share share, Control &control) {
-    own_left_ = job.rows * share.row_bytes;
-    relayed_left_ = 0;
-    GEMM_KEEP_LOOP
-    for (int above = core + 1; above < kCoresPerColumn; ++above) {
-      relayed_left_ += job.rows * row_bytes(job, above);
-    }
+  void start_tile(const int32_t *rows, Share share, Control &control) {
+    own_left_ = share.rows * share.row_bytes;
+    relayed_left_ = share.bytes_above;
     const unsigned with_own = carried_ + own_left_;
     control.own_objects = with_own / kObjectBytes;
     control.relayed_objects = (with_own % kObjectBytes + relayed_left_) / kObjectBytes;
@@ -124,11 +131,15 @@ class Sender {
 
   bool carries_any() const { return carried_ > 0; }
 
+  // The objects that send the carry and complete the mem tile's last batch.
+  int rest_of_batch() const { return round_up(started_ + carries_any(), kBatchObjects) - started_; }
+
   // Starts an object with the carry, and says how long that was.
   int emit(int32_t *object) {
     const int carried = carried_;
     if (carried > 0) copy_vectors(object, carry_, kObjectBytes);
     carried_ = 0;
+    ++started_;
     return carried;
   }
 
@@ -176,6 +187,7 @@ class Sender {
 
   alignas(kVectorBytes) int32_t carry_[kObjectBytes / 4];
   int carried_;
+  int started_;                  // objects, in this job
   int own_left_, relayed_left_;  // of this tile's bytes
   Share share_;
   int within_row_;

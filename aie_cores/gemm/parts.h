@@ -34,11 +34,14 @@ constexpr int kTerms = kParts == 1 ? 1 : 3;
 
 using BlockMultiplier = aie::mmul<kSide, kSide, kSide, bfp16ebs8, bfp16ebs8, accfloat>;
 
+template <bool kTransposes>
 inline aie::accum<accfloat, kBlock> load_block(const uint8_t *from) {
   aie::accum<accfloat, kBlock> block;
   if constexpr (kInput == Input::bf16) {
-    block.from_vector(aie::load_v<kBlock>(reinterpret_cast<const bfloat16 *>(from)));
+    const auto values = aie::load_v<kBlock>(reinterpret_cast<const bfloat16 *>(from));
+    block.from_vector(kTransposes ? aie::transpose(values, kSide, kSide) : values);
   } else {
+    static_assert(!kTransposes);
     block.from_vector(aie::concat(load_floats(from), load_floats(from + kHalf * kInputBytes)));
   }
   return block;
@@ -53,7 +56,7 @@ inline aie::block_vector<bfp16ebs8, kBlock> minus_identity() {
 }
 
 // Whichever way the blocks lie, their planes leave line by line.
-template <int kLineStep, int kDepthStep>
+template <int kLineStep, int kDepthStep, bool kTransposes = false>
 GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__restrict to) {
   aie::block_vector_output_buffer_stream<bfp16ebs8, kBlock> planes(
       reinterpret_cast<bfp16ebs8 *>(to));
@@ -61,7 +64,8 @@ GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__res
   repeat<4>(lines, [&] {
     GEMM_UNROLL
     for (int depth = 0; depth < kSliceBlocks; ++depth) {
-      const auto block = load_block(from + depth * kDepthStep * kBlock * kInputBytes);
+      const aie::accum<accfloat, kBlock> block =
+          load_block<kTransposes>(from + depth * kDepthStep * kBlock * kInputBytes);
       const auto high = block.to_vector<bfp16ebs8>();
       planes << high;
       if constexpr (kParts == 2) {

@@ -16,14 +16,6 @@ struct alignas(kVectorBytes) Scratch {
   int32_t constant[kLanes];
 };
 
-// Each trip that overlaps is a copy of the loop. f16's conversions leave a hard activation no room
-// for those, and beside it they would save little.
-#ifdef GEMM_HARD
-constexpr int kTripsToOverlap = kInput == Input::f16 ? 1 : kBlock / kLanes;
-#else
-constexpr int kTripsToOverlap = kBlock / kLanes;
-#endif
-
 // Over at least one block.
 struct Pass {
   int32_t *target;
@@ -33,7 +25,7 @@ struct Pass {
 
   template <typename Function>
   GEMM_INLINE void of(Function function) {
-    repeat_at_least<kTripsToOverlap>(steps_in<kLanes>(count), [&] {
+    repeat_at_least<if_room(kBlock / kLanes, 1)>(steps_in<kLanes>(count), [&] {
       store_words(target, function(load_words(left), load_words(right)));
       target += kLanes;
       left += left_step;

@@ -10,106 +10,88 @@ constexpr bool kIntegers = kInput == Input::i8;
 using Factor = std::conditional_t<kIntegers, int8_t, bfloat16>;
 using Sum = std::conditional_t<kIntegers, int32_t, float>;
 
-constexpr int kRows = __AIE_ARCH__ == 21 && kIntegers ? 8 : 4;
+constexpr int kRows = __AIE_ARCH__ == 21 ? 8 : 4;
 constexpr int kColumns = __AIE_ARCH__ == 20 && !kIntegers ? 4 : 8;
 using Multiplier = aie::mmul<kRows, kSide, kColumns, Factor, Factor>;
 constexpr int kRowGroups = kSide / kRows, kColumnGroups = kSide / kColumns;
 constexpr bool kSumsInQuarters = kColumnGroups == 2;
-
-// npu2 builds a bf16 product from eight element-wise ones. Spreading A out for them takes twice the
-// shuffles that B does and eight registers, so one group of A is all that is held.
-constexpr bool kElementWise = __AIE_ARCH__ == 21 && !kIntegers;
-constexpr bool kHoldsA = GEMM_SQUARE || kElementWise;
-constexpr bool kMaySwap = kElementWise && !GEMM_SQUARE;
 constexpr bool kBAlongLines = false;
 
-// A loop is pipelined only if it is short, so slow products are made in several passes.
-constexpr bool kSlow = kElementWise || kParts > 1;
-// Two lines of npu1's int8 A are sixteen vectors.
-constexpr bool kShortVectors = kHoldsA && kIntegers && kRows == 4;
-constexpr int kHeldAtOnce = kSlow || kShortVectors ? 1 : 2;
-constexpr int kGroupsAtOnce = kSlow ? 1 : kRowGroups;
-constexpr int kDepthAtOnce = kElementWise ? 1 : kSliceBlocks;
-constexpr int kPlanesAtOnce = kElementWise ? 1 : parts::kPlanes;
+// npu2 builds a bf16 product from eight element-wise ones, and shuffles both operands for each.
+// Two blocks share enough shuffles to keep the multiplier busy, but are then too long for trips to
+// overlap. So a trip takes four: side by side if every tile is that wide, and else in two strips.
+constexpr bool kElementWise = __AIE_ARCH__ == 21 && !kIntegers;
+constexpr int kStripsAtOnce = kElementWise && !GEMM_SQUARE ? 2 : 1;
+constexpr int kTripsToOverlap = kElementWise ? 1 : __AIE_ARCH__ == 21 ? 4 : 3;
+
+// Products of parts are made in several passes: npu2's term by term, npu1's in half blocks.
 constexpr int kTermsAtOnce = kElementWise ? 1 : parts::kTerms;
-constexpr int kGroupPasses = kRowGroups / kGroupsAtOnce, kDepthPasses = kSliceBlocks / kDepthAtOnce;
-constexpr int kPasses = kGroupPasses * kDepthPasses * parts::kTerms / kTermsAtOnce;
-constexpr int kTripsToOverlap = kElementWise || kShortVectors ? 7 : 3;
-// A second copy of a long loop, for fewer trips than that, would take too much program memory.
-constexpr bool kPadsTrips = kTermsAtOnce > 1;
+constexpr int kStripPanels = kTermsAtOnce > 1 ? 1 : kElementWise && GEMM_SQUARE ? 4 : 2;
+constexpr int kGroupsAtOnce = kTermsAtOnce > 1 ? 1 : kRowGroups;
+constexpr int kGroupPasses = kRowGroups / kGroupsAtOnce;
+constexpr int kPasses = kGroupPasses * parts::kTerms / kTermsAtOnce;
 
 // The lesser parts' products would be lost in a large sum, so they meet each other first: in the
 // accumulator if one pass makes them all, and otherwise in a second tile of sums.
 constexpr bool kKeepsLesserSums = kTermsAtOnce < parts::kTerms;
 
-struct Pass {
-  int a_bytes, b_bytes, sums;
-};
-
-constexpr Pass pass_of(unsigned index) {
+constexpr Pass pass_of(unsigned index, int lesser_sums) {
   const int within = index % kGroupPasses * kRows * kSide;
-  const int planes = index / kGroupPasses % kDepthPasses * parts::kPlanes;
-  const int term_index = index / kGroupPasses / kDepthPasses;
-  const parts::Term term = kKeepsLesserSums ? parts::term(term_index) : parts::Term{0, 0};
-  return {
-      (planes * kALayout.depth_step + term.a) * parts::kPlaneBytes + within * int(sizeof(Factor)),
-      (planes * kBLayout.depth_step + term.b) * parts::kPlaneBytes,
-      within + (term.a + term.b > 0 ? kMaxSums : 0)};
+  const parts::Term term = kKeepsLesserSums ? parts::term(index) : parts::Term{0, 0};
+  return {term.a * parts::kPlaneBytes + within * int(sizeof(Factor)), term.b * parts::kPlaneBytes,
+          within + (term.a + term.b > 0 ? lesser_sums : 0)};
 }
 
-template <bool kIsA, int kGroups, int kSize>
-struct Reader {
-  struct Line {
-    aie::vector<Factor, kSize> of[kDepthAtOnce][kPlanesAtOnce][kGroups];
-  };
+// In bytes, from one line to the next.
+constexpr int kALineStep = kALayout.line_step * parts::kPlanes * parts::kPlaneBytes;
+constexpr int kBLineStep = kBLayout.line_step * parts::kPlanes * parts::kPlaneBytes;
 
-  const Factor *next;
+inline const Factor *block_of(const uint8_t *line, Layout layout, int depth, int plane) {
+  return reinterpret_cast<const Factor *>(line) +
+         (depth * layout.depth_step * parts::kPlanes + plane) * kBlock;
+}
 
-  explicit Reader(const uint8_t *first) : next(reinterpret_cast<const Factor *>(first)) {}
-
-  GEMM_INLINE void read(Line &line) {
-    constexpr Layout kLayout = kIsA ? kALayout : kBLayout;
-    GEMM_UNROLL
-    for (int i = 0; i < kDepthAtOnce * kPlanesAtOnce; ++i) {
-      const int depth = i / kPlanesAtOnce, plane = i % kPlanesAtOnce;
-      const Factor *block = next + (depth * kLayout.depth_step * parts::kPlanes + plane) * kBlock;
-      auto &groups = line.of[depth][plane];
-      GEMM_UNROLL
-      for (int g = 0; g < kGroups; ++g) groups[g] = aie::load_v<kSize>(block + g * kSize);
-      if constexpr (!kIsA && kGroups == 2) {
-        const auto sides = aie::interleave_unzip(groups[0], groups[1], kColumns);
-        groups[0] = sides.first;
-        groups[1] = sides.second;
-      }
-    }
-    next += kLayout.line_step * parts::kPlanes * kBlock;
+GEMM_INLINE auto column_group(const Factor *block, int group) {
+  constexpr int kCount = Multiplier::size_B;
+  if constexpr (kColumnGroups == 1) {
+    return aie::load_v<kCount>(block);
+  } else {
+    const auto sides = aie::interleave_unzip(aie::load_v<kCount>(block),
+                                             aie::load_v<kCount>(block + kCount), kColumns);
+    return group == 0 ? sides.first : sides.second;
   }
-};
+}
 
-using AReader = Reader<true, kGroupsAtOnce, Multiplier::size_A>;
-using BReader = Reader<false, kColumnGroups, Multiplier::size_B>;
+constexpr int kGroups = kGroupsAtOnce * kColumnGroups, kSize = Multiplier::size_C;
+using Strip = aie::vector<Sum, kSize>[kStripPanels * kGroups];
 
-GEMM_INLINE void accumulate(const AReader::Line &a, const BReader::Line &b, const Sum *from,
-                            Sum *to) {
+GEMM_INLINE void add_strip(const uint8_t *a, const uint8_t *b, const Sum *from, Strip &strip) {
+  constexpr bool kStartsFromZero = kTermsAtOnce > 1;
+  Multiplier sums[kStripPanels * kGroups];
   GEMM_UNROLL
-  for (int group = 0; group < kGroupsAtOnce * kColumnGroups; ++group) {
-    const auto before = aie::load_v<Multiplier::size_C>(from + group * Multiplier::size_C);
-    Multiplier sum = kTermsAtOnce > 1 ? Multiplier() : Multiplier(before);
-    GEMM_UNROLL
-    for (int i = 0; i < kTermsAtOnce * kDepthAtOnce; ++i) {
-      const parts::Term term = parts::term(parts::kTerms - kTermsAtOnce + i / kDepthAtOnce);
-      sum.mac(a.of[i % kDepthAtOnce][term.a][group / kColumnGroups],
-              b.of[i % kDepthAtOnce][term.b][group % kColumnGroups]);
-    }
-    auto after = sum.to_vector<Sum>();
-    if constexpr (kTermsAtOnce > 1) after = aie::add(before, after);
-    aie::store_v(to + group * Multiplier::size_C, after);
+  for (int i = 0; i < kStripPanels * kGroups; ++i) {
+    sums[i] = kStartsFromZero ? Multiplier() : Multiplier(aie::load_v<kSize>(from + i * kSize));
   }
-}
-
-GEMM_INLINE void accumulate(const BReader::Line &b, const AReader::Line &a, const Sum *from,
-                            Sum *to) {
-  accumulate(a, b, from, to);
+  GEMM_UNROLL
+  for (int product = 0; product < kTermsAtOnce * kSliceBlocks; ++product) {
+    const parts::Term term = parts::term(parts::kTerms - kTermsAtOnce + product / kSliceBlocks);
+    const int depth = product % kSliceBlocks;
+    GEMM_UNROLL
+    for (int i = 0; i < kStripPanels * kGroups; ++i) {
+      const Factor *rows = block_of(a, kALayout, depth, term.a);
+      const Factor *columns = block_of(b + i / kGroups * kBLineStep, kBLayout, depth, term.b);
+      const int row_group = i % kGroups / kColumnGroups;
+      sums[i].mac(aie::load_v<Multiplier::size_A>(rows + row_group * Multiplier::size_A),
+                  column_group(columns, i % kColumnGroups));
+    }
+  }
+  GEMM_UNROLL
+  for (int i = 0; i < kStripPanels * kGroups; ++i) {
+    strip[i] = sums[i].to_vector<Sum>();
+    if constexpr (kStartsFromZero) {
+      strip[i] = aie::add(aie::load_v<kSize>(from + i * kSize), strip[i]);
+    }
+  }
 }
 
 }  // namespace gemm::products

@@ -15,18 +15,17 @@ struct Span {
   bool whole() const { return first == 0 && end == kSliceDepth; }
 };
 
-template <int kExtent>
-struct alignas(kVectorBytes) Prepared {
-  uint8_t bytes[kExtent / kSide * parts::kPerSlice * parts::kPlaneBytes];
-};
+// B follows A, so a tile may be tall or wide. Each takes whole groups of four lines.
+struct alignas(kVectorBytes) Slices {
+  static constexpr int kLineBytes = parts::kPerSlice * parts::kPlaneBytes;
 
-struct Slices {
-  Prepared<kMaxRows> a;
-  Prepared<kMaxColumns> b;
+  uint8_t a[GEMM_MAX_LINES * kLineBytes];
 #if !GEMM_SQUARE
   static constexpr int kGatheredBytes = parts::kAsGathered ? kVectorBytes : kMaxRows * kSliceBytes;
   alignas(kVectorBytes) uint8_t gathered[kGatheredBytes];
 #endif
+
+  uint8_t *b(Shape shape) { return a + round_up(shape.row_blocks, 4) * kLineBytes; }
 };
 
 constexpr int kBlockBytes = kBlock * kInputBytes;
@@ -42,8 +41,6 @@ GEMM_SHARED void clear_outside(Span span, uint8_t *slice, int lines, Layout layo
 }
 
 // Whether the multiplier wants K along the rows of an operand's blocks.
-inline bool wants_k_along_rows(bool is_a, Shape shape) {
-  return products::kBAlongLines || is_a != shape.swapped();
-}
+constexpr bool wants_k_along_rows(bool is_a) { return is_a || products::kBAlongLines; }
 
 }  // namespace gemm

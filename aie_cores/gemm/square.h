@@ -8,6 +8,11 @@
 
 namespace gemm {
 
+template <bool kIsA>
+constexpr bool kAlongRows = kIsA || GEMM_B_TRANSPOSED;
+template <bool kIsA>
+constexpr bool kTransposes = kAlongRows<kIsA> != wants_k_along_rows(kIsA);
+
 class Steps {
  public:
   static constexpr int kRowStep = 16, kColumnStep = 32;
@@ -48,12 +53,12 @@ class Steps {
   template <bool kIsA>
   void convert(Tile &tile, uint8_t *object) {
     constexpr Layout kLayout = kIsA ? kALayout : kBLayout;
-    parts::split<kLayout.line_step, kLayout.depth_step>(
+    parts::split<kLayout.line_step, kLayout.depth_step, kTransposes<kIsA>>(
         ready<kIsA>(tile, object), kIsA ? tile.shape.row_blocks : tile.shape.panels,
-        kIsA ? tile.slices.a.bytes : tile.slices.b.bytes);
+        kIsA ? tile.slices.a : tile.slices.b(tile.shape));
   }
 
-  void add_converted(Tile &tile) { add(tile, tile.slices.a.bytes, tile.slices.b.bytes); }
+  void add_converted(Tile &tile) { add(tile, tile.slices.a, tile.slices.b(tile.shape)); }
 #else
   void add_objects(Tile &tile, uint8_t *a, uint8_t *b) {
     add(tile, ready<true>(tile, a), ready<false>(tile, b));
@@ -80,15 +85,15 @@ class Steps {
   template <bool kIsA>
   GEMM_INLINE uint8_t *ready(const Tile &tile, uint8_t *object) const {
     constexpr Layout kLayout = kIsA ? kALayout : kBLayout;
-    constexpr bool kAlongRows = kIsA || GEMM_B_TRANSPOSED;
     constexpr int kLines = (kIsA ? kMaxRows : kMaxColumns) / kSide;
     if (place_ >= whole_end_) {
       const int place = place_ - moved_back_;
       const Span span{lesser(greater(whole_end_ - place, 0), kSliceDepth),
                       lesser(tile.job.depth - place, kSliceDepth)};
-      if (!span.whole()) clear_outside(span, object, kLines, kLayout, kAlongRows);
+      if (!span.whole()) clear_outside(span, object, kLines, kLayout, kAlongRows<kIsA>);
     }
-    if (kAlongRows != wants_k_along_rows(kIsA, tile.shape)) {
+    // A conversion transposes for nothing.
+    if constexpr (kTransposes<kIsA> && !kBlockFloat) {
       blocks::transpose<kInputBytes>(object, object, kLines * kSliceBlocks);
     }
     return object + (kIsA ? first_row_block_ : first_panel_) * kLayout.line_step * kBlockBytes;

@@ -7,8 +7,11 @@ namespace gemm {
 
 class Taps {
  public:
-  void start_job(const Window &window, int rows) {
-    int y = window.top, x = window.left, across = 0;
+  void start_job(const Window &window, int first_row, int rows) {
+    int y = window.top, across = first_row;
+    GEMM_KEEP_LOOP
+    for (; across >= window.tile_width; across -= window.tile_width) y += window.stride_down;
+    int x = window.left + across * window.stride_across;
     // Two 16-bit places to a word, as narrower stores are not safe.
     uint32_t ys = 0, xs = 0;
     GEMM_KEEP_LOOP
@@ -26,19 +29,19 @@ class Taps {
     }
   }
 
-  // Offsets in bytes, given that of the patch. A tap outside the image reads from `zeros`.
-  const int16_t *offsets(const Window &window, int down, int across, int rows, int patch, int pitch,
+  // Offsets in bytes from the start of the patch. A tap outside the image reads from `zeros`.
+  const int16_t *offsets(const Window &window, int down, int across, int rows, int pitch,
                          int zeros) {
-    find(window, ys_, xs_, offsets_, down, across, rows, patch, pitch, zeros);
+    find(window, ys_, xs_, offsets_, down, across, rows, pitch, zeros);
     return offsets_;
   }
 
  private:
   static constexpr int kPlaces = 2 * kLanes;
 
-  GEMM_INLINE static void find(const Window &window, const int32_t *__restrict ys,
+  GEMM_SHARED static void find(const Window &window, const int32_t *__restrict ys,
                                const int32_t *__restrict xs, int16_t *__restrict offsets, int down,
-                               int across, int rows, int patch, int pitch, int zeros) {
+                               int across, int rows, int pitch, int zeros) {
     const auto tap_y = int16_t(down * window.dilation_down);
     const auto tap_x = int16_t(across * window.dilation_across);
     const auto height = uint16_t(window.patch_height), width = uint16_t(window.patch_width);
@@ -51,7 +54,7 @@ class Taps {
       const auto inside = aie::lt(aie::vector_cast<uint16_t>(y), height) &
                           aie::lt(aie::vector_cast<uint16_t>(x), width);
       const auto within = aie::mac(aie::mul(y, line), x, int16_t(pitch)).to_vector<int16_t>();
-      aie::store_v(offsets, aie::select(int16_t(zeros), aie::add(within, int16_t(patch)), inside));
+      aie::store_v(offsets, aie::select(int16_t(zeros), within, inside));
       ys += kLanes;
       xs += kLanes;
       offsets += kPlaces;

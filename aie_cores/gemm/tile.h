@@ -11,7 +11,8 @@ namespace gemm {
 
 struct Tile {
   Job job;
-  alignas(kVectorBytes) int32_t sums[kTilesOfSums * kMaxSums];
+  // The flexible kernel's column arrives in what the sums leave of this.
+  alignas(kVectorBytes) int32_t sums[GEMM_TILE_BYTES / 4];
   // One after the other, in each tile.
   union {
 #if GEMM_BLOCK_FLOAT || !GEMM_SQUARE
@@ -24,28 +25,51 @@ struct Tile {
   Shape shape;  // empty in an idle core
   // The rows and columns of the sums that come before this core's share of the result.
   int leading_rows, leading_columns;
+  int first_row, rows;  // this core's, among the column's
+
+  bool shares_rows() const { return !GEMM_SQUARE && job.rows_per_core > 0; }
 
   void set_shape(int row_step, int column_step) {
-    const bool idle = job.rows == 0 || job.columns[core] == 0;
-    leading_rows = job.skipped_rows & (row_step - 1);
-    leading_columns = job.skipped_columns[core] & (column_step - 1);
-    shape.row_blocks = idle ? 0 : steps_in<kSide>(round_up(leading_rows + job.rows, row_step));
+    first_row = shares_rows() ? lesser(core * job.rows_per_core, job.rows) : 0;
+    rows = shares_rows() ? lesser(job.rows_per_core, job.rows - first_row) : job.rows;
+    const bool idle = rows == 0 || job.columns[core] == 0;
+    leading_rows = GEMM_SQUARE ? job.skipped_rows & (row_step - 1) : 0;
+    leading_columns = GEMM_SQUARE ? job.skipped_columns[core] & (column_step - 1) : 0;
+    shape.row_blocks = idle ? 0 : steps_in<kSide>(round_up(leading_rows + rows, row_step));
     shape.panels =
         idle ? 0 : steps_in<kSide>(round_up(leading_columns + job.columns[core], column_step));
   }
 
   bool idle() const { return shape.panels == 0; }
 
-  // Combines the operand in the scratch with some blocks of one row.
+  // Combines the operand in the scratch with some blocks that follow each other.
   void combine(int operand, int row_block, int panel, int panels) {
     post::run(job, 2 * operand + 1, sums + (row_block * shape.panels + panel) * kBlock,
               panels * kBlock, post_scratch);
   }
 
+  // Of the sums, once they are rows of the result.
+  int pitch() const {
+    return round_up((leading_columns + job.columns[core]) * job.out_element_bytes, kSliceBytes);
+  }
+
   output::Share share() const {
-    const int pitch = output::pitch_of(job, shape);
-    return {leading_rows * pitch + leading_columns * job.out_element_bytes,
-            output::Sender::row_bytes(job, core), pitch};
+    int bytes_above = 0;
+    if (shares_rows()) {
+      bytes_above = (job.rows - first_row - rows) * row_bytes(core);
+    } else {
+      GEMM_KEEP_LOOP
+      for (int above = core + 1; above < kCoresPerColumn; ++above) {
+        bytes_above += rows * row_bytes(above);
+      }
+    }
+    return {leading_rows * pitch() + leading_columns * job.out_element_bytes, rows, row_bytes(core),
+            pitch(), bytes_above};
+  }
+
+ private:
+  int row_bytes(int of_core) const {
+    return round_up(job.columns[of_core] * job.out_element_bytes, 4);
   }
 };
 

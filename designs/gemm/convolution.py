@@ -1,6 +1,7 @@
 """The runs of one convolution, as a product whose A the cores pick out of patches of the image.
 
 Each column of the array takes a tile of output pixels, and each row of cores some of the filters.
+Where filters are few, every core takes them all, and a quarter of its column's pixels.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from npu_ops.designs.gemm.flexible import Chunks, column_of
 from npu_ops.designs.gemm.headers import Header, Window, epilogue_words
 from npu_ops.designs.gemm.jobs import Column, Flow, Job, Offsets, schedules
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
-from npu_ops.designs.gemm.patch_tiling import PatchTiling, patch_tiling
+from npu_ops.designs.gemm.patch_tiling import PatchTiling, core_rows, patch_tiling
 from npu_ops.designs.gemm.patches import Reach
 from npu_ops.designs.gemm.shares import Cut, Share
 from npu_ops.designs.gemm.spec import A_BUFFER, B_BUFFER, Convolution
@@ -73,6 +74,7 @@ class _Rounds:
         self, spec: Convolution, tiling: PatchTiling, tiles: list[_Tiles | None], filters: Cut
     ) -> None:
         self._spec, self._tiling, self._counts = spec, tiling, filters.counts
+        self._shares_pixels = len(filters.counts) == 1
         self._chunks = Chunks(spec.channels, tiling.chunk, spec.dtype.itemsize)
         self._tiles = [
             each and each._replace(starts=np.repeat(each.starts, len(filters.starts), axis=0))
@@ -97,8 +99,9 @@ class _Rounds:
         spec, down, across = self._spec, self._tiling.down, self._tiling.across
         top, left = down.first_taps[group_down], across.first_taps[group_across]
         taps = min(down.group, spec.down.taps - top), min(across.group, spec.across.taps - left)
+        counts = self._counts * (CORES_PER_COLUMN if self._shares_pixels else 1)
         idle = Header(
-            *(0, self._counts, (0,) * CORES_PER_COLUMN, self._counts),
+            *(0, counts, (0,) * CORES_PER_COLUMN, counts),
             *(spec.channels, self._chunks.size, self._chunks.total * taps[0] * taps[1]),
             window=Window(0, *taps),
             begins=top == left == 0,
@@ -117,6 +120,7 @@ class _Rounds:
             self._weights(self._first_filters + first, count, (top, left), taps)
             for first, count in zip(firsts, self._counts, strict=False)
         ]
+        rows *= CORES_PER_COLUMN // len(rows)
         return Job(rounds, columns, rows, self._tiling.job_cycles)
 
     def _column(
@@ -146,7 +150,10 @@ class _Rounds:
             *(down.dilation, across.dilation),
         )
         header = idle._replace(
-            rows=share.rows, a_extent=(pixels,) * CORES_PER_COLUMN, window=window
+            rows=share.rows,
+            a_extent=(pixels,) * CORES_PER_COLUMN,
+            window=window,
+            rows_per_core=core_rows(share.rows, self._tiling.filters) if self._shares_pixels else 0,
         )
         return column_of(header, share, patch, spec.result)
 

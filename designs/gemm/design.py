@@ -13,10 +13,10 @@ from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CHUNK_BYTES,
     CORES_PER_COLUMN,
-    RESULT_BYTES,
     RESULT_DEPTH,
     SLICE_BYTES,
     SLICES_PER_CHUNK,
+    STACK_BYTES,
     Kernel,
 )
 from npu_ops.designs.gemm.worker import core_program, declare_functions
@@ -30,7 +30,10 @@ if TYPE_CHECKING:
     from npu_ops.toolchain.iron import Iron, ObjectFifo, ObjectFifoHandle
 
 # Enough chunks to keep DRAM busy while the cores send a tile's results.
-_MEM_DEPTHS = (4, 6)
+_CHUNK_DEPTHS = (4, 6)
+# A mem tile holds a tile's results, and a patch of an image, so that cores do not wait for DRAM.
+_SQUARE_BATCHES, _FLEXIBLE_BATCHES = 6, 8
+_COLUMN_OBJECTS = 8
 
 
 class Ports(NamedTuple):
@@ -54,17 +57,29 @@ def gemm_design(kernel: Kernel, iron: Iron) -> Wiring:
     handles: dict[Port, ObjectFifoHandle] = {}
     rows = [_feed(kernel, iron, port, handles, along_row=True) for port in shims.rows]
     functions = declare_functions(kernel, iron)
-    result_type = words_type(RESULT_BYTES)
+    result_type = words_type(kernel.result_bytes)
     column_depth, row_depth = kernel.feed_depths
 
     workers = []
     for feed_port, result_port in zip(shims.columns, shims.results, strict=True):
         index = feed_port.column
         column = _feed(kernel, iron, feed_port, handles, along_row=False)
-        names = [result_port.fifo, *(f"down{index}_{core}" for core in range(1, CORES_PER_COLUMN))]
-        results = [iron.ObjectFifo(result_type, depth=RESULT_DEPTH, name=name) for name in names]
+        results = [
+            iron.ObjectFifo(result_type, depth=RESULT_DEPTH, name=f"down{index}_{core}")
+            for core in range(CORES_PER_COLUMN)
+        ]
+        batches = (
+            results[0]
+            .cons()
+            .forward(
+                tile=iron.Tile(index, MEM_ROW),
+                obj_type=words_type(kernel.batch_bytes),
+                depth=_SQUARE_BATCHES if kernel.square else _FLEXIBLE_BATCHES,
+                name=result_port.fifo,
+            )
+        )
         shim = iron.Tile(index, SHIM_ROW)
-        handles[result_port] = results[0].cons(tile=shim, channel=result_port.channel)
+        handles[result_port] = batches.cons(tile=shim, channel=result_port.channel)
         for core, row in enumerate(rows):
             state = iron.Buffer(words_type(kernel.state_bytes), name=f"state{index}_{core}")
             above = [fifo.cons() for fifo in results[core + 1 : core + 2]]
@@ -74,7 +89,7 @@ def gemm_design(kernel: Kernel, iron: Iron) -> Wiring:
                     core_program(kernel, iron, list(functions), core),
                     [*fifos, results[core].prod(), state, *functions.values(), *above],
                     tile=iron.Tile(index, CORE_ROWS[core]),
-                    stack_size=kernel.stack_bytes,
+                    stack_size=STACK_BYTES,
                 )
             )
     return Wiring(workers, handles)
@@ -88,23 +103,22 @@ def _feed(
     *,
     along_row: bool,
 ) -> ObjectFifo:
-    """The FIFO that cores read from a port. The square kernel's passes through a mem tile."""
+    """The FIFO that cores read from a port. Only the flexible kernel's rows skip the mem tiles."""
     object_bytes = kernel.feed_bytes[along_row]
-    shim = iron.Tile(port.column, SHIM_ROW)
-    if not kernel.square:
-        fifo = iron.ObjectFifo(words_type(object_bytes), depth=1, name=port.fifo)
-        handles[port] = fifo.prod(tile=shim, channel=port.channel)
-        return fifo
-
-    chunk_type = words_type(SLICES_PER_CHUNK * object_bytes)
-    chunks = iron.ObjectFifo(chunk_type, depth=_MEM_DEPTHS[along_row], name=port.fifo)
-    handles[port] = chunks.prod(tile=shim, channel=port.channel)
-    return chunks.cons().forward(
+    if kernel.square:
+        sent_bytes, depth = SLICES_PER_CHUNK * object_bytes, _CHUNK_DEPTHS[along_row]
+    else:
+        sent_bytes, depth = object_bytes, 1 if along_row else _COLUMN_OBJECTS
+    sent = iron.ObjectFifo(words_type(sent_bytes), depth=depth, name=port.fifo)
+    handles[port] = sent.prod(tile=iron.Tile(port.column, SHIM_ROW), channel=port.channel)
+    if along_row and not kernel.square:
+        return sent
+    return sent.cons().forward(
         tile=iron.Tile(port.column, MEM_ROW),
         obj_type=words_type(object_bytes),
         depth=kernel.feed_depths[along_row],
         name=f"{port.fifo}_slices",
-        dims_to_stream=_into_blocks(kernel, along_row=along_row),
+        dims_to_stream=_into_blocks(kernel, along_row=along_row) if kernel.square else None,
     )
 
 

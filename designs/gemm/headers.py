@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN
 from npu_ops.designs.gemm.spec import Grid, Result
+from npu_ops.hardware.sizes import ceildiv
 
 PerCore = Sequence[int]
 NONE_PER_CORE = (0,) * CORES_PER_COLUMN
@@ -58,12 +59,20 @@ class Header(NamedTuple):
     window: Window = Window()
     begins: bool = True
     ends: bool = True
+    rows_per_core: int = 0
+
+    @property
+    def busy_cores(self) -> int:
+        if self.rows_per_core:
+            return ceildiv(self.rows, self.rows_per_core)
+        return sum(bool(self.rows and count) for count in self.columns)
 
     def words(self, tiles: int) -> list[int]:
         """All but the epilogue's, which follow."""
         return [
             *(tiles, self.begins, self.ends),
-            *(self.rows, *self.columns, self.skipped_rows, *self.skipped_columns),
+            *(self.rows, *self.columns, self.rows_per_core),
+            *(self.skipped_rows, *self.skipped_columns),
             *(*self.a_extent, *self.b_extent, self.depth, self.chunk, self.product_steps),
             *(self.a_transposed, self.b_transposed, self.b_by_column, *self.window),
         ]

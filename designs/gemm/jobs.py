@@ -13,14 +13,13 @@ from npu_ops.designs.gemm.headers import Header
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CHUNK_BYTES,
-    RESULT_BYTES,
     SLICES_PER_CHUNK,
     SQUARE_ROWS,
     Kernel,
 )
 from npu_ops.designs.sequencer import Sequencer
 from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, RUN_TRANSFER_BUDGET
-from npu_ops.hardware.dma import Loop, Pattern, linear, strided
+from npu_ops.hardware.dma import Loop, Pattern, linear, progressions, strided
 from npu_ops.hardware.schedule import CONTROL, Port, Schedule, Transfer
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv
 
@@ -75,8 +74,7 @@ class Job(NamedTuple):
 
     @property
     def cores(self) -> int:
-        headers = (column.header for column in self.columns)
-        return sum(bool(header.rows and count) for header in headers for count in header.columns)
+        return sum(column.header.busy_cores for column in self.columns)
 
 
 def schedules(kernel: Kernel, jobs: Iterable[Job], epilogue: list[int]) -> tuple[Schedule, ...]:
@@ -123,7 +121,7 @@ def _schedule(kernel: Kernel, jobs: Sequence[Job], epilogue: list[int]) -> Sched
             sequencer.start(Transfer(port, CONTROL, _header_pattern(kernel)._replace(offset=start)))
         for _, transfer in sorted(_timed(kernel, job, len(parameters)), key=itemgetter(0)):
             sequencer.start(transfer)
-    scratch_words = kernel.chip.columns * RESULT_BYTES // WORD_BYTES
+    scratch_words = kernel.chip.columns * kernel.batch_bytes // WORD_BYTES
     return sequencer.finish(parameters, scratch_words, max(job.cores for job in jobs))
 
 
@@ -155,7 +153,7 @@ def _timed(
                 round_, within = divmod(word - word % object_words, round_words)
                 yield (round_, _tick(flow.steps, within), order), transfer
 
-    object_words, last_tick = RESULT_BYTES // WORD_BYTES, 2**62
+    object_words, last_tick = kernel.batch_bytes // WORD_BYTES, 2**62
     for port, column in zip(shims.results, job.columns, strict=True):
         flow, spare_word = column.result, scratch_word + port.column * object_words
         round_words = sum(steps.words for steps in flow.steps)
@@ -193,24 +191,13 @@ def _accesses(parts: Sequence[Part], rounds: range) -> Iterator[tuple[int, int, 
     if len(parts) == 1:
         # Nothing comes between one round's words and the next's, so they can share a transfer.
         ((buffer, _, run_words, loops),) = parts
-        for first, progression in _progressions(offsets[0]):
+        for first, progression in progressions(offsets[0]):
             yield buffer, first, _patterns(run_words, (progression, *loops))
         return
     patterns = [_patterns(part.run_words, part.loops) for part in parts]
     for bases in zip(*offsets, strict=True):
         for part, base, of_part in zip(parts, bases, patterns, strict=True):
             yield part.buffer, base, of_part
-
-
-def _progressions(offsets: list[int]) -> Iterator[tuple[int, Loop]]:
-    first = 0
-    while first < len(offsets):
-        end = first + 1
-        stride = offsets[end] - offsets[first] if end < len(offsets) else 0
-        while stride >= 0 and end < len(offsets) and offsets[end] - offsets[end - 1] == stride:
-            end += 1
-        yield offsets[first], (end - first, stride)
-        first = end
 
 
 @lru_cache(maxsize=256)

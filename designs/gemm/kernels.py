@@ -6,18 +6,24 @@ from typing import NamedTuple
 
 from npu_ops.hardware.chips import CORE_ROWS, KIB, L1_BYTES, NPU2, Chip
 from npu_ops.hardware.formats import BF16, F16, F32, I8, SHORT_NAMES, DType
+from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
 CORES_PER_COLUMN = len(CORE_ROWS)
 BLOCK_SIDE = 8
 SLICE_BYTES = 32
 
-# The flexible kernel takes tiles of any size up to these, as streams of small objects.
+# The flexible kernel takes tiles of any size, as streams of small objects.
 COLUMN_STEP = 16
-FLEXIBLE_COLUMNS = 64
-FLEXIBLE_SUMS = 4096
 ROW_STEP_BYTES = 4 * KIB
-FEED_BYTES = KIB
-FEED_DEPTHS = (4, 3)  # down the column, and along the row
+FEED_BYTES = 2 * KIB
+# Beside a step, for the rest of its last object, a convolution's zeros and loads that overshoot.
+_COLUMN_SPARE_BYTES = FEED_BYTES + KIB
+# The row's inbox, the taps' places, the carried results, the job and the counts.
+_FLEXIBLE_STATE_BYTES = 9792
+
+# Room for sums comes in these steps, and for rows and columns in the slices in these.
+_SUMS_STEP = 512
+_LINES_STEP = 32
 
 # The square kernel's tile is the largest whose sums fit beside its slices. Its traffic is what
 # binds npu2. A mem tile holds chunks of K, which makes the runs that DRAM sees this long.
@@ -27,9 +33,8 @@ CHUNK_BYTES = 256
 SLICES_PER_CHUNK = CHUNK_BYTES // SLICE_BYTES
 SQUARE_DTYPES = (BF16, I8)
 
-RESULT_BYTES = KIB
 RESULT_DEPTH = 2
-_CONSTANTS_BYTES = 512
+STACK_BYTES = 4 * KIB
 _ELEMENT_WISE_RATE = 32
 
 
@@ -85,25 +90,45 @@ class Kernel:
         return self.multiplier.block_float or self.dtype in (F16, F32)
 
     @cached_property
-    def _splits_into_bf16(self) -> bool:
+    def splits_into_bf16(self) -> bool:
         return self.multiplier.parts > 1 and not self.multiplier.block_float
 
     @cached_property
-    def max_rows(self) -> int:
+    def _max_lines(self) -> int:
+        """Of a tile's rows and its columns together."""
         if self.square:
-            return SQUARE_ROWS
-        return 64 if self._splits_into_bf16 else 128 if self.converts else 256
+            return round_up(SQUARE_ROWS, _LINES_STEP) + SQUARE_COLUMNS
+        return 128 if self.splits_into_bf16 else 192 if self.multiplier.parts > 1 else 256
 
     @cached_property
-    def max_sums(self) -> int:
-        if self.square:
-            return SQUARE_ROWS * SQUARE_COLUMNS
-        keeps_lesser_sums = self.multiplier.element_wise and self._splits_into_bf16
-        return FLEXIBLE_SUMS // 2 if keeps_lesser_sums else FLEXIBLE_SUMS
+    def max_columns(self) -> int:
+        return SQUARE_COLUMNS if self.square else self._max_lines // 2
+
+    def max_rows(self, columns: int) -> int:
+        return SQUARE_ROWS if self.square else self._max_lines - round_up(columns, _LINES_STEP)
 
     @cached_property
-    def column_step_bytes(self) -> int:
-        return (8 if self._splits_into_bf16 else 12) * KIB
+    def _tile_bytes(self) -> int:
+        """For the sums, and in the flexible kernel for the column's inbox too."""
+        if self.square:
+            return SQUARE_ROWS * SQUARE_COLUMNS * WORD_BYTES
+        parts, lines = self.multiplier.parts, self._max_lines
+        if self.multiplier.block_float:
+            line_bytes = self.slice_depth * parts * 9 // 8
+        else:
+            line_bytes = self.slice_depth * min(2, self.dtype.itemsize) * (parts + (parts > 1))
+        gathered_bytes = self.converts * self.max_rows(COLUMN_STEP) * SLICE_BYTES
+        slices_bytes = lines * line_bytes + gathered_bytes
+        epilogue_bytes = 2 * BLOCK_SIDE * self.max_columns * WORD_BYTES
+        return self.state_bytes - _FLEXIBLE_STATE_BYTES - max(slices_bytes, epilogue_bytes)
+
+    def column_step_bytes(self, rows: int, columns: int) -> int:
+        """What one step may bring down a column, beside a tile. 0 if the tile is too large."""
+        tiles = 2 if self.multiplier.element_wise and self.splits_into_bf16 else 1
+        sums = max(round_up(rows * columns, _SUMS_STEP), 2 * _SUMS_STEP)
+        left = self._tile_bytes - _COLUMN_SPARE_BYTES - tiles * sums * WORD_BYTES
+        operand_bytes = CORES_PER_COLUMN * max(BLOCK_SIDE * columns, rows) * WORD_BYTES
+        return left if left >= operand_bytes * (self.epilogue != "plain") and left > 0 else 0
 
     @property
     def feed_bytes(self) -> tuple[int, int]:
@@ -114,48 +139,55 @@ class Kernel:
 
     @property
     def multiplies_objects(self) -> bool:
-        """Whether slices are multiplied where they land, so that the next must land elsewhere."""
+        """Whether slices are multiplied where they land, with no copy."""
         return self.square and not self.converts
 
     @property
-    def feed_depths(self) -> tuple[int, int]:
-        if self.square:
-            return (2, 2) if self.multiplies_objects else (1, 1)
-        return FEED_DEPTHS
+    def _doubles_slices(self) -> bool:
+        """A second part takes the room of a second object, and so long that none is needed."""
+        return self.square and self.multiplier.parts == 1
 
     @property
-    def stack_bytes(self) -> int:
-        return 2816 if self.multiplies_objects else 4 * KIB
+    def feed_depths(self) -> tuple[int, int]:
+        return (1, 1) if self.square and not self._doubles_slices else (2, 2)
+
+    @property
+    def result_bytes(self) -> int:
+        """Of the objects that cores hand down their column."""
+        return KIB // 2 if self._doubles_slices else KIB
+
+    @property
+    def batch_bytes(self) -> int:
+        """Of results, which a mem tile collects before it sends them on."""
+        return (16 if self.square else 4) * KIB
 
     @property
     def state_bytes(self) -> int:
         feeds = sum(map(int.__mul__, self.feed_bytes, self.feed_depths))
-        fifos = feeds + RESULT_DEPTH * RESULT_BYTES
-        return L1_BYTES - self.stack_bytes - fifos - _CONSTANTS_BYTES
+        constants = KIB // 2 if self.square else KIB
+        return L1_BYTES - STACK_BYTES - feeds - RESULT_DEPTH * self.result_bytes - constants
 
     @property
     def defines(self) -> dict[str, str | int]:
-        columns = SQUARE_COLUMNS if self.square else FLEXIBLE_COLUMNS
         values: dict[str, str | int] = {
             "INPUT": SHORT_NAMES[self.dtype],
             "PARTS": self.multiplier.parts,
             "BLOCK_FLOAT": int(self.multiplier.block_float),
             "FUSED": int(self.epilogue != "plain"),
             "SQUARE": int(self.square),
-            "MAX_ROWS": self.max_rows,
-            "MAX_COLUMNS": columns,
-            "MAX_SUMS": self.max_sums,
-            "RESULT_BYTES": RESULT_BYTES,
+            "MAX_ROWS": self.max_rows(COLUMN_STEP),
+            "MAX_COLUMNS": self.max_columns,
+            "MAX_LINES": self._max_lines // BLOCK_SIDE,
+            "SUMS_STEP": _SUMS_STEP,
+            "TILE_BYTES": self._tile_bytes,
+            "RESULT_BYTES": self.result_bytes,
+            "BATCH_BYTES": self.batch_bytes,
             "STATE_BYTES": self.state_bytes,
         }
         if self.square:
             values |= {"B_TRANSPOSED": int(self.b_transposed), "CHUNK_BYTES": CHUNK_BYTES}
         else:
-            values |= {
-                "FEED_BYTES": FEED_BYTES,
-                "COLUMN_STEP_BYTES": self.column_step_bytes,
-                "ROW_STEP_BYTES": ROW_STEP_BYTES,
-            }
+            values |= {"FEED_BYTES": FEED_BYTES, "ROW_STEP_BYTES": ROW_STEP_BYTES}
         if self.epilogue not in ("plain", "fused"):
             values["HARD"] = self.epilogue
         return {f"GEMM_{name}": value for name, value in values.items()}

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from npu_ops.designs.gemm.estimates import JOB_CYCLES_PER_COLUMN, Stream, round_cycles, slice_cycles
+from npu_ops.designs.gemm.estimates import (
+    JOB_CYCLES_PER_COLUMN,
+    UNALIGNED_ROW_CYCLES,
+    Stream,
+    round_cycles,
+    slice_cycles,
+)
 from npu_ops.designs.gemm.jobs import ROUND_CYCLE_BUDGET
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
@@ -45,15 +51,34 @@ def patch_tiling(kernel: Kernel, spec: Convolution) -> PatchTiling:
 
 def _tilings(kernel: Kernel, spec: Convolution) -> Iterator[PatchTiling]:
     least_pixel_bytes = min(SLICE_BYTES, round_up(spec.channels * spec.dtype.itemsize, WORD_BYTES))
-    most_pixels = kernel.column_step_bytes // least_pixel_bytes
-    for filters in column_splits(spec.filters, CORES_PER_COLUMN):
-        rows = most_rows(kernel, filters.tile)
+    splits = column_splits(kernel, spec.filters, CORES_PER_COLUMN)
+    # With one way, a column's cores share out its pixels instead.
+    splits += [each for each in column_splits(kernel, spec.filters, 1) if each.tile >= spec.filters]
+    for filters in splits:
+        if not (rows := most_rows(kernel, filters.tile, 2 * SLICE_BYTES)):
+            continue
+        outputs = rows * CORES_PER_COLUMN // filters.ways
+        most_pixels = kernel.column_step_bytes(rows // 2, filters.tile) // least_pixel_bytes
         for group_down, group_across in _groups(spec, most_pixels):
-            for across in _shrinking(spec.across, group_across, rows):
-                for down in _shrinking(spec.down, group_down, rows // across.tile):
-                    pixels = down.most_pixels * across.most_pixels
-                    if pixels <= most_pixels and max(down.span, across.span) <= _LONGEST_SPAN:
-                        yield _estimated(kernel, spec, down, across, filters)
+            for across in _shrinking(spec.across, group_across, outputs):
+                fitting = (
+                    down
+                    for down in _shrinking(spec.down, group_down, outputs // across.tile)
+                    if max(down.span, across.span) <= _LONGEST_SPAN
+                    and down.most_pixels * across.most_pixels * least_pixel_bytes
+                    <= _patch_room(kernel, down, across, filters)
+                )
+                for down in fitting:
+                    yield _estimated(kernel, spec, down, across, filters)
+
+
+def core_rows(outputs: int, filters: Split) -> int:
+    """How many of a tile's outputs one core has room for."""
+    return round_up(ceildiv(outputs * filters.ways, CORES_PER_COLUMN), BLOCK_SIDE)
+
+
+def _patch_room(kernel: Kernel, down: AxisTiling, across: AxisTiling, filters: Split) -> int:
+    return kernel.column_step_bytes(core_rows(down.tile * across.tile, filters), filters.tile)
 
 
 def _groups(spec: Convolution, most_pixels: int) -> list[tuple[int, int]]:
@@ -79,11 +104,10 @@ def _estimated(
     kernel: Kernel, spec: Convolution, down: AxisTiling, across: AxisTiling, filters: Split
 ) -> PatchTiling:
     element_bytes, taps = spec.dtype.itemsize, down.group * across.group
-    pixels, rows = (
-        down.most_pixels * across.most_pixels,
-        round_up(down.tile * across.tile, BLOCK_SIDE),
-    )
-    step_bytes = min(kernel.column_step_bytes // pixels, ROW_STEP_BYTES // filters.tile)
+    pixels = down.most_pixels * across.most_pixels
+    rows = core_rows(down.tile * across.tile, filters)
+    room = _patch_room(kernel, down, across, filters)
+    step_bytes = min(room // pixels, ROW_STEP_BYTES // filters.tile)
     chunk = max(1, step_bytes // SLICE_BYTES) * kernel.slice_depth
     slices = taps * ceildiv(spec.channels, kernel.slice_depth)
     channel_bytes, filter_bytes = spec.channels * element_bytes, filters.tile * element_bytes
@@ -91,12 +115,15 @@ def _estimated(
     run_bytes = (
         channel_bytes * across.most_pixels if chunk >= spec.channels else chunk * element_bytes
     )
+    chunks = ceildiv(spec.channels, chunk)
+    last_slices = taps * ceildiv(spec.channels % chunk, kernel.slice_depth)
+    unaligned_slices = last_slices if channel_bytes % SLICE_BYTES else 0
     cycles = round_cycles(
         kernel,
-        slices * slice_cycles(kernel, rows, filters.tile),
-        taps * ceildiv(spec.channels, chunk),
-        Stream(pixels * channel_bytes, run_bytes),
-        Stream(taps * spec.channels * filter_bytes, filter_bytes),
+        slices * slice_cycles(kernel, rows, filters.tile)
+        + unaligned_slices * rows * UNALIGNED_ROW_CYCLES,
+        Stream(pixels * channel_bytes, run_bytes, chunks),
+        Stream(taps * spec.channels * filter_bytes, filter_bytes, taps * chunks),
         rows * filters.tile,
     )
     if taps < spec.down.taps * spec.across.taps:

@@ -1,6 +1,7 @@
 """The tile that each variant gives a core, for one matrix product."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.estimates import Stream, round_cycles, slice_cycles
@@ -10,7 +11,6 @@ from npu_ops.designs.gemm.kernels import (
     CHUNK_BYTES,
     COLUMN_STEP,
     CORES_PER_COLUMN,
-    FLEXIBLE_COLUMNS,
     ROW_STEP_BYTES,
     SLICE_BYTES,
     SQUARE_COLUMN_STEP,
@@ -64,7 +64,7 @@ def square_tiling(kernel: Kernel, spec: Gemm) -> Tiling:
             SQUARE_COLUMNS, CORES_PER_COLUMN, SQUARE_COLUMNS if dram_binds else SQUARE_COLUMN_STEP
         ),
         chunk,
-        round_cycles(kernel, core, 0, a, b, SQUARE_ROWS * SQUARE_COLUMNS),
+        round_cycles(kernel, core, a, b, SQUARE_ROWS * SQUARE_COLUMNS),
     )
 
 
@@ -76,13 +76,18 @@ def flexible_tiling(kernel: Kernel, spec: Gemm, *, b_by_column: bool) -> Tiling:
     return min(_flexible_tilings(kernel, spec, b_by_column), key=cost)
 
 
-def column_splits(columns: int, ways: int) -> list[Split]:
-    widths = range(COLUMN_STEP, FLEXIBLE_COLUMNS + 1, COLUMN_STEP)
+def column_splits(kernel: Kernel, columns: int, ways: int) -> list[Split]:
+    widths = (width for width in (16, 32, 48, 64, 96, 128) if width <= kernel.max_columns)
     return list(dict.fromkeys(_even(columns, width, ways, COLUMN_STEP) for width in widths))
 
 
-def most_rows(kernel: Kernel, columns: int) -> int:
-    return min(kernel.max_rows, kernel.max_sums // columns // BLOCK_SIDE * BLOCK_SIDE)
+@cache
+def most_rows(kernel: Kernel, columns: int, step_bytes_per_row: int, step_bytes: int = 1) -> int:
+    """Of a tile that leaves room for a step of some bytes and some for each row. It may be 0."""
+    for rows in range(kernel.max_rows(columns), 0, -BLOCK_SIDE):
+        if kernel.column_step_bytes(rows, columns) >= step_bytes + rows * step_bytes_per_row:
+            return rows
+    return 0
 
 
 def _even(size: int, largest: int, ways: int, step: int) -> Split:
@@ -94,10 +99,16 @@ def _even(size: int, largest: int, ways: int, step: int) -> Split:
 def _flexible_tilings(kernel: Kernel, spec: Gemm, b_by_column: bool) -> Iterator[Tiling]:
     chip = kernel.chip
     row_ways, column_ways = (1, chip.cores) if b_by_column else (chip.columns, CORES_PER_COLUMN)
-    for columns in column_splits(spec.columns, column_ways):
-        largest = most_rows(kernel, columns.tile)
+    for columns in column_splits(kernel, spec.columns, column_ways):
         if b_by_column:
-            largest = min(largest, ROW_STEP_BYTES // SLICE_BYTES)
+            b_bytes = CORES_PER_COLUMN * columns.tile * SLICE_BYTES
+            largest = min(
+                most_rows(kernel, columns.tile, 0, b_bytes), ROW_STEP_BYTES // SLICE_BYTES
+            )
+        else:
+            largest = most_rows(kernel, columns.tile, SLICE_BYTES)
+        if not largest:
+            continue
         heights = (largest, *(height for height in (128, 64, 32, 16, 8) if height < largest))
         for rows in dict.fromkeys(_even(spec.rows, h, row_ways, BLOCK_SIDE) for h in heights):
             yield _flexible(kernel, spec, rows, columns, b_by_column)
@@ -107,17 +118,18 @@ def _flexible(kernel: Kernel, spec: Gemm, rows: Split, columns: Split, b_by_colu
     a = rows.tile, not spec.a.transposed
     b = columns.tile * (CORES_PER_COLUMN if b_by_column else 1), spec.b.transposed
     by_column, by_row = (b, a) if b_by_column else (a, b)
-    step_bytes = min(kernel.column_step_bytes // by_column[0], ROW_STEP_BYTES // by_row[0])
+    room = kernel.column_step_bytes(rows.tile, columns.tile)
+    step_bytes = min(room // by_column[0], ROW_STEP_BYTES // by_row[0])
     chunk = step_bytes // SLICE_BYTES * kernel.slice_depth
     element_bytes = spec.dtype.itemsize
     column_bytes, row_bytes = (
         Stream(
-            lines * spec.depth * element_bytes, (chunk if k_along_lines else lines) * element_bytes
+            lines * spec.depth * element_bytes,
+            (chunk if k_along_lines else lines) * element_bytes,
+            ceildiv(spec.depth, chunk),
         )
         for lines, k_along_lines in (by_column, by_row)
     )
     core = ceildiv(spec.depth, kernel.slice_depth) * slice_cycles(kernel, rows.tile, columns.tile)
-    cycles = round_cycles(
-        kernel, core, ceildiv(spec.depth, chunk), column_bytes, row_bytes, rows.tile * columns.tile
-    )
+    cycles = round_cycles(kernel, core, column_bytes, row_bytes, rows.tile * columns.tile)
     return Tiling(rows, columns, chunk, cycles)

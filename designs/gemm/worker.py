@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npu_ops.designs.gemm.kernels import RESULT_BYTES, SLICES_PER_CHUNK, Kernel
+from npu_ops.designs.gemm.kernels import SLICES_PER_CHUNK, Kernel
 from npu_ops.designs.lanes import words_type
 from npu_ops.toolchain.program import KERNEL_OBJECT
 
@@ -32,7 +32,7 @@ class _Count(IntEnum):
 
 def declare_functions(kernel: Kernel, iron: Iron) -> dict[str, Any]:
     column, row = map(words_type, kernel.feed_bytes)
-    result, state = words_type(RESULT_BYTES), words_type(kernel.state_bytes)
+    result, state = words_type(kernel.result_bytes), words_type(kernel.state_bytes)
     objects: dict[str, list[Any]] = {
         "take_column": [column],
         "take_row": [row],

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import npu_ops as npu
 from npu_ops import post
+from npu_ops.devices import get_device
 from tests.gemm.oracle import BF16, FLOATS, assert_within, convolved, sample, summing_error, wide
 
 
@@ -90,6 +91,19 @@ def test_layouts_bias_and_post_ops(device, layout, batched, operand_shape):
         )
         assert out is None or got is out
         assert_within(got, expected, 1, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+@pytest.mark.parametrize("operand_shape", [(16, 5, 19, 23), (5, 1, 1), (16, 1, 19, 23)])
+def test_few_filters_keep_every_core_busy(device, dtype, operand_shape):
+    random = np.random.default_rng(4)
+    shapes = (16, 9, 19, 23), (5, 9, 3, 3), 5, operand_shape
+    x, weight, bias, operand = (sample(random, shape, dtype) for shape in shapes)
+    with npu.profile(timed=False) as counts:
+        got = npu.conv2d(x, weight, bias, padding=1, post_ops=post.add(operand), device=device)
+    sums = convolved(x, weight, padding=(1,) * 4) + wide(bias)[:, None, None]
+    assert_within(got, sums + wide(operand), 1, 1e-4)
+    assert counts.cores == get_device(device).chip.cores
 
 
 def test_padding_is_zero_beside_a_nan(device):
