@@ -57,6 +57,7 @@ def test_traffic_hardly_grows_with_the_window(function, shape, window, most_inpu
         ((1, 3, 1500), (2, 1023), 1),
         ((1, 4000, 2), (2000, 1), (500, 1)),
         ((1, 900, 900), (450, 450), 450),
+        ((1, 300_000, 2), (300_000, 1), 1),
     ],
     ids=str,
 )
