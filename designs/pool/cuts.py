@@ -124,7 +124,8 @@ def _spread_global(stage: Stage, cut: Cut, lanes: int) -> Cut:
     if excess * stage.source_bytes > _SECOND_STAGE_BYTES:
         slices = stage.planes * ceildiv(stage.channels, cut.channels)
         # Each piece of each slice is a job, and the fewest that keep most lanes busy will do.
-        pieces = next(n for n in count(2) if round_up(n * slices, lanes) <= 1.1 * n * slices)
+        enough = count(max(2, ceildiv(lanes, slices)))
+        pieces = next(n for n in enough if round_up(n * slices, lanes) <= 1.1 * n * slices)
         cut = cut._replace(row_taps=ceildiv(cut.row_taps, pieces))
     return _with_band(stage, cut, max(1, FIFO_BYTES // (cut.channels * stage.source_item_bytes)))
 
