@@ -10,7 +10,7 @@ from npu_ops.designs.pool.cuts import JOB_CYCLES, Fit, Stage
 from npu_ops.designs.pool.header import MAX_RUNS
 from npu_ops.designs.pool.reductions import ARGMAX, FIFO_BYTES, MEMORY_BYTES
 from npu_ops.hardware.chips import KIB
-from npu_ops.hardware.sizes import WORD_BYTES, ceildiv
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, fewest_in_whole_words
 
 # Less traffic than this is not worth waking another lane, nor than this a second job on one.
 _LANE_BYTES = 16 * KIB
@@ -128,7 +128,7 @@ def _stretches(stage: Stage, whole: Block, shares: int, row_bytes: int) -> Itera
     height = stage.rows.outputs
     is_small = stage.source_bytes <= stage.planes * FIFO_BYTES and height * row_bytes < MEMORY_BYTES
     step = height if is_small else 1
-    step *= WORD_BYTES // math.gcd(WORD_BYTES, step * row_bytes)
+    step *= fewest_in_whole_words(step * row_bytes)
     total = stage.planes * height
     for part in _even_parts(range(ceildiv(total, step)), shares):
         first, end = part.start * step, min(total, part.stop * step)

@@ -7,7 +7,6 @@ import typer
 import npu_ops as npu
 from npu_ops.cli.calls import Call
 from npu_ops.cli.options import PER_AXIS, Dilation, Layout, Padding, Source, Variant, numbers_in
-from npu_ops.hardware.formats import DType, dtype_named
 
 KernelSize = Annotated[str, typer.Option(help=f"The window. {PER_AXIS}")]
 Stride = Annotated[str | None, typer.Option(help=f"{PER_AXIS} Default: the window's size.")]
@@ -30,8 +29,7 @@ def _window(
 
 
 def _common(layout: str, out_dtype: str | None, variant: str | None) -> dict[str, object]:
-    dtype: DType | None = None if out_dtype is None else dtype_named(out_dtype)
-    return {"layout": layout, "out_dtype": dtype, "variant": variant}
+    return {"layout": layout, "out_dtype": out_dtype, "variant": variant}
 
 
 def max_pool2d(
