@@ -1,7 +1,7 @@
 """What all pooling operators do: check the arguments, place the operands and run the plan."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +82,7 @@ def _checked(operator: str, window: Window) -> Window:
         kernel_size if stride is None else arguments.per_axis(operator, "stride", stride),
         arguments.per_side(operator, "padding", padding),
         arguments.per_axis(operator, "dilation", dilation),
-        *map(bool, flags),
+        *map(partial(arguments.flag, operator), Window._fields[4:], flags),
     )
 
 
