@@ -24,10 +24,12 @@ def get_device(name: str | None = None) -> Device:
     """The device by that name, or the one that NPU_OPS_DEVICE names, opened once per process."""
     if substitute := _substitute.get():
         return substitute
+    origin = ""
     if name is None:
-        name = os.environ.get("NPU_OPS_DEVICE") or "auto"
+        name, origin = os.environ.get("NPU_OPS_DEVICE") or "auto", ", which NPU_OPS_DEVICE names"
     if name not in DEVICE_NAMES:
-        raise ValueError(f"there is no device {name!r}; use one of {', '.join(DEVICE_NAMES)}")
+        choices = ", ".join(DEVICE_NAMES)
+        raise ValueError(f"there is no device {name!r}{origin}; use one of {choices}")
     if name not in _opened:
         with _opening:
             if name not in _opened:

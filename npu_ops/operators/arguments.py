@@ -16,6 +16,8 @@ from npu_ops.limits import MAX_RANK, MAX_TENSOR_BYTES, MAX_WINDOW, check_limit
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 LAYOUTS = ("NCHW", "NHWC")
+# NumPy's format has no name for bf16, so `np.save` stores it as two opaque bytes.
+SAVED_BF16 = np.dtype("V2")
 
 
 def shown(value: object) -> str:
@@ -25,15 +27,19 @@ def shown(value: object) -> str:
 
 def any_array(operator: str, name: str, value: Any) -> Array:
     """`np.asarray`, where that loses nothing and stays within the limits."""
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{operator}: {name} has a mask, which would be lost; fill it first")
-    if isinstance(value, np.ndarray):
-        return np.asarray(value)
-    check_limit(operator, f"the size of {name} in bytes", _converted_bytes(value), MAX_TENSOR_BYTES)
+    if not isinstance(value, np.ndarray):
+        size = _converted_bytes(value)
+        check_limit(operator, f"the size of {name} in bytes", size, MAX_TENSOR_BYTES)
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError:
         raise ValueError(f"{operator}: the entries of {name} differ in length") from None
+    except (RuntimeError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise TypeError(f"{operator}: NumPy cannot read {name} as an array: {cause}") from None
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in _entry_types(value)):
+        raise TypeError(f"{operator}: {name} has a mask, which would be lost; fill it first")
+    return array
 
 
 def tensor(operator: str, name: str, value: ArrayLike, dtypes: Sequence[DType]) -> Array:
@@ -51,7 +57,7 @@ def tensor(operator: str, name: str, value: ArrayLike, dtypes: Sequence[DType]) 
     native = array.dtype.newbyteorder("=")
     if native in dtypes:
         return array.astype(native)
-    if _is_plain_python(value):
+    if _entry_types(value) <= {int, float}:
         rounds = array.dtype.kind == "f" and F32 in dtypes
         kept = np.isinf if rounds else np.asarray
         for dtype in [F32] if rounds else dtypes:
@@ -63,7 +69,7 @@ def tensor(operator: str, name: str, value: ArrayLike, dtypes: Sequence[DType]) 
     subject = subject if isinstance(value, np.ndarray) else f"np.asarray({subject or '...'})"
     raise TypeError(
         f"{operator}: {name} is {array.dtype}, which is not one of {_names(dtypes)}; "
-        f"convert it with {subject}.astype({_nearest(array.dtype, dtypes).name!r})"
+        f"convert it with {subject}.{_conversion(array.dtype, dtypes)}"
     )
 
 
@@ -157,15 +163,22 @@ def _converted_bytes(value: Any) -> int:
     return count * (value.nbytes if isinstance(value, np.ndarray | np.generic) else F32.itemsize)
 
 
-def _is_plain_python(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain_python, value))
-    return type(value) in (int, float)
+def _entry_types(value: object) -> set[type]:
+    """Of whatever nested lists hold, other than lists."""
+    if not isinstance(value, list | tuple):
+        return {type(value)}
+    kinds: set[type] = {*map(type, value)}
+    if any(issubclass(kind, list | tuple) for kind in kinds):
+        return {kind for entry in value for kind in _entry_types(entry)}
+    return kinds
 
 
-def _nearest(dtype: DType, dtypes: Sequence[DType]) -> DType:
-    same_kind = [offered for offered in dtypes if offered.kind == dtype.kind]
-    return max(same_kind, key=lambda offered: offered.itemsize, default=dtypes[0])
+def _conversion(dtype: DType, dtypes: Sequence[DType]) -> str:
+    """To a type of 32 bits where there is one, as `astype` wraps integers without a word."""
+    if dtype == SAVED_BF16:
+        return "view('bfloat16')"
+    widest = max(dtypes, key=lambda offered: (offered.itemsize, offered.kind == dtype.kind))
+    return f"astype({widest.name!r})"
 
 
 def _names(dtypes: Sequence[DType]) -> str:

@@ -103,7 +103,9 @@ def scalar(operator: str, name: str, value: float) -> float:
     try:
         struct.pack("<f", float(value))
     except OverflowError:
-        raise ValueError(f"{operator}: {name} is {value}, which float32 cannot hold") from None
+        raise ValueError(
+            f"{operator}: {name} is {shown(value)}, which float32 cannot hold"
+        ) from None
     return float(value)
 
 

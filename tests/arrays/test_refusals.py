@@ -30,7 +30,10 @@ NONSENSE = [
     len,
 ]
 # Some arguments take these.
-DOUBTFUL = [None, -1, 0, 1.5, 2**70, np.nan, True, (), [], (1, 2, 3), np.ones((2, 2), int), int]
+DOUBTFUL = [
+    *(None, -1, 0, 1.5, 2**70, 10**400, np.nan, True),
+    *((), [], (1, 2, 3), np.ones((2, 2), int), int),
+]
 
 
 def parameters(row):
@@ -96,8 +99,41 @@ def test_a_type_that_the_chip_lacks_is_refused_with_its_conversion(row, wide):
 def test_a_mask_is_never_dropped(row):
     clean = row.sample(row.dtypes[0])
     for name, values in clean.items():
-        with pytest.raises(TypeError, match=rf"^{row.operator}: .*has a mask"):
-            row(clean | {name: np.ma.masked_equal(values, 1)}, device=DEVICE)
+        masked = np.ma.masked_equal(values, 1)
+        for given in (masked, [masked], ([values], [masked])):
+            with pytest.raises(TypeError, match=rf"^{row.operator}: .*has a mask"):
+                row(clean | {name: given}, device=DEVICE)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "V2"])
+@pytest.mark.parametrize("row", [ROWS["max"], ROWS["dropout-boxes"]], ids=["max", "dropout"])
+def test_the_advised_conversion_keeps_the_values(row, dtype):
+    ((name, clean),) = row.sample("float32").items()
+    values = clean * 512
+    given = values.astype("bfloat16").view(dtype) if dtype == "V2" else values.astype(dtype)
+    advice = refusal(row, {name: given}).partition("convert it with ")[2]
+    assert np.array_equal(eval(advice, {name: given}), values)
+
+
+def test_a_misspelt_default_device_is_traced_to_its_variable(monkeypatch):
+    monkeypatch.setenv("NPU_OPS_DEVICE", "sim")
+    with pytest.raises(ValueError, match="'sim', which NPU_OPS_DEVICE names"):
+        npu.empty(1, "uint8")
+
+
+class Unreadable:
+    """As an array on a GPU is, or a tensor that needs gradients."""
+
+    def __array__(self, dtype=None, copy=None):
+        raise RuntimeError("detach it first")
+
+
+@every_row
+def test_what_numpy_cannot_read_is_named_with_its_own_reason(row):
+    clean = row.sample(row.dtypes[0])
+    for name in clean:
+        with pytest.raises(TypeError, match=rf"^{row.operator}: .*{name} .*detach it first"):
+            row(clean | {name: Unreadable()}, device=DEVICE)
 
 
 def unfit_outs(result):
