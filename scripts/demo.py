@@ -8,7 +8,7 @@ from matplotlib import cbook
 from numpy.lib.stride_tricks import sliding_window_view
 
 import npu_ops as npu
-from npu_ops.cli.files import Picture, read_picture, write_picture
+from npu_ops.cli.pictures import Picture, read_picture, write_picture
 from npu_ops.hardware.formats import Array
 
 FOLDER = Path("build/demo")

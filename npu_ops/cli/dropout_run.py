@@ -10,14 +10,8 @@ from rich.progress import track
 
 import npu_ops as npu
 from npu_ops.cli.calls import Call
-from npu_ops.cli.files import (
-    Picture,
-    is_array_file,
-    read_array,
-    read_picture,
-    write_array,
-    write_picture,
-)
+from npu_ops.cli.files import is_array_file, read_array, write_array
+from npu_ops.cli.pictures import Picture, read_picture, write_picture
 from npu_ops.cli.tensors import CallFiles
 from npu_ops.hardware.formats import F32, U8
 

@@ -5,16 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from npu_ops.cli.calls import Call
-from npu_ops.cli.files import (
-    Picture,
-    check_writable,
-    is_array_file,
-    picture_format,
-    read_array,
-    read_picture,
-    write_array,
-    write_picture,
-)
+from npu_ops.cli.files import check_writable, is_array_file, read_array, write_array
+from npu_ops.cli.pictures import Picture, picture_format, read_picture, write_picture
 from npu_ops.hardware.formats import F32, Array
 
 

@@ -6,14 +6,8 @@ import pytest
 from ml_dtypes import bfloat16
 from PIL import ExifTags, Image
 
-from npu_ops.cli.files import (
-    Picture,
-    read_array,
-    read_picture,
-    write_array,
-    write_picture,
-    written_whole,
-)
+from npu_ops.cli.files import read_array, write_array, written_whole
+from npu_ops.cli.pictures import Picture, read_picture, write_picture
 
 VALUES = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 RGB = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
@@ -139,6 +133,43 @@ def test_sixteen_bit_colour_is_refused_rather_than_narrowed(tmp_path, colour_typ
     (tmp_path / "deep.png").write_bytes(png(1, 1, 16, colour_type, b"\0" + b"\1\2" * channels))
     with pytest.raises(ValueError, match="16 bits"):
         read_picture(tmp_path / "deep.png")
+
+
+def test_a_sixteen_bit_ppm_is_refused_and_a_shallow_one_is_read(tmp_path):
+    path = tmp_path / "scan.ppm"
+    path.write_bytes(b"P6 1 1 15\n\0\5\17")
+    assert read_picture(path).pixels.ravel().tolist() == [0, 85, 255]
+    path.write_bytes(b"P6 1 1 4095\n" + bytes(6))
+    with pytest.raises(ValueError, match="16 bits"):
+        read_picture(path)
+
+
+@pytest.mark.parametrize(("bits", "colour_type", "row_bytes"), [(1, 0, 1), (16, 0, 16), (8, 6, 32)])
+def test_a_png_that_ends_a_row_too_soon_is_refused(tmp_path, bits, colour_type, row_bytes):
+    path, black_row = tmp_path / "short.png", bytes(1 + row_bytes)
+    path.write_bytes(png(8, 3, bits, colour_type, black_row * 3))
+    assert not read_picture(path).pixels.any()
+    path.write_bytes(png(8, 3, bits, colour_type, black_row * 2))
+    with pytest.raises(ValueError, match="fewer than the 8x3 pixels"):
+        read_picture(path)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options", "height_field"),
+    [
+        (".tif", {}, lambda rows: struct.pack("<HHII", 257, 4, 1, rows)),
+        (".jpg", {"optimize": True}, lambda rows: struct.pack(">BHH", 8, rows, 1024)),
+        (".jpg", {"progressive": True}, lambda rows: struct.pack(">BHH", 8, rows, 1024)),
+    ],
+)
+def test_a_header_that_claims_more_rows_is_refused(tmp_path, suffix, options, height_field):
+    """A blank picture, as none is smaller for its size."""
+    path = tmp_path / f"blank{suffix}"
+    Image.new("L", (1024, 2048)).save(path, **options)
+    assert read_picture(path).pixels.shape == (2048, 1024, 1)
+    path.write_bytes(path.read_bytes().replace(height_field(2048), height_field(8192)))
+    with pytest.raises(ValueError, match="fewer than the 1024x8192 pixels"):
+        read_picture(path)
 
 
 def test_a_picture_past_the_limit_is_refused_from_its_header(tmp_path):

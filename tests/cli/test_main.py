@@ -82,6 +82,7 @@ def test_help_and_version_do_not_wait_for_numpy(option):
         (f"{POOL} x.npy y", "end its name in .npy"),
         (f"{POOL} x.npy .", "it is a folder"),
         (f"{POOL} x.npy absent/y.npy", "folder does not exist"),
+        (f"{POOL} x.npy {'y' * 300}.npy", "cannot write yyy"),
         (f"{POOL} clear.png y.jpg", "RGBA as JPEG"),
         (f"{POOL} clear.png y.jpg --return-indices", "RGBA as JPEG"),
         (f"{POOL} x.npy taken.npy --return-indices", "it is a folder"),
