@@ -1,13 +1,12 @@
 """Where a program's xclbin comes from: a bundle, the cache or a build."""
 
 import logging
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from npu_ops.toolchain.bundle import from_bundle
-from npu_ops.toolchain.cache import Entry, cached
+from npu_ops.toolchain.cache import Entry, cached, folder_in
 from npu_ops.toolchain.driver import DEFAULT_OPT_LEVEL, BuiltFiles, build_xclbin, core_flags
 from npu_ops.toolchain.installation import Toolchain, find_toolchain
 from npu_ops.toolchain.keys import program_key, python_key
@@ -24,8 +23,7 @@ class Artifacts(NamedTuple):
 
 
 def chosen_bundle() -> Path | None:
-    chosen = os.environ.get("NPU_OPS_BUNDLE")
-    return Path(chosen) if chosen else None
+    return folder_in("NPU_OPS_BUNDLE")
 
 
 def artifacts_for(program: ArrayProgram) -> Artifacts:

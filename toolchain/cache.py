@@ -35,8 +35,13 @@ class Entry(NamedTuple):
 
 
 def cache_folder() -> Path:
-    chosen = os.environ.get("NPU_OPS_CACHE")
-    return Path(chosen).absolute() if chosen else user_cache_path("npu-ops", appauthor=False)
+    return folder_in("NPU_OPS_CACHE") or user_cache_path("npu-ops", appauthor=False)
+
+
+def folder_in(variable: str) -> Path | None:
+    """No shell has expanded a `~` that was set from Python, a Dockerfile or a `.env` file."""
+    chosen = os.environ.get(variable)
+    return Path(chosen).expanduser().absolute() if chosen else None
 
 
 def cached(name: str, key_parts: Iterable[object], build: Callable[[Path], None]) -> Entry:

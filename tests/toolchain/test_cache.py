@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from npu_ops.cli.main import make_app
 from npu_ops.hardware.errors import BuildError
+from npu_ops.toolchain.artifacts import chosen_bundle
 from npu_ops.toolchain.cache import cached, entries
 
 # Builds the entry of `look_up`, running the code in its first argument halfway through.
@@ -70,6 +71,15 @@ def test_a_cache_folder_that_cannot_be_made_is_named(cache_folder):
     cache_folder.write_text("a file")
     with pytest.raises(BuildError, match="cannot build in the cache"):
         look_up()
+
+
+def test_a_tilde_in_a_variable_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    for variable in ("NPU_OPS_CACHE", "NPU_OPS_BUNDLE"):
+        monkeypatch.setenv(variable, "~/npu")
+    assert look_up().folder.parents[1] == chosen_bundle() == tmp_path / "home" / "npu"
 
 
 @pytest.mark.parametrize("name", ["program", "checksums.json"])
