@@ -98,9 +98,9 @@ def cached_image(program: ArrayProgram, kind: Build = Build.PLAIN) -> Entry:
         write_image(program.name, compiler, lowered, [kernels], folder)
 
     chip = program.chip.name
-    key = [program_key(program), compiler.key, sources_key("*.py", "include/**/*")]
+    key = [program_key(program), compiler.key, sources_key("*.py", "timing/*.py", "include/**/*")]
     if pricer:
-        key += [pricer.key, sources_key("cost/*.py", "timing/bodies.py")]
+        key += [pricer.key, sources_key("cost/*.py")]
     return cached(f"{kind.value}-{chip}-{program.name}", key, build)
 
 

@@ -28,6 +28,8 @@ class Resources:
         return len(self.buffers) - 1
 
     def lock(self, place: Place, owner: str, lock: Lock) -> int:
+        if lock.value < 0:
+            raise HardwareRuleError(f"{lock.name} starts at {lock.value}, which is negative")
         if max(lock.value, lock.most) > MAX_LOCK_VALUE:
             raise HardwareRuleError(
                 f"{lock.name} needs a lock to count to {max(lock.value, lock.most)}, "

@@ -184,6 +184,7 @@ NPU_SIM_EXPORT int npu_sim_advance(Context *context) try {
     context->fault = std::move(fault.message);
     return faulted;
 } catch (const std::bad_alloc &) {
+    Escape::armed = nullptr; // it may have come through a core, which Python is about to free
     return out_of_memory;
 }
 

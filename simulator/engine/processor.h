@@ -102,6 +102,10 @@ public:
         wanted_port_ = nullptr;
         wanted_lock_ = &lock;
         note_work();
+        checked([&] {
+            if (value < 0)
+                fail("it uses ", lock.name, " with the negative value ", value);
+        });
         if (action == LockAction::acquire_equal)
             return lock.await_value(value, *this);
         if (action == LockAction::acquire_at_least)

@@ -5,7 +5,7 @@ import numpy as np
 from npu_ops.simulator.foreign import ForeignDesign, Kernels
 
 SHIM, MEM, CORE = (0, 0), (0, 1), (0, 2)
-ACQUIRE_EQUAL, RELEASE = 0, 1
+ACQUIRE_EQUAL, RELEASE, ACQUIRE_AT_LEAST = 0, 1, 2
 
 
 def _dimensions(pairs):

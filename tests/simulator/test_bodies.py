@@ -8,7 +8,7 @@ import pytest
 from npu_ops.hardware.errors import BuildError, HardwareRuleError
 from npu_ops.simulator.design import read_design
 from npu_ops.simulator.lowering import lower
-from tests.simulator.sketch import CORE, MEM, SHIM, Sketch, plus, through_one_core
+from tests.simulator.sketch import ACQUIRE_AT_LEAST, CORE, MEM, SHIM, Sketch, plus, through_one_core
 
 VALUES = np.array([-128, -127, -7, -2, -1, 1, 2, 3, 7, 100, 127], np.int8)
 LEFT, RIGHT = (grid.ravel() for grid in np.meshgrid(VALUES, VALUES))
@@ -183,6 +183,16 @@ def test_a_body_that_breaks_a_rule(body, rule):
     sketch.core(CORE, body)
     sketch.stream(16)
     with pytest.raises(HardwareRuleError, match=rf"core tile \(0, 2\): {rule}"):
+        sketch.run(np.zeros(16, np.int32))
+
+
+@pytest.mark.parametrize(("initial", "wanted"), [(-1, 1), (0, -1)])
+def test_a_lock_never_counts_below_zero(initial, wanted):
+    sketch = through_one_core()
+    lock = sketch.op("aie.lock", [sketch.tile(CORE)], "index", f"init = {initial} : i32")
+    sketch.core(CORE, lambda b: b.use_lock(lock, ACQUIRE_AT_LEAST, wanted))
+    sketch.stream(16)
+    with pytest.raises(HardwareRuleError, match="negative"):
         sketch.run(np.zeros(16, np.int32))
 
 
