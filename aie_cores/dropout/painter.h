@@ -5,6 +5,8 @@
 // holes, so short rows and many holes cost little.
 #pragma once
 
+#include <utility>
+
 #include "dropout/mask.h"
 
 namespace dropout {
@@ -13,7 +15,7 @@ constexpr uint32_t kWindowBytes = DROPOUT_WINDOW_BYTES;
 constexpr int kTableBytes = DROPOUT_TABLE_BYTES;
 // Stamps and vectors that straddle an end of the window reach bits outside it, which are ignored.
 constexpr uint32_t kMaskLeadBits = 8 * kBlock;
-constexpr int kMaskWords = (kWindowBytes / 8 + 2 * kBlock) / 4;
+constexpr int kMaskWords = (kWindowBytes / 8 + 3 * kBlock) / 4;
 
 // As `Canvas.header` in designs/dropout/canvas.py lays it out.
 struct Canvas {
@@ -35,6 +37,11 @@ struct Box {
   uint32_t left, top, right, bottom;
 };
 
+// A box that is stamped is one word, `top * pitch_bytes + left`. That last Box ends these too.
+struct Stamps {
+  uint32_t places[sizeof(Box) / sizeof(uint32_t)];
+};
+
 // A stretch of the stream, and where in the batch it starts. It is used up as it is painted. The
 // last starts after the stream.
 struct Segment {
@@ -54,7 +61,7 @@ class Painter {
     canvas_ = canvas;
     if (canvas.stamp_bytes) stamp_.cut(canvas.stamp_bytes, canvas.stamp_rows, canvas.pitch_bytes);
     next_segment_ = layout.segments_offset;
-    boxes_offset_ = first_box_ = layout.boxes_offset;
+    boxes_offset_ = first_box_ = next_box_ = layout.boxes_offset;
     painted_ = window_image_row_ = window_.top = window_start_ = window_end_ = 0;
   }
 
@@ -155,9 +162,7 @@ class Painter {
     const uint32_t left = pitch > kWindowBytes ? column : 0;
     const uint32_t width = lesser(pitch - left, kWindowBytes);
 
-    uint32_t first = top < window_.top ? boxes_offset_ : first_box_;
-    while (entry<Box>(first).bottom <= top) first += sizeof(Box);
-    first_box_ = next_box_ = first;
+    first_box_ = next_box_ = canvas_.stamp_bytes ? first_stamp(top) : first_box(top);
     window_ = {left, top, left + width, top + rows};
     window_image_row_ = image_row;
     window_start_ = row * pitch + left;
@@ -169,18 +174,39 @@ class Painter {
     }
   }
 
+  // Where the first box that reaches a row is in the table.
+  uint32_t first_box(uint32_t row) {
+    uint32_t first = row < window_.top ? boxes_offset_ : first_box_;
+    while (entry<Box>(first).bottom <= row) first += sizeof(Box);
+    return first;
+  }
+
+  // A window has thousands of stamps, and the next window's first is near the last one pressed.
+  uint32_t first_stamp(uint32_t row) {
+    constexpr uint32_t kStep = sizeof(uint32_t);
+    const uint32_t least = (row - lesser(row, canvas_.stamp_rows - 1)) * canvas_.pitch_bytes;
+    uint32_t first = row <= window_.top ? boxes_offset_ : next_box_;
+    while (first > boxes_offset_ && entry<uint32_t>(first - kStep) >= least) first -= kStep;
+    while (entry<uint32_t>(first) < least) first += kStep;
+    return first;
+  }
+
+  // Stamps in one row come in any order, so this goes on for a row. Those that lie below the window
+  // are pressed just after its end.
   [[gnu::noinline]] void stamp_until(uint32_t bytes) {
-    const uint32_t pitch = canvas_.pitch_bytes, rows = divide(bytes - 1, pitch).quotient + 1;
-    const uint32_t bottom = window_.top + rows, origin = kMaskLeadBits - window_.top * pitch;
-    const Box *const first = &entry<Box>(next_box_), *box = first;
-    for (uint32_t top = box->top, left = box->left; top < bottom;) {
-      // The next box is loaded early, so that the branch need not wait for it.
-      const uint32_t bit = origin + top * pitch + left;
-      ++box, top = box->top, left = box->left;
-      stamp_.press(mask_, bit);
+    const uint32_t start = window_.top * canvas_.pitch_bytes, size = window_end_ - window_start_;
+    const uint32_t end = start + lesser(bytes + canvas_.pitch_bytes, size);
+    const Stamps *const first = &entry<Stamps>(next_box_), *next = first;
+    for (Stamps stamps = *next; stamps.places[0] < end;) {
+      // The next are loaded early, so that the branch need not wait for them.
+      const Stamps pressed = std::exchange(stamps, *++next);
+#pragma GCC unroll 4
+      for (const uint32_t place : pressed.places) {
+        stamp_.press(mask_, kMaskLeadBits + lesser(place, start + size) - start);
+      }
     }
-    next_box_ += (box - first) * sizeof(Box);
-    drawn_bytes_ = rows * pitch;
+    next_box_ += (next - first) * sizeof(Stamps);
+    drawn_bytes_ = bytes;
   }
 
   [[gnu::noinline]] void draw_until(uint32_t bytes) {

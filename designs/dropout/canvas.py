@@ -67,7 +67,12 @@ class Canvas:
 
         geometry = pitch_bytes, self._height, self._planes, self._rows_per_image
         window_rows = max(1, WINDOW_BYTES // pitch_bytes)
-        self.header = (*geometry, window_rows, *_stamp(boxes, pitch_bytes), *fill_header)
+        stamp = _stamp(boxes, pitch_bytes)
+        self.header = (*geometry, window_rows, *stamp, *fill_header)
+        # A row for each box, as a job's table holds it.
+        self.box_words = self.boxes
+        if any(stamp):
+            self.box_words = self.boxes[:, [TOP]] * pitch_bytes + self.boxes[:, [LEFT]]
         self._tops = self.boxes[:, TOP].copy()
         self._lowest_so_far = np.maximum.accumulate(self.boxes[:, BOTTOM])
 

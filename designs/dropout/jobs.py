@@ -70,7 +70,7 @@ def _job_edges(work: Pass, lane_count: int) -> Iterator[list[int]]:
     most = share
     if work.painting:
         canvas, segments = work.painting
-        table_words = canvas.boxes.size + 2 * _SEGMENT_WORDS * len(segments.starts)
+        table_words = canvas.box_words.size + 2 * _SEGMENT_WORDS * len(segments.starts)
         room = _TABLE_WORDS - canvas.fill_words.size
         most = max(_MIN_JOB_WORDS, words * room * 15 // 16 // table_words)
     length = share if most >= share else next(most - most % step for step in steps if step <= most)
@@ -122,10 +122,10 @@ class _Cutter:
         if segment_words.size > _TABLE_WORDS // 2:
             return None
         taken = canvas.fill_words.size + segment_words.size + len(_LAST_SEGMENT + _LAST_BOX)
-        room = (_TABLE_WORDS - taken) // _BOX_WORDS
+        room = (_TABLE_WORDS - taken) // canvas.box_words.shape[1]
         met = canvas.boxes_met(segments)
-        boxes = canvas.boxes[met[:room]]
-        cycles = canvas.drawing_cycles(segments, boxes)
+        boxes = canvas.box_words[met[:room]]
+        cycles = canvas.drawing_cycles(segments, canvas.boxes[met[:room]])
         cycles += canvas.rows_in(high - low) * _CYCLES_PER_PIECE
         return _Table(canvas.fill_words, segment_words, boxes.ravel(), met[room:], cycles)
 
