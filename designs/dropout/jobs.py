@@ -11,10 +11,9 @@ from npu_ops.designs.dropout.capacities import JOB_BYTES, OBJECT_BYTES, SIZES, T
 from npu_ops.designs.dropout.holes import Indices
 from npu_ops.designs.dropout.passes import Pass
 from npu_ops.designs.dropout.streams import ENDLESS
-from npu_ops.designs.lane_jobs import Job, lane_schedules
+from npu_ops.designs.lane_jobs import Job, Queues
 from npu_ops.designs.lanes import lanes
 from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, Chip
-from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 SOURCE, TARGET = 1, 2
@@ -36,8 +35,8 @@ _NOTHING: Indices = np.zeros(0, np.int64)
 _LAST_SEGMENT, _LAST_BOX = (ENDLESS,), (ENDLESS,) * _BOX_WORDS
 
 
-class Scheduled(NamedTuple):
-    schedules: tuple[Schedule, ...]
+class PassJobs(NamedTuple):
+    queues: Queues
     left_over: Indices  # the numbers of the boxes that some job had no room for
 
 
@@ -49,14 +48,14 @@ class _Table(NamedTuple):
     cycles: int = 0
 
 
-def schedule_pass(chip: Chip, work: Pass) -> Scheduled:
-    cutter = _Cutter(work)
+def pass_jobs(chip: Chip, work: Pass, source: int, target: int) -> PassJobs:
+    """For a pass from one host buffer to another."""
+    cutter = _Cutter(work, source, target)
     queues = [
         [job for words in pairwise(edges) for job in cutter.jobs(*words)]
         for edges in _job_edges(work, len(lanes(chip)))
     ]
-    left_over = np.unique(np.concatenate(cutter.left_over))
-    return Scheduled(lane_schedules(chip, SIZES, queues), left_over)
+    return PassJobs(queues, np.unique(np.concatenate(cutter.left_over)))
 
 
 def _job_edges(work: Pass, lane_count: int) -> Iterator[list[int]]:
@@ -91,8 +90,8 @@ def _steps(work: Pass) -> list[int]:
 
 
 class _Cutter:
-    def __init__(self, work: Pass) -> None:
-        self._work = work
+    def __init__(self, work: Pass, source: int, target: int) -> None:
+        self._work, self._source, self._target = work, source, target
         self.left_over: list[Indices] = []
 
     def jobs(self, first_word: int, end_word: int) -> Iterator[Job]:
@@ -155,8 +154,8 @@ class _Cutter:
         words = end_word - first_word + (stop - start) // WORD_BYTES
         return Job(
             np.concatenate(header, dtype=np.uint32, casting="unsafe"),
-            [(SOURCE, pattern) for pattern in rows.stream.between(first_word, end_word)],
-            [(TARGET, pattern) for pattern in written],
+            [(self._source, pattern) for pattern in rows.stream.between(first_word, end_word)],
+            [(self._target, pattern) for pattern in written],
             cycles=table.cycles + words * _CYCLES_PER_WORD + pieces * _CYCLES_PER_PIECE,
             inputs_before=inputs_before,
         )

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.dropout.capacities import OBJECT_BYTES
+from npu_ops.designs.dropout.capacities import OBJECT_BYTES, SIZES
 from npu_ops.designs.dropout.holes import Holes
-from npu_ops.designs.dropout.jobs import schedule_pass
+from npu_ops.designs.dropout.jobs import SOURCE, TARGET, pass_jobs
 from npu_ops.designs.dropout.passes import shuffled, streamed
 from npu_ops.designs.dropout.views import View
+from npu_ops.designs.lane_jobs import lane_schedules
 from npu_ops.designs.lanes import lanes
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.formats import U8, U16, U32, Array, DType
@@ -62,7 +63,7 @@ def _known_answer(chip: Chip, case: _Case) -> KnownAnswer:
     passes = streamed if from_pixels == to_pixels and not mirrored else shuffled
     source = view.packed(from_pixels)._replace(mirrored=mirrored)
     (work,) = passes(source, view.packed(to_pixels), fill.tobytes(), holes)
-    (schedule,), _ = schedule_pass(chip, work)
+    (schedule,) = lane_schedules(chip, SIZES, pass_jobs(chip, work, SOURCE, TARGET).queues)
     expected = stored(expected, to_pixels)
     operands = [stored(images, from_pixels), np.zeros_like(expected)]
     return KnownAnswer(schedule, operands, lambda after: np.array_equal(after[1], expected))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.dropout.holes import BOTTOM, LEFT, RIGHT, TOP, Holes
-from npu_ops.designs.dropout.plan import Stage, plan_dropout, takes_one_pass
+from npu_ops.designs.dropout.plan import DropoutPlan, plan_dropout, takes_one_pass
 from npu_ops.designs.dropout.strips import strip_edges
 from npu_ops.designs.dropout.variants import IN_PLACE, Dropout, can_run, rewritable
 from npu_ops.designs.dropout.views import View
@@ -96,11 +96,10 @@ def _groups(
     ]
 
 
-def _run(device: Device, stages: list[Stage], source: Array, target: Array) -> None:
-    for plan, own_buffer_words in stages:
-        written = device.memory.empty((own_buffer_words,), U32) if own_buffer_words else target
-        device.run(plan, [source, written])
-        source = written
+def _run(device: Device, planned: DropoutPlan | None, source: Array, target: Array) -> None:
+    if planned:
+        temporaries = [device.memory.empty((words,), U32) for words in planned.temporary_words]
+        device.run(planned.plan, [source, target, *temporaries])
 
 
 def _upright(given: _Operands) -> _Operands:

@@ -3,6 +3,7 @@ import pytest
 
 import npu_ops as npu
 from npu_ops.designs.dropout import plan
+from npu_ops.designs.dropout.jobs import pass_jobs
 from npu_ops.designs.dropout.program import dropout_program
 from npu_ops.devices import get_device
 from npu_ops.operators import dropout_operands
@@ -70,9 +71,23 @@ def test_every_type_and_layout_shares_one_program(dtype, device):
             assert (counts.programs, counts.dispatches, counts.host_bytes) == ({"dropout"}, 1, 0)
 
 
+@pytest.fixture
+def planned(monkeypatch):
+    """The passes of the test's calls."""
+    passes = []
+
+    def noting_the_pass(chip, work, *buffers):
+        passes.append(work)
+        return pass_jobs(chip, work, *buffers)
+
+    monkeypatch.setattr(plan, "pass_jobs", noting_the_pass)
+    monkeypatch.setattr(plan, "_MAX_CACHED_HOLES", -1)
+    return passes
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
-    ("shape", "dtype", "dispatches"),
+    ("shape", "dtype", "passes"),
     [
         ((3, 96, 64, 3), "uint8", 1),
         ((2, 75, 61, 3), "uint8", 2),  # planes that are not whole words
@@ -84,11 +99,12 @@ def test_every_type_and_layout_shares_one_program(dtype, device):
         ((1, 1025, 1024, 2), "float32", 2),  # planes further apart than a descriptor steps
     ],
 )
-def test_the_array_switches_layouts(shape, dtype, dispatches, layout, device):
+def test_the_array_switches_layouts(shape, dtype, passes, layout, device, planned):
     (out_layout,) = set(LAYOUTS) - {layout}
     options = {"fill": 7, "layout": layout, "out_layout": out_layout}
     counts = check(in_layout(shape, layout, dtype), random_grid(shape, 3), device, **options)
-    assert (counts.dispatches, counts.host_bytes) == (dispatches, 0)
+    assert (counts.dispatches, counts.host_bytes) == (1, 0)
+    assert len(planned) == passes
 
 
 def test_the_host_switches_pixels_too_wide_for_a_tile_and_says_so(device):
@@ -118,16 +134,17 @@ def test_many_images_with_holes_of_their_own_take_one_run(layout, device):
 
 
 @pytest.mark.parametrize("out_layout", LAYOUTS)
-def test_more_boxes_in_a_row_than_a_core_holds(out_layout, device):
+def test_more_boxes_in_a_row_than_a_core_holds(out_layout, device, planned):
     boxes = [[(x, x % 3, x + 1, 3) for x in range(0, 4000, 2)], [(1, 1, 9, 2)]]
-    counts = check(noise((2, 3, 4000, 3)), boxes, device, fill=[1, 2, 3], out_layout=out_layout)
-    assert counts.dispatches > 1
+    check(noise((2, 3, 4000, 3)), boxes, device, fill=[1, 2, 3], out_layout=out_layout)
+    assert len(planned) > 2
 
 
-def test_boxes_that_all_overlap_take_runs_in_proportion(monkeypatch):
+def test_boxes_that_all_overlap_take_passes_in_proportion(monkeypatch, planned):
     monkeypatch.setattr(plan, "_LEFT_OVER_AT_ONCE", 1000)
     boxes = [[(x % 50, 0, x % 50 + 1, 2) for x in range(4000)] + [(60, 1, 61, 2)]]
-    assert check(noise((1, 2, 64, 3)), boxes, "sim:npu1").dispatches < 10
+    check(noise((1, 2, 64, 3)), boxes, "sim:npu1")
+    assert 1 < len(planned) < 10
 
 
 def test_a_grid_finer_than_the_images_costs_no_more_than_their_pixels():
@@ -163,9 +180,8 @@ def test_large_batches_need_no_buffer_of_their_size(device, monkeypatch):
     shape = (10, 75, 61, 3)
     images, boxes = noise(shape), random_grid(shape, 3)
     assert check(images, boxes, device).dispatches == 1
-    # Three groups, of two passes each.
     counts = check(images, boxes, device, out_layout="NCHW")
-    assert (counts.dispatches, counts.host_bytes) == (6, 0)
+    assert (counts.dispatches, counts.host_bytes) == (3, 0)
     assert check(images, boxes, device, out=np.empty_like(images)).dispatches == 3
     check(images, boxes, device, out=images[::-1])
 
