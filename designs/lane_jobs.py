@@ -108,7 +108,7 @@ class _Feeder(NamedTuple):
     scratch_word: int
 
     def start_jobs(self, jobs: Sequence[Job], header_word: int) -> Iterator[int]:
-        """Start the lane's transfers, pausing after each so that other lanes have a turn."""
+        """Start the lane's transfers, pausing so that other lanes have a turn."""
         for job in jobs:
             header = (CONTROL, linear(header_word, round_up(len(job.header), self.sizes.in_words)))
             header_word += len(job.header)
@@ -124,7 +124,8 @@ class _Feeder(NamedTuple):
                 drain = self.sequencer.start(Transfer(self.lane.result, *access))
             for access in fills:
                 fill = self.sequencer.start(Transfer(self.lane.feed, *access))
-                yield 0
+                if access is not header:
+                    yield 0
             self.sequencer.depends(drain, [fill])
 
     def _interleave(

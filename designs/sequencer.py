@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 
 import numpy as np
@@ -51,28 +51,38 @@ class Sequencer:
     def interleave(
         self, fills: Sequence[Transfer], drains: Sequence[Transfer], taken: Callable[[int], int]
     ) -> Iterator[int]:
-        """Start any number of one core's transfers, pausing before each for `take_turns`.
+        """Start any number of one core's transfers, pausing before each wait for `take_turns`.
 
         `taken(n)` is exactly how many words the core has taken in when n words have left it. Each
         drain starts just before the fills that it needs, so no task ever depends on a later one of
         its port, and one wait can serve several tasks.
         """
-        waiting = deque(fills)
-        started: deque[int] = deque()
-        feed = fills[0].port
-        before, drained = self._filled[feed], 0
+        feed, ends_at = fills[0].port, self._ends_at
+        fill_queue, drain_queue = self._unfinished[feed], self._unfinished[drains[0].port]
+        before = filled = self._filled[feed]
+        waiting = enumerate(fills)
+        unproved: deque[int] = deque()
+        drained = 0
         for transfer in drains:
             drained += transfer.pattern.words
             needed = before + taken(drained)
-            drain = yield from self._start_in_turn(transfer, needed)
-            while self._filled[feed] < needed:
-                fill = waiting.popleft()
-                self._filled[feed] += fill.pattern.words
-                started.append((yield from self._start_in_turn(fill, self._filled[feed])))
-            proved = []
-            while started and self._ends_at[started[0]] <= needed:
-                proved.append(started.popleft())
-            self.depends(drain, proved[-1:])
+            if len(drain_queue) == QUEUE_DEPTH:
+                yield from self._make_room(drain_queue)
+            drain = self.start(transfer)
+            ends_at[drain] = needed
+            while filled < needed:
+                number, fill = next(waiting)
+                if len(fill_queue) == QUEUE_DEPTH:
+                    yield from self._make_room(fill_queue)
+                filled += fill.pattern.words
+                unproved.append(task := self.start(fill))
+                ends_at[task] = filled
+                if number == 1:
+                    # This core has its header and some data. The others get theirs first.
+                    yield 0
+            while unproved and ends_at[unproved[0]] <= needed:
+                self._proves[drain] = (unproved.popleft(),)
+        self._filled[feed] = filled
 
     def depends(self, drain: int, fills: Iterable[int]) -> None:
         """Note that a drain cannot finish before these fills have, which saves awaiting them."""
@@ -92,18 +102,11 @@ class Sequencer:
         self.wait_for_all()
         return Schedule(tuple(self._steps), parameters, scratch_words, cores)
 
-    def _start_in_turn(self, transfer: Transfer, ends_at: int) -> Generator[int, None, int]:
-        queue = self._unfinished[transfer.port]
-        if len(queue) < QUEUE_DEPTH:
-            yield 0
-        else:
-            # The newest task stays queued, as a channel that falls idle is slow to start again.
-            awaited = queue[-2]
-            yield self._ends_at.get(awaited, 0)
-            self.wait(awaited)
-        task = self.start(transfer)
-        self._ends_at[task] = ends_at
-        return task
+    def _make_room(self, queue: deque[int]) -> Iterator[int]:
+        # The newest task stays queued, as a channel that falls idle is slow to start again.
+        awaited = queue[-2]
+        yield self._ends_at.get(awaited, 0)
+        self.wait(awaited)
 
     def _retire(self, last: int) -> list[int]:
         queue = self._unfinished[self._ports[last]]
