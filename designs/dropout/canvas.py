@@ -59,7 +59,8 @@ class Canvas:
         self._pitch, self._height = pitch_bytes, stack * height
         self._planes = max(1, planes // stack)
         self._rows_per_image = 0 if holes.shared else self._height
-        self.boxes = _stacked(boxes, holes.images * self._rows_per_image, stack, height)
+        stamp = _stamp(boxes, pitch_bytes)
+        boxes = _stacked(boxes, holes.images * self._rows_per_image, stack, height)
         if self._planes == 1 and not holes.shared:
             # With no mask to use again, the batch is one tall plane.
             self._height, self._rows_per_image = images * self._height, 0
@@ -67,19 +68,18 @@ class Canvas:
 
         geometry = pitch_bytes, self._height, self._planes, self._rows_per_image
         window_rows = max(1, WINDOW_BYTES // pitch_bytes)
-        stamp = _stamp(boxes, pitch_bytes)
         self.header = (*geometry, window_rows, *stamp, *fill_header)
+        lefts, self._tops, rights, self._bottoms = boxes.T
+        self._lowest_so_far = np.maximum.accumulate(self._bottoms)
+        self._strip_rows = ((rights - lefts) // _STRIP_BYTES + 1) * (self._bottoms - self._tops)
         # A row for each box, as a job's table holds it.
-        self.box_words = self.boxes
-        if any(stamp):
-            self.box_words = self.boxes[:, [TOP]] * pitch_bytes + self.boxes[:, [LEFT]]
-        self._tops = self.boxes[:, TOP].copy()
-        self._lowest_so_far = np.maximum.accumulate(self.boxes[:, BOTTOM])
+        words = (self._tops * pitch_bytes + lefts)[:, None] if any(stamp) else boxes
+        self.box_words = words.astype(np.uint32, order="C")
 
     def segment_words(self, segments: Segments) -> Indices:
         planes, offsets = np.divmod(segments.places, self._plane_bytes)
         lengths = segments.ends - segments.starts
-        return np.stack([segments.starts, lengths, *np.divmod(planes, self._planes), offsets], 1)
+        return np.array([segments.starts, lengths, *np.divmod(planes, self._planes), offsets]).T
 
     def boxes_met(self, segments: Segments) -> Indices:
         """The numbers of the boxes that the segments meet, in order."""
@@ -87,22 +87,22 @@ class Canvas:
         order = tops.argsort()
         tops, reach = tops[order], np.maximum.accumulate(bottoms[order])
         first = self._lowest_so_far.searchsorted(tops[0], "right")
-        boxes = self.boxes[first : self._tops.searchsorted(reach[-1])]
-        ranges_above = tops.searchsorted(boxes[:, BOTTOM])
-        met = (ranges_above > 0) & (reach[ranges_above - 1] > boxes[:, TOP])
-        numbers: Indices = np.flatnonzero(met) + first
+        near = slice(first, self._tops.searchsorted(reach[-1]))
+        met = self._bottoms[near] > tops[0]
+        if len(tops) > 1:
+            met &= reach[tops.searchsorted(self._bottoms[near]) - 1] > self._tops[near]
+        numbers: Indices = met.nonzero()[0] + first
         return numbers
 
-    def drawing_cycles(self, segments: Segments, boxes: Indices) -> int:
+    def drawing_cycles(self, segments: Segments, numbers: Indices) -> int:
         """An upper estimate. Planes too large for one mask each draw the boxes again."""
         times = 2
         if self._plane_bytes > WINDOW_BYTES:
-            span = np.ptp(segments.places) + (segments.ends - segments.starts).max()
-            times += int(span) // self._plane_bytes
+            places, lengths = segments.places.tolist(), (segments.ends - segments.starts).tolist()
+            times += (max(places) - min(places) + max(lengths)) // self._plane_bytes
         if self._rows_per_image:
             times = min(times, self._planes)
-        strips = (boxes[:, RIGHT] - boxes[:, LEFT]) // _STRIP_BYTES + 1
-        return times * _CYCLES_PER_STRIP_ROW * int(strips @ (boxes[:, BOTTOM] - boxes[:, TOP]))
+        return times * _CYCLES_PER_STRIP_ROW * int(self._strip_rows[numbers].sum())
 
     def rows_in(self, byte_count: int) -> int:
         return byte_count // self._pitch + 1

@@ -40,7 +40,8 @@ class Holes:
         return Holes(self.boxes[part], self.images[part] - start, shared=False)
 
     def only(self, chosen: Indices) -> "Holes":
-        return Holes(self.boxes.take(chosen, axis=0), self.images[chosen], self.shared)
+        # Edge by edge in memory, which is how a plan reads them.
+        return Holes(self.boxes.T.take(chosen, axis=1).T, self.images[chosen], self.shared)
 
     def __len__(self) -> int:
         return len(self.boxes)

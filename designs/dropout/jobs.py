@@ -14,6 +14,7 @@ from npu_ops.designs.dropout.streams import ENDLESS
 from npu_ops.designs.lane_jobs import Job, Queues
 from npu_ops.designs.lanes import lanes
 from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, Chip
+from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 SOURCE, TARGET = 1, 2
@@ -43,7 +44,7 @@ class PassJobs(NamedTuple):
 class _Table(NamedTuple):
     fill: Indices = _NOTHING
     segments: Indices = _NOTHING
-    boxes: Indices = _NOTHING
+    boxes: Array = _NOTHING
     left_over: Indices = _NOTHING
     cycles: int = 0
 
@@ -123,8 +124,8 @@ class _Cutter:
         taken = canvas.fill_words.size + segment_words.size + len(_LAST_SEGMENT + _LAST_BOX)
         room = (_TABLE_WORDS - taken) // canvas.box_words.shape[1]
         met = canvas.boxes_met(segments)
-        boxes = canvas.box_words[met[:room]]
-        cycles = canvas.drawing_cycles(segments, canvas.boxes[met[:room]])
+        boxes = canvas.box_words.take(met[:room], axis=0)
+        cycles = canvas.drawing_cycles(segments, met[:room])
         cycles += canvas.rows_in(high - low) * _CYCLES_PER_PIECE
         return _Table(canvas.fill_words, segment_words, boxes.ravel(), met[room:], cycles)
 

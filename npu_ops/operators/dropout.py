@@ -99,7 +99,7 @@ def grid_boxes(
     each = extents.reshape(-1, 2)
     areas = regions("grid_boxes", roi, each, len(each))
     boxes = grid_of("grid_boxes", areas, cells_of("grid_boxes", grid), ratio, rng)
-    return boxes if extents.ndim == 2 else boxes.reshape(-1, 4)
+    return np.ascontiguousarray(boxes if extents.ndim == 2 else boxes.reshape(-1, 4))
 
 
 def _layout(array: Array, layout: str | None) -> str:

@@ -58,16 +58,23 @@ def grid_of(
     if not 0 <= ratio <= 1:
         raise ValueError(f"{operator}: ratio must be from 0 to 1, not {shown(ratio)}")
 
-    areas = areas[:, None]
-    cell = np.maximum(1, (areas[_FAR] - areas[_NEAR]) // (columns, rows))
+    # Arrays are [axis, area, hole], as NumPy is slow over a short last axis.
+    start, end = areas.T.reshape(2, 2, -1, 1)
+    cell = np.maximum(1, (end - start) // np.reshape((columns, rows), (2, 1, 1)))
     # RPP multiplies in float32, where 90 x 0.7 is 63 and not 62.
     hole = (cell.astype(np.float32) * np.float32(ratio)).astype(np.int64).clip(1, cell)
-    cells = np.stack(np.divmod(np.arange(rows * columns), columns)[::-1], axis=1)
-    near = areas[_NEAR] + cells * cell
+    near, far = corners = np.empty((2, 2, len(areas), rows * columns), np.int64)
+    np.multiply(np.indices(grid)[::-1].reshape(2, 1, -1), cell, out=near)
+    near += start
     if rng is not None:
-        slack = (cell - hole) * (cell > hole).all(axis=-1, keepdims=True)
-        near += _generator(operator, rng).integers(slack, size=near.shape, endpoint=True)
-    return _clipped(np.concatenate([near, near + hole], axis=-1), areas)
+        slack = np.moveaxis((cell - hole) * (cell > hole).all(axis=0), 0, -1)
+        # One bound for all gives the same numbers, several times as fast.
+        most = slack.max() if slack.size and not np.ptp(slack) else slack
+        moves = _generator(operator, rng).integers(most, size=(*far.shape[1:], 2), endpoint=True)
+        near += np.moveaxis(moves, -1, 0)
+    np.add(near, hole, out=far)
+    np.minimum(corners, end, out=corners)
+    return np.moveaxis(corners.reshape(4, *far.shape[1:]), 0, -1)
 
 
 def given_holes(operator: str, boxes: Any, areas: Indices, count: int) -> Holes:
