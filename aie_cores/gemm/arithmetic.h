@@ -95,20 +95,32 @@ inline Words scaled(Words x, Words factor, Words exponent) {
 
 inline Words multiply(Words a, Words b) {
   const Words large = aie::max(magnitude(a), magnitude(b));
-  const auto has_zero = aie::lt(aie::min(magnitude(a), magnitude(b)), kLeadingOne);
-  const Words finite = scaled(a, shifted_up(significand(b), kPoint - kFractionBits),
-                              aie::sub(biased_exponent(b), kBias));
+  const Words small = aie::min(magnitude(a), magnitude(b));
+  const auto product = aie::mul(significand(a), significand(b));
+  // From 2 up it loses a bit and gains an exponent. The lesser reading is the one that applies.
+  const Words halved = aie::add(product.to_vector<int32_t>(kFractionBits + 1), kLeadingOne);
+  const Words rounded = aie::min(product.to_vector<int32_t>(kFractionBits), halved);
+  // The result's bits, but for one bias and the leading one too many.
+  const auto raised = aie::vector_cast<uint32_t>(aie::add(
+      aie::add(aie::bit_and(F32::kInfinity, a), aie::bit_and(F32::kInfinity, b)), rounded));
+  constexpr uint32_t kExcess = kFloatOne + kLeadingOne;
+  const auto finite = aie::sub(aie::min(raised, kExcess + F32::kInfinity), kExcess);
+
+  const auto has_zero = aie::lt(small, kLeadingOne);
+  const auto vanishes = has_zero | aie::lt(raised, kExcess + kLeadingOne);
   const Words size =
-      aie::select(aie::select(finite, int32_t(0), has_zero),
+      aie::select(aie::select(aie::vector_cast<int32_t>(finite), int32_t(0), vanishes),
                   aie::select(large, F32::kNan, has_zero), aie::ge(large, F32::kInfinity));
-  return aie::bit_or(size, sign(aie::bit_xor(a, b)));
+  // Two signs wrap to none.
+  return aie::bit_or(size, aie::add(sign(a), sign(b)));
 }
 
 // The larger or the smaller, and NaN if either is.
 inline Words extreme(Words a, Words b, bool larger) {
-  const Words flip = all(larger ? 0 : -1);
-  const auto second = aie::lt(aie::bit_xor(floats::ordered<F32>(a), flip),
-                              aie::bit_xor(floats::ordered<F32>(b), flip));
+  // Floats compare as their bits do, but the other way round if both are negative.
+  const uint32_t reversed = aie::lt(aie::bit_and(a, b), int32_t(0)).to_uint32();
+  const uint32_t flip = larger ? 0 : (1 << kLanes) - 1;
+  const auto second = aie::mask<kLanes>::from_uint32(aie::lt(a, b).to_uint32() ^ reversed ^ flip);
   const auto either_nan = aie::gt(aie::max(magnitude(a), magnitude(b)), F32::kInfinity);
   return aie::select(aie::select(a, b, second), F32::kNan, either_nan);
 }

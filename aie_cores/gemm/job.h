@@ -62,6 +62,8 @@ struct alignas(kVectorBytes) Job {
   // What precedes those in a tile that was moved back from the edge of the matrix.
   int32_t skipped_rows;
   int32_t skipped_columns[kCoresPerColumn];
+  // So many cores take turns at an operand's blocks of rows. The others' tiles follow, whole.
+  int32_t cores_in_turn;
   // How many rows of A and columns of B reach each core. It must take them even when idle.
   int32_t a_extent[kCoresPerColumn], b_extent[kCoresPerColumn];
 

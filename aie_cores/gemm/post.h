@@ -8,7 +8,7 @@
 
 namespace gemm::post {
 
-constexpr int kMaxCount = GEMM_SQUARE ? 256 : kSide * kMaxColumns;
+constexpr int kMaxCount = GEMM_SQUARE ? 512 : kSide * kMaxColumns;
 
 struct alignas(kVectorBytes) Scratch {
   int32_t temporary[kMaxCount];

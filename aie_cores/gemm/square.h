@@ -28,13 +28,10 @@ class Steps {
   void start_tile() { place_ = 0; }
   void start_operand() { operand_step_ = 0; }
 
-  // An operand comes as a tile for each core in turn, or as one tile with a row for each.
+  // An operand comes as a chunk for each core, or as one with a row for each; in f32, twice over.
   static int operand_steps(const Job &job, Operand operand) {
-    int tiles = 1;
-    if (operand.broadcast == Broadcast::none) {
-      while (tiles < kCoresPerColumn && job.columns[tiles] > 0) ++tiles;
-    }
-    return tiles << slices_log2(operand);
+    const int chunks = operand.broadcast == Broadcast::none ? busy_cores(job) : 1;
+    return chunks * (operand.element_bytes == 4 ? 2 * kSlices : kSlices);
   }
 
   // Every step of the products takes the same objects.
@@ -80,7 +77,13 @@ class Steps {
   static constexpr int kChunk = GEMM_CHUNK_BYTES / kInputBytes;
   static_assert(kMaxColumns * 2 == GEMM_CHUNK_BYTES);
 
-  static int slices_log2(Operand operand) { return operand.element_bytes == 4 ? 4 : 3; }
+  static constexpr int kSlices = GEMM_CHUNK_BYTES / kSliceBytes, kRowBlocks = kMaxRows / kSide;
+
+  static int busy_cores(const Job &job) {
+    int cores = 1;
+    while (cores < kCoresPerColumn && job.columns[cores] > 0) ++cores;
+    return cores;
+  }
 
   template <bool kIsA>
   GEMM_INLINE uint8_t *ready(const Tile &tile, uint8_t *object) const {
@@ -109,25 +112,34 @@ class Steps {
     const Operand operand = tile.job.operands[index];
     const bool one_row = operand.broadcast == Broadcast::one_row;
     const int panels = operand.element_bytes == 4 ? 1 : 2;
-    const int panel = (operand_step_ & ((1 << slices_log2(operand)) - 1)) * panels - first_panel_;
+    const int chunks = one_row ? 1 : busy_cores(tile.job);
+    const int half = operand_step_ >= chunks * kSlices, slice = operand_step_ & (kSlices - 1);
+    const int panel = (half * kSlices + slice) * panels - first_panel_;
     if (panel < 0 || panel >= tile.shape.panels) return;
-    if (!one_row && operand_step_ >> slices_log2(operand) != tile.core) return;
 
     constexpr int kPlaneBytes = kALayout.depth_step * kBlockBytes;
     post::Scratch &scratch = tile.post_scratch;
-    auto *rows = reinterpret_cast<uint8_t *>(scratch.temporary + post::kMaxCount / 2);
     if (one_row) {
+      auto *rows = reinterpret_cast<uint8_t *>(scratch.temporary + post::kMaxCount / 2);
       blocks::scatter<kInputBytes>(object, kPlaneBytes, 1, rows, kSliceBytes);
       post::load_operand(rows + tile.core * kSliceBytes, 0, panels, operand.element_bytes, scratch);
     }
-    const uint8_t *from = object + first_row_block_ * kBlockBytes;
-    for (int block = 0; block < tile.shape.row_blocks; ++block, from += kBlockBytes) {
-      if (!one_row && panels == 1) {
-        blocks::scatter<kInputBytes>(from, kPlaneBytes, 1,
-                                     reinterpret_cast<uint8_t *>(scratch.operand), kSliceBytes);
-      } else if (!one_row && kInputBytes == 2) {
-        post::widen_block(from, scratch.operand);
-        post::widen_block(from + kPlaneBytes, scratch.operand + kBlock);
+    // Where this core's blocks lie among those of this chunk.
+    const bool in_turn = tile.core < tile.job.cores_in_turn;
+    const int step = in_turn ? tile.job.cores_in_turn : 1;
+    const int chunk = unsigned(operand_step_) / kSlices - half * chunks;
+    int place = tile.core * (in_turn ? 1 : kRowBlocks) + first_row_block_ * step - chunk * kRowBlocks;
+    for (int block = 0; block < tile.shape.row_blocks; ++block, place += step) {
+      if (!one_row) {
+        if (unsigned(place) >= kRowBlocks) continue;
+        const uint8_t *from = object + place * kBlockBytes;
+        if (panels == 1) {
+          blocks::scatter<kInputBytes>(from, kPlaneBytes, 1,
+                                       reinterpret_cast<uint8_t *>(scratch.operand), kSliceBytes);
+        } else if (kInputBytes == 2) {
+          post::widen_block(from, scratch.operand);
+          post::widen_block(from + kPlaneBytes, scratch.operand + kBlock);
+        }
       }
       tile.combine(index, block, panel, panels);
     }

@@ -56,6 +56,7 @@ class Header(NamedTuple):
     b_by_column: bool = False
     skipped_rows: int = 0
     skipped_columns: PerCore = NONE_PER_CORE
+    cores_in_turn: int = 0
     window: Window = Window()
     begins: bool = True
     ends: bool = True
@@ -72,7 +73,7 @@ class Header(NamedTuple):
         return [
             *(tiles, self.begins, self.ends),
             *(self.rows, *self.columns, self.rows_per_core),
-            *(self.skipped_rows, *self.skipped_columns),
+            *(self.skipped_rows, *self.skipped_columns, self.cores_in_turn),
             *(*self.a_extent, *self.b_extent, self.depth, self.chunk, self.product_steps),
             *(self.a_transposed, self.b_transposed, self.b_by_column, *self.window),
         ]

@@ -4,7 +4,7 @@ Nothing is read outside a matrix, and the cores drop what an earlier tile or chu
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from npu_ops.designs.gemm.headers import NONE_PER_CORE, Broadcast, Header, broadcast_of
 from npu_ops.designs.gemm.jobs import Column, Flow, Offsets, Part, Steps
 from npu_ops.designs.gemm.kernels import (
+    BLOCK_SIDE,
     CHUNK_BYTES,
     CORES_PER_COLUMN,
     SLICES_PER_CHUNK,
@@ -20,7 +21,7 @@ from npu_ops.designs.gemm.kernels import (
 )
 from npu_ops.designs.gemm.shares import Share
 from npu_ops.designs.gemm.spec import A_BUFFER, B_BUFFER, Gemm, Grid
-from npu_ops.hardware.dma import Loop
+from npu_ops.hardware.dma import Loop, progressions
 from npu_ops.hardware.schedule import CONTROL
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
@@ -83,6 +84,7 @@ class SquareProduct(NamedTuple):
             a_extent=(SQUARE_ROWS,) * CORES_PER_COLUMN,
             skipped_rows=skipped_rows,
             skipped_columns=skipped,
+            cores_in_turn=_evenly_spaced(tiles)[0],
         )
         return Column(header, feed, share.written(spec.result.out))
 
@@ -115,30 +117,36 @@ class SquareProduct(NamedTuple):
         return Flow(parts, [Steps(self._chunk_count, self._chunk * run)])
 
 
-def _operand(grid: Grid, share: Share, tiles: Sequence[int]) -> Flow:
-    """Each core's columns, as lines of a chunk's length, which is half of them in f32."""
-    offsets = share.offsets(grid)
-    halves = SQUARE_COLUMNS * grid.element_bytes // CHUNK_BYTES
-    starts = [tile * grid.element_bytes // WORD_BYTES for tile in tiles]
-    gaps = {later - earlier for earlier, later in pairwise(starts)}
-    cores: list[tuple[int, Loop]] = [(start, (1, 0)) for start in starts]
-    if len(gaps) == 1 and 0 not in gaps:
-        cores = [(starts[0], (len(starts), gaps.pop()))]
+def _evenly_spaced(tiles: Sequence[int]) -> Loop:
+    """How many of the first cores' tiles are, and by how many columns."""
+    _, (cores, gap) = next(progressions(tiles))
+    return (cores, gap) if gap else (1, 0)
 
-    if broadcast_of(grid, 1) == Broadcast.NONE:
-        lines = ((halves, _CHUNK_WORDS), (SQUARE_ROWS, grid.strides[-1]))
-        parts = [
-            Part(grid.buffer, offsets + start, _CHUNK_WORDS, (loop, *lines))
-            for start, loop in cores
-        ]
-        return Flow(parts, [Steps(len(tiles) * halves, SQUARE_ROWS * _CHUNK_WORDS)])
+
+def _operand(grid: Grid, share: Share, tiles: Sequence[int]) -> Flow:
+    """Each core's columns, as lines of a chunk's length, which is half of them in f32.
+
+    Cores that one transfer can serve take turns, so that they work on the same chunk at once.
+    """
+
+    def words(columns: int) -> int:
+        return columns * grid.element_bytes // WORD_BYTES
+
+    in_turn, gap = _evenly_spaced(tiles)
+    groups = [(tiles[0], (in_turn, words(gap))), *((tile, (1, 0)) for tile in tiles[in_turn:])]
+    offsets, pitch = share.offsets(grid), grid.strides[-1]
+    one_row = broadcast_of(grid, 1) != Broadcast.NONE
+    halves = range(0, words(SQUARE_COLUMNS), _CHUNK_WORDS)
     parts = []
-    for half in range(halves):
-        for start, loop in cores:
-            first = offsets + start + half * _CHUNK_WORDS
-            parts.append(Part(grid.buffer, first, _CHUNK_WORDS, (loop,)))
-        parts.append(_padding(offsets, SQUARE_ROWS - len(tiles), _CHUNK_WORDS))
-    return Flow(parts, [Steps(halves, SQUARE_ROWS * _CHUNK_WORDS)])
+    for half in halves:
+        for tile, cores in groups:
+            blocks = (SQUARE_ROWS // BLOCK_SIDE, BLOCK_SIDE * pitch), cores, (BLOCK_SIDE, pitch)
+            loops = (cores,) if one_row else blocks
+            parts.append(Part(grid.buffer, offsets + words(tile) + half, _CHUNK_WORDS, loops))
+        if one_row:
+            parts.append(_padding(offsets, SQUARE_ROWS - len(tiles), _CHUNK_WORDS))
+    chunks = len(halves) * (1 if one_row else len(tiles))
+    return Flow(parts, [Steps(chunks, SQUARE_ROWS * _CHUNK_WORDS)])
 
 
 def _padding(rounds: Offsets, lines: int, run_words: int) -> Part:
