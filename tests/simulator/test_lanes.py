@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -149,6 +150,15 @@ def dawdle(rig, objects):
     rig.run_jobs([[job(whole, whole, 3_000_000, Trick.DAWDLE)]], data)
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    """A test run in the background starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_raises")
 def test_ctrl_c_interrupts_a_long_run(rig):
     rig.add_on_every_lane()
     timer = threading.Timer(0.3, _thread.interrupt_main)
