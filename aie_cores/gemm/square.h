@@ -128,7 +128,8 @@ class Steps {
     const bool in_turn = tile.core < tile.job.cores_in_turn;
     const int step = in_turn ? tile.job.cores_in_turn : 1;
     const int chunk = unsigned(operand_step_) / kSlices - half * chunks;
-    int place = tile.core * (in_turn ? 1 : kRowBlocks) + first_row_block_ * step - chunk * kRowBlocks;
+    const int first = in_turn ? tile.core : tile.core * kRowBlocks;
+    int place = first + first_row_block_ * step - chunk * kRowBlocks;
     for (int block = 0; block < tile.shape.row_blocks; ++block, place += step) {
       if (!one_row) {
         if (unsigned(place) >= kRowBlocks) continue;

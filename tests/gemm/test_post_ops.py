@@ -67,9 +67,7 @@ def test_element_wise_steps_over_the_whole_range(device, name, position):
     arguments = (wide(x), wide(operand))[:: -1 if position else 1]
     with np.errstate(all="ignore"):
         expected = ELEMENT_WISE[name](*arguments)
-    assert_within(
-        got, expected, 0.52, np.where(abs(expected) < SMALLEST_NORMAL, SMALLEST_NORMAL, 0)
-    )
+    assert_within(got, expected, 0.5, np.where(abs(expected) < SMALLEST_NORMAL, SMALLEST_NORMAL, 0))
 
 
 def broadcastable(shape):
