@@ -115,14 +115,10 @@ void gemm_start(const int32_t *__restrict header, int32_t *__restrict state, int
 }
 
 #if GEMM_SQUARE && GEMM_BLOCK_FLOAT
-void gemm_convert_a(int32_t *__restrict object, int32_t *__restrict state) {
+void gemm_convert(int32_t *__restrict a, int32_t *__restrict b, int32_t *__restrict state) {
   auto &core = gemm::enter(state);
-  core.steps.convert<true>(core.tile, gemm::bytes_of(object));
-}
-
-void gemm_convert_b(int32_t *__restrict object, int32_t *__restrict state) {
-  auto &core = gemm::enter(state);
-  core.steps.convert<false>(core.tile, gemm::bytes_of(object));
+  core.steps.convert<true>(core.tile, gemm::bytes_of(a));
+  core.steps.convert<false>(core.tile, gemm::bytes_of(b));
 }
 
 void gemm_add_converted(int32_t *state) {

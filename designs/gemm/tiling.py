@@ -24,6 +24,9 @@ from npu_ops.designs.gemm.spec import Gemm
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.sizes import ceildiv, round_up
 
+# DRAM brings the square kernel this many tiles of A in the time that B's streams take anyway.
+_COLUMNS_FED_FOR_NOTHING = 3
+
 
 class Split(NamedTuple):
     """How the rows or the columns of the result are divided."""
@@ -55,17 +58,23 @@ def square_tiling(kernel: Kernel, spec: Gemm) -> Tiling:
         Stream(lines * depth * element_bytes, CHUNK_BYTES)
         for lines in (SQUARE_ROWS, SQUARE_COLUMNS)
     )
-    # A core with any work is sent a whole tile. Where DRAM binds, the last block uses few cores.
+    rows = Split(SQUARE_ROWS, kernel.chip.columns, SQUARE_ROW_STEP)
+    columns = Split(SQUARE_COLUMNS, CORES_PER_COLUMN, SQUARE_COLUMN_STEP)
     multiplier = kernel.multiplier
-    dram_binds = kernel.chip == NPU2 and multiplier.products_per_cycle / multiplier.products > 256
+    if kernel.chip == NPU2 and multiplier.products_per_cycle / multiplier.products > 256:
+        # DRAM binds, and a core with any work is sent a whole tile.
+        rows = _ending_on_few(rows, spec.rows, _COLUMNS_FED_FOR_NOTHING)
+        columns = _ending_on_few(columns, spec.columns, 1)
     return Tiling(
-        Split(SQUARE_ROWS, kernel.chip.columns, SQUARE_ROWS if dram_binds else SQUARE_ROW_STEP),
-        Split(
-            SQUARE_COLUMNS, CORES_PER_COLUMN, SQUARE_COLUMNS if dram_binds else SQUARE_COLUMN_STEP
-        ),
-        chunk,
-        round_cycles(kernel, core, a, b, SQUARE_ROWS * SQUARE_COLUMNS),
+        rows, columns, chunk, round_cycles(kernel, core, a, b, SQUARE_ROWS * SQUARE_COLUMNS)
     )
+
+
+def _ending_on_few(split: Split, size: int, least_ways: int) -> Split:
+    """With the last block spread evenly over no more ways than it needs."""
+    left = size % (split.tile * split.ways) or split.tile
+    ways = max(least_ways, ceildiv(left, split.tile))
+    return split._replace(last_step=round_up(ceildiv(left, ways), split.last_step))
 
 
 def flexible_tiling(kernel: Kernel, spec: Gemm, *, b_by_column: bool) -> Tiling:

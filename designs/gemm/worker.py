@@ -46,7 +46,7 @@ def declare_functions(kernel: Kernel, iron: Iron) -> dict[str, Any]:
     if kernel.multiplies_objects:
         objects |= {"add_objects": [column, row]}
     elif kernel.square:
-        objects |= {"convert_a": [column], "convert_b": [row], "add_converted": []}
+        objects |= {"convert": [column, row], "add_converted": []}
     types = {"start": [column, state, np.int32]} | {
         name: [*taken, state] for name, taken in objects.items()
     }
@@ -83,8 +83,7 @@ def core_program(kernel: Kernel, iron: Iron, names: list[str], core: int) -> Cal
                 repeat(_Count.PAIRED_STEPS, "add_objects", column, row)
             elif kernel.square:
                 for _ in times(_Count.PAIRED_STEPS):
-                    call("convert_a", column)
-                    call("convert_b", row)
+                    call("convert", column, row)
                     call("add_converted")
             for _ in times(_Count.STEPS):
                 repeat(_Count.COLUMN_OBJECTS, "take_column", column)
