@@ -1,5 +1,6 @@
 """From a block to a lane's job: its transfers, and the header and tables that tell the core all."""
 
+import bisect
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
@@ -24,6 +25,8 @@ from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import ceildiv
 
+_FIELD_WORDS = {name: word for word, name in enumerate(JOB_FIELDS)}
+
 
 class Tiling(NamedTuple):
     patch: Patch
@@ -34,6 +37,14 @@ class Tiling(NamedTuple):
         steps = "whole planes" if self.patch.whole_planes else "output rows"
         passes = f"{self.memory.split} of {len(self.memory.sweeps)} passes on the first core"
         return f"{steps} in tiles of {self.memory.steps_per_tile}, {passes}"
+
+
+class _Template(NamedTuple):
+    """What jobs have in common if they differ only in where they start and end."""
+
+    header: Array
+    run_ends: list[int]
+    tile_cycles: int
 
 
 class JobMaker:
@@ -51,7 +62,7 @@ class JobMaker:
             "target_format": target.format,
             "target_item_bytes": target.item_bytes,
         }
-        self._divisor_tables: dict[object, tuple[Array, Array]] = {}
+        self._templates: dict[object, _Template] = {}
 
     def jobs(self, lanes: int) -> Iterator[Job]:
         for block in share_out(self._stage, self._fit, lanes, self._target.item_bytes):
@@ -67,18 +78,18 @@ class JobMaker:
         read = transfers.reading(self._stage, self._fit.cut, block)
         tiling = self._tiling(block, read)
         self.first_tiling = self.first_tiling or tiling
+        template = self._template(block, tiling)
         fields = self._walk(block, read, tiling.patch)
         fields["input_objects"] = _objects(read.patterns, SIZES.in_words)
         fields["output_objects"] = _objects(writes, SIZES.out_words)
-
-        per_tile = tiling.memory.steps_per_tile
-        header = self._header(block, tiling, fields)
-        cycles = int(header[JOB_FIELDS.index("tiles")]) * tile_cycles(tiling.patch, per_tile)
+        fields["first_run"] = bisect.bisect(template.run_ends, block.skipped_rows)
+        tiles = _tile_count(template.run_ends, tiling.memory.steps_per_tile, fields)
+        fields["tiles"] = fields["bands"] * tiles
         yield Job(
-            header,
+            _with_fields(template.header, fields),
             self._source.accesses(read.patterns),
             self._target.accesses(writes),
-            cycles + fields["input_objects"] * SIZES.in_bytes,
+            fields["tiles"] * template.tile_cycles + fields["input_objects"] * SIZES.in_bytes,
         )
 
     def _tiling(self, block: Block, read: Reading) -> Tiling:
@@ -147,27 +158,20 @@ class JobMaker:
             "indices_per_row": width,
         }
 
-    def _header(self, block: Block, tiling: Tiling, walk: dict[str, int]) -> Array:
-        shared_fields, tables = _shared(tiling.patch, tiling.needs, self._stage.columns.size)
-        alike = not (self._stage.divisors.vary_down or self._stage.divisors.vary_across)
-        key = (
-            tiling.patch,
-            tiling.needs,
-            block.images,
-            None if alike else (block.rows, block.columns),
-        )
-        if key not in self._divisor_tables:
-            self._divisor_tables[key] = self._divisors(block, tiling)
-        runs, columns = self._divisor_tables[key]
-        fields = self._constants | shared_fields | walk
-        fields["first_run"] = int(np.searchsorted(runs[:, 0], block.skipped_rows, side="right"))
-        fields["tiles"] = walk["bands"] * _tile_count(runs[:, 0].tolist(), fields)
-
-        header = tables.copy()
-        _put(header, 0, np.array([fields[name] for name in JOB_FIELDS]).astype(np.uint32))
-        _put(header, fields["runs"], runs)
-        _put(header, fields["column_divisors"], columns)
-        return header.view(np.uint32)
+    def _template(self, block: Block, tiling: Tiling) -> _Template:
+        patch, needs, memory = tiling
+        divisors = self._stage.divisors
+        rows = block.rows if divisors.vary_down else len(block.rows)
+        key = patch, needs, block.images, rows, divisors.vary_across and block.columns
+        if not (template := self._templates.get(key)):
+            fields, tables = _shared(patch, needs, self._stage.columns.size)
+            header = _with_fields(tables.view(np.uint32), self._constants | fields)
+            runs, columns = self._divisors(block, tiling)
+            _put(header.view(np.uint8), fields["runs"], runs)
+            _put(header.view(np.uint8), fields["column_divisors"], columns)
+            cycles = tile_cycles(patch, memory.steps_per_tile)
+            template = self._templates[key] = _Template(header, runs[:, 0].tolist(), cycles)
+        return template
 
     def _divisors(self, block: Block, tiling: Tiling) -> tuple[Array, Array]:
         patch, needs, memory = tiling
@@ -224,18 +228,26 @@ def _shared(patch: Patch, needs: Needs, image_width: int) -> tuple[dict[str, int
     }, tables
 
 
-def _tile_count(run_ends: list[int], fields: dict[str, int]) -> int:
+def _tile_count(run_ends: list[int], rows_per_tile: int, fields: dict[str, int]) -> int:
     """In one band, as `Walk` goes: no tile crosses the end of a run, which a plane's end is too."""
 
     def tiles(first: int, end: int) -> int:
         edges = [first, *(edge for edge in run_ends if first < edge < end), end]
-        return sum(ceildiv(high - low, fields["rows_per_tile"]) for low, high in pairwise(edges))
+        return sum(ceildiv(high - low, rows_per_tile) for low, high in pairwise(edges))
 
     first, height = fields["first_row"], fields["plane_rows"]
     planes, rest = divmod(first + fields["total_rows"], height)
     if planes == 0:
         return tiles(first, rest)
     return tiles(first, height) + (planes - 1) * tiles(0, height) + tiles(0, rest)
+
+
+def _with_fields(header: Array, fields: dict[str, int]) -> Array:
+    """A copy. Names that are not a job's fields are left out."""
+    header = header.copy()
+    for name in fields.keys() & _FIELD_WORDS.keys():
+        header[_FIELD_WORDS[name]] = fields[name] % 2**32
+    return header
 
 
 def _put(memory: Array, address: int, table: Array) -> None:
