@@ -116,7 +116,7 @@ inline void combine_neighbours(uint8_t *target, const uint8_t *source, int count
 }
 
 // A row of the tile that is read block after block, each block once.
-template <typename Vector>
+template <typename Vector, bool kAligned>
 struct RowReader {
   const uint8_t *block;
   int shift;
@@ -128,6 +128,7 @@ struct RowReader {
   Vector next() {
     const Vector low = held;
     block += kBlock;
+    if constexpr (kAligned) return Vector::load(block - kBlock);
     held = Vector::load(block);
     return low.slid(held, shift);
   }
@@ -135,11 +136,11 @@ struct RowReader {
 
 // Both axes of a square window in one loop. Neighbouring outputs share the column results, which
 // slide past in registers.
-template <typename R, int kSide>
+template <typename R, int kSide, bool kAlignedRows = false>
 inline void apply_square(uint8_t *target, const uint8_t *source, int count,
                          int row_bytes, int pixel_bytes) {
   using Vector = typename R::Vector;
-  RowReader<Vector> second(source, row_bytes), last(source, (kSide - 1) * row_bytes);
+  RowReader<Vector, kAlignedRows> second(source, row_bytes), last(source, (kSide - 1) * row_bytes);
   const auto next_columns = [&] {
     const Vector upper = R::combine(Vector::load(source), second.next());
     source += kBlock;
@@ -174,8 +175,10 @@ template <typename R>
       const int first = block_of(start), count = blocks_for(within_block(start) + wanted_bytes);
       if (pass.kind == kFused2x2) {
         apply_square<R, 2>(target + first, source + first, count, tap_bytes, pixel_bytes);
-      } else {
+      } else if (within_block(tap_bytes)) {
         apply_square<R, 3>(target + first, source + first, count, tap_bytes, pixel_bytes);
+      } else {
+        apply_square<R, 3, true>(target + first, source + first, count, tap_bytes, pixel_bytes);
       }
     }
   }

@@ -22,6 +22,8 @@ from npu_ops.hardware.sizes import round_up
 # Skipping rows costs a loop for each, which pays for long rows or many skipped ones.
 _LONG_ROW_BYTES = LEAST_BLOCKS * VECTOR_BYTES
 _LONG_STRIDE = LEAST_BLOCKS
+# Rows are padded to whole vectors only if they grow no more than this.
+_MOST_WIDENING = 1.2
 
 
 class Patch(NamedTuple):
@@ -122,10 +124,18 @@ def _is_as_sent(patch: Patch) -> bool:
     return _is_unpadded(patch.columns) and patch.source_row_bytes == data_bytes
 
 
+def _padded_pitch(patch: Patch) -> int:
+    """Rows of whole vectors spare a fused 3x3 sum of floats a third of its time."""
+    pitch = patch.channels * patch.columns.extent
+    aligned = round_up(pitch, VECTOR_BYTES // patch.reduction.item_bytes)
+    gains = patch.kernel == Kernel.FUSED and patch.rows.taps == 3 and patch.reduction.rounds
+    return aligned if gains and aligned <= _MOST_WIDENING * pitch else pitch
+
+
 def _padded_sizes(patch: Patch) -> tuple[int, int]:
     """Elements in a row of the tile, and in one step."""
     rows, columns = patch.rows, patch.columns
-    pitch = patch.channels * (columns.size if _is_as_sent(patch) else columns.extent)
+    pitch = patch.channels * columns.size if _is_as_sent(patch) else _padded_pitch(patch)
     if not patch.whole_planes:
         return pitch, pitch
     if patch.kernel == Kernel.FOLD:
