@@ -85,3 +85,8 @@ PAST_A_LIMIT = {
 @pytest.mark.parametrize("call", PAST_A_LIMIT.values(), ids=PAST_A_LIMIT)
 def test_a_call_past_a_limit_is_refused(call):
     assert_refused(call)
+
+
+def test_a_call_at_a_limit_is_taken():
+    assert npu.empty([1] * limits.MAX_RANK, "uint8").ndim == limits.MAX_RANK
+    assert npu.max_pool2d(IMAGE, 1, stride=limits.MAX_WINDOW).tolist() == [[[[0]]]]

@@ -115,6 +115,12 @@ def test_the_advised_conversion_keeps_the_values(row, dtype):
     assert np.array_equal(eval(advice, {name: given}), values)
 
 
+@pytest.mark.parametrize("number", [1e39, 2**24 + 1])
+def test_a_list_is_refused_if_no_type_holds_its_numbers(number):
+    with pytest.raises(TypeError, match="convert it with"):
+        npu.max_pool2d([[[number]]], 1, device=DEVICE)
+
+
 def test_a_misspelt_default_device_is_traced_to_its_variable(monkeypatch):
     monkeypatch.setenv("NPU_OPS_DEVICE", "sim")
     with pytest.raises(ValueError, match="'sim', which NPU_OPS_DEVICE names"):

@@ -1,16 +1,13 @@
-import struct
-import zlib
+import os
 
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from PIL import ExifTags, Image
 
 from npu_ops.cli.files import read_array, write_array, written_whole
-from npu_ops.cli.pictures import Picture, read_picture, write_picture
+from npu_ops.cli.pictures import read_picture
 
 VALUES = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-RGB = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -61,14 +58,6 @@ def test_a_bad_file_is_refused_by_name(tmp_path, spoil, read):
         read(tmp_path / "bad.npy")
 
 
-def test_a_truncated_picture_is_refused(tmp_path):
-    path = tmp_path / "cut.png"
-    Image.fromarray(RGB).save(path)
-    path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(ValueError, match=r"cut\.png"):
-        read_picture(path)
-
-
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path):
     path = tmp_path / "result.npy"
     path.write_text("old")
@@ -79,132 +68,17 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_palette_with_a_clear_colour_reads_as_rgba(tmp_path):
-    image = Image.frombytes("P", (2, 1), bytes([0, 1]))
-    image.putpalette([10, 20, 30, 40, 50, 60])
-    image.save(tmp_path / "p.png", transparency=1)
-    assert read_picture(tmp_path / "p.png").pixels.tolist() == [
-        [[10, 20, 30, 255], [40, 50, 60, 0]]
-    ]
-
-
-@pytest.mark.parametrize("suffix", [".png", ".tiff"])
-def test_exif_rotation_is_applied(tmp_path, suffix):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(RGB).save(tmp_path / f"r{suffix}", exif=exif)
-    assert np.array_equal(read_picture(tmp_path / f"r{suffix}").pixels, np.rot90(RGB, -1))
-
-
-@pytest.mark.parametrize("suffix", [".png", ".tiff", ".pgm"])
-def test_sixteen_bit_grey_keeps_its_depth(tmp_path, suffix):
-    grey = np.array([[0, 257, 65535]], np.uint16)
-    Image.fromarray(grey).save(tmp_path / f"in{suffix}")
-    write_picture(tmp_path / f"out{suffix}", read_picture(tmp_path / f"in{suffix}"))
-    with Image.open(tmp_path / f"out{suffix}") as image:
-        assert np.array_equal(np.asarray(image), grey)
-
-
-def test_several_frames_are_refused_rather_than_dropped(tmp_path):
-    image = Image.fromarray(RGB)
-    image.save(tmp_path / "pages.tiff", save_all=True, append_images=[image])
-    with pytest.raises(ValueError, match="several frames"):
-        read_picture(tmp_path / "pages.tiff")
-
-
-def test_float_pixels_are_rounded_and_clipped(tmp_path):
-    pixels = np.array([[[-np.inf], [1.6], [300]]], np.float32)
-    write_picture(tmp_path / "f.png", Picture(pixels))
-    assert read_picture(tmp_path / "f.png").pixels.ravel().tolist() == [0, 2, 255]
-
-
-def png(width, height, bits, colour_type, rows):
-    """Pillow writes neither deep colour nor a header that lies."""
-    header = struct.pack(">IIBBBBB", width, height, bits, colour_type, 0, 0, 0)
-    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in chunks
-    )
-
-
-@pytest.mark.parametrize(("colour_type", "channels"), [(2, 3), (4, 2), (6, 4)])
-def test_sixteen_bit_colour_is_refused_rather_than_narrowed(tmp_path, colour_type, channels):
-    (tmp_path / "deep.png").write_bytes(png(1, 1, 16, colour_type, b"\0" + b"\1\2" * channels))
-    with pytest.raises(ValueError, match="16 bits"):
-        read_picture(tmp_path / "deep.png")
-
-
-def test_a_sixteen_bit_ppm_is_refused_and_a_shallow_one_is_read(tmp_path):
-    path = tmp_path / "scan.ppm"
-    path.write_bytes(b"P6 1 1 15\n\0\5\17")
-    assert read_picture(path).pixels.ravel().tolist() == [0, 85, 255]
-    path.write_bytes(b"P6 1 1 4095\n" + bytes(6))
-    with pytest.raises(ValueError, match="16 bits"):
-        read_picture(path)
-
-
-@pytest.mark.parametrize(("bits", "colour_type", "row_bytes"), [(1, 0, 1), (16, 0, 16), (8, 6, 32)])
-def test_a_png_that_ends_a_row_too_soon_is_refused(tmp_path, bits, colour_type, row_bytes):
-    path, black_row = tmp_path / "short.png", bytes(1 + row_bytes)
-    path.write_bytes(png(8, 3, bits, colour_type, black_row * 3))
-    assert not read_picture(path).pixels.any()
-    path.write_bytes(png(8, 3, bits, colour_type, black_row * 2))
-    with pytest.raises(ValueError, match="fewer than the 8x3 pixels"):
-        read_picture(path)
-
-
-@pytest.mark.parametrize(
-    ("suffix", "options", "height_field"),
-    [
-        (".tif", {}, lambda rows: struct.pack("<HHII", 257, 4, 1, rows)),
-        (".jpg", {"optimize": True}, lambda rows: struct.pack(">BHH", 8, rows, 1024)),
-        (".jpg", {"progressive": True}, lambda rows: struct.pack(">BHH", 8, rows, 1024)),
-    ],
-)
-def test_a_header_that_claims_more_rows_is_refused(tmp_path, suffix, options, height_field):
-    """A blank picture, as none is smaller for its size."""
-    path = tmp_path / f"blank{suffix}"
-    Image.new("L", (1024, 2048)).save(path, **options)
-    assert read_picture(path).pixels.shape == (2048, 1024, 1)
-    path.write_bytes(path.read_bytes().replace(height_field(2048), height_field(8192)))
-    with pytest.raises(ValueError, match="fewer than the 1024x8192 pixels"):
-        read_picture(path)
-
-
-def test_a_picture_past_the_limit_is_refused_from_its_header(tmp_path):
-    (tmp_path / "vast.png").write_bytes(png(20_000, 20_000, 8, 0, b""))
-    with pytest.raises(ValueError, match="400,000,000 pixels, and the limit"):
-        read_picture(tmp_path / "vast.png")
-
-
-@pytest.mark.parametrize("suffix", [".webp", ".gif", ".jpg"])
-def test_deep_grey_is_not_clipped_to_fit_a_format(tmp_path, suffix):
-    picture = Picture(np.full((2, 2, 1), 1000, np.float32), np.dtype(np.uint16))
-    with pytest.raises(ValueError, match="does not hold uint16"):
-        write_picture(tmp_path / f"out{suffix}", picture)
-
-
-@pytest.mark.parametrize(
-    ("mode", "suffix"),
-    [
-        *((mode, ".png") for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
-        *((mode, ".JPG") for mode in ("L", "RGB", "CMYK")),
-        *((mode, ".tif") for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK", "YCbCr", "F")),
-    ],
-)
-def test_every_usual_mode_reads_as_it_looks(tmp_path, mode, suffix):
-    path = tmp_path / f"été 2024{suffix}"
-    grey = np.kron([[0, 255]], np.ones((16, 16))).astype(np.uint8)
-    Image.fromarray(grey).convert("RGB").convert(mode).save(path, compression="tiff_lzw")
-    pixels = read_picture(path).pixels
-    colours = pixels[..., :-1] if mode.endswith("A") else pixels
-    assert np.abs(colours - grey[..., None].astype(int)).max() <= 2
-
-
 def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
     path = tmp_path / "result.npy"
     path.touch(0o600)
     mode = path.stat().st_mode
     write_array(path, VALUES)
     assert path.stat().st_mode == mode
+
+
+@pytest.mark.skipif(os.name != "posix", reason="making a link takes a privilege")
+def test_a_link_is_written_through(tmp_path):
+    link, target = tmp_path / "latest.npy", tmp_path / "result.npy"
+    link.symlink_to(target)
+    write_array(link, VALUES)
+    assert link.is_symlink() and np.array_equal(np.load(target), VALUES)

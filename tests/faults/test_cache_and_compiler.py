@@ -52,6 +52,13 @@ def test_a_compiler_that_cannot_be_run_is_a_build_error(monkeypatch, text, messa
         host_compiler()
 
 
+def test_a_flag_that_defines_no_macro_still_changes_the_key(monkeypatch):
+    """Or `make fuzz` could run cores from the cache that were built with no sanitizer."""
+    plain = host_compiler().key
+    monkeypatch.setenv("NPU_OPS_SIM_FLAGS", "-fsanitize=undefined")
+    assert host_compiler().key != plain
+
+
 def test_a_tool_is_quoted_even_when_its_log_cannot_be_kept(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("NPU_OPS_CACHE", str(tmp_path / "file"))

@@ -114,6 +114,9 @@ def test_an_entry_is_as_readable_as_the_cache_and_is_found_without_writing(cache
 def test_the_command_shows_the_cache_and_clears_only_what_is_ours(cache_folder):
     name = look_up().folder.name
     look_up("other")
+    killed_build = look_up("third").folder
+    (killed_build / "checksums.json").unlink()
+    killed_build.rename(f"{killed_build}.0123abcd")
     bystander = cache_folder / "entries" / "diary.txt"
     bystander.write_text("mine")
     shown = CliRunner().invoke(make_app(), ["cache"]).stdout
