@@ -3,7 +3,6 @@
 // A unit is eight rows of 32 bytes: one block of 4-byte elements, two of 2-byte or four of 1-byte.
 #pragma once
 
-#include "common/unaligned.h"
 #include "gemm/config.h"
 
 namespace gemm::blocks {
@@ -12,15 +11,23 @@ constexpr int kUnitBytes = kSide * kSliceBytes;
 constexpr int kRowWords = 8;
 using Row = aie::vector<int32_t, kRowWords>;
 
+template <bool kAligned>
+inline Row load_row(const uint8_t *row) {
+  const auto *words = reinterpret_cast<const int32_t *>(row);
+  if constexpr (kAligned) return aie::load_v<kRowWords>(words);
+  else return aie::load_unaligned_v<kRowWords>(words);
+}
+
 // Units whose rows lie at an even pitch.
 struct EvenRows {
   const uint8_t *row;
   int pitch, unit_step;
 
-  const uint8_t *next_row() {
+  template <bool kAligned>
+  Row next_row() {
     const uint8_t *taken = row;
     row += pitch;
-    return taken;
+    return load_row<kAligned>(taken);
   }
   void next_unit() { row += unit_step - kSide * pitch; }
 };
@@ -30,16 +37,18 @@ struct ListedRows {
   const uint8_t *base;
   const int16_t *offsets;
 
-  const uint8_t *next_row() { return base + *offsets++; }
+  template <bool kAligned>
+  Row next_row() {
+    if constexpr (kAligned) return load_row<true>(base + *offsets++);
+    // load_unaligned_v would take a move to get the shift out of each pointer.
+    const int lead = uintptr_t(base) % kSliceBytes, offset = lead + *offsets++;
+    const uint8_t *low = base - lead + (offset & -kSliceBytes);
+    const auto bytes = [](const uint8_t *from) { return aie::load_v<kSliceBytes>(from); };
+    return aie::vector_cast<int32_t>(
+        aie::shuffle_down_fill(bytes(low), bytes(low + kSliceBytes), offset & (kSliceBytes - 1)));
+  }
   void next_unit() {}
 };
-
-template <bool kAligned>
-inline Row load_row(const uint8_t *row) {
-  const auto *words = reinterpret_cast<const int32_t *>(row);
-  if constexpr (kAligned) return aie::load_v<kRowWords>(words);
-  else return aie::load_unaligned_v<kRowWords>(words);
-}
 
 inline void unzip(Words &even, Words &odd, unsigned chunk) {
   const auto pair = aie::interleave_unzip(even, odd, chunk);
@@ -53,36 +62,57 @@ inline void zip(Words &low, Words &high, unsigned chunk) {
   high = pair.second;
 }
 
+template <int kBytes, bool kAligned, typename Rows>
+GEMM_INLINE void gather_unit(Rows &rows, uint8_t *to, int block_step) {
+  Words v[4];
+  GEMM_UNROLL
+  for (int pair = 0; pair < 4; ++pair) {
+    const Row even = rows.template next_row<kAligned>();
+    v[pair] = aie::concat(even, rows.template next_row<kAligned>());
+  }
+  if constexpr (kBytes < 4) {
+    unzip(v[0], v[1], 2 * kBytes);
+    unzip(v[2], v[3], 2 * kBytes);
+  }
+  if constexpr (kBytes == 1) {
+    unzip(v[0], v[2], 2);
+    unzip(v[1], v[3], 2);
+  }
+  constexpr int kBlocks = 4 / kBytes;
+  GEMM_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    store_words(to + i % kBlocks * block_step + i / kBlocks * kVectorBytes, v[i]);
+  }
+}
+
 // A unit's blocks go `block_step` bytes apart, and units `unit_step`.
 template <int kBytes, bool kAligned, typename Rows>
 GEMM_SHARED void gather(Rows rows, int units, uint8_t *__restrict to, int block_step,
                         int unit_step) {
-  const auto gather_unit = [&] {
-    Words v[4];
-    GEMM_UNROLL
-    for (int pair = 0; pair < 4; ++pair) {
-      const Row even = load_row<kAligned>(rows.next_row());
-      v[pair] = aie::concat(even, load_row<kAligned>(rows.next_row()));
-    }
-    if constexpr (kBytes < 4) {
-      unzip(v[0], v[1], 2 * kBytes);
-      unzip(v[2], v[3], 2 * kBytes);
-    }
-    if constexpr (kBytes == 1) {
-      unzip(v[0], v[2], 2);
-      unzip(v[1], v[3], 2);
-    }
-    constexpr int kBlocks = 4 / kBytes;
-    GEMM_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      store_words(to + i % kBlocks * block_step + i / kBlocks * kVectorBytes, v[i]);
-    }
+  const auto next = [&] {
+    gather_unit<kBytes, kAligned>(rows, to, block_step);
     rows.next_unit();
     to += unit_step;
   };
-  if constexpr (!kAligned) repeat<0>(units, gather_unit);
-  else if constexpr (std::is_same_v<Rows, ListedRows>) repeat_at_least<4>(units, gather_unit);
-  else repeat<4>(units, gather_unit);
+  // Listed rows, and aligned ones, come four units or more at a time.
+  if constexpr (kAligned) repeat_at_least<4>(units, next);
+  else if constexpr (std::is_same_v<Rows, ListedRows>) repeat_at_least<if_room(2, 1)>(units, next);
+  else repeat<0>(units, next);
+}
+
+// A whole slice whose aligned rows each hold one k. They are at least 64 bytes long.
+template <int kBytes>
+GEMM_SHARED void gather_across(const uint8_t *__restrict from, int pitch, int lines,
+                               uint8_t *__restrict to) {
+  repeat_at_least<2>(steps_in<kSliceBlocks>(lines), [&] {
+    EvenRows rows{from, pitch, 0};
+    GEMM_UNROLL
+    for (int depth = 0; depth < kSliceBlocks; ++depth) {
+      gather_unit<kBytes, true>(rows, to + depth * kBlock * kBytes, kUnitBytes);
+    }
+    from += kSliceBytes;
+    to += kSliceBlocks * kUnitBytes;
+  });
 }
 
 // How far apart units lie, as blocks and as rows.
@@ -155,31 +185,6 @@ GEMM_SHARED void join_quarters(const int32_t *__restrict from, int32_t *__restri
     from += 2 * kLanes;
     to += 2 * kLanes;
   });
-}
-
-// Zeroes all but places `first` to `end` along K, in `count` blocks that lie `step` blocks apart.
-GEMM_SHARED void keep_only(const uint8_t *__restrict before, uint8_t *__restrict after, int count,
-                           int step, int first, int end, bool k_along_rows) {
-  constexpr int kRowBytes = kSide * kInputBytes, kBytes = kSide * kRowBytes;
-  // Bytes are numbered along their row, or along the vector.
-  const int place_bytes = k_along_rows ? kInputBytes : kRowBytes;
-  const auto numbers = aie::bit_and(uint8_t(k_along_rows ? kRowBytes - 1 : kVectorBytes - 1),
-                                    unaligned::load_block(unaligned::kByteNumbers));
-  GEMM_KEEP_LOOP
-  for (int offset = 0; offset < kBytes; offset += kVectorBytes) {
-    const auto bound = [=](int place) {
-      const int byte = place * place_bytes - (k_along_rows ? 0 : offset);
-      return uint8_t(lesser(greater(byte, 0), kVectorBytes));
-    };
-    const auto kept = aie::ge(numbers, bound(first)) & aie::lt(numbers, bound(end));
-    const uint8_t *from = before + offset;
-    uint8_t *to = after + offset;
-    repeat<if_room(6, 0)>(count, [&] {
-      aie::store_v(to, aie::select(uint8_t(0), aie::load_v<kVectorBytes>(from), kept));
-      from += step * kBytes;
-      to += step * kBytes;
-    });
-  }
 }
 
 }  // namespace gemm::blocks

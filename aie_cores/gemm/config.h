@@ -91,7 +91,9 @@ GEMM_INLINE void repeat(int count, Body body) {
   for (; count > 0; --count) body();
 }
 
-// At least 512 bytes, in whole vectors.
+constexpr int kLeastCopyBytes = 8 * kVectorBytes;
+
+// At least that many bytes, in whole vectors.
 GEMM_SHARED void copy_vectors(void *__restrict target, const void *__restrict source, int bytes) {
   auto *to = static_cast<int32_t *>(target);
   auto *from = static_cast<const int32_t *>(source);

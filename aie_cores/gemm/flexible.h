@@ -1,8 +1,8 @@
 // The steps of the tall and skinny variants and of convolution. Tiles have any size, and exactly
 // their words are sent.
 //
-// A step takes one chunk of K. In a convolution it takes one tap of one chunk of the channels, and
-// the patch of A stays for all the taps.
+// A step takes one chunk of K, or every tap of one chunk of a convolution's channels. The column's
+// piece of it arrives first. If the row's comes k by k, each slice is multiplied as it arrives.
 #pragma once
 
 #include "gemm/inbox.h"
@@ -16,24 +16,25 @@ class Steps {
   static constexpr int kRowStep = kSide, kColumnStep = 16;
 
   void start_job(Tile &tile) {
-    column_ = row_ = {0, 0};
-    int32_t *zeros = tile.sums + kTilesOfSums * tile.shape.room();
-    clear(zeros, kZeroBytes / 4);
-    column_bytes_ = reinterpret_cast<uint8_t *>(zeros) + kZeroBytes;
-    chunk_ = 0;
     const Job &job = tile.job;
-    if (kHasTaps && job.window.tile_width > 0) {
-      taps_.start_job(job.window, tile.first_row, tile.shape.row_blocks * kSide);
-    }
-    columns_below_ = all_columns_ = 0;
+    int32_t *zeros = tile.sums + kTilesOfSums * tile.shape.room();
+    clear(zeros, Taps::kZeroBytes / 4);
+    column_.start_job(reinterpret_cast<uint8_t *>(zeros) + Taps::kZeroBytes);
+    row_ = {reinterpret_cast<uint8_t *>(tile.sums) + GEMM_TILE_BYTES - job.row_room, 0, 0};
+    chunk_ = 0;
+    convolves_ = job.window.tile_width > 0;
+    if (convolves()) taps_.start_job(job.window, tile.first_row, tile.rows);
+    int below = 0, all = 0;
     GEMM_KEEP_LOOP
     for (int core = 0; core < (tile.shares_rows() ? 1 : kCoresPerColumn); ++core) {
-      if (core == tile.core) columns_below_ = all_columns_;
-      all_columns_ += job.columns[core];
+      below = core == tile.core ? all : below;
+      all += job.columns[core];
     }
+    columns_below_ = below;
+    all_columns_ = all;
   }
 
-  void start_tile() { done_ = down_ = across_ = 0; }
+  void start_tile() { done_ = 0; }
   void start_operand() { row_block_ = 0; }
 
   // A whole operand comes eight rows at a time, for all the column's cores together.
@@ -44,115 +45,175 @@ class Steps {
   void plan_product(const Tile &tile, Control &control) {
     const int chunk = lesser(tile.job.chunk, tile.job.depth - done_);
     if (chunk != chunk_) size_pieces(tile, chunk);
-    // The patch that is already here must not move.
-    const bool first_tap = (down_ | across_) == 0;
-    control.column_objects =
-        first_tap ? column_.missing_objects(column_bytes_, by_column_.bytes) : 0;
-    control.row_objects = row_.missing_objects(row_bytes_, by_row_.bytes);
+    place_ = 0;
+    taps_left_ = tile.job.window.taps_down * tile.job.window.taps_across;
+    control.column_objects = column_.start_step(by_column_.bytes, own_first_, own_bytes_);
+    control.row_objects = row_.missing_objects(by_row_.bytes);
   }
 
   void plan_operand(const Tile &tile, Operand operand, Control &control) {
     const int rows = tile.job.rows, pitch = round_up(all_columns_ * operand.element_bytes, 4);
-    const int own = columns_below_ * operand.element_bytes;
-    if (operand.broadcast == Broadcast::one_column) operand_ = {0, 4 * rows, 4 * tile.first_row};
-    else if (operand.broadcast == Broadcast::one_row) operand_ = {0, pitch, own};
-    else operand_ = {pitch, pitch * lesser(kSide, rows - row_block_ * kSide), own};
-    control.column_objects = column_.missing_objects(column_bytes_, operand_.bytes);
+    const bool whole = operand.broadcast == Broadcast::none;
+    int bytes = pitch * (whole ? lesser(kSide, rows - row_block_ * kSide) : 1);
+    int own = columns_below_ * operand.element_bytes;
+    if (operand.broadcast == Broadcast::one_column) bytes = 4 * rows, own = 4 * tile.first_row;
+    operand_pitch_ = whole ? pitch : 0;
+    control.column_objects = column_.start_step(bytes, own, bytes - own);
     control.row_objects = 0;
   }
 
-  void take_column(Tile &, const uint8_t *object, int) { column_.append(column_bytes_, object); }
-  void take_row(Tile &, const uint8_t *object) { row_.append(row_bytes_, object); }
+  void take_column(Tile &, const uint8_t *object, int) { column_.take(object); }
+
+  void take_row(Tile &tile, const uint8_t *object) {
+    if (kHasDirectPaths && tile.job.row_room == 0) {
+      if (!tile.idle()) add_regular_slices(tile, object);
+      return;
+    }
+    row_.append(object);
+    if (by_row_.k_along_rows) return;
+    row_.head += add_slices(tile, row_.tail - row_.head);
+    row_.drop_passed();
+  }
 
   void product_step(Tile &tile) {
-    if (!tile.idle()) add_chunk(tile);
-    const int across = across_ + 1, down = down_ + 1;
-    const bool ends_row = across == tile.job.window.taps_across;
-    const bool ends_window = down == tile.job.window.taps_down;
-    row_.head += by_row_.bytes;
-    across_ = ends_row ? 0 : across;
-    if (!ends_row) return;
-    down_ = ends_window ? 0 : down;
-    if (!ends_window) return;
-    column_.head += by_column_.bytes;
+    if (tile.job.row_room > 0) {
+      const int taken = add_slices(tile, INT32_MAX);
+      row_.head += by_row_.k_along_rows ? by_row_.bytes : taken;
+    }
     done_ += chunk_;
   }
 
   void operand_step(Tile &tile, int index) {
-    combine(tile, index, column_bytes_ + column_.head + operand_.own);
-    column_.head += operand_.bytes;
+    combine(tile, index, column_.kept());
     ++row_block_;
   }
 
  private:
-  // What one step takes of a matrix, and where this core's part of that starts.
+  // What one step takes of a matrix.
   struct Piece {
-    int pitch, bytes, own;
-  };
-
-  // Where a slice finds an operand.
-  struct Source {
-    const uint8_t *first;
-    int pitch;
+    int pitch, bytes;
+    int k_step;  // in bytes
     bool k_along_rows;
-
-    // f16's conversions take the program memory of the aligned loops, and dwarf what they save.
-    bool aligned() const {
-      return kInput != Input::f16 && ((uintptr_t(first) | pitch) & (kSliceBytes - 1)) == 0;
-    }
   };
 
-  // Before the column's inbox. They stand for a convolution's padding, a chunk of channels long.
-  static constexpr int kZeroBytes = 512;
-  static_assert(GEMM_ROW_STEP_BYTES / kColumnStep + 2 * kVectorBytes <= kZeroBytes);
+  // f16's conversions take the program memory of the aligned loops, and dwarf what they save.
+  static bool is_aligned(const uint8_t *first, int pitch) {
+    return kInput != Input::f16 && ((uintptr_t(first) | pitch) & (kSliceBytes - 1)) == 0;
+  }
+
+  // int8's slice has too many rows for them, and f16 and the hard activations no program memory.
+  static constexpr bool kHasDirectPaths = GEMM_DIRECT_PATHS;
 
   void size_pieces(const Tile &tile, int chunk) {
     const Job &job = tile.job;
-    const auto piece = [=](int extent, bool k_along_rows, int skipped) {
+    const Window &window = job.window;
+    const auto piece = [=](int extent, bool k_along_rows) {
       const int pitch = round_up((k_along_rows ? chunk : extent) * kInputBytes, 4);
       return Piece{pitch, pitch * (k_along_rows ? extent : chunk),
-                   skipped * (k_along_rows ? pitch : kInputBytes)};
+                   k_along_rows ? kInputBytes : pitch, k_along_rows};
     };
-    const Piece a = piece(job.a_extent[tile.core], !job.a_transposed, 0);
-    const Piece b =
-        piece(job.b_extent[tile.core], job.b_transposed, job.b_by_column ? columns_below_ : 0);
-    by_column_ = job.b_by_column ? b : a;
-    by_row_ = job.b_by_column ? a : b;
+    const bool swaps = job.b_by_column;
+    const int a_extent = job.a_extent[tile.core], b_extent = job.b_extent[tile.core];
+    const bool a_along = !job.a_transposed, b_along = job.b_transposed;
+    Piece column = piece(swaps ? b_extent : a_extent, swaps ? b_along : a_along);
+    by_row_ = piece(swaps ? a_extent : b_extent, swaps ? a_along : b_along);
+    by_row_.bytes *= window.taps_down * window.taps_across;
+
+    // This core's lines: columns of B, rows of A, or rows of the patch.
+    int first = swaps ? columns_below_ : tile.first_row;
+    int lines = swaps ? job.columns[tile.core] : tile.rows;
+    int line_bytes = column.k_along_rows ? column.pitch : kInputBytes;
+    if (convolves()) {
+      if (window.pixel_step > 0) column.pitch = window.pixel_step;
+      line_bytes += (window.patch_width - 1) * column.pitch;
+      column.bytes = window.patch_height * line_bytes;
+      first = taps_.first_line();
+      lines = taps_.lines();
+      taps_.set_pitches(column.pitch, line_bytes);
+    }
+    own_first_ = first * line_bytes;
+    own_bytes_ = column.k_along_rows ? lines * line_bytes : column.bytes - own_first_;
+    by_column_ = column;
     chunk_ = chunk;
   }
 
-  void add_chunk(Tile &tile) {
-    const Job &job = tile.job;
+  // Goes on with the step as far as these bytes of the row allow, and says how many it took.
+  GEMM_SHARED int add_slices(Tile &tile, int arrived) {
+    const uint8_t *by_row = row_.buffer + row_.head;
     const Shape shape = tile.shape;
-    const uint8_t *by_column = column_bytes_ + column_.head + by_column_.own;
-    const uint8_t *by_row = row_bytes_ + row_.head;
-    const bool swaps = job.b_by_column;
-    Source a{swaps ? by_row : by_column, (swaps ? by_row_ : by_column_).pitch, !job.a_transposed};
-    Source b{swaps ? by_column : by_row, (swaps ? by_column_ : by_row_).pitch, !!job.b_transposed};
-    const int16_t *tap = nullptr;
-    if (kHasTaps && job.window.tile_width > 0) {
-      tap = taps_.offsets(job.window, down_, across_, shape.row_blocks * kSide, a.pitch,
-                          -kZeroBytes - (column_.head & -kVectorBytes));
-    }
-
-    uint8_t *a_planes = tile.slices.a, *b_planes = tile.slices.b(shape);
-    uint8_t *a_blocks = parts::kAsGathered ? a_planes : tile.slices.gathered;
-    uint8_t *b_blocks = parts::kAsGathered ? b_planes : tile.slices.gathered;
+    const int chunk = chunk_, k_step = by_row_.k_step;
+    int taken = 0, place = place_, taps_left = taps_left_;
+    int depth = lesser(chunk - place, kSliceDepth);
     GEMM_KEEP_LOOP
-    for (int left = chunk_; left > 0; left -= kSliceDepth) {
-      const Span span{0, lesser(left, kSliceDepth)};
-      if (tap) gather_tap(a, tap, shape.row_blocks, a_blocks);
-      else gather(a, shape.row_blocks, a_blocks);
-      prepare<true>(a_blocks, shape.row_blocks, span, a.k_along_rows, a_planes);
-      gather(b, shape.panels, b_blocks);
-      prepare<false>(b_blocks, shape.panels, span, b.k_along_rows, b_planes);
-      multiply(a_planes, b_planes, tile.sums, shape);
+    while ((taps_left > 0) & (taken + depth * k_step <= arrived)) {
+      if (shape.panels > 0) {
+        if (convolves() && place == 0) taps_.find_next(tile.job.window, shape.row_blocks * kSide);
+        ready_slice(tile, place, depth, by_row + taken);
+        multiply(tile.slices.a, tile.slices.b(shape), tile.sums, shape);
+      }
+      taken += depth * k_step;
+      const bool ends_tap = place + depth == chunk;
+      place = ends_tap ? 0 : place + depth;
+      taps_left -= ends_tap;
+      depth = lesser(chunk - place, kSliceDepth);
     }
+    place_ = place;
+    taps_left_ = taps_left;
+    return taken;
+  }
+
+  // The same for a convolution that needs no mask and no shift, and that takes objects in place.
+  GEMM_INLINE void add_regular_slices(Tile &tile, const uint8_t *object) {
+    const Shape shape = tile.shape;
+    uint8_t *a_planes = tile.slices.a, *b_planes = tile.slices.b(shape);
+    const int chunk = chunk_, pitch = by_row_.pitch;
+    const uint8_t *end = object + kFeedBytes;
+    int place = place_;
+    GEMM_KEEP_LOOP
+    do {
+      if (place == 0) taps_.find_next(tile.job.window, shape.row_blocks * kSide);
+      const blocks::ListedRows rows{column_.kept() + place * kInputBytes, taps_.offsets()};
+      gather_units(true, rows, greater(shape.row_blocks, 4), blocks_for(tile, a_planes),
+                   kBlockBytes, blocks::kUnitBytes);
+      prepare<true>(tile, shape.row_blocks, kSliceDepth, true, a_planes);
+      blocks::gather_across<kInputBytes>(object, pitch, shape.panels, blocks_for(tile, b_planes));
+      prepare<false>(tile, shape.panels, kSliceDepth, false, b_planes);
+      place = place + kSliceDepth == chunk ? 0 : place + kSliceDepth;
+      object += kSliceDepth * pitch;
+      multiply(a_planes, b_planes, tile.sums, shape);
+    } while (object < end);
+    place_ = place;
+  }
+
+  GEMM_INLINE void ready_slice(Tile &tile, int place, int depth, const uint8_t *by_row) {
+    const auto [row_blocks, panels] = tile.shape;
+    const uint8_t *by_column = column_.kept() + place * by_column_.k_step;
+    const bool swaps = tile.job.b_by_column;
+    const Piece &a = swaps ? by_row_ : by_column_, &b = swaps ? by_column_ : by_row_;
+    uint8_t *a_planes = tile.slices.a, *b_planes = tile.slices.b(tile.shape);
+    uint8_t *a_blocks = blocks_for(tile, a_planes), *b_blocks = blocks_for(tile, b_planes);
+    if (convolves()) {
+      // Overlapping pixels make lines of any length.
+      gather_units(is_aligned(by_column, a.pitch) & (tile.job.window.pixel_step == 0),
+                   blocks::ListedRows{by_column, taps_.offsets()}, greater(row_blocks, 4), a_blocks,
+                   kBlockBytes, blocks::kUnitBytes);
+    } else {
+      gather(swaps ? by_row : by_column, a.pitch, a.k_along_rows, row_blocks, a_blocks);
+    }
+    prepare<true>(tile, row_blocks, depth, a.k_along_rows, a_planes);
+    gather(swaps ? by_column : by_row, b.pitch, b.k_along_rows, panels, b_blocks);
+    prepare<false>(tile, panels, depth, b.k_along_rows, b_planes);
+  }
+
+  static uint8_t *blocks_for(Tile &tile, uint8_t *planes) {
+    return parts::kAsGathered ? planes : tile.slices.gathered;
   }
 
   template <bool kIsA>
-  GEMM_INLINE static void prepare(uint8_t *slice, int lines, Span span, bool k_along_rows,
+  GEMM_INLINE static void prepare(Tile &tile, int lines, int depth, bool k_along_rows,
                                   uint8_t *planes) {
+    uint8_t *slice = blocks_for(tile, planes);
+    const Span span{0, depth};
     if (!span.whole()) clear_outside(span, slice, lines, kLineByLine, k_along_rows);
     if (k_along_rows != wants_k_along_rows(kIsA)) {
       blocks::transpose<kInputBytes>(slice, slice, lines * kSliceBlocks);
@@ -167,28 +228,23 @@ class Steps {
     else blocks::gather<kInputBytes, false>(rows, units, to, block_step, unit_step);
   }
 
-  // These two move the source on to the next slice.
-  GEMM_INLINE static void gather(Source &source, int lines, uint8_t *to) {
+  GEMM_SHARED static void gather(const uint8_t *first, int pitch, bool k_along_rows, int lines,
+                                 uint8_t *to) {
     using blocks::EvenRows, blocks::kUnitBytes;
-    const int pitch = source.pitch, eight_rows = kSide * pitch;
-    const bool aligned = source.aligned();
-    if (source.k_along_rows) {
-      gather_units(aligned, EvenRows{source.first, pitch, eight_rows}, lines, to, kBlockBytes,
-                   kUnitBytes);
-      source.first += kSliceBytes;
-      return;
+    const int eight_rows = kSide * pitch, units = steps_in<kSliceBlocks>(lines);
+    const bool aligned = is_aligned(first, pitch);
+    if (k_along_rows) {
+      return gather_units(aligned & (lines >= 4), EvenRows{first, pitch, eight_rows}, lines, to,
+                          kBlockBytes, kUnitBytes);
+    }
+    if (kHasDirectPaths && aligned & (units >= 2)) {
+      return blocks::gather_across<kInputBytes>(first, pitch, lines, to);
     }
     GEMM_KEEP_LOOP
-    for (int left = kSliceBlocks; left > 0; --left, source.first += eight_rows, to += kBlockBytes) {
-      gather_units(aligned, EvenRows{source.first, pitch, kSliceBytes},
-                   steps_in<kSliceBlocks>(lines), to, kUnitBytes, kSliceBlocks * kUnitBytes);
+    for (int left = kSliceBlocks; left > 0; --left, first += eight_rows, to += kBlockBytes) {
+      gather_units(!kHasDirectPaths && aligned & (units >= 4), EvenRows{first, pitch, kSliceBytes},
+                   units, to, kUnitBytes, kSliceBlocks * kUnitBytes);
     }
-  }
-
-  GEMM_INLINE static void gather_tap(Source &patch, const int16_t *tap, int lines, uint8_t *to) {
-    gather_units(patch.aligned(), blocks::ListedRows{patch.first, tap}, greater(lines, 4), to,
-                 kBlockBytes, blocks::kUnitBytes);
-    patch.first += kSliceBytes;
   }
 
   void combine(Tile &tile, int index, const uint8_t *from) const {
@@ -201,7 +257,7 @@ class Steps {
     const int end = whole ? first + 1 : row_blocks;
     int at_once = 1;
     if (operand.broadcast != Broadcast::one_column) {
-      post::load_operand(from, operand_.pitch, panels,
+      post::load_operand(from, operand_pitch_, panels,
                          operand.element_bytes, scratch);
       // Copies of one row let each pass take several rows of blocks.
       for (; first + at_once < end && 2 * at_once * panels * kBlock <= post::kMaxCount;
@@ -228,15 +284,17 @@ class Steps {
   }
 
   static constexpr bool kHasTaps = kInput != Input::i8;
+  bool convolves() const { return kHasTaps && convolves_; }
 
-  alignas(kVectorBytes) uint8_t row_bytes_[Inbox::room_for(GEMM_ROW_STEP_BYTES)];
   Taps taps_;
-  uint8_t *column_bytes_;
-  Inbox column_, row_;
-  Piece by_column_, by_row_, operand_;
+  ColumnInbox column_;
+  RowInbox row_;
+  Piece by_column_, by_row_;
+  int own_first_, own_bytes_;  // this core's part of the column's piece
+  int operand_pitch_;
   int columns_below_, all_columns_;
-  int done_, chunk_;  // along K
-  int down_, across_;
+  int done_, chunk_, place_;  // along K: before the step, in it, and done of this tap
+  int taps_left_, convolves_;
   int row_block_;
 };
 

@@ -13,6 +13,7 @@ struct Window {
   int32_t top, left;  // the first tap of the first output; negative in the padding
   int32_t stride_down, stride_across;
   int32_t dilation_down, dilation_across;
+  int32_t pixel_step;  // in bytes, if the pixels of a line overlap, and otherwise 0
 };
 
 enum class Broadcast : int32_t { absent, none, one_row, one_column };
@@ -70,6 +71,8 @@ struct alignas(kVectorBytes) Job {
   int32_t depth, chunk;  // K or the channels, and how much of that arrives at once
   int32_t product_steps;
   int32_t a_transposed, b_transposed, b_by_column;
+  // The bytes of the row's inbox. With none, every object is whole slices of one step.
+  int32_t row_room;
   Window window;
 
   int32_t out_element_bytes;

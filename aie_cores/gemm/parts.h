@@ -84,31 +84,77 @@ GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__res
 constexpr Term kAllTerms[] = {{3, 2}, {2, 3}, {3, 1}, {1, 3}, {2, 2}, {2, 1}, {1, 2}, {0, 0}};
 constexpr int kTerms = kParts == 1 ? 1 : kParts == 2 ? 4 : 8;
 
+using Halves = aie::vector<int16_t, kHalf>;
+
+// Visits where each half block starts among the planes. It may run on into the next line.
+template <typename Body>
+GEMM_INLINE void each_half(int lines, Body body) {
+  constexpr int kLeast = if_room(3, 1);
+  int at = 0, step = kHalf;
+  repeat_at_least<kLeast>(greater(2 * kSliceBlocks * lines, kLeast), [&]() GEMM_INLINE_BODY {
+    body(at);
+    at += step;
+    step = kPlanes * kBlock - step;
+  });
+}
+
 // Plane 0 is the leading part. Plane 1 is the same with 0 for an infinity or a NaN, and stands in
 // for it beside the lesser parts, whose zeros would turn an infinity into NaN. The parts are cut
 // off, not rounded, so that they share one sign and products that overflow cannot cancel.
+GEMM_INLINE void store_parts(aie::vector<float, kHalf> value, int16_t *planes) {
+  using floats::BF16;
+  if constexpr (kParts == 1) {
+    aie::store_v(planes, floats::to_bf16(value));
+    return;
+  }
+  const auto leading_of = [](auto wide) {
+    return aie::filter_odd(aie::vector_cast<int16_t>(wide), 1);
+  };
+  const Halves leading = leading_of(value);
+  const auto finite = aie::lt(floats::magnitude<BF16>(leading), BF16::kInfinity);
+  // A NaN may have all of its payload in the bits that are cut off.
+  const auto cut_off = aie::filter_even(aie::vector_cast<uint16_t>(value), 1);
+  const auto payload = aie::vector_cast<int16_t>(aie::min(cut_off, uint16_t(1)));
+  aie::store_v(planes, aie::select(aie::bit_or(leading, payload), leading, finite));
+  aie::accum<accfloat, kHalf> rest(value);
+  GEMM_UNROLL
+  for (int plane = 1; plane < kParts; ++plane) {
+    const Halves part = plane == 1 ? leading : leading_of(rest.to_vector<float>());
+    aie::store_v(planes + plane * kBlock, aie::select(int16_t(0), part, finite));
+    rest = aie::msc(rest, aie::vector_cast<bfloat16>(part), floats::bf16_ones<kHalf>());
+  }
+  const auto last = aie::vector_cast<int16_t>(rest.to_vector<bfloat16>());
+  aie::store_v(planes + kParts * kBlock, aie::select(int16_t(0), last, finite));
+}
+
+// Splits the f32 values that lie in the first two planes.
+GEMM_SHARED void split_in_place(const int16_t *__restrict before, int16_t *__restrict after,
+                                int lines) {
+  each_half(lines, [&](int at) GEMM_INLINE_BODY {
+    const auto bits =
+        aie::concat(aie::load_v<kHalf>(before + at), aie::load_v<kHalf>(before + at + kBlock));
+    store_parts(aie::vector_cast<float>(bits), after + at);
+  });
+}
+
 template <int kLineStep, int kDepthStep>
 GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__restrict to) {
   static_assert(kLineStep == kSliceBlocks && kDepthStep == 1);
-  using floats::F32;
-  for (unsigned half = 0; half < 2u * kSliceBlocks * lines; ++half, from += kHalf * kInputBytes) {
-    auto *planes = reinterpret_cast<int16_t *>(to) + half / 2 * kPlanes * kBlock + half % 2 * kHalf;
-    auto rest = load_floats(from);
-    if constexpr (kParts > 1) {
-      const auto bits = aie::vector_cast<int32_t>(rest);
-      const auto leading = aie::filter_odd(aie::vector_cast<int16_t>(bits), 1);
-      aie::store_v(planes, aie::select(leading, floats::BF16::kNan, floats::is_nan<F32>(bits)));
-      const auto finite = aie::lt(floats::magnitude<F32>(bits), F32::kInfinity);
-      rest = aie::vector_cast<float>(aie::select(int32_t(0), bits, finite));
-      GEMM_UNROLL
-      for (int plane = 1; plane < kParts; ++plane) {
-        const auto part = aie::filter_odd(aie::vector_cast<int16_t>(rest), 1);
-        aie::store_v(planes + plane * kBlock, part);
-        rest = aie::sub(rest, floats::from_bf16(part));
-      }
+  // One loop that widens f16 and splits it has too few registers, and is too long to pipeline.
+  constexpr bool kInTwoPasses = kInput == Input::f16 && kParts > 1;
+  auto *planes = reinterpret_cast<int16_t *>(to);
+  each_half(lines, [&](int at) GEMM_INLINE_BODY {
+    const auto value = load_floats(from);
+    from += kHalf * kInputBytes;
+    if constexpr (kInTwoPasses) {
+      const auto bits = aie::vector_cast<int16_t>(value);
+      aie::store_v(planes + at, bits.template extract<kHalf>(0));
+      aie::store_v(planes + at + kBlock, bits.template extract<kHalf>(1));
+    } else {
+      store_parts(value, planes + at);
     }
-    aie::store_v(planes + (kPlanes - 1) * kBlock, floats::to_bf16(rest));
-  }
+  });
+  if constexpr (kInTwoPasses) split_in_place(planes, planes, lines);
 }
 
 #endif

@@ -1,6 +1,7 @@
 // One slice of A and one of B, made ready for the multiplier.
 #pragma once
 
+#include "common/unaligned.h"
 #include "gemm/blocks.h"
 #include "gemm/layout.h"
 #include "gemm/multiply.h"
@@ -30,14 +31,36 @@ struct alignas(kVectorBytes) Slices {
 
 constexpr int kBlockBytes = kBlock * kInputBytes;
 
-GEMM_SHARED void clear_outside(Span span, uint8_t *slice, int lines, Layout layout,
-                               bool k_along_rows) {
-  GEMM_KEEP_LOOP
-  for (int k = 0; k < kSliceDepth; k += kSide, slice += layout.depth_step * kBlockBytes) {
-    if (span.first <= k && k + kSide <= span.end) continue;
-    blocks::keep_only(slice, slice, lines, layout.line_step, span.first - k, span.end - k,
-                      k_along_rows);
+// For a span that is not whole, and at least two lines.
+GEMM_SHARED void clear_outside(Span span, const uint8_t *__restrict from, uint8_t *__restrict to,
+                               int lines, Layout layout, bool k_along_rows) {
+  constexpr int kVectors = kSliceBlocks * kInputBytes, kRowBytes = kSide * kInputBytes;
+  // Bytes are numbered along K, from the start of the span.
+  const int place_bytes = k_along_rows ? kInputBytes : kRowBytes;
+  const auto numbers = aie::bit_and(uint8_t(k_along_rows ? kRowBytes - 1 : kVectorBytes - 1),
+                                    unaligned::load_block(unaligned::kByteNumbers));
+  const auto count = uint8_t(greater(span.end - span.first, 0) * place_bytes);
+  aie::mask<kVectorBytes> kept[kVectors];
+  GEMM_UNROLL
+  for (int i = 0; i < kVectors; ++i) {
+    const int first = k_along_rows ? i / kInputBytes * kRowBytes : i * kVectorBytes;
+    kept[i] = aie::lt(aie::add(numbers, uint8_t(first - span.first * place_bytes)), count);
   }
+  repeat_at_least<2>(lines, [&] {
+    GEMM_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      const int at =
+          i / kInputBytes * layout.depth_step * kBlockBytes + i % kInputBytes * kVectorBytes;
+      aie::store_v(to + at, aie::select(uint8_t(0), aie::load_v<kVectorBytes>(from + at), kept[i]));
+    }
+    from += layout.line_step * kBlockBytes;
+    to += layout.line_step * kBlockBytes;
+  });
+}
+
+GEMM_INLINE void clear_outside(Span span, uint8_t *slice, int lines, Layout layout,
+                               bool k_along_rows) {
+  clear_outside(span, slice, slice, greater(lines, 2), layout, k_along_rows);
 }
 
 // Whether the multiplier wants K along the rows of an operand's blocks.

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from npu_ops.designs.gemm.flexible import Chunks, column_of
+from npu_ops.designs.gemm.flexible import Chunks, column_of, per_core
 from npu_ops.designs.gemm.headers import Header, Window, epilogue_words
 from npu_ops.designs.gemm.jobs import Column, Flow, Job, Offsets, schedules
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
-from npu_ops.designs.gemm.patch_tiling import PatchTiling, core_rows, patch_tiling
+from npu_ops.designs.gemm.patch_tiling import PatchTiling, overlap_step, patch_tiling
 from npu_ops.designs.gemm.patches import Reach
 from npu_ops.designs.gemm.shares import Cut, Share
 from npu_ops.designs.gemm.spec import A_BUFFER, B_BUFFER, Convolution
@@ -74,7 +74,6 @@ class _Rounds:
         self, spec: Convolution, tiling: PatchTiling, tiles: list[_Tiles | None], filters: Cut
     ) -> None:
         self._spec, self._tiling, self._counts = spec, tiling, filters.counts
-        self._shares_pixels = len(filters.counts) == 1
         self._chunks = Chunks(spec.channels, tiling.chunk, spec.dtype.itemsize)
         self._tiles = [
             each and each._replace(starts=np.repeat(each.starts, len(filters.starts), axis=0))
@@ -99,13 +98,14 @@ class _Rounds:
         spec, down, across = self._spec, self._tiling.down, self._tiling.across
         top, left = down.first_taps[group_down], across.first_taps[group_across]
         taps = min(down.group, spec.down.taps - top), min(across.group, spec.across.taps - left)
-        counts = self._counts * (CORES_PER_COLUMN if self._shares_pixels else 1)
+        counts = per_core(self._counts)
         idle = Header(
             *(0, counts, (0,) * CORES_PER_COLUMN, counts),
-            *(spec.channels, self._chunks.size, self._chunks.total * taps[0] * taps[1]),
+            *(spec.channels, self._chunks.size, self._chunks.total),
             window=Window(0, *taps),
             begins=top == left == 0,
             ends=(top, left) == (down.first_taps[-1], across.first_taps[-1]),
+            row_room=self._tiling.row_room,
         )
         columns = [
             self._column(
@@ -120,8 +120,7 @@ class _Rounds:
             self._weights(self._first_filters + first, count, (top, left), taps)
             for first, count in zip(firsts, self._counts, strict=False)
         ]
-        rows *= CORES_PER_COLUMN // len(rows)
-        return Job(rounds, columns, rows, self._tiling.job_cycles)
+        return Job(rounds, columns, per_core(rows), self._tiling.job_cycles)
 
     def _column(
         self,
@@ -140,21 +139,19 @@ class _Rounds:
         )
         lines = (high.pixels, down.step * row_stride), (wide.pixels, across.step * pixel_stride)
         pixels = high.pixels * wide.pixels
-        patch = self._chunks.along_lines(
-            A_BUFFER, starts @ np.array(steps) + corner, lines, pixels, ticks=high.taps * wide.taps
-        )
+        offsets, taps = starts @ np.array(steps) + corner, high.taps * wide.taps
+        pixel_step = overlap_step(spec, across) if pixels else 0
+        if pixel_step:
+            patch = self._chunks.overlapping(A_BUFFER, offsets, lines, taps)
+        else:
+            patch = self._chunks.along_lines(A_BUFFER, offsets, lines, pixels, taps)
         share = Share(starts, (high.outputs, wide.outputs), self._first_filters, self._counts)
         window = Window(
             *(wide.outputs, high.taps, wide.taps, high.pixels, wide.pixels),
             *(-high.skipped, -wide.skipped, down.stride, across.stride),
-            *(down.dilation, across.dilation),
+            *(down.dilation, across.dilation, pixel_step),
         )
-        header = idle._replace(
-            rows=share.rows,
-            a_extent=(pixels,) * CORES_PER_COLUMN,
-            window=window,
-            rows_per_core=core_rows(share.rows, self._tiling.filters) if self._shares_pixels else 0,
-        )
+        header = idle._replace(rows=share.rows, window=window)
         return column_of(header, share, patch, spec.result)
 
     def _weights(

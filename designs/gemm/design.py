@@ -116,7 +116,7 @@ def _feed(
     return sent.cons().forward(
         tile=iron.Tile(port.column, MEM_ROW),
         obj_type=words_type(object_bytes),
-        depth=kernel.feed_depths[along_row],
+        depth=kernel.feed_depths[along_row] if kernel.square else 2,
         name=f"{port.fifo}_slices",
         dims_to_stream=_into_blocks(kernel, along_row=along_row) if kernel.square else None,
     )

@@ -5,18 +5,30 @@ The figures were read off the cost model's lists of hot loops.
 
 from typing import NamedTuple
 
-from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, FEED_BYTES, Kernel
+from npu_ops.designs.gemm.kernels import (
+    BLOCK_SIDE,
+    CORES_PER_COLUMN,
+    FEED_BYTES,
+    SLICE_BYTES,
+    Kernel,
+)
+from npu_ops.designs.gemm.spec import Result
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.sizes import WORD_BYTES
 
 _SWEEP_CYCLES = 50  # to fill and drain the loop
 _SLICE_CYCLES = 200
 _STEP_CYCLES = 300
-_OBJECT_CYCLES = 160
+_TILE_CYCLES = 1000
+_OBJECT_CYCLES = 100
+_COPY_CYCLES = 100  # of an object into an inbox
+_ROW_COPY_CYCLES = 110  # of a row of the result that is not whole slices
 _DRAM_WASTE_BYTES = 52  # by each run
 _ROUND_CYCLES_PER_COLUMN = 3500  # to issue its transfers
 JOB_CYCLES_PER_COLUMN = 5000
-UNALIGNED_ROW_CYCLES = 4  # more, to gather a row of a slice whose pitch is not whole slices
+TAP_CYCLES = 75
+IRREGULAR_SLICE_CYCLES = 150  # more than a convolution's slice whose weights are read in place
+UNALIGNED_LINE_CYCLES = 2  # more, to gather a line of a slice whose pitch is not whole slices
 
 
 class Stream(NamedTuple):
@@ -25,6 +37,18 @@ class Stream(NamedTuple):
     byte_count: int
     run_bytes: int
     steps: int = 1  # in which the cores take it
+    whole: bool = True  # a step waits for all of its piece
+    copied: float = 1  # the share of it that a core copies
+
+
+class Sums(NamedTuple):
+    """What one column of the flexible kernel makes in a round."""
+
+    rows: int  # of the whole column
+    core_rows: int
+    core_columns: int
+    ways: int  # in which its cores share out the result's columns
+    result_columns: int
 
 
 def slice_cycles(kernel: Kernel, rows: int, columns: int) -> float:
@@ -36,7 +60,7 @@ def slice_cycles(kernel: Kernel, rows: int, columns: int) -> float:
     sweeps = multiplier.products if multiplier.element_wise else 1
     per_line = 1.5 + 2 * kernel.converts
     if kernel.splits_into_bf16:
-        per_line += 5 * kernel.slice_depth / kernel.dtype.itemsize
+        per_line += 11 if kernel.dtype.itemsize == 2 else 2
     return (
         max(rows * columns, 512) * per_sum
         + sweeps * _SWEEP_CYCLES
@@ -45,25 +69,48 @@ def slice_cycles(kernel: Kernel, rows: int, columns: int) -> float:
     )
 
 
-def round_cycles(
-    kernel: Kernel, slices_cycles: float, column: Stream, row: Stream, sums: int
+def flexible_cycles(
+    kernel: Kernel, slices_cycles: float, column: Stream, row: Stream, sums: Sums, result: Result
 ) -> int:
+    """A round of the flexible kernel, whose cores also cut up their streams and wait for them."""
+    core = slices_cycles + column.steps * _STEP_CYCLES + _TILE_CYCLES
+    for stream, depth in zip((column, row), kernel.feed_depths, strict=True):
+        taking = stream.byte_count / FEED_BYTES * (_OBJECT_CYCLES + stream.copied * _COPY_CYCLES)
+        # While a core multiplies, no more arrives than its FIFO holds.
+        late_bytes = stream.byte_count - stream.steps * (depth - 0.5) * FEED_BYTES
+        core += max(taking, stream.whole * late_bytes / WORD_BYTES)
+
+    # A column's results, and operands as large, pass while its cores wait.
+    columns = min(sums.core_columns * sums.ways, sums.result_columns)
+    row_bytes = min(sums.core_columns, columns) * result.out.element_bytes
+    out_bytes = sums.rows * columns * result.out.element_bytes
+    # Shares that end within an object are shifted by each core that hands them down.
+    shifted = (out_bytes | min(sums.rows, sums.core_rows) * row_bytes) % kernel.result_bytes
+    core += out_bytes / WORD_BYTES * (1.5 if shifted else 1)
+    core += sums.core_rows * _ROW_COPY_CYCLES * (row_bytes % SLICE_BYTES > 0)
+    core += (
+        sum(sums.rows for grid in result.operands if grid.strides[-1]) / BLOCK_SIDE * _STEP_CYCLES
+    )
+    out_run = out_bytes if sums.ways == 1 else row_bytes
+    cycles = round_cycles(kernel, core, column, row, sums.core_rows * sums.core_columns)
+    return max(cycles, int(_dram_cycles(kernel, [column, Stream(out_bytes, out_run)], row) / 1.2))
+
+
+def round_cycles(kernel: Kernel, core_cycles: float, column: Stream, row: Stream, sums: int) -> int:
     """For every core to make one tile."""
     chip = kernel.chip
-    core = slices_cycles
-    if not kernel.square:
-        core += row.steps * _STEP_CYCLES + row.byte_count / FEED_BYTES * _OBJECT_CYCLES
-        # While a core multiplies, no more arrives than its FIFO holds.
-        late_bytes = column.byte_count - column.steps * kernel.feed_depths[0] * FEED_BYTES
-        core += max(column.byte_count / FEED_BYTES * _OBJECT_CYCLES, late_bytes / WORD_BYTES)
-    dram_bytes = sum(
-        count * stream.byte_count * (1 + _DRAM_WASTE_BYTES / stream.run_bytes)
-        for count, stream in ((chip.columns, column), (CORES_PER_COLUMN, row))
-    )
-    dram = dram_bytes / (28 if chip == NPU2 else 15)
+    dram = _dram_cycles(kernel, [column], row)
     streams = max(column.byte_count, row.byte_count) / WORD_BYTES
     # What does not bind still overlaps imperfectly.
-    *others, binding = sorted((core, dram, streams))
-    per_sum = {"plain": 4, "fused": 15}.get(kernel.epilogue, 100)
+    *others, binding = sorted((core_cycles, dram, streams))
+    per_sum = {"plain": 1, "fused": 2}.get(kernel.epilogue, 100)
     working = binding + others[-1] / 8 + sums * per_sum
     return int(max(working, chip.columns * _ROUND_CYCLES_PER_COLUMN))
+
+
+def _dram_cycles(kernel: Kernel, of_column: list[Stream], row: Stream) -> float:
+    def wasteful(stream: Stream) -> float:
+        return stream.byte_count * (1 + _DRAM_WASTE_BYTES / stream.run_bytes)
+
+    total = kernel.chip.columns * sum(map(wasteful, of_column)) + CORES_PER_COLUMN * wasteful(row)
+    return total / (28 if kernel.chip == NPU2 else 15)

@@ -1,17 +1,19 @@
 """What the flexible kernel is sent: exactly a tile's words, a chunk of K at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from npu_ops.designs.gemm.headers import Broadcast, Header, broadcast_of
+from npu_ops.designs.gemm.headers import Broadcast, Header, PerCore, broadcast_of
 from npu_ops.designs.gemm.jobs import Column, Flow, Offsets, Part, Steps
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORES_PER_COLUMN
 from npu_ops.designs.gemm.shares import Share
 from npu_ops.designs.gemm.spec import A_BUFFER, B_BUFFER, Gemm, Grid, Result
 from npu_ops.hardware.dma import Loop
-from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, words_for
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up, words_for
+
+_T = TypeVar("_T")
 
 
 class Chunks(NamedTuple):
@@ -45,6 +47,20 @@ class Chunks(NamedTuple):
             steps.append(Steps(chunks, count * run, ticks))
         return Flow(parts if count else (), steps)
 
+    def overlapping(
+        self, buffer: int, offsets: Offsets, lines: tuple[Loop, Loop], ticks: int
+    ) -> Flow:
+        """The same, where each of the inner lines starts before the last one ends."""
+        outer, (count, stride) = lines
+        parts, steps = [], []
+        for first, chunks, size in self.pieces():
+            step = words_for(size * self.element_bytes)
+            start = offsets + first * self.element_bytes // WORD_BYTES
+            run = (count - 1) * stride + step
+            parts.append(Part(buffer, start, run, ((chunks, step), outer)))
+            steps.append(Steps(chunks, outer[0] * run, ticks))
+        return Flow(parts, steps)
+
     def across_lines(
         self, buffer: int, offsets: Offsets, pitch: int, extent: int, taps: tuple[Loop, ...] = ()
     ) -> Flow:
@@ -61,8 +77,20 @@ class Chunks(NamedTuple):
         return Flow(parts, steps)
 
 
+def per_core(values: Sequence[_T]) -> list[_T]:
+    """Where the result's columns go one way, every core has the same."""
+    return list(values) * (CORES_PER_COLUMN // len(values))
+
+
+def core_rows(rows: int, ways: int) -> int:
+    """The most of a column's rows that one core takes, if the result's columns go so many ways."""
+    return round_up(ceildiv(rows * ways, CORES_PER_COLUMN), BLOCK_SIDE)
+
+
 def column_of(header: Header, share: Share, feed: Flow, result: Result) -> Column:
     """A column whose products take `feed`. The epilogue's operands follow it."""
+    if len(share.counts) == 1:
+        header = header._replace(rows_per_core=core_rows(share.rows, 1))
     if not (share.rows and header.ends):
         return Column(header, feed)
     for grid in result.operands:
@@ -89,12 +117,14 @@ class Product(NamedTuple):
     chunks: Chunks
     a_offsets: Offsets  # of each round's matrix within the batch
     b_offsets: Offsets
+    row_room: int
 
     def tall(self, shares: list[Share]) -> tuple[list[Column], list[Flow]]:
-        """Each column has rows of its own, and each row of cores has columns of its own."""
+        """Each column has rows of its own. Its cores share out the columns, or else those rows."""
         first = shares[0]
+        b_extent = per_core(first.counts)
         columns = [
-            self._column(share, self._a(share), (share.rows,) * CORES_PER_COLUMN, first.counts)
+            self._column(share, self._a(share), (share.rows,) * CORES_PER_COLUMN, b_extent)
             for share in shares
         ]
         starts = accumulate(first.counts, initial=0)
@@ -102,7 +132,7 @@ class Product(NamedTuple):
             self._b(first.first_columns + start, count)
             for start, count in zip(starts, first.counts, strict=False)
         ]
-        return columns, rows
+        return columns, per_core(rows)
 
     def skinny(self, shares: list[Share]) -> tuple[list[Column], list[Flow]]:
         """B, which is most of the traffic, takes the columns' streams, as there are more."""
@@ -125,16 +155,17 @@ class Product(NamedTuple):
         self,
         share: Share,
         feed: Flow,
-        a_extent: list[int] | tuple[int, ...],
-        b_extent: tuple[int, ...],
+        a_extent: PerCore,
+        b_extent: PerCore,
         *,
         b_by_column: bool = False,
     ) -> Column:
         spec, chunks = self.spec, self.chunks
         header = Header(
-            *(share.rows, share.counts, a_extent, b_extent),
+            *(share.rows, per_core(share.counts), a_extent, b_extent),
             *(chunks.depth, chunks.size, chunks.total),
             *(spec.a.transposed, spec.b.transposed, b_by_column),
+            row_room=self.row_room,
         )
         return column_of(header, share, feed, spec.result)
 

@@ -25,6 +25,7 @@ class Window(NamedTuple):
     stride_across: int = 0
     dilation_down: int = 0
     dilation_across: int = 0
+    pixel_step: int = 0
 
 
 class Broadcast(IntEnum):
@@ -61,6 +62,7 @@ class Header(NamedTuple):
     begins: bool = True
     ends: bool = True
     rows_per_core: int = 0
+    row_room: int = 0
 
     @property
     def busy_cores(self) -> int:
@@ -75,7 +77,7 @@ class Header(NamedTuple):
             *(self.rows, *self.columns, self.rows_per_core),
             *(self.skipped_rows, *self.skipped_columns, self.cores_in_turn),
             *(*self.a_extent, *self.b_extent, self.depth, self.chunk, self.product_steps),
-            *(self.a_transposed, self.b_transposed, self.b_by_column, *self.window),
+            *(self.a_transposed, self.b_transposed, self.b_by_column, self.row_room, *self.window),
         ]
 
 

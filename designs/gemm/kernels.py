@@ -14,12 +14,15 @@ SLICE_BYTES = 32
 
 # The flexible kernel takes tiles of any size, as streams of small objects.
 COLUMN_STEP = 16
-ROW_STEP_BYTES = 4 * KIB
 FEED_BYTES = 2 * KIB
-# Beside a step, for the rest of its last object, a convolution's zeros and loads that overshoot.
-_COLUMN_SPARE_BYTES = FEED_BYTES + KIB
-# The row's inbox, the taps' places, the carried results, the job and the counts.
-_FLEXIBLE_STATE_BYTES = 9792
+# A convolution's chunk of channels is at most this long.
+PIXEL_CHUNK_BYTES = 256
+# Before a step: a convolution's zeros. And the rest of its first and last vectors.
+_COLUMN_SPARE_BYTES = 512 + 128
+# The column's last object, the taps' places, the carried results, the job and the counts.
+_FLEXIBLE_STATE_BYTES = 5504
+# While a core multiplies, no more comes down its column than these objects hold.
+_FLEXIBLE_COLUMN_DEPTH = 3
 
 # Room for sums comes in these steps, and for rows and columns in the slices in these.
 _SUMS_STEP = 512
@@ -94,6 +97,11 @@ class Kernel:
         return self.multiplier.parts > 1 and not self.multiplier.block_float
 
     @cached_property
+    def has_direct_paths(self) -> bool:
+        """Whether the flexible kernel has the code to gather aligned weights in one pass."""
+        return self.dtype in (BF16, F32) and self.epilogue in ("plain", "fused")
+
+    @cached_property
     def _max_lines(self) -> int:
         """Of a tile's rows and its columns together."""
         if self.square:
@@ -109,7 +117,7 @@ class Kernel:
 
     @cached_property
     def _tile_bytes(self) -> int:
-        """For the sums, and in the flexible kernel for the column's inbox too."""
+        """For the sums, and in the flexible kernel for the inboxes too."""
         if self.square:
             return SQUARE_ROWS * SQUARE_COLUMNS * WORD_BYTES
         parts, lines = self.multiplier.parts, self._max_lines
@@ -122,13 +130,11 @@ class Kernel:
         epilogue_bytes = 2 * BLOCK_SIDE * self.max_columns * WORD_BYTES
         return self.state_bytes - _FLEXIBLE_STATE_BYTES - max(slices_bytes, epilogue_bytes)
 
-    def column_step_bytes(self, rows: int, columns: int) -> int:
-        """What one step may bring down a column, beside a tile. 0 if the tile is too large."""
+    def inbox_bytes(self, rows: int, columns: int) -> int:
+        """What a tile leaves for a step down the column and the row's inbox. It may be negative."""
         tiles = 2 if self.multiplier.element_wise and self.splits_into_bf16 else 1
         sums = max(round_up(rows * columns, _SUMS_STEP), 2 * _SUMS_STEP)
-        left = self._tile_bytes - _COLUMN_SPARE_BYTES - tiles * sums * WORD_BYTES
-        operand_bytes = CORES_PER_COLUMN * max(BLOCK_SIDE * columns, rows) * WORD_BYTES
-        return left if left >= operand_bytes * (self.epilogue != "plain") and left > 0 else 0
+        return self._tile_bytes - _COLUMN_SPARE_BYTES - tiles * sums * WORD_BYTES
 
     @property
     def feed_bytes(self) -> tuple[int, int]:
@@ -149,7 +155,9 @@ class Kernel:
 
     @property
     def feed_depths(self) -> tuple[int, int]:
-        return (1, 1) if self.square and not self._doubles_slices else (2, 2)
+        if not self.square:
+            return _FLEXIBLE_COLUMN_DEPTH, 2
+        return (2, 2) if self._doubles_slices else (1, 1)
 
     @property
     def result_bytes(self) -> int:
@@ -187,7 +195,8 @@ class Kernel:
         if self.square:
             values |= {"B_TRANSPOSED": int(self.b_transposed), "CHUNK_BYTES": CHUNK_BYTES}
         else:
-            values |= {"FEED_BYTES": FEED_BYTES, "ROW_STEP_BYTES": ROW_STEP_BYTES}
+            values |= {"FEED_BYTES": FEED_BYTES, "PIXEL_CHUNK_BYTES": PIXEL_CHUNK_BYTES}
+            values |= {"DIRECT_PATHS": int(self.has_direct_paths)}
         if self.epilogue not in ("plain", "fused"):
             values["HARD"] = self.epilogue
         return {f"GEMM_{name}": value for name, value in values.items()}

@@ -1,26 +1,30 @@
 """The tile, the patch and the chunk of channels that a convolution gives each core."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.estimates import (
+    IRREGULAR_SLICE_CYCLES,
     JOB_CYCLES_PER_COLUMN,
-    UNALIGNED_ROW_CYCLES,
+    TAP_CYCLES,
+    UNALIGNED_LINE_CYCLES,
     Stream,
-    round_cycles,
+    Sums,
+    flexible_cycles,
     slice_cycles,
 )
-from npu_ops.designs.gemm.jobs import ROUND_CYCLE_BUDGET
+from npu_ops.designs.gemm.flexible import core_rows
+from npu_ops.designs.gemm.inboxes import needs_no_row_room, operand_steps, sliced_row_room
 from npu_ops.designs.gemm.kernels import (
-    BLOCK_SIDE,
     CORES_PER_COLUMN,
-    ROW_STEP_BYTES,
+    PIXEL_CHUNK_BYTES,
     SLICE_BYTES,
     Kernel,
 )
 from npu_ops.designs.gemm.patches import AxisTiling
 from npu_ops.designs.gemm.spec import Axis, Convolution
-from npu_ops.designs.gemm.tiling import Split, column_splits, most_rows
+from npu_ops.designs.gemm.tiling import Split, Tile, cheapest, column_splits, most_rows
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 # A core holds places within a patch in 16 bits.
@@ -33,6 +37,7 @@ class PatchTiling(NamedTuple):
     filters: Split
     chunk: int
     job_cycles: int  # for one round of one group of taps
+    row_room: int
 
     @property
     def groups(self) -> int:
@@ -40,45 +45,44 @@ class PatchTiling(NamedTuple):
 
 
 def patch_tiling(kernel: Kernel, spec: Convolution) -> PatchTiling:
-    def cost(tiling: PatchTiling) -> tuple[int, int]:
-        tiles = spec.images * tiling.down.tiles * tiling.across.tiles
-        rounds = ceildiv(tiles, kernel.chip.columns) * tiling.filters.blocks(spec.filters)
-        cycles = tiling.groups * tiling.job_cycles
-        return max(cycles, ROUND_CYCLE_BUDGET), rounds * cycles
-
-    return min(_tilings(kernel, spec), key=cost)
+    return cheapest(_tiles(kernel, spec), lambda tiling: tiling.groups * tiling.job_cycles)
 
 
-def _tilings(kernel: Kernel, spec: Convolution) -> Iterator[PatchTiling]:
-    least_pixel_bytes = min(SLICE_BYTES, round_up(spec.channels * spec.dtype.itemsize, WORD_BYTES))
-    splits = column_splits(kernel, spec.filters, CORES_PER_COLUMN)
-    # With one way, a column's cores share out its pixels instead.
-    splits += [each for each in column_splits(kernel, spec.filters, 1) if each.tile >= spec.filters]
-    for filters in splits:
-        if not (rows := most_rows(kernel, filters.tile, 2 * SLICE_BYTES)):
+def overlap_step(spec: Convolution, across: AxisTiling) -> int:
+    """The bytes from one of a patch's pixels to the next if they overlap, and otherwise 0."""
+    step = spec.image_strides[-1] * across.step * WORD_BYTES
+    return step if step < min(spec.channels * spec.dtype.itemsize, PIXEL_CHUNK_BYTES // 4) else 0
+
+
+def _tiles(kernel: Kernel, spec: Convolution) -> Iterator[Tile[PatchTiling]]:
+    pixel_bytes = min(SLICE_BYTES, round_up(spec.channels * spec.dtype.itemsize, WORD_BYTES))
+    slices = spec.down.taps * spec.across.taps * ceildiv(spec.channels, kernel.slice_depth)
+    for filters in column_splits(kernel, spec.filters, CORES_PER_COLUMN):
+        if not (rows := most_rows(kernel, filters.tile, 0, pixel_bytes)):
             continue
-        outputs = rows * CORES_PER_COLUMN // filters.ways
-        most_pixels = kernel.column_step_bytes(rows // 2, filters.tile) // least_pixel_bytes
-        for group_down, group_across in _groups(spec, most_pixels):
-            for across in _shrinking(spec.across, group_across, outputs):
-                fitting = (
-                    down
-                    for down in _shrinking(spec.down, group_down, outputs // across.tile)
-                    if max(down.span, across.span) <= _LONGEST_SPAN
-                    and down.most_pixels * across.most_pixels * least_pixel_bytes
-                    <= _patch_room(kernel, down, across, filters)
-                )
-                for down in fitting:
-                    yield _estimated(kernel, spec, down, across, filters)
-
-
-def core_rows(outputs: int, filters: Split) -> int:
-    """How many of a tile's outputs one core has room for."""
-    return round_up(ceildiv(outputs * filters.ways, CORES_PER_COLUMN), BLOCK_SIDE)
-
-
-def _patch_room(kernel: Kernel, down: AxisTiling, across: AxisTiling, filters: Split) -> int:
-    return kernel.column_step_bytes(core_rows(down.tile * across.tile, filters), filters.tile)
+        outputs, blocks = rows * CORES_PER_COLUMN // filters.ways, filters.blocks(spec.filters)
+        room = kernel.inbox_bytes(rows // 2, filters.tile) - sliced_row_room(filters.tile)
+        for group_down, group_across in _groups(spec, max(2, room // pixel_bytes)):
+            for wide, across_tiles in _shrinking(spec.across, outputs):
+                across = AxisTiling(spec.across, wide, group_across)
+                for high, down_tiles in _shrinking(spec.down, outputs // wide):
+                    down = AxisTiling(spec.down, high, group_down)
+                    tiles = spec.images * down_tiles * across_tiles
+                    # Tiles at the edges are smaller, but not as much faster.
+                    filled = (
+                        spec.down.outputs
+                        * spec.across.outputs
+                        / (down_tiles * high * across_tiles * wide)
+                    )
+                    rounds = ceildiv(tiles, kernel.chip.columns)
+                    per_slice = slice_cycles(
+                        kernel, core_rows(high * wide, filters.ways), filters.tile
+                    )
+                    yield Tile(
+                        blocks * (1 + (rounds - 1) * (1 + filled) / 2),
+                        slices * per_slice,
+                        _chunked(kernel, spec, down, across, filters, per_slice),
+                    )
 
 
 def _groups(spec: Convolution, most_pixels: int) -> list[tuple[int, int]]:
@@ -92,40 +96,84 @@ def _groups(spec: Convolution, most_pixels: int) -> list[tuple[int, int]]:
     return list(dict.fromkeys([(down.taps, across.taps), (high, wide), (1, wide), (1, 1)]))
 
 
-def _shrinking(axis: Axis, group: int, largest: int) -> Iterator[AxisTiling]:
-    """Even tiles, from the largest allowed down through a few halvings to one output."""
+def _shrinking(axis: Axis, largest: int) -> list[tuple[int, int]]:
+    """Even tiles, each with their count, from the largest allowed down to one output."""
     fewest = ceildiv(axis.outputs, largest)
-    counts = (fewest, 2 * fewest, 4 * fewest, 8 * fewest, axis.outputs)
-    for tile in dict.fromkeys(ceildiv(axis.outputs, count) for count in counts):
-        yield AxisTiling(axis, tile, group)
+    counts = (fewest, fewest + 1, 2 * fewest, 3 * fewest, 4 * fewest, 7 * fewest, axis.outputs)
+    tiles = dict.fromkeys(ceildiv(axis.outputs, count) for count in counts)
+    return [(tile, ceildiv(axis.outputs, tile)) for tile in tiles]
 
 
-def _estimated(
-    kernel: Kernel, spec: Convolution, down: AxisTiling, across: AxisTiling, filters: Split
-) -> PatchTiling:
-    element_bytes, taps = spec.dtype.itemsize, down.group * across.group
-    pixels = down.most_pixels * across.most_pixels
-    rows = core_rows(down.tile * across.tile, filters)
-    room = _patch_room(kernel, down, across, filters)
-    step_bytes = min(room // pixels, ROW_STEP_BYTES // filters.tile)
-    chunk = max(1, step_bytes // SLICE_BYTES) * kernel.slice_depth
-    slices = taps * ceildiv(spec.channels, kernel.slice_depth)
-    channel_bytes, filter_bytes = spec.channels * element_bytes, filters.tile * element_bytes
-    # Pixels that arrive whole join up into one run.
-    run_bytes = (
-        channel_bytes * across.most_pixels if chunk >= spec.channels else chunk * element_bytes
-    )
-    chunks = ceildiv(spec.channels, chunk)
-    last_slices = taps * ceildiv(spec.channels % chunk, kernel.slice_depth)
-    unaligned_slices = last_slices if channel_bytes % SLICE_BYTES else 0
-    cycles = round_cycles(
-        kernel,
-        slices * slice_cycles(kernel, rows, filters.tile)
-        + unaligned_slices * rows * UNALIGNED_ROW_CYCLES,
-        Stream(pixels * channel_bytes, run_bytes, chunks),
-        Stream(taps * spec.channels * filter_bytes, filter_bytes, taps * chunks),
-        rows * filters.tile,
-    )
-    if taps < spec.down.taps * spec.across.taps:
-        cycles += kernel.chip.columns * JOB_CYCLES_PER_COLUMN
-    return PatchTiling(down, across, filters, chunk, cycles)
+def _kept_patches(down: AxisTiling, across: AxisTiling, ways: int) -> Iterator[tuple[int, int]]:
+    """For each size of tile, the rows and columns of pixels that its neediest core keeps."""
+    for high, wide in product(down.extents, across.extents):
+        rows = core_rows(high * wide, ways)
+        reached = max(
+            (min(first + rows, high * wide) - 1) // wide - first // wide + 1
+            for first in range(0, high * wide, rows)
+        )
+        yield down.most_pixels(reached), across.most_pixels(wide)
+
+
+def _chunked(
+    kernel: Kernel,
+    spec: Convolution,
+    down: AxisTiling,
+    across: AxisTiling,
+    filters: Split,
+    per_slice: float,
+) -> Iterator[PatchTiling]:
+    """With each chunk of channels that is worth trying, if the tile leaves room for one."""
+    if max(down.span, across.span) > _LONGEST_SPAN:
+        return
+    channels, element_bytes, taps = spec.channels, spec.dtype.itemsize, down.group * across.group
+    outputs, pixel_step = down.tile * across.tile, overlap_step(spec, across)
+    sums = Sums(outputs, core_rows(outputs, filters.ways), filters.tile, filters.ways, spec.filters)
+    room = kernel.inbox_bytes(sums.core_rows, filters.tile)
+    operand_bytes = operand_steps(spec.result, 2).most_bytes(outputs, filters.ways * filters.tile)
+    kept = set(_kept_patches(down, across, filters.ways))
+    lines, pixels = down.most_pixels(down.tile), across.most_pixels(across.tile)
+    whole_window = taps == spec.down.taps * spec.across.taps
+    # An operand with a word for each output would leave the next patch unaligned.
+    aligned = not (pixel_step or any(grid.one_column for grid in spec.result.operands))
+    even = whole_window and aligned and filters.divides(spec.filters)
+    slices = ceildiv(channels, kernel.slice_depth)
+    filter_bytes = min(filters.tile, spec.filters) * element_bytes
+    for count in (1, 2, 4, PIXEL_CHUNK_BYTES // SLICE_BYTES):
+        chunk = count * kernel.slice_depth
+        chunks = ceildiv(channels, chunk)
+        run_bytes = round_up(min(chunk, channels) * element_bytes, WORD_BYTES)
+        pitch = pixel_step or run_bytes
+        kept_bytes = max(high * ((wide - 1) * pitch + run_bytes) for high, wide in kept)
+        step_bytes = max(kept_bytes, operand_bytes)
+        if step_bytes > room:
+            return
+        in_place = even and needs_no_row_room(kernel, filters.tile, channels, chunk, taps)
+        row_room = 0 if in_place else sliced_row_room(filters.tile)
+        if step_bytes + row_room > room:
+            continue
+
+        unaligned = slices * filters.tile if spec.filters * element_bytes % SLICE_BYTES else 0
+        if pixel_step or channels * element_bytes % SLICE_BYTES:
+            unaligned += sums.core_rows * (slices if pixel_step else slices - (chunks - 1) * count)
+        per_tap = slices * (per_slice + (not in_place) * IRREGULAR_SLICE_CYCLES)
+        per_tap += unaligned * UNALIGNED_LINE_CYCLES + chunks * TAP_CYCLES
+        line_bytes = (pixels - 1) * pitch + run_bytes
+        patch = Stream(
+            ceildiv(lines * line_bytes * channels, min(chunk, channels)),
+            # Pixels that arrive whole join up into one run.
+            line_bytes if chunks == 1 else run_bytes,
+            chunks,
+            copied=kept_bytes / (lines * line_bytes),
+        )
+        weights = Stream(
+            taps * channels * filter_bytes,
+            filter_bytes * (chunk if filters.tile >= spec.filters else 1),
+            whole=False,
+            copied=not in_place,
+        )
+        cycles = flexible_cycles(kernel, taps * per_tap, patch, weights, sums, spec.result)
+        cycles += 0 if whole_window else kernel.chip.columns * JOB_CYCLES_PER_COLUMN
+        yield PatchTiling(down, across, filters, chunk, cycles, row_room)
+        if chunks == 1:
+            return

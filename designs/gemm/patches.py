@@ -42,9 +42,14 @@ class AxisTiling(NamedTuple):
         """A whole patch's pixels, padding included."""
         return self._span(self.tile, self.group)
 
+    def most_pixels(self, outputs: int) -> int:
+        """That some of a tile's outputs read."""
+        return min(self._span(outputs, self.group), ceildiv(self.axis.size, self.step))
+
     @property
-    def most_pixels(self) -> int:
-        return min(self.span, ceildiv(self.axis.size, self.step))
+    def extents(self) -> set[int]:
+        """The outputs of a whole tile, and of the last."""
+        return {self.tile, (self.axis.outputs - 1) % self.tile + 1}
 
     @property
     def tiles(self) -> int:

@@ -20,6 +20,7 @@ def plan_gemm(spec: Gemm, chip: Chip, forced: str | None) -> Plan:
     kernel = kernel_for(spec, chip, square=variant.square)
     tiling, schedules = product_schedules(kernel, spec, b_by_column=variant.b_by_column)
     shape = (*spec.batch, spec.rows, spec.columns)
+    unit = "column" if tiling.columns.ways == 1 else "core"
     lines = (
         stored(spec.batch, spec.a.batch_strides) * spec.rows
         + stored(spec.batch, spec.b.batch_strides) * spec.columns
@@ -28,7 +29,7 @@ def plan_gemm(spec: Gemm, chip: Chip, forced: str | None) -> Plan:
         program_for(kernel),
         schedules,
         choice,
-        f"{tiling.rows.tile} x {tiling.columns.tile} sums in each core, "
+        f"{tiling.rows.tile} x {tiling.columns.tile} sums in each {unit}, "
         f"K in chunks of {tiling.chunk}",
         lines * spec.depth * spec.dtype.itemsize + spec.result.operand_bytes(shape),
         math.prod(shape) * spec.result.out.element_bytes,
@@ -48,12 +49,13 @@ def plan_convolution(spec: Convolution, chip: Chip, forced: str | None) -> Plan:
         min(axis.size, axis.outputs * axis.taps) for axis in (down, across)
     )
     read_bytes = (pixels * spec.channels + depth * spec.filters) * spec.dtype.itemsize
+    unit = "column" if tiling.filters.ways == 1 else "core"
     return Plan(
         program_for(kernel),
         schedules,
         choice,
         f"{tiling.down.tile} x {tiling.across.tile} pixels by {tiling.filters.tile} filters "
-        f"in each core, channels in chunks of {tiling.chunk}",
+        f"in each {unit}, channels in chunks of {tiling.chunk}",
         read_bytes + spec.result.operand_bytes(shape),
         math.prod(shape) * spec.result.out.element_bytes,
         math.prod(shape) * depth,

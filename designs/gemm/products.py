@@ -35,7 +35,8 @@ def _jobs(kernel: Kernel, spec: Gemm, tiling: Tiling, b_by_column: bool) -> Iter
         starts = np.stack([*batch, rows.starts[row_block]], axis=1)
         whole = Share(starts, rows.counts[:1], columns.starts[column_block], columns.counts)
         a, b = (starts[:, :-1] @ np.array(m.batch_strides, np.int64) for m in (spec.a, spec.b))
-        flexible = Product(spec, Chunks(spec.depth, tiling.chunk, spec.dtype.itemsize), a, b)
+        chunks = Chunks(spec.depth, tiling.chunk, spec.dtype.itemsize)
+        flexible = Product(spec, chunks, a, b, tiling.row_room)
         if b_by_column:
             flows = flexible.skinny(_side_by_side(whole))
         elif kernel.square:

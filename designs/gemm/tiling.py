@@ -1,17 +1,30 @@
 """The tile that each variant gives a core, for one matrix product."""
 
-from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Generic, NamedTuple, TypeVar
 
-from npu_ops.designs.gemm.estimates import Stream, round_cycles, slice_cycles
+from npu_ops.designs.gemm.estimates import (
+    IRREGULAR_SLICE_CYCLES,
+    UNALIGNED_LINE_CYCLES,
+    Stream,
+    Sums,
+    flexible_cycles,
+    round_cycles,
+    slice_cycles,
+)
+from npu_ops.designs.gemm.flexible import core_rows
+from npu_ops.designs.gemm.inboxes import operand_steps, row_room, sliced_row_room
 from npu_ops.designs.gemm.jobs import ROUND_CYCLE_BUDGET
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CHUNK_BYTES,
     COLUMN_STEP,
     CORES_PER_COLUMN,
-    ROW_STEP_BYTES,
+    FEED_BYTES,
     SLICE_BYTES,
     SQUARE_COLUMN_STEP,
     SQUARE_COLUMNS,
@@ -27,6 +40,8 @@ from npu_ops.hardware.sizes import ceildiv, round_up
 # DRAM brings the square kernel this many tiles of A in the time that B's streams take anyway.
 _COLUMNS_FED_FOR_NOTHING = 3
 
+_T = TypeVar("_T")
+
 
 class Split(NamedTuple):
     """How the rows or the columns of the result are divided."""
@@ -41,12 +56,25 @@ class Split(NamedTuple):
     def blocks(self, size: int) -> int:
         return ceildiv(size, self.tile * self.ways)
 
+    def divides(self, size: int) -> bool:
+        return size % (self.tile * self.ways) == 0
+
 
 class Tiling(NamedTuple):
     rows: Split
     columns: Split
     chunk: int
     round_cycles: int
+    row_room: int = 0  # the flexible kernel's
+
+
+@dataclass
+class Tile(Generic[_T]):
+    """A size of tile to consider. Its tilings are worked out only if it could be the fastest."""
+
+    rounds: float
+    least_cycles: float  # of a round
+    tilings: Iterator[_T]
 
 
 def square_tiling(kernel: Kernel, spec: Gemm) -> Tiling:
@@ -78,25 +106,40 @@ def _ending_on_few(split: Split, size: int, least_ways: int) -> Split:
 
 
 def flexible_tiling(kernel: Kernel, spec: Gemm, *, b_by_column: bool) -> Tiling:
-    def cost(tiling: Tiling) -> tuple[int, int]:
-        rounds = tiling.rows.blocks(spec.rows) * tiling.columns.blocks(spec.columns)
-        return max(tiling.round_cycles, ROUND_CYCLE_BUDGET), rounds * tiling.round_cycles
+    return cheapest(_flexible_tiles(kernel, spec, b_by_column), attrgetter("round_cycles"))
 
-    return min(_flexible_tilings(kernel, spec, b_by_column), key=cost)
+
+def cheapest(tiles: Iterable[Tile[_T]], round_cycles_of: Callable[[_T], int]) -> _T:
+    """The fastest tiling whose rounds keep within the time-out, or else the shortest rounds."""
+    best, least = None, (math.inf, math.inf)
+    for tile in sorted(tiles, key=lambda tile: tile.rounds * tile.least_cycles):
+        if (ROUND_CYCLE_BUDGET, tile.rounds * tile.least_cycles) >= least:
+            break
+        for tiling in tile.tilings:
+            cycles = round_cycles_of(tiling)
+            if (cost := (max(cycles, ROUND_CYCLE_BUDGET), tile.rounds * cycles)) < least:
+                best, least = tiling, cost
+    assert best is not None
+    return best
 
 
 def column_splits(kernel: Kernel, columns: int, ways: int) -> list[Split]:
+    """With one way, a column's cores share out its rows instead."""
     widths = (width for width in (16, 32, 48, 64, 96, 128) if width <= kernel.max_columns)
-    return list(dict.fromkeys(_even(columns, width, ways, COLUMN_STEP) for width in widths))
+    splits = list(dict.fromkeys(_even(columns, width, ways, COLUMN_STEP) for width in widths))
+    if ways == CORES_PER_COLUMN and columns <= kernel.max_columns:
+        splits.append(_even(columns, kernel.max_columns, 1, COLUMN_STEP))
+    return splits
 
 
-@cache
-def most_rows(kernel: Kernel, columns: int, step_bytes_per_row: int, step_bytes: int = 1) -> int:
-    """Of a tile that leaves room for a step of some bytes and some for each row. It may be 0."""
-    for rows in range(kernel.max_rows(columns), 0, -BLOCK_SIDE):
-        if kernel.column_step_bytes(rows, columns) >= step_bytes + rows * step_bytes_per_row:
-            return rows
-    return 0
+def most_rows(kernel: Kernel, columns: int, inbox_bytes: int, bytes_per_row: int = 0) -> int:
+    """Of a tile that leaves the inboxes some bytes, and some more for each row. It may be 0."""
+    heights = range(BLOCK_SIDE, kernel.max_rows(columns) + 1, BLOCK_SIDE)
+    return BLOCK_SIDE * bisect_right(
+        heights,
+        -inbox_bytes,
+        key=lambda rows: rows * bytes_per_row - kernel.inbox_bytes(rows, columns),
+    )
 
 
 def _even(size: int, largest: int, ways: int, step: int) -> Split:
@@ -105,40 +148,70 @@ def _even(size: int, largest: int, ways: int, step: int) -> Split:
     return Split(round_up(ceildiv(size, blocks * ways), step), ways, step)
 
 
-def _flexible_tilings(kernel: Kernel, spec: Gemm, b_by_column: bool) -> Iterator[Tiling]:
+def _flexible_tiles(kernel: Kernel, spec: Gemm, b_by_column: bool) -> Iterator[Tile[Tiling]]:
     chip = kernel.chip
     row_ways, column_ways = (1, chip.cores) if b_by_column else (chip.columns, CORES_PER_COLUMN)
+    slices = ceildiv(spec.depth, kernel.slice_depth)
     for columns in column_splits(kernel, spec.columns, column_ways):
-        if b_by_column:
-            b_bytes = CORES_PER_COLUMN * columns.tile * SLICE_BYTES
-            largest = min(
-                most_rows(kernel, columns.tile, 0, b_bytes), ROW_STEP_BYTES // SLICE_BYTES
-            )
-        else:
-            largest = most_rows(kernel, columns.tile, SLICE_BYTES)
-        if not largest:
+        b_bytes = columns.tile * SLICE_BYTES * (CORES_PER_COLUMN if b_by_column else 1)
+        if not (largest := most_rows(kernel, columns.tile, row_room(b_bytes), SLICE_BYTES)):
             continue
-        heights = (largest, *(height for height in (128, 64, 32, 16, 8) if height < largest))
-        for rows in dict.fromkeys(_even(spec.rows, h, row_ways, BLOCK_SIDE) for h in heights):
-            yield _flexible(kernel, spec, rows, columns, b_by_column)
+        sharers = CORES_PER_COLUMN if columns.ways == 1 else 1
+        heights = (largest, *(each for each in (128, 96, 64, 48, 32, 16, 8) if each < largest))
+        splits = (_even(spec.rows, sharers * h, row_ways, BLOCK_SIDE) for h in heights)
+        for rows in dict.fromkeys(splits):
+            ways = CORES_PER_COLUMN // sharers
+            sums = Sums(rows.tile, core_rows(rows.tile, ways), columns.tile, ways, spec.columns)
+            per_slice = slice_cycles(kernel, sums.core_rows, columns.tile) + IRREGULAR_SLICE_CYCLES
+            core = slices * per_slice
+            yield Tile(
+                rows.blocks(spec.rows) * columns.blocks(spec.columns),
+                core,
+                _chunked(kernel, spec, (rows, columns), sums, core, b_by_column),
+            )
 
 
-def _flexible(kernel: Kernel, spec: Gemm, rows: Split, columns: Split, b_by_column: bool) -> Tiling:
-    a = rows.tile, not spec.a.transposed
+def _chunked(
+    kernel: Kernel,
+    spec: Gemm,
+    splits: tuple[Split, Split],
+    sums: Sums,
+    core: float,
+    b_by_column: bool,
+) -> Iterator[Tiling]:
+    """With each chunk of K that is worth trying, if the tile leaves room for one."""
+    columns = splits[1]
+    a = sums.rows, not spec.a.transposed
     b = columns.tile * (CORES_PER_COLUMN if b_by_column else 1), spec.b.transposed
-    by_column, by_row = (b, a) if b_by_column else (a, b)
-    room = kernel.column_step_bytes(rows.tile, columns.tile)
-    step_bytes = min(room // by_column[0], ROW_STEP_BYTES // by_row[0])
-    chunk = step_bytes // SLICE_BYTES * kernel.slice_depth
-    element_bytes = spec.dtype.itemsize
-    column_bytes, row_bytes = (
-        Stream(
-            lines * spec.depth * element_bytes,
-            (chunk if k_along_lines else lines) * element_bytes,
-            ceildiv(spec.depth, chunk),
+    (column_lines, column_along), (row_lines, row_along) = (b, a) if b_by_column else (a, b)
+    own_lines = columns.tile if b_by_column else sums.core_rows
+    kept_lines = own_lines if column_along else column_lines
+    room = kernel.inbox_bytes(sums.core_rows, columns.tile)
+    operand_bytes = operand_steps(spec.result, 1).most_bytes(sums.rows, sums.ways * columns.tile)
+    if row_along:
+        most = (room - row_room(0)) // ((kept_lines + row_lines) * SLICE_BYTES)
+    else:
+        most = (room - sliced_row_room(row_lines)) // (kept_lines * SLICE_BYTES)
+    depth, element_bytes = spec.depth, spec.dtype.itemsize
+    slices = ceildiv(depth, kernel.slice_depth)
+    if not spec.b.transposed and spec.columns * element_bytes % SLICE_BYTES:
+        core += slices * columns.tile * UNALIGNED_LINE_CYCLES / columns.blocks(spec.columns)
+
+    def stream(lines: int, k_along_lines: bool, chunk: int) -> Stream:
+        run = min(chunk, depth) if k_along_lines else lines
+        return Stream(lines * depth * element_bytes, run * element_bytes, ceildiv(depth, chunk))
+
+    # Longer chunks make longer runs in DRAM, but only what a FIFO holds arrives ahead of time.
+    ahead = max(1, kernel.feed_depths[0] * FEED_BYTES // (column_lines * SLICE_BYTES))
+    for count in dict.fromkeys(min(each, most, slices) for each in (most, 8, 4, 2, ahead)):
+        chunk = count * kernel.slice_depth
+        for_row = (
+            row_room(row_lines * count * SLICE_BYTES) if row_along else sliced_row_room(row_lines)
         )
-        for lines, k_along_lines in (by_column, by_row)
-    )
-    core = ceildiv(spec.depth, kernel.slice_depth) * slice_cycles(kernel, rows.tile, columns.tile)
-    cycles = round_cycles(kernel, core, column_bytes, row_bytes, rows.tile * columns.tile)
-    return Tiling(rows, columns, chunk, cycles)
+        if count > 0 and operand_bytes + for_row <= room:
+            column = stream(column_lines, column_along, chunk)._replace(
+                copied=kept_lines / column_lines
+            )
+            row = stream(row_lines, row_along, chunk)._replace(whole=row_along)
+            cycles = flexible_cycles(kernel, core, column, row, sums, spec.result)
+            yield Tiling(*splits, chunk, cycles, for_row)

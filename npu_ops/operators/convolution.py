@@ -101,7 +101,7 @@ def conv2d(
         weight = weight if channels else np.zeros((filters, 1, *window), x.dtype)
         down, across = down._replace(size=1), across._replace(size=1)
     weight = in_lines("conv2d", target, weight.transpose(_TO_HWIO))
-    if _joins_taps(target, x, weight, across):
+    if _joins_taps(target, x, across):
         x, weight, across = _with_taps_as_channels(target, x, weight, across)
     x = in_lines("conv2d", target, x)
     placed = place(target, product, (images, *image, filters), fusion, as_nhwc, out, (x, weight))
@@ -122,16 +122,13 @@ def pack_conv2d(weight: ArrayLike, *, device: str | None = None) -> Array:
     return frozen_lines("pack_conv2d", get_device(device), stored).transpose(_TO_OIHW)
 
 
-def _joins_taps(device: Device, x: Array, weight: Array, across: Axis) -> bool:
+def _joins_taps(device: Device, x: Array, across: Axis) -> bool:
     """Whether an image that is copied anyway has too few channels to fill half a slice."""
-    pixel_bytes = x.shape[-1] * x.itemsize
     return (
-        2 * pixel_bytes <= SLICE_BYTES
+        2 * x.shape[-1] * x.itemsize <= SLICE_BYTES
         and across.taps > 1
         and across.dilation == 1
-        and across.stride * pixel_bytes % WORD_BYTES == 0
         and _reach(across) <= across.size + 2 * across.taps
-        and weight.strides[1] == weight.shape[2] * weight.strides[2]
         and not lies_in_lines(device, x)
     )
 
@@ -140,13 +137,20 @@ def _with_taps_as_channels(
     device: Device, x: Array, weight: Array, across: Axis
 ) -> tuple[Array, Array, Axis]:
     """Each row of a window is contiguous, so it can pass for one pixel. Such pixels overlap."""
-    images, height, width, channels = x.shape
+    images, height, width, given = x.shape
+    # One more channel, of zeros, makes each window start on a word.
+    channels = given + (across.stride * given * x.itemsize % WORD_BYTES > 0)
+    if channels > given or weight.strides[1] != given * weight.strides[2]:
+        shape = (*weight.shape[:2], channels, weight.shape[3])
+        given_weight, weight = weight, empty_lines("conv2d", device, shape, weight.dtype)
+        weight[:, :, given:] = 0
+        fill(weight[:, :, :given], given_weight)
     left = across.padding_before
     padded_width = max(left + width, _reach(across))
     rows = empty_lines("conv2d", device, (images, height, padded_width * channels), x.dtype)
     pixels = rows.reshape(images, height, padded_width, channels)
-    pixels[:, :, :left] = pixels[:, :, left + width :] = 0
-    fill(pixels[:, :, left : left + width], x)
+    pixels[:, :, :left] = pixels[:, :, left + width :] = pixels[..., given:] = 0
+    fill(pixels[:, :, left : left + width, :given], x)
     joined = across.taps * channels
     windows = sliding_window_view(rows, joined, axis=-1)[:, :, :: across.stride * channels]
     single = Axis(across.outputs, 1, 1, 1, 0, across.outputs)
