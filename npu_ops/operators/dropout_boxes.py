@@ -80,7 +80,7 @@ def grid_of(
 def given_holes(operator: str, boxes: Any, areas: Indices, count: int) -> Holes:
     """`boxes` is a list of boxes for each image, or one list that serves them all."""
     kind = type(boxes).__name__
-    if not isinstance(boxes, Sequence) and not (boxes := np.asarray(boxes)).ndim:
+    if not isinstance(boxes, Sequence) and not (boxes := any_array(operator, "boxes", boxes)).ndim:
         raise TypeError(f"{operator}: boxes must be a list of boxes for each image, not {kind}")
     if not len(boxes):
         boxes = []
