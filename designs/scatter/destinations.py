@@ -33,6 +33,13 @@ class Destinations(NamedTuple):
     def picked(self, which: Numbers) -> Self:
         return self._from_slices(self.rows[which], self.bounds[which], self.counts[which])
 
+    def between(self, first_row: int, end_row: int) -> Self:
+        """Of destinations in the order of their rows."""
+        first, end = self.rows.searchsorted([first_row, end_row])
+        bounds = self.bounds[first : end + 1]
+        sources = self.sources[bounds[0] : bounds[-1]]
+        return self._replace(rows=self.rows[first:end], bounds=bounds - bounds[0], sources=sources)
+
     def rounds(self, most_updates: int) -> Iterator[Self]:
         """Parts to apply one after another, in which no row takes more than so many updates."""
         counts = self.counts

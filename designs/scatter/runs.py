@@ -1,22 +1,26 @@
 """From a scatter to its runs."""
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from npu_ops.designs.lane_jobs import Job, lane_schedules
 from npu_ops.designs.lanes import lanes
 from npu_ops.designs.scatter.cuts import most_updates_per_row
+from npu_ops.designs.scatter.destinations import Destinations
 from npu_ops.designs.scatter.jobs import scatter_jobs
 from npu_ops.designs.scatter.reductions import vector_cycles
-from npu_ops.designs.scatter.spans import addressed_words, whole_table
-from npu_ops.designs.scatter.spec import DATA, SIZES, TABLE, Scatter
+from npu_ops.designs.scatter.spans import Visit, addressed_words, all_words
+from npu_ops.designs.scatter.spec import DATA, SIZES, TABLE, Scatter, Table
 from npu_ops.designs.scatter.updates import Staging
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.schedule import Schedule
-from npu_ops.hardware.sizes import words_for
+from npu_ops.hardware.sizes import fewest_in_whole_words
 
 # Untouched words are cheaper to carry through a window than to give transfers, up to this many.
 _DENSE_GAP_WORDS = 4096
+# Planning this many rows at a time keeps its arrays in the CPU's cache.
+_ROWS_AT_ONCE = 2**16
 
 
 def scatter_runs(
@@ -28,14 +32,26 @@ def scatter_runs(
     schedules: list[Schedule] = []
     old_buffer = DATA if dense and not scatter.in_place else TABLE
     for part in scatter.destinations.rounds(most_updates_per_row(table.row_bytes, per_vector)):
-        if old_buffer == DATA:
-            visit = whole_table(part, table.row_bytes, words_for(table.byte_count))
-        else:
-            visit = addressed_words(part, table.row_bytes, _DENSE_GAP_WORDS if dense else 0)
-        jobs = scatter_jobs(scatter, visit, old_buffer, staging, chip)
+        jobs: list[Job] = []
+        for visit in _visits(part, table, old_buffer, dense):
+            jobs += scatter_jobs(scatter, visit, old_buffer, staging, chip)
         schedules += lane_schedules(chip, SIZES, _dealt(jobs, len(lanes(chip))))
         old_buffer = TABLE
     return tuple(schedules), staging
+
+
+def _visits(part: Destinations, table: Table, old_buffer: int, dense: bool) -> Iterator[Visit]:
+    """No two share a word."""
+    if not dense:
+        yield addressed_words(part, table.row_bytes)
+        return
+    step = fewest_in_whole_words(table.row_bytes)
+    edges = part.rows[_ROWS_AT_ONCE::_ROWS_AT_ONCE] // step * step
+    for rows in pairwise([0, *edges.tolist(), table.rows]):
+        if old_buffer == DATA:
+            yield all_words(part.between(*rows), table.row_bytes, *rows)
+        else:
+            yield addressed_words(part.between(*rows), table.row_bytes, _DENSE_GAP_WORDS)
 
 
 def _dealt(jobs: Iterable[Job], lane_count: int) -> list[list[Job]]:

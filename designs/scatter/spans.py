@@ -76,9 +76,11 @@ class Visit(NamedTuple):
     offsets: Numbers  # of each destination in the stream, in bytes
 
 
-def whole_table(destinations: Destinations, row_bytes: int, table_words: int) -> Visit:
-    spans = Spans(np.array([0]), np.array([table_words]))
-    return Visit(spans, destinations, destinations.rows * row_bytes)
+def all_words(destinations: Destinations, row_bytes: int, first_row: int, end_row: int) -> Visit:
+    """Of those rows, the first of which starts a word."""
+    first_word, words = first_row * row_bytes // WORD_BYTES, (end_row - first_row) * row_bytes
+    spans = Spans(np.array([first_word]), words_up_to(np.array([words])))
+    return Visit(spans, destinations, (destinations.rows - first_row) * row_bytes)
 
 
 def addressed_words(destinations: Destinations, row_bytes: int, gap_words: int = 0) -> Visit:

@@ -236,3 +236,15 @@ def test_a_row_with_too_many_updates_for_one_run_keeps_their_order(device, varia
         result = npu.scatter_nd(table, indices, updates, "add", device=device, variant=variant)
     assert counts.dispatches > 2
     assert_same(result, expected(data, indices, updates, "add"))
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_rows_that_are_planned_in_parts_may_share_words(device, in_place, monkeypatch):
+    monkeypatch.setattr("npu_ops.designs.scatter.runs._ROWS_AT_ONCE", 50)
+    rng = np.random.default_rng(5)
+    data, updates = random_values(rng, (301, 3), I8), random_values(rng, (600, 3), I8)
+    indices = rng.integers(0, len(data), (600, 1))
+    table = npu.asarray(data, device=device)
+    options = {"out": table if in_place else None, "device": device, "variant": "dense"}
+    result = npu.scatter_nd(table, indices, updates, "add", **options)
+    assert_same(result, expected(data, indices, updates, "add"))
