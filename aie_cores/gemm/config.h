@@ -30,6 +30,7 @@ constexpr int kMaxRows = GEMM_MAX_ROWS;
 constexpr int kMaxColumns = GEMM_MAX_COLUMNS;
 constexpr int kSumsStep = GEMM_SUMS_STEP;
 constexpr int kCoresPerColumn = 4;
+constexpr int kChainCores = GEMM_CHAIN_CORES;  // that share a stream of results
 
 // Everything is worked on in blocks of 8 x 8 elements, each stored row by row.
 constexpr int kSide = 8;

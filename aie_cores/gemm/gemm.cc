@@ -49,7 +49,7 @@ struct Core {
   void end_tile() {
     --tiles_left;
     // Only the last core before the shim carries a part-filled object into the next tile.
-    if (tile.core > 0) control.last_objects = sender.carries_any();
+    if (tile.core & (kChainCores - 1)) control.last_objects = sender.carries_any();
     else control.last_objects = tiles_left == 0 ? sender.rest_of_batch() : 0;
     if (tiles_left > 0) start_tile();
   }

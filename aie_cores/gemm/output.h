@@ -1,4 +1,4 @@
-// From a tile of sums to the column's one stream of results.
+// From a tile of sums to its chain's stream of results.
 //
 // Each core sends its own rows, then relays those of the cores above it. The stream has no gaps
 // but at the end of a job, so a drain can write exactly the result's words and no others.

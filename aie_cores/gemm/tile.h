@@ -59,7 +59,7 @@ struct Tile {
       bytes_above = (job.rows - first_row - rows) * row_bytes(core);
     } else {
       GEMM_KEEP_LOOP
-      for (int above = core + 1; above < kCoresPerColumn; ++above) {
+      for (int above = core + 1; above & (kChainCores - 1); ++above) {
         bytes_above += rows * row_bytes(above);
       }
     }

@@ -1,7 +1,7 @@
-"""The array program: a stream down each column, one along each row, and a way out of each column.
+"""The array program: a stream down each column, one along each row, and ways out of each column.
 
 Every core of a column sees the column's stream, which also carries headers and the epilogue's
-operands. Results are handed down from core to core, so each column's leave as one stream.
+operands. Results are handed down a chain of cores, and each chain's leave as one stream.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from npu_ops.designs.gemm.kernels import (
 )
 from npu_ops.designs.gemm.worker import core_program, declare_functions
 from npu_ops.designs.lanes import words_type
-from npu_ops.hardware.chips import CORE_ROWS, MEM_ROW, SHIM_ROW, Chip
+from npu_ops.hardware.chips import CORE_ROWS, MEM_ROW, SHIM_ROW
 from npu_ops.hardware.schedule import Port
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.toolchain.program import Wiring
@@ -32,28 +32,32 @@ if TYPE_CHECKING:
 # Enough chunks to keep DRAM busy while the cores send a tile's results.
 _CHUNK_DEPTHS = (4, 6)
 # A mem tile holds a tile's results, and a patch of an image, so that cores do not wait for DRAM.
-_SQUARE_BATCHES, _FLEXIBLE_BATCHES = 6, 8
+_SQUARE_BATCHES, _FLEXIBLE_BATCHES = 3, 8
 _COLUMN_OBJECTS = 8
 
 
 class Ports(NamedTuple):
     columns: tuple[Port, ...]
     rows: tuple[Port, ...]
-    results: tuple[Port, ...]
+    results: tuple[tuple[Port, ...], ...]  # for each column, those of its chains
 
 
 @cache
-def ports(chip: Chip) -> Ports:
+def ports(kernel: Kernel) -> Ports:
+    chip, chains = kernel.chip, range(CORES_PER_COLUMN // kernel.chain_cores)
     columns, spacing = range(chip.columns), chip.columns // CORES_PER_COLUMN
     return Ports(
         tuple(Port(f"column{index}", index, 0, fills=True) for index in columns),
         tuple(Port(f"row{row}", row * spacing, 1, fills=True) for row in range(CORES_PER_COLUMN)),
-        tuple(Port(f"result{index}", index, 0, fills=False) for index in columns),
+        tuple(
+            tuple(Port(f"result{index}_{chain}", index, chain, fills=False) for chain in chains)
+            for index in columns
+        ),
     )
 
 
 def gemm_design(kernel: Kernel, iron: Iron) -> Wiring:
-    shims = ports(kernel.chip)
+    shims = ports(kernel)
     handles: dict[Port, ObjectFifoHandle] = {}
     rows = [_feed(kernel, iron, port, handles, along_row=True) for port in shims.rows]
     functions = declare_functions(kernel, iron)
@@ -61,28 +65,24 @@ def gemm_design(kernel: Kernel, iron: Iron) -> Wiring:
     column_depth, row_depth = kernel.feed_depths
 
     workers = []
-    for feed_port, result_port in zip(shims.columns, shims.results, strict=True):
+    for feed_port, result_ports in zip(shims.columns, shims.results, strict=True):
         index = feed_port.column
         column = _feed(kernel, iron, feed_port, handles, along_row=False)
         results = [
             iron.ObjectFifo(result_type, depth=RESULT_DEPTH, name=f"down{index}_{core}")
             for core in range(CORES_PER_COLUMN)
         ]
-        batches = (
-            results[0]
-            .cons()
-            .forward(
+        for port, lowest in zip(result_ports, results[:: kernel.chain_cores], strict=True):
+            batches = lowest.cons().forward(
                 tile=iron.Tile(index, MEM_ROW),
                 obj_type=words_type(kernel.batch_bytes),
                 depth=_SQUARE_BATCHES if kernel.square else _FLEXIBLE_BATCHES,
-                name=result_port.fifo,
+                name=port.fifo,
             )
-        )
-        shim = iron.Tile(index, SHIM_ROW)
-        handles[result_port] = batches.cons(tile=shim, channel=result_port.channel)
+            handles[port] = batches.cons(tile=iron.Tile(index, SHIM_ROW), channel=port.channel)
         for core, row in enumerate(rows):
             state = iron.Buffer(words_type(kernel.state_bytes), name=f"state{index}_{core}")
-            above = [fifo.cons() for fifo in results[core + 1 : core + 2]]
+            above = [results[core + 1].cons()] if (core + 1) % kernel.chain_cores else []
             fifos = [column.cons(depth=column_depth), row.cons(depth=row_depth)]
             workers.append(
                 iron.Worker(

@@ -59,7 +59,7 @@ class Flow(NamedTuple):
 class Column(NamedTuple):
     header: Header
     feed: Flow = Flow()
-    result: Flow = Flow()
+    results: Sequence[Flow] = ()  # of each chain that has any
 
 
 class Job(NamedTuple):
@@ -69,7 +69,7 @@ class Job(NamedTuple):
     round_cycles: int
 
     def round_transfers(self) -> int:
-        flows = [*self.rows, *(flow for _, *both in self.columns for flow in both)]
+        flows = [*self.rows, *(flow for _, feed, out in self.columns for flow in (feed, *out))]
         return sum(len(_patterns(p.run_words, p.loops)) for flow in flows for p in flow.parts)
 
     @property
@@ -117,11 +117,11 @@ def _schedule(kernel: Kernel, jobs: Sequence[Job], epilogue: list[int]) -> Sched
 
     sequencer = Sequencer()
     for job, starts in zip(jobs, header_starts, strict=True):
-        for port, start in zip(ports(kernel.chip).columns, starts, strict=True):
+        for port, start in zip(ports(kernel).columns, starts, strict=True):
             sequencer.start(Transfer(port, CONTROL, _header_pattern(kernel)._replace(offset=start)))
         for _, transfer in sorted(_timed(kernel, job, len(parameters)), key=itemgetter(0)):
             sequencer.start(transfer)
-    scratch_words = kernel.chip.columns * kernel.batch_bytes // WORD_BYTES
+    scratch_words = kernel.chip.cores // kernel.chain_cores * kernel.batch_bytes // WORD_BYTES
     return sequencer.finish(parameters, scratch_words, max(job.cores for job in jobs))
 
 
@@ -142,7 +142,7 @@ def _timed(
     A moment is a round, a tick, and the order in which a core serves its FIFOs. Started in that
     order, no transfer waits in a full queue for one that needs a later transfer to finish.
     """
-    shims = ports(kernel.chip)
+    shims = ports(kernel)
     feeds = [column.feed for column in job.columns]
     for order, (fed, flows) in enumerate([(shims.columns, feeds), (shims.rows, job.rows)]):
         object_words = kernel.feed_bytes[order] // WORD_BYTES
@@ -154,8 +154,14 @@ def _timed(
                 yield (round_, _tick(flow.steps, within), order), transfer
 
     object_words, last_tick = kernel.batch_bytes // WORD_BYTES, 2**62
-    for port, column in zip(shims.results, job.columns, strict=True):
-        flow, spare_word = column.result, scratch_word + port.column * object_words
+    drains = (
+        drain
+        for drained, column in zip(shims.results, job.columns, strict=True)
+        for drain in zip(drained, column.results, strict=False)
+    )
+    for port, flow in drains:
+        chain = port.channel * kernel.chip.columns + port.column
+        spare_word = scratch_word + chain * object_words
         round_words = sum(steps.words for steps in flow.steps)
         for word, transfer in _transfers(port, flow, job.rounds, object_words, spare_word):
             filled_in = ceildiv(word - word % object_words + object_words, round_words)

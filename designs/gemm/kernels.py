@@ -32,6 +32,7 @@ _LINES_STEP = 32
 # binds npu2. A mem tile holds chunks of K, which makes the runs that DRAM sees this long.
 SQUARE_ROWS, SQUARE_COLUMNS = 80, 128
 SQUARE_ROW_STEP, SQUARE_COLUMN_STEP = 16, 32
+SQUARE_CHAIN_CORES = 2
 CHUNK_BYTES = 256
 SLICES_PER_CHUNK = CHUNK_BYTES // SLICE_BYTES
 SQUARE_DTYPES = (BF16, I8)
@@ -160,6 +161,11 @@ class Kernel:
         return (2, 2) if self._doubles_slices else (1, 1)
 
     @property
+    def chain_cores(self) -> int:
+        """That share a stream of results. All of a column's cores wait until its last is out."""
+        return SQUARE_CHAIN_CORES if self.square else CORES_PER_COLUMN
+
+    @property
     def result_bytes(self) -> int:
         """Of the objects that cores hand down their column."""
         return KIB // 2 if self._doubles_slices else KIB
@@ -188,6 +194,7 @@ class Kernel:
             "MAX_LINES": self._max_lines // BLOCK_SIDE,
             "SUMS_STEP": _SUMS_STEP,
             "TILE_BYTES": self._tile_bytes,
+            "CHAIN_CORES": self.chain_cores,
             "RESULT_BYTES": self.result_bytes,
             "BATCH_BYTES": self.batch_bytes,
             "STATE_BYTES": self.state_bytes,

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npu_ops.designs.gemm.jobs import Flow, Offsets, Part, Steps
+from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN
 from npu_ops.designs.gemm.spec import Grid
 from npu_ops.hardware.dma import Loop
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up, words_for
@@ -53,16 +54,19 @@ class Share(NamedTuple):
     def row_loops(self, grid: Grid) -> tuple[Loop, ...]:
         return tuple(zip(self.extents, grid.strides[-len(self.extents) :], strict=True))
 
-    def written(self, out: Grid) -> Flow:
-        """Core by core, as the column's stream has them."""
-        offsets, parts, words = self.offsets(out), [], 0
-        for count, cores in _equal_neighbours(self.counts):
-            run = words_for(count * out.element_bytes)
-            parts.append(
-                Part(out.buffer, offsets + words, run, ((cores, run), *self.row_loops(out)))
-            )
-            words += cores * run
-        return Flow(parts, [Steps(1, words * self.rows)])
+    def written(self, out: Grid, chain_cores: int = CORES_PER_COLUMN) -> list[Flow]:
+        """Core by core, as each chain's stream has them."""
+        offsets, flows = self.offsets(out), []
+        for lowest in range(0, len(self.counts), chain_cores):
+            parts, words = [], 0
+            for count, cores in _equal_neighbours(self.counts[lowest : lowest + chain_cores]):
+                run = words_for(count * out.element_bytes)
+                loops = ((cores, run), *self.row_loops(out))
+                parts.append(Part(out.buffer, offsets + words, run, loops))
+                words += cores * run
+            flows.append(Flow(parts, [Steps(1, words * self.rows)]))
+            offsets = offsets + words
+        return flows
 
 
 def _equal_neighbours(counts: tuple[int, ...]) -> Iterator[tuple[int, int]]:

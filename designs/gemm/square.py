@@ -16,6 +16,7 @@ from npu_ops.designs.gemm.kernels import (
     CHUNK_BYTES,
     CORES_PER_COLUMN,
     SLICES_PER_CHUNK,
+    SQUARE_CHAIN_CORES,
     SQUARE_COLUMNS,
     SQUARE_ROWS,
 )
@@ -86,7 +87,7 @@ class SquareProduct(NamedTuple):
             skipped_columns=skipped,
             cores_in_turn=_evenly_spaced(tiles)[0],
         )
-        return Column(header, feed, share.written(spec.result.out))
+        return Column(header, feed, share.written(spec.result.out, SQUARE_CHAIN_CORES))
 
     def _along_lines(self, buffer: int, offsets: Offsets, lines: Loop) -> Flow:
         element_bytes = self.spec.dtype.itemsize
