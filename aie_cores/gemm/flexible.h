@@ -22,6 +22,7 @@ class Steps {
     column_.start_job(reinterpret_cast<uint8_t *>(zeros) + Taps::kZeroBytes);
     row_ = {reinterpret_cast<uint8_t *>(tile.sums) + GEMM_TILE_BYTES - job.row_room, 0, 0};
     chunk_ = 0;
+    multiplies_in_place_ = (job.row_room == 0) & !tile.idle();
     convolves_ = job.window.tile_width > 0;
     if (convolves()) taps_.start_job(job.window, tile.first_row, tile.rows);
     int below = 0, all = 0;
@@ -65,10 +66,8 @@ class Steps {
   void take_column(Tile &, const uint8_t *object, int) { column_.take(object); }
 
   void take_row(Tile &tile, const uint8_t *object) {
-    if (kHasDirectPaths && tile.job.row_room == 0) {
-      if (!tile.idle()) add_regular_slices(tile, object);
-      return;
-    }
+    if (kHasDirectPaths && multiplies_in_place_) return add_regular_slices(tile, object);
+    if (kHasDirectPaths && tile.job.row_room == 0) return;
     row_.append(object);
     if (by_row_.k_along_rows) return;
     row_.head += add_slices(tile, row_.tail - row_.head);
@@ -294,7 +293,7 @@ class Steps {
   int operand_pitch_;
   int columns_below_, all_columns_;
   int done_, chunk_, place_;  // along K: before the step, in it, and done of this tap
-  int taps_left_, convolves_;
+  int taps_left_, convolves_, multiplies_in_place_;
   int row_block_;
 };
 

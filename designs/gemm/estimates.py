@@ -24,7 +24,8 @@ _OBJECT_CYCLES = 100
 _COPY_CYCLES = 100  # of an object into an inbox
 _ROW_COPY_CYCLES = 110  # of a row of the result that is not whole slices
 _DRAM_WASTE_BYTES = 52  # by each run
-_ROUND_CYCLES_PER_COLUMN = 3500  # to issue its transfers
+_WRITES_OVERLAP = 1.2  # DRAM reads and writes together this much faster than it reads
+_TRANSFER_CYCLES = 1300  # to issue and await one
 JOB_CYCLES_PER_COLUMN = 5000
 TAP_CYCLES = 75
 IRREGULAR_SLICE_CYCLES = 150  # more than a convolution's slice whose weights are read in place
@@ -39,6 +40,7 @@ class Stream(NamedTuple):
     steps: int = 1  # in which the cores take it
     whole: bool = True  # a step waits for all of its piece
     copied: float = 1  # the share of it that a core copies
+    transfers: int = 1
 
 
 class Sums(NamedTuple):
@@ -69,6 +71,12 @@ def slice_cycles(kernel: Kernel, rows: int, columns: int) -> float:
     )
 
 
+def least_round_cycles(kernel: Kernel, slices_cycles: float, column_sums: int) -> float:
+    """A bound on `flexible_cycles` that is quick to work out."""
+    transfers = 2 * kernel.chip.columns + CORES_PER_COLUMN
+    return max(slices_cycles + column_sums, transfers * _TRANSFER_CYCLES)
+
+
 def flexible_cycles(
     kernel: Kernel, slices_cycles: float, column: Stream, row: Stream, sums: Sums, result: Result
 ) -> int:
@@ -88,24 +96,26 @@ def flexible_cycles(
     shifted = (out_bytes | min(sums.rows, sums.core_rows) * row_bytes) % kernel.result_bytes
     core += out_bytes / WORD_BYTES * (1.5 if shifted else 1)
     core += sums.core_rows * _ROW_COPY_CYCLES * (row_bytes % SLICE_BYTES > 0)
-    core += (
-        sum(sums.rows for grid in result.operands if grid.strides[-1]) / BLOCK_SIDE * _STEP_CYCLES
+    whole_operands = sum(grid.strides[-1] > 0 for grid in result.operands)
+    core += whole_operands * sums.rows / BLOCK_SIDE * _STEP_CYCLES
+    out = Stream(out_bytes, out_bytes if sums.ways == 1 else row_bytes)
+    of_column = column.transfers + len(result.operands) + out.transfers
+    transfers = kernel.chip.columns * of_column + CORES_PER_COLUMN * row.transfers
+    return max(
+        round_cycles(kernel, core, column, row, sums.core_rows * sums.core_columns),
+        int(_dram_cycles(kernel, [column, out], row) / _WRITES_OVERLAP),
+        transfers * _TRANSFER_CYCLES,
     )
-    out_run = out_bytes if sums.ways == 1 else row_bytes
-    cycles = round_cycles(kernel, core, column, row, sums.core_rows * sums.core_columns)
-    return max(cycles, int(_dram_cycles(kernel, [column, Stream(out_bytes, out_run)], row) / 1.2))
 
 
 def round_cycles(kernel: Kernel, core_cycles: float, column: Stream, row: Stream, sums: int) -> int:
     """For every core to make one tile."""
-    chip = kernel.chip
     dram = _dram_cycles(kernel, [column], row)
     streams = max(column.byte_count, row.byte_count) / WORD_BYTES
     # What does not bind still overlaps imperfectly.
     *others, binding = sorted((core_cycles, dram, streams))
     per_sum = {"plain": 1, "fused": 2}.get(kernel.epilogue, 100)
-    working = binding + others[-1] / 8 + sums * per_sum
-    return int(max(working, chip.columns * _ROUND_CYCLES_PER_COLUMN))
+    return int(binding + others[-1] / 8 + sums * per_sum)
 
 
 def _dram_cycles(kernel: Kernel, of_column: list[Stream], row: Stream) -> float:

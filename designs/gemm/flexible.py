@@ -137,7 +137,8 @@ class Product(NamedTuple):
     def skinny(self, shares: list[Share]) -> tuple[list[Column], list[Flow]]:
         """B, which is most of the traffic, takes the columns' streams, as there are more."""
         first = shares[0]
-        a_extent = [first.rows if count else 0 for count in first.counts]
+        rows_of_cores = zip(*(share.counts for share in shares), strict=True)
+        a_extent = [first.rows if any(counts) else 0 for counts in rows_of_cores]
         columns = [
             self._column(
                 share,

@@ -1,6 +1,6 @@
 """The tile, the patch and the chunk of channels that a convolution gives each core."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from npu_ops.designs.gemm.estimates import (
     Stream,
     Sums,
     flexible_cycles,
+    least_round_cycles,
     slice_cycles,
 )
 from npu_ops.designs.gemm.flexible import core_rows
@@ -62,27 +63,34 @@ def _tiles(kernel: Kernel, spec: Convolution) -> Iterator[Tile[PatchTiling]]:
             continue
         outputs, blocks = rows * CORES_PER_COLUMN // filters.ways, filters.blocks(spec.filters)
         room = kernel.inbox_bytes(rows // 2, filters.tile) - sliced_row_room(filters.tile)
-        for group_down, group_across in _groups(spec, max(2, room // pixel_bytes)):
-            for wide, across_tiles in _shrinking(spec.across, outputs):
-                across = AxisTiling(spec.across, wide, group_across)
-                for high, down_tiles in _shrinking(spec.down, outputs // wide):
-                    down = AxisTiling(spec.down, high, group_down)
-                    tiles = spec.images * down_tiles * across_tiles
-                    # Tiles at the edges are smaller, but not as much faster.
-                    filled = (
-                        spec.down.outputs
-                        * spec.across.outputs
-                        / (down_tiles * high * across_tiles * wide)
-                    )
-                    rounds = ceildiv(tiles, kernel.chip.columns)
-                    per_slice = slice_cycles(
-                        kernel, core_rows(high * wide, filters.ways), filters.tile
-                    )
-                    yield Tile(
-                        blocks * (1 + (rounds - 1) * (1 + filled) / 2),
-                        slices * per_slice,
-                        _chunked(kernel, spec, down, across, filters, per_slice),
-                    )
+        groups = _groups(spec, max(2, room // pixel_bytes))
+        for high, wide in _extents(spec, outputs):
+            tiles = ceildiv(spec.down.outputs, high) * ceildiv(spec.across.outputs, wide)
+            rounds = ceildiv(spec.images * tiles, kernel.chip.columns)
+            # Tiles at the edges are smaller, but not as much faster.
+            filled = spec.down.outputs * spec.across.outputs / (tiles * high * wide)
+            rows = core_rows(high * wide, filters.ways)
+            per_slice = slice_cycles(kernel, rows, filters.tile)
+            yield Tile(
+                blocks * (1 + (rounds - 1) * (1 + filled) / 2),
+                least_round_cycles(
+                    kernel, slices * per_slice, CORES_PER_COLUMN * rows * filters.tile
+                ),
+                _grouped(kernel, spec, (high, wide), groups, filters, per_slice),
+            )
+
+
+def _grouped(
+    kernel: Kernel,
+    spec: Convolution,
+    extents: tuple[int, int],
+    groups: list[tuple[int, int]],
+    filters: Split,
+    per_slice: float,
+) -> Iterator[PatchTiling]:
+    for group in groups:
+        down, across = map(AxisTiling, (spec.down, spec.across), extents, group)
+        yield from _chunked(kernel, spec, down, across, filters, per_slice)
 
 
 def _groups(spec: Convolution, most_pixels: int) -> list[tuple[int, int]]:
@@ -96,16 +104,25 @@ def _groups(spec: Convolution, most_pixels: int) -> list[tuple[int, int]]:
     return list(dict.fromkeys([(down.taps, across.taps), (high, wide), (1, wide), (1, 1)]))
 
 
-def _shrinking(axis: Axis, largest: int) -> list[tuple[int, int]]:
-    """Even tiles, each with their count, from the largest allowed down to one output."""
+def _extents(spec: Convolution, most_outputs: int) -> Iterator[tuple[int, int]]:
+    """Heights and widths of tiles, from the largest allowed down to one output."""
+    for wide in _shrinking(spec.across, most_outputs, (2, 3, 4, 7)):
+        for high in _shrinking(spec.down, most_outputs // wide, (2, 4)):
+            yield high, wide
+
+
+def _shrinking(axis: Axis, largest: int, divisors: tuple[int, ...]) -> Iterable[int]:
+    """Sizes that cut the axis evenly."""
     fewest = ceildiv(axis.outputs, largest)
-    counts = (fewest, fewest + 1, 2 * fewest, 3 * fewest, 4 * fewest, 7 * fewest, axis.outputs)
-    tiles = dict.fromkeys(ceildiv(axis.outputs, count) for count in counts)
-    return [(tile, ceildiv(axis.outputs, tile)) for tile in tiles]
+    counts = (fewest, fewest + 1, *(fewest * each for each in divisors), axis.outputs)
+    return dict.fromkeys(ceildiv(axis.outputs, count) for count in counts)
 
 
 def _kept_patches(down: AxisTiling, across: AxisTiling, ways: int) -> Iterator[tuple[int, int]]:
     """For each size of tile, the rows and columns of pixels that its neediest core keeps."""
+    if ways == CORES_PER_COLUMN:
+        yield down.most_pixels(down.tile), across.most_pixels(across.tile)
+        return
     for high, wide in product(down.extents, across.extents):
         rows = core_rows(high * wide, ways)
         reached = max(
@@ -159,18 +176,21 @@ def _chunked(
         per_tap = slices * (per_slice + (not in_place) * IRREGULAR_SLICE_CYCLES)
         per_tap += unaligned * UNALIGNED_LINE_CYCLES + chunks * TAP_CYCLES
         line_bytes = (pixels - 1) * pitch + run_bytes
+        transfers = 2 if channels % min(chunk, channels) else 1
         patch = Stream(
             ceildiv(lines * line_bytes * channels, min(chunk, channels)),
             # Pixels that arrive whole join up into one run.
             line_bytes if chunks == 1 else run_bytes,
             chunks,
             copied=kept_bytes / (lines * line_bytes),
+            transfers=transfers,
         )
         weights = Stream(
             taps * channels * filter_bytes,
             filter_bytes * (chunk if filters.tile >= spec.filters else 1),
             whole=False,
             copied=not in_place,
+            transfers=transfers,
         )
         cycles = flexible_cycles(kernel, taps * per_tap, patch, weights, sums, spec.result)
         cycles += 0 if whole_window else kernel.chip.columns * JOB_CYCLES_PER_COLUMN

@@ -52,10 +52,6 @@ class AxisTiling(NamedTuple):
         return {self.tile, (self.axis.outputs - 1) % self.tile + 1}
 
     @property
-    def tiles(self) -> int:
-        return ceildiv(self.axis.outputs, self.tile)
-
-    @property
     def first_taps(self) -> range:
         return range(0, self.axis.taps, self.group)
 

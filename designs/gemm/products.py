@@ -9,12 +9,13 @@ import numpy as np
 from npu_ops.designs.gemm.flexible import Chunks, Product
 from npu_ops.designs.gemm.headers import epilogue_words
 from npu_ops.designs.gemm.jobs import Job, schedules
-from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
-from npu_ops.designs.gemm.shares import Cut, Share
+from npu_ops.designs.gemm.kernels import COLUMN_STEP, CORES_PER_COLUMN, Kernel
+from npu_ops.designs.gemm.shares import Cut, Share, spread
 from npu_ops.designs.gemm.spec import Gemm
 from npu_ops.designs.gemm.square import SquareProduct
 from npu_ops.designs.gemm.tiling import Tiling, flexible_tiling, square_tiling
 from npu_ops.hardware.schedule import Schedule
+from npu_ops.hardware.sizes import ceildiv
 
 
 def product_schedules(
@@ -56,10 +57,13 @@ def _one_below_another(whole: Share, rows: Cut) -> list[Share]:
 
 
 def _side_by_side(whole: Share) -> list[Share]:
-    return [
-        whole._replace(
-            first_columns=whole.first_columns + sum(whole.counts[:core]),
-            counts=whole.counts[core : core + CORES_PER_COLUMN],
-        )
-        for core in range(0, len(whole.counts), CORES_PER_COLUMN)
-    ]
+    """Each column's stream brings its own part of B, so those parts are made even."""
+    total, columns = sum(whole.counts), len(whole.counts) // CORES_PER_COLUMN
+    each, with_one_more = divmod(ceildiv(total, COLUMN_STEP), columns)
+    shares, first = [], 0
+    for column in range(columns):
+        count = min(total - first, (each + (column < with_one_more)) * COLUMN_STEP)
+        counts = spread(count, CORES_PER_COLUMN, COLUMN_STEP)
+        shares.append(whole._replace(first_columns=whole.first_columns + first, counts=counts))
+        first += count
+    return shares

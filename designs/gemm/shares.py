@@ -27,10 +27,14 @@ def cuts(size: int, tile: int, ways: int, last_step: int) -> list[Cut]:
     whole, left = divmod(size, tile * ways)
     found = [Cut(np.arange(whole) * tile * ways, (tile,) * ways)] if whole else []
     if left:
-        each = round_up(ceildiv(left, ways), last_step)
-        counts = tuple(max(0, min(each, left - way * each)) for way in range(ways))
-        found.append(Cut(np.array([size - left]), counts))
+        found.append(Cut(np.array([size - left]), spread(left, ways, last_step)))
     return found
+
+
+def spread(size: int, ways: int, step: int) -> tuple[int, ...]:
+    """Equal multiples of the step, until nothing is left."""
+    each = round_up(ceildiv(size, ways), step)
+    return tuple(max(0, min(each, size - way * each)) for way in range(ways))
 
 
 class Share(NamedTuple):

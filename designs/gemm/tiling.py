@@ -13,6 +13,7 @@ from npu_ops.designs.gemm.estimates import (
     Stream,
     Sums,
     flexible_cycles,
+    least_round_cycles,
     round_cycles,
     slice_cycles,
 )
@@ -41,6 +42,9 @@ from npu_ops.hardware.sizes import ceildiv, round_up
 _COLUMNS_FED_FOR_NOTHING = 3
 
 _T = TypeVar("_T")
+
+# A new shape has 5 ms to be planned in.
+_MOST_TILES_TRIED = 10
 
 
 class Split(NamedTuple):
@@ -111,11 +115,14 @@ def flexible_tiling(kernel: Kernel, spec: Gemm, *, b_by_column: bool) -> Tiling:
 
 def cheapest(tiles: Iterable[Tile[_T]], round_cycles_of: Callable[[_T], int]) -> _T:
     """The fastest tiling whose rounds keep within the time-out, or else the shortest rounds."""
-    best, least = None, (math.inf, math.inf)
+    best, least, fitting = None, (math.inf, math.inf), 0
     for tile in sorted(tiles, key=lambda tile: tile.rounds * tile.least_cycles):
-        if (ROUND_CYCLE_BUDGET, tile.rounds * tile.least_cycles) >= least:
+        hopeless = fitting >= _MOST_TILES_TRIED or tile.rounds * tile.least_cycles >= least[1]
+        if hopeless and least[0] == ROUND_CYCLE_BUDGET:
             break
-        for tiling in tile.tilings:
+        tilings = list(tile.tilings)
+        fitting += bool(tilings)
+        for tiling in tilings:
             cycles = round_cycles_of(tiling)
             if (cost := (max(cycles, ROUND_CYCLE_BUDGET), tile.rounds * cycles)) < least:
                 best, least = tiling, cost
@@ -166,7 +173,7 @@ def _flexible_tiles(kernel: Kernel, spec: Gemm, b_by_column: bool) -> Iterator[T
             core = slices * per_slice
             yield Tile(
                 rows.blocks(spec.rows) * columns.blocks(spec.columns),
-                core,
+                least_round_cycles(kernel, core, CORES_PER_COLUMN * sums.core_rows * columns.tile),
                 _chunked(kernel, spec, (rows, columns), sums, core, b_by_column),
             )
 
@@ -199,7 +206,13 @@ def _chunked(
 
     def stream(lines: int, k_along_lines: bool, chunk: int) -> Stream:
         run = min(chunk, depth) if k_along_lines else lines
-        return Stream(lines * depth * element_bytes, run * element_bytes, ceildiv(depth, chunk))
+        transfers = 2 if k_along_lines and depth % min(chunk, depth) else 1
+        return Stream(
+            lines * depth * element_bytes,
+            run * element_bytes,
+            ceildiv(depth, chunk),
+            transfers=transfers,
+        )
 
     # Longer chunks make longer runs in DRAM, but only what a FIFO holds arrives ahead of time.
     ahead = max(1, kernel.feed_depths[0] * FEED_BYTES // (column_lines * SLICE_BYTES))
