@@ -35,7 +35,7 @@ class Steps {
     all_columns_ = all;
   }
 
-  void start_tile() { done_ = 0; }
+  void start_tile() { done_ = row_done_ = 0; }
   void start_operand() { row_block_ = 0; }
 
   // A whole operand comes eight rows at a time, for all the column's cores together.
@@ -44,8 +44,9 @@ class Steps {
   }
 
   void plan_product(const Tile &tile, Control &control) {
-    const int chunk = lesser(tile.job.chunk, tile.job.depth - done_);
-    if (chunk != chunk_) size_pieces(tile, chunk);
+    const int left = tile.job.depth - done_, chunk = lesser(tile.job.chunk, left);
+    const int row_chunk = lesser(tile.job.row_chunk, left + row_done_);
+    if ((chunk != chunk_) | (row_chunk != row_chunk_)) size_pieces(tile, chunk, row_chunk);
     place_ = 0;
     taps_left_ = tile.job.window.taps_down * tile.job.window.taps_across;
     control.column_objects = column_.start_step(by_column_.bytes, own_first_, own_bytes_);
@@ -76,8 +77,10 @@ class Steps {
 
   void product_step(Tile &tile) {
     if (tile.job.row_room > 0) {
-      const int taken = add_slices(tile, INT32_MAX);
-      row_.head += by_row_.k_along_rows ? by_row_.bytes : taken;
+      const int taken = add_slices(tile, INT32_MAX), row_done = row_done_ + chunk_;
+      const bool ends_piece = row_done == row_chunk_;
+      row_.head += !by_row_.k_along_rows ? taken : ends_piece ? by_row_.bytes : 0;
+      row_done_ = ends_piece ? 0 : row_done;
     }
     done_ += chunk_;
   }
@@ -103,19 +106,19 @@ class Steps {
   // int8's slice has too many rows for them, and f16 and the hard activations no program memory.
   static constexpr bool kHasDirectPaths = GEMM_DIRECT_PATHS;
 
-  void size_pieces(const Tile &tile, int chunk) {
+  void size_pieces(const Tile &tile, int chunk, int row_chunk) {
     const Job &job = tile.job;
     const Window &window = job.window;
-    const auto piece = [=](int extent, bool k_along_rows) {
-      const int pitch = round_up((k_along_rows ? chunk : extent) * kInputBytes, 4);
-      return Piece{pitch, pitch * (k_along_rows ? extent : chunk),
+    const auto piece = [](int extent, int depth, bool k_along_rows) {
+      const int pitch = round_up((k_along_rows ? depth : extent) * kInputBytes, 4);
+      return Piece{pitch, pitch * (k_along_rows ? extent : depth),
                    k_along_rows ? kInputBytes : pitch, k_along_rows};
     };
     const bool swaps = job.b_by_column;
     const int a_extent = job.a_extent[tile.core], b_extent = job.b_extent[tile.core];
     const bool a_along = !job.a_transposed, b_along = job.b_transposed;
-    Piece column = piece(swaps ? b_extent : a_extent, swaps ? b_along : a_along);
-    by_row_ = piece(swaps ? a_extent : b_extent, swaps ? a_along : b_along);
+    Piece column = piece(swaps ? b_extent : a_extent, chunk, swaps ? b_along : a_along);
+    by_row_ = piece(swaps ? a_extent : b_extent, row_chunk, swaps ? a_along : b_along);
     by_row_.bytes *= window.taps_down * window.taps_across;
 
     // This core's lines: columns of B, rows of A, or rows of the patch.
@@ -134,11 +137,12 @@ class Steps {
     own_bytes_ = column.k_along_rows ? lines * line_bytes : column.bytes - own_first_;
     by_column_ = column;
     chunk_ = chunk;
+    row_chunk_ = row_chunk;
   }
 
   // Goes on with the step as far as these bytes of the row allow, and says how many it took.
   GEMM_SHARED int add_slices(Tile &tile, int arrived) {
-    const uint8_t *by_row = row_.buffer + row_.head;
+    const uint8_t *by_row = row_.buffer + row_.head + row_done_ * kInputBytes;
     const Shape shape = tile.shape;
     const int chunk = chunk_, k_step = by_row_.k_step;
     int taken = 0, place = place_, taps_left = taps_left_;
@@ -293,6 +297,7 @@ class Steps {
   int operand_pitch_;
   int columns_below_, all_columns_;
   int done_, chunk_, place_;  // along K: before the step, in it, and done of this tap
+  int row_done_, row_chunk_;  // of the row's piece
   int taps_left_, convolves_, multiplies_in_place_;
   int row_block_;
 };

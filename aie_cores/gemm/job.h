@@ -73,6 +73,7 @@ struct alignas(kVectorBytes) Job {
   int32_t a_transposed, b_transposed, b_by_column;
   // The bytes of the row's inbox. With none, every object is whole slices of one step.
   int32_t row_room;
+  int32_t row_chunk;  // a multiple of the chunk, which makes a skinny A's runs in DRAM longer
   Window window;
 
   int32_t out_element_bytes;

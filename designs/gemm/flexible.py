@@ -118,6 +118,7 @@ class Product(NamedTuple):
     a_offsets: Offsets  # of each round's matrix within the batch
     b_offsets: Offsets
     row_room: int
+    row_steps: int  # that each piece of a skinny product's A lasts
 
     def tall(self, shares: list[Share]) -> tuple[list[Column], list[Flow]]:
         """Each column has rows of its own. Its cores share out the columns, or else those rows."""
@@ -149,7 +150,7 @@ class Product(NamedTuple):
             )
             for share in shares
         ]
-        a = self._a(first)
+        a = self._a(first, self.row_steps)
         return columns, [a if extent else Flow() for extent in a_extent]
 
     def _column(
@@ -167,25 +168,28 @@ class Product(NamedTuple):
             *(chunks.depth, chunks.size, chunks.total),
             *(spec.a.transposed, spec.b.transposed, b_by_column),
             row_room=self.row_room,
+            row_steps=self.row_steps,
         )
         return column_of(header, share, feed, spec.result)
 
-    def _a(self, share: Share) -> Flow:
+    def _a(self, share: Share, steps: int = 1) -> Flow:
         a, first_rows = self.spec.a, share.starts[:, -1]
-        return self._lines(
-            A_BUFFER, self.a_offsets, a.pitch, not a.transposed, first_rows, share.rows
-        )
+        if a.transposed:
+            return self._across(A_BUFFER, self.a_offsets, a.pitch, first_rows, share.rows)
+        return self._along(A_BUFFER, self.a_offsets, a.pitch, first_rows, share.rows, steps)
 
     def _b(self, first_columns: Offsets, count: int) -> Flow:
         b = self.spec.b
-        return self._lines(B_BUFFER, self.b_offsets, b.pitch, b.transposed, first_columns, count)
+        lines = self._along if b.transposed else self._across
+        return lines(B_BUFFER, self.b_offsets, b.pitch, first_columns, count)
 
-    def _lines(
-        self, buffer: int, bases: Offsets, pitch: int, along: bool, firsts: Offsets, count: int
+    def _along(
+        self, buffer: int, bases: Offsets, pitch: int, firsts: Offsets, count: int, steps: int = 1
     ) -> Flow:
-        if not count:
-            return Flow()
-        if along:
-            return self.chunks.along_lines(buffer, bases + firsts * pitch, ((count, pitch),), count)
+        chunks = self.chunks._replace(size=steps * self.chunks.size)
+        offsets, lines = bases + firsts * pitch, ((count, pitch),)
+        return chunks.along_lines(buffer, offsets, lines, count, steps) if count else Flow()
+
+    def _across(self, buffer: int, bases: Offsets, pitch: int, firsts: Offsets, count: int) -> Flow:
         offsets = bases + firsts * self.chunks.element_bytes // WORD_BYTES
-        return self.chunks.across_lines(buffer, offsets, pitch, count)
+        return self.chunks.across_lines(buffer, offsets, pitch, count) if count else Flow()

@@ -63,6 +63,7 @@ class Header(NamedTuple):
     ends: bool = True
     rows_per_core: int = 0
     row_room: int = 0
+    row_steps: int = 1  # that each of the row's pieces lasts
 
     @property
     def busy_cores(self) -> int:
@@ -77,7 +78,8 @@ class Header(NamedTuple):
             *(self.rows, *self.columns, self.rows_per_core),
             *(self.skipped_rows, *self.skipped_columns, self.cores_in_turn),
             *(*self.a_extent, *self.b_extent, self.depth, self.chunk, self.product_steps),
-            *(self.a_transposed, self.b_transposed, self.b_by_column, self.row_room, *self.window),
+            *(self.a_transposed, self.b_transposed, self.b_by_column),
+            *(self.row_room, self.row_steps * self.chunk, *self.window),
         ]
 
 

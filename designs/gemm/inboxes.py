@@ -1,5 +1,6 @@
 """What the flexible kernel's two inboxes need of the memory that a tile's sums leave."""
 
+import math
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.headers import Broadcast, broadcast_of
@@ -7,8 +8,7 @@ from npu_ops.designs.gemm.kernels import BLOCK_SIDE, FEED_BYTES, SLICE_BYTES, Ke
 from npu_ops.designs.gemm.spec import Result
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
-# For the rest of a step's last object, and for moves that overshoot.
-_ROW_SPARE_BYTES = FEED_BYTES + 384
+_VECTOR_BYTES = 64
 
 
 class OperandSteps(NamedTuple):
@@ -28,14 +28,16 @@ def operand_steps(result: Result, row_axes: int) -> OperandSteps:
     return OperandSteps(WORD_BYTES * (0 in per_column), max(per_column, default=0))
 
 
-def row_room(step_bytes: int) -> int:
-    """For a row that brings this many bytes before a core can take any."""
-    return round_up(step_bytes, 2 * SLICE_BYTES) + _ROW_SPARE_BYTES
+def row_room(held_bytes: int) -> int:
+    """For these bytes to wait for one more object."""
+    return round_up(held_bytes, _VECTOR_BYTES) + _VECTOR_BYTES + FEED_BYTES
 
 
-def sliced_row_room(lines: int) -> int:
-    """For a row that brings one k after another. A step may leave most of an object there."""
-    return row_room(max(lines * SLICE_BYTES, FEED_BYTES))
+def sliced_row_room(lines: int, *, whole_slices: bool = False) -> int:
+    """For a row that brings one k after another, of which a step leaves the rest of an object."""
+    slice_bytes = lines * SLICE_BYTES
+    least_taken = math.gcd(slice_bytes, FEED_BYTES) if whole_slices else 0
+    return row_room(max(slice_bytes, FEED_BYTES - least_taken))
 
 
 def needs_no_row_room(kernel: Kernel, filters: int, channels: int, chunk: int, taps: int) -> bool:

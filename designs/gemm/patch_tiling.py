@@ -155,6 +155,8 @@ def _chunked(
     aligned = not (pixel_step or any(grid.one_column for grid in spec.result.operands))
     even = whole_window and aligned and filters.divides(spec.filters)
     slices = ceildiv(channels, kernel.slice_depth)
+    whole_slices = even and channels % kernel.slice_depth == 0
+    queued_room = sliced_row_room(filters.tile, whole_slices=whole_slices)
     filter_bytes = min(filters.tile, spec.filters) * element_bytes
     for count in (1, 2, 4, PIXEL_CHUNK_BYTES // SLICE_BYTES):
         chunk = count * kernel.slice_depth
@@ -166,7 +168,7 @@ def _chunked(
         if step_bytes > room:
             return
         in_place = even and needs_no_row_room(kernel, filters.tile, channels, chunk, taps)
-        row_room = 0 if in_place else sliced_row_room(filters.tile)
+        row_room = 0 if in_place else queued_room
         if step_bytes + row_room > room:
             continue
 

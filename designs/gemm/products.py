@@ -37,7 +37,7 @@ def _jobs(kernel: Kernel, spec: Gemm, tiling: Tiling, b_by_column: bool) -> Iter
         whole = Share(starts, rows.counts[:1], columns.starts[column_block], columns.counts)
         a, b = (starts[:, :-1] @ np.array(m.batch_strides, np.int64) for m in (spec.a, spec.b))
         chunks = Chunks(spec.depth, tiling.chunk, spec.dtype.itemsize)
-        flexible = Product(spec, chunks, a, b, tiling.row_room)
+        flexible = Product(spec, chunks, a, b, tiling.row_room, tiling.row_steps)
         if b_by_column:
             flows = flexible.skinny(_side_by_side(whole))
         elif kernel.square:

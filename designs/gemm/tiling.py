@@ -69,7 +69,8 @@ class Tiling(NamedTuple):
     columns: Split
     chunk: int
     round_cycles: int
-    row_room: int = 0  # the flexible kernel's
+    row_room: int = 0  # these two are the flexible kernel's
+    row_steps: int = 1
 
 
 @dataclass
@@ -217,14 +218,20 @@ def _chunked(
     # Longer chunks make longer runs in DRAM, but only what a FIFO holds arrives ahead of time.
     ahead = max(1, kernel.feed_depths[0] * FEED_BYTES // (column_lines * SLICE_BYTES))
     for count in dict.fromkeys(min(each, most, slices) for each in (most, 8, 4, 2, ahead)):
-        chunk = count * kernel.slice_depth
-        for_row = (
-            row_room(row_lines * count * SLICE_BYTES) if row_along else sliced_row_room(row_lines)
-        )
-        if count > 0 and operand_bytes + for_row <= room:
-            column = stream(column_lines, column_along, chunk)._replace(
-                copied=kept_lines / column_lines
-            )
-            row = stream(row_lines, row_along, chunk)._replace(whole=row_along)
+        if count < 1:
+            continue
+        chunk, chunk_bytes = count * kernel.slice_depth, count * SLICE_BYTES
+        spare = room - max(kept_lines * chunk_bytes, operand_bytes)
+        row_steps = 1
+        if b_by_column and row_along:
+            row_bytes = min(spare - row_room(0), FEED_BYTES * kernel.feed_depths[1])
+            row_steps = max(1, row_bytes // (row_lines * chunk_bytes))
+        for_row = sliced_row_room(row_lines)
+        if row_along:
+            for_row = row_room(row_steps * row_lines * chunk_bytes)
+        if for_row <= spare:
+            column = stream(column_lines, column_along, chunk)
+            column = column._replace(copied=kept_lines / column_lines)
+            row = stream(row_lines, row_along, row_steps * chunk)._replace(whole=row_along)
             cycles = flexible_cycles(kernel, core, column, row, sums, spec.result)
-            yield Tiling(*splits, chunk, cycles, for_row)
+            yield Tiling(*splits, chunk, cycles, for_row, row_steps)
