@@ -60,6 +60,7 @@ def test_any_geometry(device, dtype, counts, window, stride, dilation, padding, 
         ((1, 1, 2, 700), (1, 1, 1, 3), 1, 1, 1),
         ((1, 4, 2, 2), (3, 4, 2, 2), 1, 40, 1),  # most tiles see only padding
         ((2, 3, 29, 30), (9, 3, 7, 7), 2, 3, 1),  # a row of taps passes for one pixel
+        ((2, 3, 21, 40), (33, 3, 3, 3), 1, 1, 1),  # the same, with one more channel of zeros
         ((1, 300, 4, 4), (300, 300, 3, 3), 1, 1, 1),
     ],
 )
@@ -104,6 +105,31 @@ def test_few_filters_keep_every_core_busy(device, dtype, operand_shape):
     sums = convolved(x, weight, padding=(1,) * 4) + wide(bias)[:, None, None]
     assert_within(got, sums + wide(operand), 1, 1e-4)
     assert counts.cores == get_device(device).chip.cores
+
+
+@pytest.mark.parametrize(
+    ("side", "filters", "stride", "operand_shape"),
+    [
+        (24, 64, 1, (8, 64, 24, 24)),  # each core keeps only its own rows of the patch
+        (9, 256, 1, (256, 1, 1)),
+        (9, 256, 1, (8, 1, 9, 9)),  # this operand leaves the next patch unaligned
+        (28, 128, 2, (128, 1, 1)),  # a step can end within an object of weights
+    ],
+)
+def test_channels_and_filters_in_whole_slices(device, side, filters, stride, operand_shape):
+    random = np.random.default_rng(5)
+    shapes = (8, 48, side, side), (filters, 48, 3, 3), operand_shape
+    x, weight, operand = (random.integers(-3, 4, shape).astype(BF16) for shape in shapes)
+    chain = post.add(operand)
+    got = npu.conv2d(x, weight, None, stride, 1, post_ops=chain, out_dtype="f4", device=device)
+    assert_within(got, convolved(x, weight, (stride,) * 2, (1,) * 4) + wide(operand), 0)
+
+
+def test_a_first_layer_sends_no_pixel_for_each_tap_of_a_row(device):
+    x, weight = np.ones((1, 3, 224, 224), BF16), np.ones((2, 3, 1, 7), BF16)
+    with npu.profile(timed=False) as counts:
+        got = npu.conv2d(x, weight, padding=(0, 3), device=device)
+    assert counts.dram_bytes < 3 * (x.nbytes + got.nbytes)
 
 
 def test_padding_is_zero_beside_a_nan(device):

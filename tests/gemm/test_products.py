@@ -56,6 +56,8 @@ def test_any_size_and_transposition(device, dtype, sizes, transposes, seed):
         (33, 50001, 7, np.float16, "tall"),
         (16, 100, 4500, np.int8, "skinny"),
         (5000, 3, 2, np.int8, "tall"),
+        (3001, 70, 60, BF16, "tall"),
+        (7, 1053, 2063, BF16, "skinny"),
         (723, 513, 1031, np.int8, "square"),
         (640, 128, 512, BF16, "square"),
         (161, 129, 257, BF16, "square"),
@@ -112,6 +114,12 @@ def test_infinities_and_nan_come_out_as_in_numpy(device, dtype):
     with np.errstate(all="ignore"):
         expected = np.multiply.outer(wide(values), wide(values)) + 1
     assert_within(npu.gemm(a, a.T, device=device), expected, ulps=2)
+
+
+def test_a_nan_whose_payload_is_in_its_low_half_is_no_infinity(device):
+    a = np.array([[0x7F800001], [0x7F808000], [0x7F800000]], np.uint32).view(np.float32)
+    got = npu.gemm(a, np.ones((1, 1), np.float32), device=device)
+    np.testing.assert_array_equal(got[:, 0], [np.nan, np.nan, np.inf])
 
 
 @pytest.mark.parametrize("shape", [(5, 13, 7), (170, 131, 259)])
