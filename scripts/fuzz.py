@@ -33,6 +33,9 @@ def sanitized_environment() -> dict[str, str]:
     is_clang = "clang" in ask_compiler("--version")
     runtime = f"libclang_rt.asan-{platform.machine()}.so" if is_clang else "libasan.so"
     libraries = [ask_compiler(f"-print-file-name={name}") for name in (runtime, "libstdc++.so")]
+    # A compiler gives back the bare name of a library that it does not find.
+    if runtime in libraries:
+        sys.exit(f"fuzz: the compiler has no {runtime}; on Debian, Clang's is in libclang-rt-N-dev")
     return os.environ | {
         "LD_PRELOAD": " ".join(libraries),
         "NPU_OPS_SIM_FLAGS": FLAGS + (" -shared-libasan" if is_clang else ""),
