@@ -24,8 +24,12 @@ from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 # A multiple of this many elements is whole words in every format.
 WORD_ELEMENTS = 4
 JOB_CYCLES = RUN_CYCLE_BUDGET // 4
-# Shorter runs of DRAM are slow, so channels are cut finer only as a last resort.
+# Shorter runs of DRAM are slow, so channels are cut finer only if nothing else is cheaper.
 _GOOD_RUN_BYTES = 256
+# DRAM moves about this much in the time that it takes to start a run.
+_RUN_LOSS_BYTES = 48
+# Narrow strips are many, and each is worth its instructions only if it has this many rows.
+_TALL_ROWS = 128
 # Columns that strips share add at most this much to the traffic, if there is another way.
 _HALO_SHARE = 0.08
 # A global window takes this much of a pixel at a time, so that a band has several.
@@ -238,7 +242,7 @@ def _halved(stage: Stage, cut: Cut) -> Cut:
         return _halve_columns(stage, cut)
     if row_bytes > KIB:
         if pixel_bytes > VECTOR_BYTES:
-            return _halve_channels(cut)
+            return _halve_columns(stage, cut) if _by_columns(stage, cut) else _halve_channels(cut)
         if has_columns and advance > halo and row_bytes > 2 * KIB:
             return _halve_columns(stage, cut)
     if cut.band_taps > 1 and stage.kernel == Kernel.SEPARABLE:
@@ -248,6 +252,24 @@ def _halved(stage: Stage, cut: Cut) -> Cut:
     if cut.column_taps > 1 and (strip.span > advance or cut.columns == 1):
         return cut._replace(column_taps=ceildiv(cut.column_taps, 2), in_strips=True)
     return _halve_columns(stage, cut)
+
+
+def _by_columns(stage: Stage, cut: Cut) -> bool:
+    """Whether half the columns are cheaper than half the channels."""
+    if cut.columns <= WORD_ELEMENTS or stage.planes * stage.rows.size < _TALL_ROWS:
+        return False
+    return _strip_cost(stage, _halve_columns(stage, cut)) < _strip_cost(stage, _halve_channels(cut))
+
+
+def _strip_cost(stage: Stage, cut: Cut) -> float:
+    """In reads of the source. Few channels make short runs of DRAM, and few columns share many."""
+    strip, rows = _strip(stage, cut), stage.rows
+    read, written = strip.extent / (cut.columns * strip.stride), 1 / (strip.stride * rows.stride)
+    run_bytes = cut.channels * stage.source_item_bytes
+    if cut.channels == stage.channels:
+        run_bytes *= cut.columns
+    swept = read * rows.taps / rows.stride
+    return (read + written) * (1 + _RUN_LOSS_BYTES / run_bytes) + swept
 
 
 def _halve_channels(cut: Cut) -> Cut:

@@ -12,7 +12,7 @@ import numpy as np
 from npu_ops.designs.pool import passes
 from npu_ops.designs.pool.header import Pass
 from npu_ops.designs.pool.pieces import NO_PIECES, Picker, Pieces, cut_up
-from npu_ops.designs.pool.reductions import LEAST_BLOCKS, Conversions, Reduction
+from npu_ops.designs.pool.reductions import FLOAT_SUM, LEAST_BLOCKS, Conversions, Reduction
 from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import VECTOR_BYTES
@@ -128,7 +128,7 @@ def _padded_pitch(patch: Patch) -> int:
     """Rows of whole vectors spare a fused 3x3 sum of floats a third of its time."""
     pitch = patch.channels * patch.columns.extent
     aligned = round_up(pitch, VECTOR_BYTES // patch.reduction.item_bytes)
-    gains = patch.kernel == Kernel.FUSED and patch.rows.taps == 3 and patch.reduction.rounds
+    gains = patch.kernel == Kernel.FUSED and patch.rows.taps == 3 and patch.reduction == FLOAT_SUM
     return aligned if gains and aligned <= _MOST_WIDENING * pitch else pitch
 
 

@@ -64,6 +64,7 @@ PLAIN = (False, False, False)
     KINDS, st.sampled_from(DTYPES), LAYOUTS, sizes(4), sizes(40), axes(40, 6), axes(80, 6), FLAGS
 )
 @example("avg", F16, "NCHW", 1, 1, (1, 1, 1, 1, 0, 0), (1, 1, 1, 1, 0, 0), PLAIN)
+@example("avg", F16, "NCHW", 2, 3, (20, 3, 2, 1, 1, 1), (149, 3, 2, 1, 1, 1), PLAIN)
 @example("max", BF16, "NCHW", 3, 5, (7, 3, 1, 1, 1, 1), (33, 3, 1, 1, 1, 1), PLAIN)
 @example("max", F16, "NCHW", 1, 1, (3000, 3, 2, 1, 1, 1), (4001, 3, 2, 1, 1, 1), PLAIN)
 def test_small_windows(device, kind, dtype, layout, batch, channels, rows, columns, flags):

@@ -111,3 +111,9 @@ def test_twenty_shapes_share_their_programs(dtype, device, device_chip):
             npu.avg_pool2d(x, n, device=device)
     assert len(profile.programs) <= 3
     assert profile.programs <= {each.name for each in OPERATOR.programs(device_chip, dtype)}
+
+
+def test_short_pixels_are_cut_by_columns_and_so_need_no_padding_on_the_host(device):
+    x = random_image((2, 33, 64, 120), "float16")
+    profile, _ = check("avg", x, 7, 2, 3, layout="NHWC", device=device)
+    assert profile.host_bytes == 0
