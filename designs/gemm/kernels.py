@@ -107,11 +107,13 @@ class Kernel:
         """Of a tile's rows and its columns together."""
         if self.square:
             return round_up(SQUARE_ROWS, _LINES_STEP) + SQUARE_COLUMNS
-        return 128 if self.splits_into_bf16 else 192 if self.multiplier.parts > 1 else 256
+        if self.splits_into_bf16:
+            return 160 if self.dtype == F32 else 128
+        return 192 if self.multiplier.parts > 1 else 256
 
     @cached_property
     def max_columns(self) -> int:
-        return SQUARE_COLUMNS if self.square else self._max_lines // 2
+        return SQUARE_COLUMNS if self.square else self._max_lines // 2 // _LINES_STEP * _LINES_STEP
 
     def max_rows(self, columns: int) -> int:
         return SQUARE_ROWS if self.square else self._max_lines - round_up(columns, _LINES_STEP)
