@@ -5,8 +5,10 @@ import pytest
 
 import npu_ops as npu
 from npu_ops.designs.pool.catalog import OPERATOR
+from npu_ops.devices import every_call_on
 from npu_ops.limits import MAX_WINDOW
-from tests.pool.oracle import BF16, DTYPES, F16, F32, I8, U8, check, random_image
+from npu_ops.runtime.recording import Recorder
+from tests.pool.oracle import BF16, DTYPES, F16, F32, I8, U8, check, random_image, run
 
 NHWC, INDICES = {"layout": "NHWC"}, {"return_indices": True}
 NO_PAD = {"count_include_pad": False}
@@ -113,7 +115,10 @@ def test_twenty_shapes_share_their_programs(dtype, device, device_chip):
     assert profile.programs <= {each.name for each in OPERATOR.programs(device_chip, dtype)}
 
 
-def test_short_pixels_are_cut_by_columns_and_so_need_no_padding_on_the_host(device):
-    x = random_image((2, 33, 64, 120), "float16")
-    profile, _ = check("avg", x, 7, 2, 3, layout="NHWC", device=device)
-    assert profile.host_bytes == 0
+def test_short_pixels_stay_whole_because_dram_is_slow_on_short_runs(device, device_chip):
+    call = "avg", random_image((1, 36, 130, 256), BF16), 7, 2, 3
+    check(*call, **NHWC, device=device)
+    recorder = Recorder(device_chip)
+    with every_call_on(recorder):
+        run(*call, **NHWC)
+    assert "by 36 channels" in recorder.recorded[0].plan.tiling
