@@ -66,7 +66,7 @@ class Steps {
 
   void take_column(Tile &, const uint8_t *object, int) { column_.take(object); }
 
-  void take_row(Tile &tile, const uint8_t *object) {
+  GEMM_INLINE void take_row(Tile &tile, const uint8_t *object) {
     if (kHasDirectPaths && multiplies_in_place_) return add_regular_slices(tile, object);
     if (kHasDirectPaths && tile.job.row_room == 0) return;
     row_.append(object);

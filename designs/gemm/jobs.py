@@ -116,11 +116,16 @@ def _schedule(kernel: Kernel, jobs: Sequence[Job], epilogue: list[int]) -> Sched
     parameters[: len(headers)] = np.array(headers, np.int64)
 
     sequencer = Sequencer()
+    last_tasks: dict[Port, int] = {}
     for job, starts in zip(jobs, header_starts, strict=True):
         for port, start in zip(ports(kernel).columns, starts, strict=True):
             sequencer.start(Transfer(port, CONTROL, _header_pattern(kernel)._replace(offset=start)))
         for _, transfer in sorted(_timed(kernel, job, len(parameters)), key=itemgetter(0)):
-            sequencer.start(transfer)
+            last_tasks[transfer.port] = sequencer.start(transfer)
+    # Fills end first, so these waits pass while the cores are still at work.
+    for port, task in last_tasks.items():
+        if port.fills:
+            sequencer.wait(task)
     scratch_words = kernel.chip.cores // kernel.chain_cores * kernel.batch_bytes // WORD_BYTES
     return sequencer.finish(parameters, scratch_words, max(job.cores for job in jobs))
 

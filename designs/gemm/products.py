@@ -15,7 +15,7 @@ from npu_ops.designs.gemm.spec import Gemm
 from npu_ops.designs.gemm.square import SquareProduct
 from npu_ops.designs.gemm.tiling import Tiling, flexible_tiling, square_tiling
 from npu_ops.hardware.schedule import Schedule
-from npu_ops.hardware.sizes import ceildiv
+from npu_ops.hardware.sizes import WORD_BYTES
 
 
 def product_schedules(
@@ -59,10 +59,10 @@ def _one_below_another(whole: Share, rows: Cut) -> list[Share]:
 def _side_by_side(whole: Share) -> list[Share]:
     """Each column's stream brings its own part of B, so those parts are made even."""
     total, columns = sum(whole.counts), len(whole.counts) // CORES_PER_COLUMN
-    each, with_one_more = divmod(ceildiv(total, COLUMN_STEP), columns)
     shares, first = [], 0
-    for column in range(columns):
-        count = min(total - first, (each + (column < with_one_more)) * COLUMN_STEP)
+    # A wide B binds by its streams, so its parts need only be whole words, in any type.
+    step = WORD_BYTES if total > len(whole.counts) * COLUMN_STEP else COLUMN_STEP
+    for count in spread(total, columns, step):
         counts = spread(count, CORES_PER_COLUMN, COLUMN_STEP)
         shares.append(whole._replace(first_columns=whole.first_columns + first, counts=counts))
         first += count
