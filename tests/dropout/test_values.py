@@ -169,6 +169,12 @@ def test_grids_on_small_images(shape, grid, layout, device):
     assert_same_bits(npu.grid_dropout(images, grid, layout=layout, device=device), expected)
 
 
+def test_stamps_in_a_row_may_come_from_right_to_left(device):
+    # Each row outlasts an object, so the core paints its start before it has read its end.
+    boxes = [[(x, y, x + 2, y + 1) for y in range(3) for x in range(9000, 0, -500)]]
+    check(noise((1, 3, 9002, 1)), boxes, device)
+
+
 def test_boxes_of_every_width_at_every_bit_of_a_mask(device):
     widths = [*range(1, 70), *range(315, 326), 511, 512, 513, 1100]
     boxes = [[(at % 32, 1, at % 32 + width, 2 + at % 33)] for at, width in enumerate(widths)]
