@@ -11,10 +11,14 @@ _RUN_NS, _WINDOW_NS = 1100, 2500
 _ARRAY_BYTES_PER_NS, _HOST_BYTES_PER_NS = 16, 10
 # In place, traffic that follows the updates also leaves DRAM to the rest of the machine.
 _IN_PLACE_MARGIN = 4
+# Planning takes over 1 KB of memory for each. Only a forced variant can get this far.
+_MOST_RUNS = 2**20
 
 
 def _sparse_refusal(scatter: Scatter, chip: Chip) -> str | None:
     runs = len(run_bounds(scatter.destinations.rows, scatter.table.row_bytes)) - 1
+    if runs > _MOST_RUNS:
+        return f"takes at most {_MOST_RUNS:,} runs of rows, not {runs:,}"
     dense_ns = _WINDOW_NS + scatter.table.byte_count // _ARRAY_BYTES_PER_NS
     sparse_ns = max(runs * _RUN_NS, scatter.addressed_bytes // _ARRAY_BYTES_PER_NS)
     if scatter.in_place:

@@ -108,6 +108,12 @@ def test_steps_of_a_kv_cache_share_a_plan_of_a_few_transfers(recorder):
     assert len(list(schedules(recorder)[0].transfers())) <= 8
 
 
+def test_sparse_cannot_be_forced_on_more_runs_than_it_can_plan(recorder):
+    rows = 2 * np.arange(2**20 + 1)
+    with pytest.raises(ValueError, match="at most 1,048,576 runs of rows, not 1,048,577"):
+        in_place(npu.empty(2 * len(rows), F32), rows, "add", variant="sparse")
+
+
 def test_adjacent_rows_share_a_command(recorder):
     in_place(npu.empty(100_000, F32), range(20_000, 70_000), "add")
     assert len(schedules(recorder)[0].parameters) < 2000
