@@ -26,3 +26,5 @@ class Plan:
     needed_read_bytes: int  # what any implementation must read and write: the roofline's traffic
     needed_write_bytes: int
     multiply_adds: int = 0
+    # What it reads of its outputs it has first written, so a failed call can be repeated.
+    starts_afresh: bool = False

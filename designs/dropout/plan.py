@@ -61,7 +61,8 @@ def _new_plan(call: Dropout, holes: Holes, chip: Chip, variant: str | None) -> D
             holes, needed_bytes = holes.only(left_over), min(work.out_bytes, call.target.nbytes)
     tiling = "; then ".join(map(_tiling, passes, stages))
     schedules = lane_schedules(chip, SIZES, *stages, *_stages_in_place(call, holes, chip))
-    plan = Plan(dropout_program(chip), schedules, choice, tiling, needed_bytes, needed_bytes)
+    program, traffic = dropout_program(chip), (needed_bytes, needed_bytes)
+    plan = Plan(program, schedules, choice, tiling, *traffic, starts_afresh=not call.same_memory)
     written = [work.target.words for work in passes[:-1]]
     return DropoutPlan(plan, [max(written[n::2]) for n in range(min(2, len(written)))])
 

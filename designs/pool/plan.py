@@ -90,6 +90,7 @@ def plan_pool(pool: Pool, chip: Chip, variant: str | None = None) -> PoolPlan:
         _describe(steps, makers[0][0].first_tiling),
         _needed_read_bytes(pool),
         outputs * sum(result.item_bytes for result in results),
+        starts_afresh=True,
     )
     result_rows = tuple(result.row_elements for result in results)
     return PoolPlan(

@@ -98,7 +98,7 @@ class XrtDevice(Device):
     def _retry(
         self, plan: Plan, operands: Sequence[Array], regions: Sequence[Region], failure: RunError
     ) -> None:
-        if _is_in_place(plan, operands):
+        if not plan.starts_afresh and _is_in_place(plan, operands):
             raise DeviceError(
                 f"{failure}. It updates its result in place, so it was not tried again: "
                 f"{_UNDEFINED}, and no other array has changed"

@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -69,6 +70,15 @@ def test_a_run_in_place_is_never_repeated(machine, warm, reads):
         warm.run(plan_of(warm.chip, schedule), [out, other])
     assert machine.runs == runs_before + 1
     check_copy(warm)
+
+
+def test_a_call_that_reads_its_own_temporary_is_repeated(machine, warm):
+    source, temporary, out = (on_device(warm, np.arange(8) + first) for first in (0, 10, 20))
+    passes = [copy_schedule(warm.chip, (n, linear(0, 8)), (n + 1, linear(0, 8))) for n in (1, 2)]
+    plan = replace(plan_of(warm.chip, passes[0]), schedules=tuple(passes), starts_afresh=True)
+    machine.faults.append(Fault.TIMEOUT)
+    warm.run(plan, [source, temporary, out])
+    assert out.tolist() == list(range(8))
 
 
 def test_a_run_in_place_that_never_started_is_started_again(machine, warm):
