@@ -61,6 +61,7 @@ def test_any_geometry(device, dtype, counts, window, stride, dilation, padding, 
         ((1, 4, 2, 2), (3, 4, 2, 2), 1, 40, 1),  # most tiles see only padding
         ((2, 3, 29, 30), (9, 3, 7, 7), 2, 3, 1),  # a row of taps passes for one pixel
         ((2, 3, 21, 40), (33, 3, 3, 3), 1, 1, 1),  # the same, with one more channel of zeros
+        ((2, 8, 21, 22), (9, 8, 3, 3), 2, 1, 1),  # such pixels are aligned, and their rows are not
         ((1, 300, 4, 4), (300, 300, 3, 3), 1, 1, 1),
     ],
 )
@@ -123,6 +124,21 @@ def test_channels_and_filters_in_whole_slices(device, side, filters, stride, ope
     chain = post.add(operand)
     got = npu.conv2d(x, weight, None, stride, 1, post_ops=chain, out_dtype="f4", device=device)
     assert_within(got, convolved(x, weight, (stride,) * 2, (1,) * 4) + wide(operand), 0)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "filters"),
+    [
+        ((2, 1, 9, 9), 512),  # a step of the residual is longer than the patch
+        ((1, 64, 47, 47), 16),  # the tiles at the edges are the ones whose cores keep most pixels
+    ],
+)
+def test_a_core_has_room_for_its_longest_step(device, x_shape, filters):
+    random, (images, channels, *image) = np.random.default_rng(6), x_shape
+    x, weight = sample(random, x_shape, BF16), sample(random, (filters, channels, 1, 1), BF16)
+    residual = sample(random, (images, filters, *image), np.float32)
+    got = npu.conv2d(x, weight, post_ops=post.add(residual), out_dtype="f4", device=device)
+    assert_within(got, convolved(x, weight) + residual, 1, 1e-4)
 
 
 def test_a_first_layer_sends_no_pixel_for_each_tap_of_a_row(device):

@@ -1,11 +1,14 @@
 """What lies beside an operand, the ends of int8, and calls that the square variant must pass on."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 import npu_ops as npu
 from npu_ops import post
 from npu_ops.limits import MAX_SCALED_INT8_SUM_LENGTH
+from tests.aie_api.harness import timed_compiler
 from tests.gemm.oracle import BF16, FLOATS, assert_product, assert_within, convolved, sample, wide
 
 
@@ -69,6 +72,25 @@ def test_large_products_take_operands_that_are_awkward_for_square(device, operan
     c = whole_numbers(2, operand_shape, BF16)
     got = npu.gemm(a, np.asarray(b, order=order), c, device=device)
     assert_within(got, wide(a) @ wide(b) + wide(c), 0)
+
+
+def test_a_wide_operand_has_room_beside_a_short_k(device):
+    a, b = whole_numbers(0, (65, 2), BF16), whole_numbers(1, (2, 1024), BF16)
+    c = whole_numbers(2, (65, 1024), np.float32)
+    assert_within(npu.gemm(a, b, c, device=device), wide(a) @ wide(b) + c, 0)
+
+
+def test_small_tiles_keep_their_loops_promises():
+    """A loop with fewer trips than it promised is wrong on a chip. Only a timed run stops on it."""
+    timed_compiler()
+    with npu.profile(timed=True):
+        for m, k, n, order in product((1, 16, 100), (1, 32), (1, 16, 64), "CF"):
+            a, b = (whole_numbers(0, shape, BF16).copy(order) for shape in ((m, k), (k, n)))
+            assert_within(npu.gemm(a, b, 1.0, device="sim:npu1"), wide(a) @ wide(b) + 1, 0)
+        for channels, filters in product((1, 16, 64), (1, 32)):
+            x = whole_numbers(0, (1, channels, 2, 2), BF16)
+            weight = whole_numbers(1, (filters, channels, 2, 2), BF16)
+            assert_within(npu.conv2d(x, weight, device="sim:npu1"), convolved(x, weight), 0)
 
 
 def test_square_takes_int8_with_a_transposed_b(device):
