@@ -1,4 +1,4 @@
-// What a program is compiled for. designs/gemm/programs.py sets the macros.
+// What a program is compiled for. designs/gemm/kernels.py sets the macros.
 #pragma once
 
 #include <stdint.h>

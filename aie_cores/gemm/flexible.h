@@ -103,7 +103,8 @@ class Steps {
     return kInput != Input::f16 && ((uintptr_t(first) | pitch) & (kSliceBytes - 1)) == 0;
   }
 
-  // int8's slice has too many rows for them, and f16 and the hard activations no program memory.
+  // These gather aligned weights in one pass. int8's slice has too many rows for that, and f16 and
+  // the hard activations leave no program memory.
   static constexpr bool kHasDirectPaths = GEMM_DIRECT_PATHS;
 
   void size_pieces(const Tile &tile, int chunk, int row_chunk) {
@@ -260,8 +261,7 @@ class Steps {
     const int end = whole ? first + 1 : row_blocks;
     int at_once = 1;
     if (operand.broadcast != Broadcast::one_column) {
-      post::load_operand(from, operand_pitch_, panels,
-                         operand.element_bytes, scratch);
+      post::load_operand(from, operand_pitch_, panels, operand.element_bytes, scratch);
       // Copies of one row let each pass take several rows of blocks.
       for (; first + at_once < end && 2 * at_once * panels * kBlock <= post::kMaxCount;
            at_once *= 2) {

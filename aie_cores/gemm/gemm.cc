@@ -1,4 +1,4 @@
-// The kernels that the worker in designs/gemm/design.py calls.
+// The kernels that the worker in designs/gemm/worker.py calls.
 //
 // A tile takes its steps in phases: the products, then the bias, then the element-wise operand. Its
 // result then leaves in pieces.

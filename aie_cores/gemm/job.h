@@ -86,7 +86,7 @@ struct alignas(kVectorBytes) Job {
 
 static_assert(sizeof(Job) == 512);
 
-// The loop counts that the worker in designs/gemm/design.py reads, first in a core's state.
+// The loop counts that the worker in designs/gemm/worker.py reads, first in a core's state.
 struct Control {
   int32_t tiles;
   int32_t paired_steps;    // in each tile: those that take one object of A and one of B

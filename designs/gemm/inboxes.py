@@ -6,9 +6,8 @@ from typing import NamedTuple
 from npu_ops.designs.gemm.headers import Broadcast, broadcast_of
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, FEED_BYTES, SLICE_BYTES, Kernel
 from npu_ops.designs.gemm.spec import Result
+from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
-
-_VECTOR_BYTES = 64
 
 
 class OperandSteps(NamedTuple):
@@ -30,7 +29,7 @@ def operand_steps(result: Result, row_axes: int) -> OperandSteps:
 
 def row_room(held_bytes: int) -> int:
     """For these bytes to wait for one more object."""
-    return round_up(held_bytes, _VECTOR_BYTES) + _VECTOR_BYTES + FEED_BYTES
+    return round_up(held_bytes, VECTOR_BYTES) + VECTOR_BYTES + FEED_BYTES
 
 
 def sliced_row_room(lines: int, *, whole_slices: bool = False) -> int:

@@ -25,7 +25,7 @@ from npu_ops.designs.gemm.kernels import (
 )
 from npu_ops.designs.gemm.patches import AxisTiling
 from npu_ops.designs.gemm.spec import Axis, Convolution
-from npu_ops.designs.gemm.tiling import Split, Tile, cheapest, column_splits, most_rows
+from npu_ops.designs.gemm.tile_search import Split, Tile, cheapest, column_splits, most_rows
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 # A core holds places within a patch in 16 bits.

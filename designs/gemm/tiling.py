@@ -1,11 +1,8 @@
 """The tile that each variant gives a core, for one matrix product."""
 
-import math
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from operator import attrgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from npu_ops.designs.gemm.estimates import (
     IRREGULAR_SLICE_CYCLES,
@@ -19,11 +16,9 @@ from npu_ops.designs.gemm.estimates import (
 )
 from npu_ops.designs.gemm.flexible import core_rows
 from npu_ops.designs.gemm.inboxes import operand_steps, row_room, sliced_row_room
-from npu_ops.designs.gemm.jobs import ROUND_CYCLE_BUDGET
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CHUNK_BYTES,
-    COLUMN_STEP,
     CORES_PER_COLUMN,
     FEED_BYTES,
     SLICE_BYTES,
@@ -33,35 +28,20 @@ from npu_ops.designs.gemm.kernels import (
     SQUARE_ROWS,
     Kernel,
 )
-from npu_ops.designs.gemm.shares import Cut, cuts
 from npu_ops.designs.gemm.spec import Gemm
+from npu_ops.designs.gemm.tile_search import (
+    Split,
+    Tile,
+    cheapest,
+    column_splits,
+    even_split,
+    most_rows,
+)
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.sizes import ceildiv, round_up
 
 # DRAM brings the square kernel this many tiles of A in the time that B's streams take anyway.
 _COLUMNS_FED_FOR_NOTHING = 3
-
-_T = TypeVar("_T")
-
-# A new shape has 5 ms to be planned in.
-_MOST_TILES_TRIED = 10
-
-
-class Split(NamedTuple):
-    """How the rows or the columns of the result are divided."""
-
-    tile: int
-    ways: int
-    last_step: int
-
-    def cuts(self, size: int) -> list[Cut]:
-        return cuts(size, self.tile, self.ways, self.last_step)
-
-    def blocks(self, size: int) -> int:
-        return ceildiv(size, self.tile * self.ways)
-
-    def divides(self, size: int) -> bool:
-        return size % (self.tile * self.ways) == 0
 
 
 class Tiling(NamedTuple):
@@ -71,15 +51,6 @@ class Tiling(NamedTuple):
     round_cycles: int
     row_room: int = 0  # these two are the flexible kernel's
     row_steps: int = 1
-
-
-@dataclass
-class Tile(Generic[_T]):
-    """A size of tile to consider. Its tilings are worked out only if it could be the fastest."""
-
-    rounds: float
-    least_cycles: float  # of a round
-    tilings: Iterator[_T]
 
 
 def square_tiling(kernel: Kernel, spec: Gemm) -> Tiling:
@@ -114,48 +85,6 @@ def flexible_tiling(kernel: Kernel, spec: Gemm, *, b_by_column: bool) -> Tiling:
     return cheapest(_flexible_tiles(kernel, spec, b_by_column), attrgetter("round_cycles"))
 
 
-def cheapest(tiles: Iterable[Tile[_T]], round_cycles_of: Callable[[_T], int]) -> _T:
-    """The fastest tiling whose rounds keep within the time-out, or else the shortest rounds."""
-    best, least, fitting = None, (math.inf, math.inf), 0
-    for tile in sorted(tiles, key=lambda tile: tile.rounds * tile.least_cycles):
-        hopeless = fitting >= _MOST_TILES_TRIED or tile.rounds * tile.least_cycles >= least[1]
-        if hopeless and least[0] == ROUND_CYCLE_BUDGET:
-            break
-        tilings = list(tile.tilings)
-        fitting += bool(tilings)
-        for tiling in tilings:
-            cycles = round_cycles_of(tiling)
-            if (cost := (max(cycles, ROUND_CYCLE_BUDGET), tile.rounds * cycles)) < least:
-                best, least = tiling, cost
-    assert best is not None
-    return best
-
-
-def column_splits(kernel: Kernel, columns: int, ways: int) -> list[Split]:
-    """With one way, a column's cores share out its rows instead."""
-    widths = (width for width in (16, 32, 48, 64, 96, 128) if width <= kernel.max_columns)
-    splits = list(dict.fromkeys(_even(columns, width, ways, COLUMN_STEP) for width in widths))
-    if ways == CORES_PER_COLUMN and columns <= kernel.max_columns:
-        splits.append(_even(columns, kernel.max_columns, 1, COLUMN_STEP))
-    return splits
-
-
-def most_rows(kernel: Kernel, columns: int, inbox_bytes: int, bytes_per_row: int = 0) -> int:
-    """Of a tile that leaves the inboxes some bytes, and some more for each row. It may be 0."""
-    heights = range(BLOCK_SIDE, kernel.max_rows(columns) + 1, BLOCK_SIDE)
-    return BLOCK_SIDE * bisect_right(
-        heights,
-        -inbox_bytes,
-        key=lambda rows: rows * bytes_per_row - kernel.inbox_bytes(rows, columns),
-    )
-
-
-def _even(size: int, largest: int, ways: int, step: int) -> Split:
-    """The smallest tile that needs no more blocks than the largest does."""
-    blocks = ceildiv(size, largest * ways)
-    return Split(round_up(ceildiv(size, blocks * ways), step), ways, step)
-
-
 def _flexible_tiles(kernel: Kernel, spec: Gemm, b_by_column: bool) -> Iterator[Tile[Tiling]]:
     chip = kernel.chip
     row_ways, column_ways = (1, chip.cores) if b_by_column else (chip.columns, CORES_PER_COLUMN)
@@ -166,7 +95,7 @@ def _flexible_tiles(kernel: Kernel, spec: Gemm, b_by_column: bool) -> Iterator[T
             continue
         sharers = CORES_PER_COLUMN if columns.ways == 1 else 1
         heights = (largest, *(each for each in (128, 96, 64, 48, 32, 16, 8) if each < largest))
-        splits = (_even(spec.rows, sharers * h, row_ways, BLOCK_SIDE) for h in heights)
+        splits = (even_split(spec.rows, sharers * h, row_ways, BLOCK_SIDE) for h in heights)
         for rows in dict.fromkeys(splits):
             ways = CORES_PER_COLUMN // sharers
             sums = Sums(rows.tile, core_rows(rows.tile, ways), columns.tile, ways, spec.columns)
