@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
-from npu_ops.cli.files import naming, read_array, write_array
+from npu_ops.cli.files import check_writable, naming, read_array, write_array
 from npu_ops.cli.options import DeviceName, Precision
 from npu_ops.hardware.errors import NpuError
 from npu_ops.hardware.formats import Array
@@ -36,6 +36,8 @@ def run_onnx(
         raise NpuError("this command needs onnx: pip install 'npu-ops[onnx]'") from None
     from npu_ops.onnx import Backend
 
+    if out:
+        check_writable(out)
     with naming("read the model in", model):
         proto = onnx.load(model)
     prepared = Backend.prepare(proto, device or "CPU", precision)
