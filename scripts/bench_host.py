@@ -126,7 +126,7 @@ def resident_bytes(field):
 def memory_ratio(name, device):
     """Growth of the peak resident set, over the inputs, one copy of them and the output."""
     with every_call_on(IdleNpu() if device == "npu" else get_device(device)):
-        WORK[name](4)[1]()
+        WORK[name](SIZE // 4)[1]()  # Large enough to load the same program.
         before = resident_bytes("VmRSS")
         inputs, call = WORK[name](2 * SIZE, place=np.asarray)
         result = call()
