@@ -10,6 +10,7 @@ from npu_ops.designs.gemm.spec import Convolution, Gemm, Grid, Result, stored
 from npu_ops.designs.gemm.variants import CONVOLUTION_VARIANTS, GEMM_VARIANTS, kernel_for
 from npu_ops.designs.variants import choose
 from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.plan import Plan
 
 
@@ -48,7 +49,10 @@ def plan_convolution(spec: Convolution, chip: Chip, forced: str | None) -> Plan:
     pixels = spec.images * math.prod(
         min(axis.size, axis.outputs * axis.taps) for axis in (down, across)
     )
-    read_bytes = (pixels * spec.channels + depth * spec.filters) * spec.dtype.itemsize
+    pixel_bytes = spec.channels * spec.dtype.itemsize
+    # A first layer's pixels may overlap.
+    own_bytes = min(pixel_bytes, spec.image_strides[-1] * WORD_BYTES or pixel_bytes)
+    read_bytes = pixels * own_bytes + depth * spec.filters * spec.dtype.itemsize
     unit = "column" if tiling.filters.ways == 1 else "core"
     return Plan(
         program_for(kernel),
