@@ -3,8 +3,10 @@
 The figures were read off the cost model's lists of hot loops.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
+from npu_ops.designs.gemm.epilogue import Epilogue, Op
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CORES_PER_COLUMN,
@@ -26,6 +28,7 @@ _ROW_COPY_CYCLES = 110  # of a row of the result that is not whole slices
 _DRAM_WASTE_BYTES = 52  # by each run
 _WRITES_OVERLAP = 1.2  # DRAM reads and writes together this much faster than it reads
 _TRANSFER_CYCLES = 1300  # to issue and await one
+_OP_CYCLES = {Op.MUL: 3, Op.PRELU: 3, Op.HARD: 100}  # for each sum; the others take 1
 JOB_CYCLES_PER_COLUMN = 5000
 TAP_CYCLES = 75
 IRREGULAR_SLICE_CYCLES = 150  # more than a convolution's slice whose weights are read in place
@@ -102,20 +105,26 @@ def flexible_cycles(
     of_column = column.transfers + len(result.operands) + out.transfers
     transfers = kernel.chip.columns * of_column + CORES_PER_COLUMN * row.transfers
     return max(
-        round_cycles(kernel, core, column, row, sums.core_rows * sums.core_columns),
+        round_cycles(kernel, core, column, row, sums.core_rows * sums.core_columns, result),
         int(_dram_cycles(kernel, [column, out], row) / _WRITES_OVERLAP),
         transfers * _TRANSFER_CYCLES,
     )
 
 
-def round_cycles(kernel: Kernel, core_cycles: float, column: Stream, row: Stream, sums: int) -> int:
+def round_cycles(
+    kernel: Kernel, core_cycles: float, column: Stream, row: Stream, sums: int, result: Result
+) -> int:
     """For every core to make one tile."""
     dram = _dram_cycles(kernel, [column], row)
     streams = max(column.byte_count, row.byte_count) / WORD_BYTES
     # What does not bind still overlaps imperfectly.
     *others, binding = sorted((core_cycles, dram, streams))
-    per_sum = {"plain": 1, "fused": 2}.get(kernel.epilogue, 100)
-    return int(binding + others[-1] / 8 + sums * per_sum)
+    return int(binding + others[-1] / 8 + sums * _cycles_per_sum(result.epilogue))
+
+
+@lru_cache(maxsize=16)
+def _cycles_per_sum(epilogue: Epilogue) -> float:
+    return 1 + sum(_OP_CYCLES.get(each.op, 1) for stage in epilogue.stages for each in stage)
 
 
 def _dram_cycles(kernel: Kernel, of_column: list[Stream], row: Stream) -> float:

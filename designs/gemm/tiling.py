@@ -69,9 +69,8 @@ def square_tiling(kernel: Kernel, spec: Gemm) -> Tiling:
         # DRAM binds, and a core with any work is sent a whole tile.
         rows = _ending_on_few(rows, spec.rows, _COLUMNS_FED_FOR_NOTHING)
         columns = _ending_on_few(columns, spec.columns, 1)
-    return Tiling(
-        rows, columns, chunk, round_cycles(kernel, core, a, b, SQUARE_ROWS * SQUARE_COLUMNS)
-    )
+    cycles = round_cycles(kernel, core, a, b, SQUARE_ROWS * SQUARE_COLUMNS, spec.result)
+    return Tiling(rows, columns, chunk, cycles)
 
 
 def _ending_on_few(split: Split, size: int, least_ways: int) -> Split:

@@ -17,6 +17,7 @@ from npu_ops.simulator.cost.constants import ARRAYS
 from npu_ops.simulator.timing.probe import Probe
 
 BUDGET_CYCLES = 2_000_000
+LONGEST_CHAIN = npu.post.hard_swish(), npu.post.mul(2.0), npu.post.hard_swish()
 
 
 def ones(dtype, *shape):
@@ -33,7 +34,7 @@ def scatter(rows, width, count):
 CALLS = {
     "pool-wide-window": lambda: npu.max_pool2d(ones("f4", 16, 64, 112, 112), 15, 1, 7),
     "pool-short-rows": lambda: npu.max_pool2d(ones("f4", 600, 512, 5, 3), 3, 1, 1),
-    "dropout-many-holes": lambda: npu.grid_dropout(ones("u1", 256, 128, 128, 3), 64, rng=0),
+    "dropout-many-holes": lambda: npu.grid_dropout(ones("u1", 512, 128, 128, 3), 64, rng=0),
     "dropout-mirrored": lambda: npu.grid_dropout(
         npu.asarray(ones("u1", 10000, 32, 31, 3))[:, :, ::-1], 2, rng=0
     ),
@@ -41,6 +42,9 @@ CALLS = {
     "scatter-rows": lambda: scatter(4000, 1001, 20_000),
     "gemm-square": lambda: npu.gemm(ones(BF16, 3000, 2000), ones(BF16, 2000, 3000)),
     "gemm-shallow": lambda: npu.gemm(ones(BF16, 9000, 3), ones(BF16, 3, 9000)),
+    "gemm-post-ops": lambda: npu.gemm(
+        ones(BF16, 3000, 3), ones(BF16, 3, 3000), alpha=2, post_ops=LONGEST_CHAIN
+    ),
 }
 
 
