@@ -137,14 +137,13 @@ class _Rounds:
             down.first_pixel(first_taps[0], high) * row_stride
             + across.first_pixel(first_taps[1], wide) * pixel_stride
         )
-        lines = (high.pixels, down.step * row_stride), (wide.pixels, across.step * pixel_stride)
-        pixels = high.pixels * wide.pixels
+        rows, stride = (high.pixels, down.step * row_stride), across.step * pixel_stride
         offsets, taps = starts @ np.array(steps) + corner, high.taps * wide.taps
-        pixel_step = overlap_step(spec, across) if pixels else 0
-        if pixel_step:
-            patch = self._chunks.overlapping(A_BUFFER, offsets, lines, taps)
-        else:
-            patch = self._chunks.along_lines(A_BUFFER, offsets, lines, pixels, taps)
+        pixel_step = overlap_step(spec, across) if high.pixels and wide.pixels else 0
+        # Pixels that overlap are sent once, as one run for each row.
+        lines = [rows] if pixel_step else [rows, (wide.pixels, stride)]
+        more_words = (wide.pixels - 1) * stride if pixel_step else 0
+        patch = self._chunks.along_lines(A_BUFFER, offsets, lines, taps, more_words)
         share = Share(starts, (high.outputs, wide.outputs), self._first_filters, self._counts)
         window = Window(
             *(wide.outputs, high.taps, wide.taps, high.pixels, wide.pixels),

@@ -36,30 +36,18 @@ class Chunks(NamedTuple):
             yield self.depth - left, 1, left
 
     def along_lines(
-        self, buffer: int, offsets: Offsets, lines: tuple[Loop, ...], count: int, ticks: int = 1
+        self, buffer: int, offsets: Offsets, lines: Sequence[Loop], ticks: int, more_words: int = 0
     ) -> Flow:
-        """Of `count` lines in which K is contiguous."""
-        parts, steps = [], []
-        for first, chunks, size in self.pieces():
-            run = words_for(size * self.element_bytes)
-            start = offsets + first * self.element_bytes // WORD_BYTES
-            parts.append(Part(buffer, start, run, ((chunks, run), *lines)))
-            steps.append(Steps(chunks, count * run, ticks))
-        return Flow(parts if count else (), steps)
-
-    def overlapping(
-        self, buffer: int, offsets: Offsets, lines: tuple[Loop, Loop], ticks: int
-    ) -> Flow:
-        """The same, where each of the inner lines starts before the last one ends."""
-        outer, (count, stride) = lines
+        """Of lines in which K is contiguous. Each run may go on for some words past its chunk."""
+        count = math.prod(size for size, _ in lines)
         parts, steps = [], []
         for first, chunks, size in self.pieces():
             step = words_for(size * self.element_bytes)
             start = offsets + first * self.element_bytes // WORD_BYTES
-            run = (count - 1) * stride + step
-            parts.append(Part(buffer, start, run, ((chunks, step), outer)))
-            steps.append(Steps(chunks, outer[0] * run, ticks))
-        return Flow(parts, steps)
+            run = step + more_words
+            parts.append(Part(buffer, start, run, ((chunks, step), *lines)))
+            steps.append(Steps(chunks, count * run, ticks))
+        return Flow(parts if count else (), steps)
 
     def across_lines(
         self, buffer: int, offsets: Offsets, pitch: int, extent: int, taps: tuple[Loop, ...] = ()
@@ -188,7 +176,7 @@ class Product(NamedTuple):
     ) -> Flow:
         chunks = self.chunks._replace(size=steps * self.chunks.size)
         offsets, lines = bases + firsts * pitch, ((count, pitch),)
-        return chunks.along_lines(buffer, offsets, lines, count, steps) if count else Flow()
+        return chunks.along_lines(buffer, offsets, lines, steps) if count else Flow()
 
     def _across(self, buffer: int, bases: Offsets, pitch: int, firsts: Offsets, count: int) -> Flow:
         offsets = bases + firsts * self.chunks.element_bytes // WORD_BYTES

@@ -78,8 +78,8 @@ class Visit(NamedTuple):
 
 def all_words(destinations: Destinations, row_bytes: int, first_row: int, end_row: int) -> Visit:
     """Of those rows, the first of which starts a word."""
-    first_word, words = first_row * row_bytes // WORD_BYTES, (end_row - first_row) * row_bytes
-    spans = Spans(np.array([first_word]), words_up_to(np.array([words])))
+    first_word, byte_count = first_row * row_bytes // WORD_BYTES, (end_row - first_row) * row_bytes
+    spans = Spans(np.array([first_word]), words_up_to(np.array([byte_count])))
     return Visit(spans, destinations, (destinations.rows - first_row) * row_bytes)
 
 
