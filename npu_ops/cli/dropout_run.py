@@ -21,7 +21,7 @@ def run_on_files(source: Path, options: dict[str, Any], out: Path, device: str |
     options = options | {"device": device}
     if is_array_file(source) and not source.is_dir():
         result = npu.grid_dropout(read_array(source), **options)
-        layout = options["out_layout"] or options["layout"]
+        layout = options["out_layout"] or options["layout"] or "NHWC"
         CallFiles(Call(npu.grid_dropout, {}, {"layout": layout})).write(out, result)
         return
     # A bad option is named once, before any picture is read.

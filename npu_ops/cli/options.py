@@ -14,7 +14,9 @@ PER_AXIS = "One number, or ROWS,COLUMNS."
 Source = Annotated[str, typer.Argument(help="The input: .npy, or a picture.")]
 Padding = Annotated[str, typer.Option(help="One number, ROWS,COLUMNS or TOP,LEFT,BOTTOM,RIGHT.")]
 Dilation = Annotated[str, typer.Option(help=f"The distance between taps. {PER_AXIS}")]
-Layout = Annotated[str, typer.Option(help="NCHW or NHWC. The batch axis may be left out.")]
+Layout = Annotated[
+    str | None, typer.Option(help="NCHW, the default, or NHWC. The batch axis may be left out.")
+]
 Precision = Annotated[str, typer.Option(help="highest, high or fast.")]
 DeviceName = Annotated[
     str | None, typer.Option(help=f"{', '.join(DEVICE_NAMES)}. Default: $NPU_OPS_DEVICE, or auto.")

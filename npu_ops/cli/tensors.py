@@ -15,7 +15,7 @@ class CallFiles:
 
     def __init__(self, call: Call) -> None:
         self._takes_pictures = "layout" in call.options
-        self._channels_first = str(call.options.get("layout")).upper() == "NCHW"
+        self._channels_first = str(call.options.get("layout")).upper() != "NHWC"
         self._picture: Picture | None = None
 
     def read(self, path: Path) -> Array:

@@ -175,6 +175,7 @@ def _convolve(
         *(_with_rows(layer.x), _with_rows(layer.weight), layer.bias, stride, padding, dilation),
         post_ops=post_ops,
         precision=precision,
+        layout="NCHW",
         device=device,
     )
     return result[:, :, 0] if layer.x.ndim == 3 else result

@@ -49,8 +49,7 @@ def pool_image(operator: Callable[..., Any], x: Array, *args: Any, **options: An
     """Pool `x` in the order in which it lies, so that a convolution's result is not copied."""
     steps = [abs(step) for size, step in zip(x.shape[2:], x.strides[2:], strict=True) if size > 1]
     channels_last = x.ndim == 4 and x.shape[1] > 1 and abs(x.strides[1]) < min(steps, default=0)
-    if channels_last:
-        x, options["layout"] = x.transpose(0, 2, 3, 1), "NHWC"
-    pooled = operator(x, *args, **options)
+    x, layout = (x.transpose(0, 2, 3, 1), "NHWC") if channels_last else (x, "NCHW")
+    pooled = operator(x, *args, layout=layout, **options)
     results = list(pooled) if isinstance(pooled, tuple) else [pooled]
     return [result.transpose(0, 3, 1, 2) for result in results] if channels_last else results

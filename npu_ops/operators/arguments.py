@@ -3,6 +3,7 @@
 import math
 import operator as integer
 import reprlib
+import sys
 from collections.abc import Collection, Mapping, Sequence, Set
 from itertools import islice
 from typing import Any, SupportsIndex, TypeAlias
@@ -10,7 +11,7 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from npu_ops.hardware.formats import F32, Array, DType, dtype_named
+from npu_ops.hardware.formats import F32, U8, Array, DType, dtype_named
 from npu_ops.limits import MAX_RANK, MAX_TENSOR_BYTES, MAX_WINDOW, check_limit
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -18,6 +19,9 @@ Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 LAYOUTS = ("NCHW", "NHWC")
 # NumPy's format has no name for bf16, so `np.save` stores it as two opaque bytes.
 SAVED_BF16 = np.dtype("V2")
+MAX_PICTURE_CHANNELS = 4
+_MIN_PICTURE_SIDE = 16
+_MAX_PICTURE_ASPECT = 4
 
 
 def shown(value: object) -> str:
@@ -106,6 +110,35 @@ def one_of(operator: str, name: str, value: object, choices: Collection[str]) ->
         if isinstance(value, str) and value.casefold() == choice.casefold():
             return choice
     raise ValueError(f"{operator}: {name} is {shown(value)}; use one of {', '.join(choices)}")
+
+
+def image_layout(
+    operator: str, layout: object, given: object, x: Array, channels: int | None = None
+) -> str:
+    """The layout of `x`, which the caller passed as `given`. Left out, it is NCHW.
+
+    A photograph read that way would give wrong values without an error, so a Pillow image is NHWC
+    and an array with a picture's shape is refused, unless as NCHW it has the expected `channels`.
+    """
+    if layout is not None:
+        return one_of(operator, "layout", layout, LAYOUTS)
+    pillow = sys.modules.get("PIL.Image")
+    if pillow and isinstance(given, pillow.Image):
+        return "NHWC"
+    if x.ndim in (3, 4) and x.shape[-3] != channels and _is_picture(*x.shape[-3:], x.dtype):
+        raise ValueError(
+            f"{operator}: x has shape {x.shape}, like a picture with its channels last; pass "
+            f"layout='NHWC' if it is one, or layout='NCHW' if it has {x.shape[-3]} channels"
+        )
+    return "NCHW"
+
+
+def _is_picture(rows: int, columns: int, channels: int, dtype: DType) -> bool:
+    if channels > MAX_PICTURE_CHANNELS or min(rows, columns) < _MIN_PICTURE_SIDE:
+        return False
+    # Audio and 1-D networks have feature maps this narrow, such as 1024x62x4 and 64x100x1.
+    is_oblong = max(rows, columns) > _MAX_PICTURE_ASPECT * min(rows, columns)
+    return dtype == U8 or (channels >= 3 and not is_oblong)
 
 
 def integers(operator: str, name: str, value: Any) -> tuple[int, ...]:

@@ -15,9 +15,9 @@ from npu_ops.hardware.formats import FLOATS, Array
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import (
-    LAYOUTS,
     Integers,
     any_array,
+    image_layout,
     one_of,
     per_axis,
     per_side,
@@ -50,7 +50,7 @@ def conv2d(
     *,
     post_ops: Iterable[PostOp] | PostOp = (),
     precision: str = "highest",
-    layout: str = "NCHW",
+    layout: str | None = None,
     out_dtype: DTypeLike | None = None,
     out: Array | None = None,
     device: str | None = None,
@@ -61,8 +61,9 @@ def conv2d(
     In either layout, `weight` has the shape (filters, channels, rows, columns) and `bias` has
     (filters,). The result has the layout of `x`, and lies channels-last in memory.
     """
-    x, weight = tensor("conv2d", "x", x, FLOATS), _weight("conv2d", weight)
-    channels_first = one_of("conv2d", "layout", layout, LAYOUTS) == "NCHW"
+    given, x, weight = x, tensor("conv2d", "x", x, FLOATS), _weight("conv2d", weight)
+    layout = image_layout("conv2d", layout, given, x, channels=weight.shape[1])
+    channels_first = layout == "NCHW"
     precision = one_of("conv2d", "precision", precision, PRECISIONS)
     if variant is not None:
         variant = one_of("conv2d", "variant", variant, [row.name for row in CONVOLUTION_VARIANTS])

@@ -38,7 +38,7 @@ def pool2d(
     kind: Kind,
     x: ArrayLike,
     window: Window | None,
-    layout: str,
+    layout: str | None,
     out_dtype: DTypeLike | None,
     out: Array | None,
     device: str | None,
@@ -47,7 +47,7 @@ def pool2d(
     """The values, and the indices if the window asks for them. No window means global pooling."""
     operator = f"{kind}_pool2d" if window else f"global_{kind}_pool2d"
     image = arguments.tensor(operator, "x", x, _DTYPES)
-    layout = arguments.one_of(operator, "layout", layout, arguments.LAYOUTS)
+    layout = arguments.image_layout(operator, layout, x, image)
     dtype = _result_dtype(operator, kind, image.dtype, out_dtype)
     window = window and _checked(operator, window)
     pool, shape = _specify(operator, kind, image.shape, image.dtype, dtype, layout, window)

@@ -114,7 +114,7 @@ def conv2d(
     stride: Annotated[str, typer.Option(help=PER_AXIS)] = "1",
     padding: Padding = "0",
     dilation: Dilation = "1",
-    layout: Layout = "NCHW",
+    layout: Layout = None,
     post: Post = None,
     position: Position = 0,
     precision: Precision = "highest",

@@ -28,7 +28,7 @@ def _window(
     }
 
 
-def _common(layout: str, out_dtype: str | None, variant: str | None) -> dict[str, object]:
+def _common(layout: str | None, out_dtype: str | None, variant: str | None) -> dict[str, object]:
     return {"layout": layout, "out_dtype": out_dtype, "variant": variant}
 
 
@@ -40,7 +40,7 @@ def max_pool2d(
     dilation: Dilation = "1",
     ceil_mode: CeilMode = False,
     return_indices: Indices = False,
-    layout: Layout = "NCHW",
+    layout: Layout = None,
     out_dtype: OutDType = None,
     variant: Variant = None,
 ) -> Call:
@@ -58,7 +58,7 @@ def avg_pool2d(
     dilation: Dilation = "1",
     ceil_mode: CeilMode = False,
     count_include_pad: CountPad = True,
-    layout: Layout = "NCHW",
+    layout: Layout = None,
     out_dtype: OutDType = None,
     variant: Variant = None,
 ) -> Call:
@@ -76,7 +76,7 @@ def rms_pool2d(
     dilation: Dilation = "1",
     ceil_mode: CeilMode = False,
     count_include_pad: CountPad = True,
-    layout: Layout = "NCHW",
+    layout: Layout = None,
     out_dtype: OutDType = None,
     variant: Variant = None,
 ) -> Call:
@@ -93,7 +93,7 @@ def l2_pool2d(
     padding: Padding = "0",
     dilation: Dilation = "1",
     ceil_mode: CeilMode = False,
-    layout: Layout = "NCHW",
+    layout: Layout = None,
     out_dtype: OutDType = None,
     variant: Variant = None,
 ) -> Call:
@@ -103,14 +103,14 @@ def l2_pool2d(
 
 
 def global_max_pool2d(
-    x: Source, layout: Layout = "NCHW", out_dtype: OutDType = None, variant: Variant = None
+    x: Source, layout: Layout = None, out_dtype: OutDType = None, variant: Variant = None
 ) -> Call:
     """The greatest value of each channel of each image."""
     return Call(npu.global_max_pool2d, {"x": x}, _common(layout, out_dtype, variant))
 
 
 def global_avg_pool2d(
-    x: Source, layout: Layout = "NCHW", out_dtype: OutDType = None, variant: Variant = None
+    x: Source, layout: Layout = None, out_dtype: OutDType = None, variant: Variant = None
 ) -> Call:
     """The mean of each channel of each image."""
     return Call(npu.global_avg_pool2d, {"x": x}, _common(layout, out_dtype, variant))
