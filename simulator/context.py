@@ -8,13 +8,20 @@ from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from npu_ops.hardware.errors import BuildError, HardwareRuleError
+from npu_ops.runtime.pages import PAGE_BYTES
 from npu_ops.simulator.compiler import FOLDER, LIBRARY_SUFFIX, Compiler, host_compiler, sources_key
 from npu_ops.simulator.image import Image
 from npu_ops.toolchain.cache import cached
 
-HostBuffer = tuple[int, int]  # an address, and a length in words
+
+class HostBuffer(NamedTuple):
+    address: int
+    words: int
+    first_word: int = 0  # of its device buffer
+    page_bytes: int = PAGE_BYTES
 
 
 class _Status(IntEnum):

@@ -14,7 +14,8 @@ from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.buffers import POISON, Memory, Region
 from npu_ops.runtime.device import Device, RunReport
 from npu_ops.runtime.locks import fork_safe_lock
-from npu_ops.simulator.context import Context
+from npu_ops.runtime.pages import page_bytes_for
+from npu_ops.simulator.context import Context, HostBuffer
 from npu_ops.simulator.image import NO_CLANG, Build, cached_image, clang, read_image
 from npu_ops.simulator.steps import pack_schedule
 from npu_ops.simulator.timing.playback import RunTiming, rates_of, read_timing
@@ -47,8 +48,7 @@ class Simulator(Device):
             )
         control = np.full(schedule.control_words, _POISON_WORD, np.uint32)
         control[: len(schedule.parameters)] = schedule.parameters
-        buffers = [(control.ctypes.data, len(control))]
-        buffers += [(r.block.address + WORD_BYTES * r.first_word, r.words) for r in operands]
+        buffers = [HostBuffer(control.ctypes.data, len(control)), *map(_host_buffer, operands)]
 
         timed = timed and can_time()
         kind = self.timed_build if timed else Build.PLAIN
@@ -85,6 +85,12 @@ def can_time() -> bool:
     if not clang():
         logging.getLogger("npu_ops").warning("npu-ops: modelled_us is None: %s", NO_CLANG)
     return bool(clang())
+
+
+def _host_buffer(region: Region) -> HostBuffer:
+    block, first_word = region.block, region.first_word
+    address = block.address + WORD_BYTES * first_word
+    return HostBuffer(address, region.words, first_word, page_bytes_for(block.used_bytes))
 
 
 def _steps(program: ArrayProgram, schedule: Schedule) -> bytes:

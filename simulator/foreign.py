@@ -13,7 +13,7 @@ from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import words_for
 from npu_ops.runtime.buffers import HostMemory
 from npu_ops.simulator.compiler import host_compiler
-from npu_ops.simulator.context import Context
+from npu_ops.simulator.context import Context, HostBuffer
 from npu_ops.simulator.cost.timed_cores import compile_timed
 from npu_ops.simulator.design import read_design
 from npu_ops.simulator.image import Build, Image, read_image, required_clang, write_image
@@ -64,7 +64,8 @@ class ForeignDesign:
         return read_timing(self.chip, context.layout, context.stopwatch_report())
 
     def _run(self, context: Context, arrays: Sequence[Array], rates: bytes | None = None) -> None:
-        buffers = [(array.ctypes.data, words_for(array.nbytes)) for array in arrays]
+        # The design's own host code would make XRT's ordinary buffers, which have small pages.
+        buffers = [HostBuffer(array.ctypes.data, words_for(array.nbytes)) for array in arrays]
         context.run(self._sequence.steps.packed(), buffers, rates)
 
     def _empty_arguments(self) -> list[Array]:

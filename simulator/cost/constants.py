@@ -7,6 +7,8 @@ Levers    Xilinx/mlir-aie, skills/aie-kernel-opt-static/references (levers.md, t
 Silicon   jdominick05/ignite-xdna, docs/SILICON.md and DECISIONS.md (Phoenix).
 Emulator  FIM43-Redeye/xdna-emu, docs/superpowers/findings of 25 and 27 May 2026 (Phoenix).
 Fused     amd/IRON, iron/operators/flm/gemm/README.md.
+Probe     artlite-project/artlite, docs/probe.md and page-local-bricks.md (three npu2 machines).
+Movement  The same project's aie-kernel-perf-optimization/reference/data-movement.md.
 Fitted    Set on the "fit" rows of docs/cost-model.md.
 Assumed   No figure is published.
 """
@@ -155,25 +157,39 @@ class ArrayShape(NamedTuple):
     read_gb_s: float
     write_gb_s: float
     both_gb_s: float
-    run_waste_bytes: float  # DRAM time that each contiguous run loses, as bytes
+    stream_words_per_cycle: int
+    start_ns: float  # to write a task's descriptor, patch its address and push it
+    token_ns: float  # more, for a task that issues a token
+    await_ns: float
 
 
 ARRAYS = {
-    # Silicon. The waste is fitted.
-    NPU1: ArrayShape(1.80, 108, 27, 27, 54, 40),
+    # Silicon, where every instruction takes 145 ns.
+    NPU1: ArrayShape(1.80, 108, 27, 27, 54, 1, 3 * 145, 145, 145),
     # Guide: the clock and the run. Reads: atassis/xdna-engine, docs/data-movement-thesis.md.
-    # Writes and both: annejan/npu-iron-experiments. Fused: 16-byte runs give 10 GB/s.
-    NPU2: ArrayShape(1.76, 60, 50, 31, 62, 64),
+    # Writes and both: annejan/npu-iron-experiments. Movement: 8 bytes a cycle, and 80 ns for a
+    # descriptor, 150 for a push, 300 for a wait and about 100 for any other instruction.
+    NPU2: ArrayShape(1.76, 60, 50, 31, 62, 2, 80 + 100 + 150, 100, 300),
 }
 
+# Measured on npu2, and assumed to hold on npu1.
+DRAM_CHANNEL_GB_S = 0.275 * 50  # Probe: rows on one channel read at 15.6 GB/s of 56.8
+LEAST_RUN_BYTES = 76  # Movement: bursts of one 64-byte line lose 16 %, and longer ones nothing
+# Probe: beside its own 64 bytes, a partly written line costs nothing on Strix Halo and 230 bytes
+# on Krackan Point. One line more, for reading it first, is near the geometric mean of the totals.
+PARTIAL_WRITE_BYTES = 64
+CACHED_PAGES = 512  # Probe: this many are free, and 1024 are not
+READ_PAGE_MISS_NS = 256 / 29.3  # Probe: rows of 256 bytes on small pages of their own, in GB/s
+WRITE_PAGE_MISS_NS = 128 / 12.2  # Probe: the same, with rows of 128 bytes
+
+SHIM_EFFICIENCY = 0.96  # Of a stream's rate. Silicon: 6.9 GB/s. Probe: 13.9 GB/s at 1.81 GHz.
+
 # Measured on npu1, and assumed to hold on npu2.
-SHIM_WORDS_PER_CYCLE = 0.96  # Silicon: 6.9 GB/s. Between tiles a stream moves one word a cycle.
 DESCRIPTOR_CYCLES = 8  # Silicon: the intercept of a transfer between tiles
 IDLE_TASK_CYCLES = 3050  # Emulator
 QUEUED_TASK_CYCLES = 520  # Emulator
 FILL_START_CYCLES = 750  # Emulator
 DRAIN_START_CYCLES = 170  # Emulator
-INSTRUCTION_NS = 145  # Silicon
 
 # Measured on npu2, and assumed to hold on npu1.
 PARAMETER_NS = 66  # Fused

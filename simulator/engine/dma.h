@@ -101,12 +101,11 @@ public:
     void start_run() override {
         Channel::start_run();
         tasks_ = {};
-        tasks_.fills = sends;
         tokens_issued = {};
     }
 
     void start(const Task &task, Word *data, const Clock &started) {
-        tasks_.run_words.push_back(task.walk.run_words());
+        tasks_.tasks.push_back(&task);
         sequencer_.track.post(tasks_, 1, Track::Kind::start_task);
         queue_.push_back({&task, data, started});
         scheduler_.wake(*stream);

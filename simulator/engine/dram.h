@@ -1,27 +1,28 @@
-// DRAM's bandwidth, shared fairly among the streams that are moving words through a shim.
+// DRAM's limits, shared fairly among the streams that are moving words through a shim.
 #pragma once
 
 #include <algorithm>
 #include <limits>
 
-#include "track.h"
+#include "traffic.h"
 
 namespace npu_sim {
 
 class Dram {
 public:
-    enum Limit { reads, writes, both, limits };
-
     struct Flow {
         Track *track;
         double started_at;
         double words_left;
-        double bytes_per_word[limits]; // what it takes of each limit, short runs' waste included
+        Demand per_word;
         double words_per_cycle = 0;
     };
 
-    Dram(const double (&bytes_per_cycle)[limits], double shim_words_per_cycle)
-        : bytes_per_cycle_(bytes_per_cycle), shim_words_per_cycle_(shim_words_per_cycle) {}
+    // For how long DRAM has been busy, were it held back by the bytes wanted alone, by whole lines
+    // too, by its channels too, and by all limits.
+    std::array<double, 4> busy_cycles = {};
+
+    explicit Dram(double shim_words_per_cycle) : shim_words_per_cycle_(shim_words_per_cycle) {}
 
     void add(const Flow &flow) {
         flows_.push_back(flow);
@@ -30,7 +31,8 @@ public:
 
     // Until the first flow is over, if none is added.
     double cycles_left() {
-        share_out();
+        if (!is_shared_out_)
+            share_out();
         double least = std::numeric_limits<double>::infinity();
         for (const Flow &flow : flows_)
             least = std::min(least, flow.words_left / flow.words_per_cycle);
@@ -38,6 +40,8 @@ public:
     }
 
     template <typename Finish> void advance(double cycles, Finish finish) {
+        for (size_t index = 0; index < busy_cycles.size(); ++index)
+            busy_cycles[index] += cycles * busy_fractions_[index];
         for (Flow &flow : flows_)
             flow.words_left -= cycles * flow.words_per_cycle;
         std::erase_if(flows_, [&](const Flow &flow) {
@@ -52,39 +56,44 @@ public:
 private:
     static constexpr double rounding_words = 1e-4;
 
+    // Max-min fairness: all flows speed up together, and each stops when a limit that it uses is
+    // full. A rate of zero marks a flow that is still speeding up.
     void share_out() {
-        if (is_shared_out_)
-            return;
+        Demand used = {};
         for (Flow &flow : flows_)
-            flow.words_per_cycle = shim_words_per_cycle_;
-        for (Limit limit : {reads, writes, both}) {
-            const double level = fair_level(limit);
-            for (Flow &flow : flows_)
-                if (flow.bytes_per_word[limit] > 0)
-                    flow.words_per_cycle = std::min(flow.words_per_cycle, level);
+            flow.words_per_cycle = 0;
+        double rate = 0;
+        for (size_t rising = flows_.size(); rising > 0;) {
+            Demand wanted = {};
+            for (const Flow &flow : flows_)
+                if (flow.words_per_cycle == 0)
+                    wanted.add(flow.per_word, 1);
+            const double reached = rate;
+            rate = shim_words_per_cycle_;
+            int full = limits;
+            for (int limit = line_reads; limit < limits; ++limit) {
+                if (wanted[limit] > 0 && rate * wanted[limit] > 1 - used[limit]) {
+                    rate = std::max(reached, (1 - used[limit]) / wanted[limit]);
+                    full = limit;
+                }
+            }
+            for (Flow &flow : flows_) {
+                if (flow.words_per_cycle == 0 && (full == limits || flow.per_word[full] > 0)) {
+                    flow.words_per_cycle = rate;
+                    used.add(flow.per_word, rate);
+                    --rising;
+                }
+            }
         }
+        const auto fullest = [&](int end) { return *std::max_element(&used[0], &used[end]); };
+        busy_fractions_ = {fullest(line_reads), fullest(first_channel), fullest(page_misses),
+                           fullest(limits)};
         is_shared_out_ = true;
     }
 
-    // The highest rate that keeps the limit, when flows that are slower anyway keep their own.
-    double fair_level(Limit limit) const {
-        for (double level = 0;;) {
-            double spare = bytes_per_cycle_[limit], wanted = 0;
-            for (const Flow &flow : flows_) {
-                if (flow.words_per_cycle <= level)
-                    spare -= flow.words_per_cycle * flow.bytes_per_word[limit];
-                else
-                    wanted += flow.bytes_per_word[limit];
-            }
-            if (wanted == 0 || spare / wanted <= level)
-                return level;
-            level = spare / wanted;
-        }
-    }
-
-    const double (&bytes_per_cycle_)[limits];
     const double shim_words_per_cycle_;
     std::vector<Flow> flows_;
+    std::array<double, 4> busy_fractions_ = {};
     bool is_shared_out_ = true;
 };
 

@@ -168,13 +168,15 @@ NPU_SIM_EXPORT Context *npu_sim_load(const int64_t *netlist, const Body *bodies)
 
 NPU_SIM_EXPORT void npu_sim_unload(Context *context) { delete context; }
 
-// `buffers` lists each host buffer's address and length in words. `steps` must outlive the run.
+// `buffers` lists each HostBuffer, field by field. `steps` must outlive the run.
 NPU_SIM_EXPORT void npu_sim_submit(Context *context, const int64_t *steps, const int64_t *buffers,
                                    uint64_t seed, const Rates *rates) {
     Table table(buffers);
     std::vector<HostBuffer> listed;
-    table.each(
-        [&] { listed.push_back({reinterpret_cast<Word *>(table.number()), table.number()}); });
+    table.each([&] {
+        listed.push_back({reinterpret_cast<Word *>(table.number()), table.number(), table.number(),
+                          table.number()});
+    });
     context->submit(steps, std::move(listed), seed, rates);
 }
 

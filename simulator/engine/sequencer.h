@@ -61,9 +61,6 @@ public:
     }
 
 private:
-    // The descriptor, its address and the push. A token takes one more: see instructions.py.
-    static constexpr int instructions_per_task = 3;
-
     enum class Action { start, await, free, write_word, set_lock }; // as in steps.py
 
     struct Step {
@@ -105,6 +102,7 @@ private:
             fail(task.name(), " reaches word ", walk.end(), " of host buffer ", buffer,
                  ", which has ", buffers_[buffer].words);
         tasks_.push_back(task);
+        tasks_.back().host = &buffers_[buffer];
     }
 
     bool play(const Step &step) {
@@ -142,7 +140,7 @@ private:
             fail(task.name(), " finds all ", shim_descriptors_,
                  " descriptors of its shim tile in use; free finished tasks first");
         port.unproven.push_back(&task);
-        track.work((instructions_per_task + task.issues_token) * rates_.instruction_cycles);
+        track.work(rates_.start_cycles + task.issues_token * rates_.token_cycles);
         port.channel->start(task, buffers_[task.buffer].data, clock_);
     }
 
@@ -155,7 +153,7 @@ private:
             return false;
         clock_.join(channel.tokens.front());
         channel.tokens.pop_front();
-        track.work(rates_.instruction_cycles);
+        track.work(rates_.await_cycles);
         track.wait(channel.tokens_issued, channel.tokens.size());
         return true;
     }

@@ -8,26 +8,12 @@
 
 namespace npu_sim {
 
-// A timing.playback.Rates, field by field.
-struct Rates {
-    double dram_bytes_per_cycle[Dram::limits];
-    double shim_words_per_cycle;
-    double run_waste_bytes;
-    double descriptor_cycles;
-    double idle_fill_cycles;
-    double idle_drain_cycles;
-    double queued_task_cycles;
-    double instruction_cycles;
-    double parameter_cycles;
-    double most_spans;
-};
-
 class Stopwatch {
 public:
     // The run is over when the first track, the sequencer's, is.
     Stopwatch(const Rates &rates, std::vector<Track *> tracks)
-        : rates_(rates), tracks_(std::move(tracks)),
-          dram_(rates.dram_bytes_per_cycle, rates.shim_words_per_cycle) {
+        : rates_(rates), tracks_(std::move(tracks)), traffic_(rates),
+          dram_(rates.shim_words_per_cycle) {
         for (size_t index = 0; index < tracks_.size(); ++index) {
             tracks_[index]->index = index;
             ready_.push_back(tracks_[index]);
@@ -48,8 +34,8 @@ public:
 
     // As timing/playback.py reads it.
     std::vector<double> report() const {
-        std::vector<double> numbers{now_, dram_bytes_[Dram::reads], dram_bytes_[Dram::writes],
-                                    wasted_bytes_};
+        std::vector<double> numbers{now_};
+        numbers.insert(numbers.end(), dram_.busy_cycles.begin(), dram_.busy_cycles.end());
         for (const Track *track : tracks_)
             numbers.insert(numbers.end(), {track->busy_cycles, track->gap_cycles});
         numbers.insert(numbers.end(), spans_.begin(), spans_.end());
@@ -92,7 +78,8 @@ private:
             return true;
         case Kind::move:
             if (track.shims.empty())
-                keep_busy(track, step.amount + rates_.descriptor_cycles);
+                keep_busy(track,
+                          step.amount / rates_.stream_words_per_cycle + rates_.descriptor_cycles);
             else
                 move_through_dram(track, step.amount);
             return false;
@@ -108,12 +95,14 @@ private:
     }
 
     bool take_task(Track &track, TaskQueue &queue) {
+        const Task &task = *queue.tasks[queue.taken];
         const double started = queue.started_at[queue.taken++];
-        const double from_idle = queue.fills ? rates_.idle_fill_cycles : rates_.idle_drain_cycles;
+        const double from_idle = rates_.idle_task_cycles[!task.fills];
         const double gap = started <= queue.idle_since ? rates_.queued_task_cycles : from_idle;
         const double moves_at = std::max(started, queue.idle_since) + gap;
         track.gap_cycles += gap;
         track.shims.push_back(&queue);
+        traffic_.begin(task);
         if (moves_at <= now_)
             return true;
         alarms_.push({moves_at, track.index});
@@ -128,14 +117,8 @@ private:
 
     void move_through_dram(Track &track, double words) {
         Dram::Flow flow{&track, now_, words, {}};
-        for (const TaskQueue *shim : track.shims) {
-            const Dram::Limit way = shim->fills ? Dram::reads : Dram::writes;
-            const double waste = rates_.run_waste_bytes / shim->run_words[shim->taken - 1];
-            flow.bytes_per_word[way] += sizeof(Word) + waste;
-            flow.bytes_per_word[Dram::both] += sizeof(Word) + waste;
-            dram_bytes_[way] += words * (sizeof(Word) + waste);
-            wasted_bytes_ += words * waste;
-        }
+        for (const TaskQueue *shim : track.shims)
+            traffic_.add_demand(shim->tasks.front()->slot, words, flow.per_word);
         track.busy_cycles += words / rates_.shim_words_per_cycle;
         dram_.add(flow);
     }
@@ -168,13 +151,12 @@ private:
 
     const Rates &rates_;
     const std::vector<Track *> tracks_;
+    Traffic traffic_;
     Dram dram_;
     std::vector<Track *> ready_;
     std::priority_queue<Alarm, std::vector<Alarm>, std::greater<>> alarms_;
     double now_ = 0;
     bool is_over_ = false;
-    double dram_bytes_[Dram::limits] = {};
-    double wasted_bytes_ = 0;
     std::vector<double> spans_; // a track, a start and an end for each
     std::vector<size_t> last_ends_ = std::vector<size_t>(tracks_.size());
 };

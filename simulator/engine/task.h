@@ -9,6 +9,10 @@ namespace npu_sim {
 struct HostBuffer {
     Word *data;
     int64_t words;
+    // Where it lies in its device buffer, which starts on a page. Times depend on nothing else
+    // about its address, so they are repeatable.
+    int64_t first_word;
+    int64_t page_bytes;
 };
 
 struct Task {
@@ -21,6 +25,7 @@ struct Task {
     bool fills;
     // Its channel's count of words once it is over.
     uint32_t end_position;
+    const HostBuffer *host = nullptr;
     bool freed = false;
 
     std::string name() const { return text("task ", index, " (", *channel_name, ")"); }

@@ -8,6 +8,7 @@
 
 namespace npu_sim {
 
+struct Task;
 struct Track;
 
 // Something that is posted and waited for: the units of a lock, or a shim channel's tokens.
@@ -19,8 +20,7 @@ struct Signal {
 
 // A shim channel's tasks. Starting one posts the signal.
 struct TaskQueue : Signal {
-    bool fills = false;
-    std::vector<int64_t> run_words; // of each task: how many lie side by side in DRAM
+    std::vector<const Task *> tasks;
     std::vector<double> started_at;
     size_t taken = 0;
     double idle_since = -1;

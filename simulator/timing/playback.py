@@ -15,13 +15,21 @@ class Rates(NamedTuple):
     read_bytes_per_cycle: float
     write_bytes_per_cycle: float
     both_bytes_per_cycle: float
+    channel_bytes_per_cycle: float
+    least_run_bytes: float
+    partial_write_bytes: float
+    read_page_miss_cycles: float
+    write_page_miss_cycles: float
+    cached_pages: float
+    stream_words_per_cycle: float
     shim_words_per_cycle: float
-    run_waste_bytes: float
     descriptor_cycles: float
     idle_fill_cycles: float
     idle_drain_cycles: float
     queued_task_cycles: float
-    instruction_cycles: float
+    start_cycles: float
+    token_cycles: float
+    await_cycles: float
     parameter_cycles: float
     most_spans: int
 
@@ -36,13 +44,21 @@ def rates_of(chip: Chip, most_spans: int = 0) -> Rates:
         shape.read_gb_s / clock_ghz,
         shape.write_gb_s / clock_ghz,
         shape.both_gb_s / clock_ghz,
-        constants.SHIM_WORDS_PER_CYCLE,
-        shape.run_waste_bytes,
+        constants.DRAM_CHANNEL_GB_S / clock_ghz,
+        constants.LEAST_RUN_BYTES,
+        constants.PARTIAL_WRITE_BYTES,
+        constants.READ_PAGE_MISS_NS * clock_ghz,
+        constants.WRITE_PAGE_MISS_NS * clock_ghz,
+        constants.CACHED_PAGES,
+        shape.stream_words_per_cycle,
+        shape.stream_words_per_cycle * constants.SHIM_EFFICIENCY,
         constants.DESCRIPTOR_CYCLES,
         constants.IDLE_TASK_CYCLES + constants.FILL_START_CYCLES,
         constants.IDLE_TASK_CYCLES + constants.DRAIN_START_CYCLES,
         constants.QUEUED_TASK_CYCLES,
-        constants.INSTRUCTION_NS * clock_ghz,
+        shape.start_ns * clock_ghz,
+        shape.token_ns * clock_ghz,
+        shape.await_ns * clock_ghz,
         constants.PARAMETER_NS * clock_ghz,
         most_spans,
     )
@@ -104,14 +120,14 @@ def read_timing(
     tracks = [("sequencer", "instructions")]
     tracks += [("cores", name) for name in layout.cores]
     tracks += [("streams", name) for name in layout.streams]
-    cycles, read_bytes, write_bytes, wasted_bytes = report[:4]
-    times = [each / cycles_per_us for each in report[4 : 4 + 2 * len(tracks)]]
+    first_span = 5 + 2 * len(tracks)
+    array_us, wanted, in_lines, in_channels, dram, *times = (
+        cycles / cycles_per_us for cycles in report[:first_span]
+    )
     (issuing, _), *others = zip(times[::2], times[1::2], strict=True)
     cores, streams = others[: len(layout.cores)], others[len(layout.cores) :]
     moving, gaps = max(streams, key=sum, default=(0, 0))
-    dram = dram_us(chip, read_bytes, write_bytes)
 
-    array_us = cycles / cycles_per_us
     lead = {"dispatch": shape.empty_run_us, "context switch": switched * layout.switch_us}
     at_once = {
         "DRAM": dram,
@@ -121,11 +137,13 @@ def read_timing(
         "instructions": issuing,
     }
     details = {
-        "short runs": dram * wasted_bytes / ((read_bytes + write_bytes) or 1),
+        "short runs": in_lines - wanted,
+        "aliased channels": in_channels - in_lines,
+        "page misses": dram - in_channels,
         "task gaps": gaps,
         "waiting": max(0, array_us - max(at_once.values())),
     }
-    numbers = report[4 + 2 * len(tracks) :]
+    numbers = report[first_span:]
     spans = [
         Span(*tracks[int(track)], start / cycles_per_us, end / cycles_per_us)
         for track, start, end in zip(numbers[::3], numbers[1::3], numbers[2::3], strict=True)

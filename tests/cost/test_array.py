@@ -13,15 +13,16 @@ OBJECT = f"{OBJECT_WORDS}xi32"
 WORDS = 512 * OBJECT_WORDS
 # Published, and written out here so that a slip in the model's own table shows.
 NPU2_CYCLES_PER_US = 1760
-INSTRUCTION_US = 0.145
+SHIM_WORDS_PER_CYCLE = 1.92
+START_US, TOKEN_US, AWAIT_US = 0.33, 0.1, 0.3
 
 
 def timed(sketch, *sources):
     return sketch.loaded().time(None, Kernels(sources))
 
 
-def copier(columns, device=NPU2_DEVICE, **pattern):
-    """Each column passes WORDS through its mem tile. `pattern` is how they are read."""
+def copier(columns, device=NPU2_DEVICE):
+    """Each column passes WORDS through its mem tile."""
     sketch = Sketch(device)
     for column in range(columns):
         shim, mem = (column, 0), (column, 1)
@@ -32,11 +33,11 @@ def copier(columns, device=NPU2_DEVICE, **pattern):
     def steps(b, source, *results):
         drains = [b.task(f"out{n}", each, WORDS, token=True) for n, each in enumerate(results)]
         for column in range(columns):
-            b.task(f"in{column}", source, WORDS, **pattern)
+            b.task(f"in{column}", source, WORDS)
         for drain in drains:
             b.op("aiex.dma_await_task", [drain])
 
-    sketch.sequence([f"{2 * WORDS}xi32", *[f"{WORDS}xi32"] * columns], steps)
+    sketch.sequence([f"{WORDS}xi32"] * (1 + columns), steps)
     return sketch
 
 
@@ -46,9 +47,10 @@ def gb_s(timing, columns):
 
 def test_one_channel_takes_what_its_parts_add_up_to():
     timing = timed(copier(1))
-    # Seven instructions start both tasks. The last object leaves after all have come in.
-    cycles = 3050 + 750 + (WORDS + OBJECT_WORDS) / 0.96
-    assert timing.array_us == pytest.approx(7 * INSTRUCTION_US + cycles / NPU2_CYCLES_PER_US, 1e-4)
+    # The last object leaves after all have come in.
+    cycles = 3050 + 750 + (WORDS + OBJECT_WORDS) / SHIM_WORDS_PER_CYCLE
+    issuing_us = 2 * START_US + TOKEN_US
+    assert timing.array_us == pytest.approx(issuing_us + cycles / NPU2_CYCLES_PER_US, 1e-4)
     assert timing.total_us == pytest.approx(60 + timing.array_us)
     assert max(timing.busy_us, key=timing.busy_us.get) == "streams"
 
@@ -60,16 +62,6 @@ def test_many_channels_come_close_to_the_limit_of_dram_and_never_pass_it(device,
     timing = timed(copier(columns, device))
     assert 0.95 * limit < gb_s(timing, columns) < limit
     assert max(timing.busy_us, key=timing.busy_us.get) == "DRAM"
-
-
-def test_shorter_dram_runs_are_slower():
-    def rate(run_words):
-        sizes = (1, WORDS // 512 // run_words, 512, run_words)
-        strides = (0, 1024 * run_words, 2 * run_words, 1)
-        return gb_s(timed(copier(8, sizes=sizes, strides=strides)), 8)
-
-    short, middling, long = map(rate, (4, 32, 256))
-    assert 9 < short < 10 < middling < long < 31
 
 
 def adder(depth):
@@ -85,7 +77,7 @@ def test_a_single_buffer_is_slower_by_the_transfers_that_it_cannot_hide():
     single, double = timed(adder(1)), timed(adder(2))
     assert single.busy_us["cores"] == pytest.approx(double.busy_us["cores"], rel=0.01)
     assert double.busy_us["waiting"] < 0.03 * double.array_us
-    transfers_us = WORDS / 0.96 / NPU2_CYCLES_PER_US
+    transfers_us = WORDS / SHIM_WORDS_PER_CYCLE / NPU2_CYCLES_PER_US
     assert single.array_us == pytest.approx(single.busy_us["cores"] + transfers_us, rel=0.05)
 
 
@@ -118,11 +110,12 @@ def reader(queued):
 
 
 def test_a_task_on_an_idle_channel_starts_later_than_a_queued_one():
-    moving_us = OBJECT_WORDS / 0.96 / NPU2_CYCLES_PER_US
-    from_idle_us = 4 * INSTRUCTION_US + 3800 / NPU2_CYCLES_PER_US + moving_us
+    moving_us = OBJECT_WORDS / SHIM_WORDS_PER_CYCLE / NPU2_CYCLES_PER_US
+    from_idle_us = START_US + TOKEN_US + 3800 / NPU2_CYCLES_PER_US + moving_us
     assert timed(reader(0)).array_us == pytest.approx(64 * from_idle_us, rel=1e-3)
     queued = timed(reader(3))
-    assert queued.busy_us["instructions"] == pytest.approx(64 * 5 * INSTRUCTION_US, rel=0.01)
+    issuing_us = 64 * (START_US + TOKEN_US + AWAIT_US)
+    assert queued.busy_us["instructions"] == pytest.approx(issuing_us, rel=0.01)
     assert queued.busy_us["instructions"] < queued.array_us < 32 * from_idle_us
 
 
