@@ -11,3 +11,7 @@
 #else
 #define LOOP_AT_LEAST(trips)
 #endif
+
+// Keeps the loop after it as one copy. Peano unrolls small loops of a constant count, up to 32
+// times, which program memory seldom has room for.
+#define LOOP_ROLLED LOOP_PRAGMA(GCC unroll 1)

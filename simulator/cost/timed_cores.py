@@ -86,11 +86,12 @@ def optimised_ir(
     chip: Chip,
     defines: Mapping[str, str | int],
     include_folders: Iterable[Path] = (CORES_FOLDER,),
+    options: tuple[str, ...] = (),
 ) -> str:
     """The kernels, as nearly as Clang can show what Peano would make of them."""
     with tempfile.TemporaryDirectory(prefix="npu-ops-") as folder:
         ir = Path(folder) / "kernels.ll"
-        front_end = clang._replace(flags=clang.flags + _FRONT_END)
+        front_end = clang._replace(flags=clang.flags + _FRONT_END + options)
         front_end.kernels(what, source, chip, defines, ir, include_folders)
         ir.write_text(declare_operations(ir.read_text(encoding="utf-8")), encoding="utf-8")
         return run_tool(what, [*clang.command, *_LIKE_PEANO, ir, "-o", "-"])

@@ -62,7 +62,10 @@ template <typename T, unsigned N> AIE_INLINE host::Raw<T, N> operand(const Lanes
 
 template <typename Body, typename Out, typename... In>
 [[gnu::flatten]] void run_body(Out *out, const In *...in) {
+// A build that is only read, and never run, is quicker without the bodies.
+#ifndef NPU_SIM_SKIP_BODIES
     *out = Body{}(*in...);
+#endif
 }
 
 // Assembly operands, unlike arguments, stay plain values of any width on every host.
