@@ -75,11 +75,14 @@ inline void unzip_round(uint8_t *__restrict evens, uint8_t *__restrict odds,
   }
 }
 
+// Clang turns the usual `n & (n - 1)` into a count of bits, which Peano cannot compile for npu1.
+inline bool is_power_of_two(uint32_t n) { return n << __builtin_clz(n) == 1u << 31; }
+
 // The number of rows or of columns is a power of two. If both are, the lesser sets the rounds.
 [[gnu::noinline]] inline void transpose(Bench &bench, uint32_t rows, uint32_t columns,
                                         int element_bytes) {
   const int half = rows * columns * element_bytes / 2, odds = trips_for(half) * kBlock;
-  const bool zips = (columns & (columns - 1)) || (!(rows & (rows - 1)) && rows <= columns);
+  const bool zips = !is_power_of_two(columns) || (is_power_of_two(rows) && rows <= columns);
   for (uint32_t left = zips ? rows : columns; left > 1; left /= 2) {
     if (zips) {
       zip_round(bench.spare, bench.tile, half, element_bytes);
