@@ -125,7 +125,7 @@ def image_layout(
     pillow = sys.modules.get("PIL.Image")
     if pillow and isinstance(given, pillow.Image):
         return "NHWC"
-    if x.ndim in (3, 4) and x.shape[-3] != channels and _is_picture(*x.shape[-3:], x.dtype):
+    if x.ndim in (3, 4) and x.shape[-3] != channels and _is_picture(x):
         raise ValueError(
             f"{operator}: x has shape {x.shape}, like a picture with its channels last; pass "
             f"layout='NHWC' if it is one, or layout='NCHW' if it has {x.shape[-3]} channels"
@@ -133,12 +133,13 @@ def image_layout(
     return "NCHW"
 
 
-def _is_picture(rows: int, columns: int, channels: int, dtype: DType) -> bool:
+def _is_picture(x: Array) -> bool:
+    rows, columns, channels = x.shape[-3:]
     if channels > MAX_PICTURE_CHANNELS or min(rows, columns) < _MIN_PICTURE_SIDE:
         return False
     # Audio and 1-D networks have feature maps this narrow, such as 1024x62x4 and 64x100x1.
     is_oblong = max(rows, columns) > _MAX_PICTURE_ASPECT * min(rows, columns)
-    return dtype == U8 or (channels >= 3 and not is_oblong)
+    return x.dtype == U8 or (channels >= 3 and not is_oblong)
 
 
 def integers(operator: str, name: str, value: Any) -> tuple[int, ...]:

@@ -62,7 +62,8 @@ def grid_of(
     start, end = areas.T.reshape(2, 2, -1, 1)
     cell = np.maximum(1, (end - start) // np.reshape((columns, rows), (2, 1, 1)))
     # RPP multiplies in float32, where 90 x 0.7 is 63 and not 62.
-    hole = (cell.astype(np.float32) * np.float32(ratio)).astype(np.int64).clip(1, cell)
+    hole = (cell.astype(np.float32) * np.float32(ratio)).astype(np.int64)
+    hole = hole.clip(1 if ratio else 0, cell)
     near, far = corners = np.empty((2, 2, len(areas), rows * columns), np.int64)
     np.multiply(np.indices(grid)[::-1].reshape(2, 1, -1), cell, out=near)
     near += start

@@ -233,3 +233,11 @@ def test_empty_axes(shape, device):
 @pytest.mark.parametrize("fill", [np.nan, -np.inf, -0.0, 0.1])
 def test_float_fills(fill, device):
     check(noise((1, 4, 4, 3), np.float16), [[(1, 1, 3, 3)]], device, fill=fill)
+
+
+@pytest.mark.parametrize("rng", [None, 3])
+def test_a_ratio_of_zero_makes_no_holes(rng):
+    images = noise((2, 16, 16, 3))
+    assert_same_bits(npu.grid_dropout(images, grid=4, ratio=0, rng=rng), images)
+    boxes = npu.grid_boxes((16, 16), grid=4, ratio=0, rng=rng)
+    assert np.array_equal(boxes[:, :2], boxes[:, 2:])
