@@ -13,7 +13,7 @@ from npu_ops.cli.calls import Call
 from npu_ops.cli.files import is_array_file, read_array, write_array
 from npu_ops.cli.pictures import Picture, read_picture, write_picture
 from npu_ops.cli.tensors import CallFiles
-from npu_ops.hardware.formats import F32, U8
+from npu_ops.hardware.formats import F32
 
 
 def run_on_files(source: Path, options: dict[str, Any], out: Path, device: str | None) -> None:
@@ -40,8 +40,8 @@ def _ready_for(fill: list[float], path: Path) -> Picture:
         for value in fill:
             if not (bounds.min <= value <= bounds.max and value.is_integer()):
                 raise ValueError(f"{path}: {stored} cannot hold the fill {value:g}")
-    if len(fill) > 2 >= pixels.shape[-1] and stored == U8:
-        return Picture(np.concatenate([pixels[..., [0, 0]], pixels], axis=-1))
+    if len(fill) > 2 >= pixels.shape[-1]:
+        return Picture(np.concatenate([pixels[..., [0, 0]], pixels], axis=-1), stored)
     return picture
 
 

@@ -41,8 +41,8 @@ class CallFiles:
         if result.ndim == 4 and len(result) == 1:
             result = result[0]
         pixels = np.moveaxis(result, -3, -1) if self._channels_first else result
-        source = self._picture
-        # A convolution may change the channels, which the depth and the colour profile were for.
-        if source is None or source.pixels.shape[-1] != pixels.shape[-1]:
-            source = Picture(pixels)
+        source = self._picture or Picture(pixels)
+        # A convolution may change the channels, which the colour profile was for.
+        if source.pixels.shape[-1] != pixels.shape[-1]:
+            source = source._replace(icc_profile=None)
         write_picture(path, source._replace(pixels=pixels))

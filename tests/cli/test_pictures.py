@@ -1,10 +1,14 @@
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+import tifffile
+from PIL import ExifTags, Image, ImageCms, ImageOps
+from typer.testing import CliRunner
 
+from npu_ops.cli.main import make_app
 from npu_ops.cli.pictures import Picture, read_picture, write_picture
 
 RGB = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
@@ -27,12 +31,18 @@ def test_a_palette_with_a_clear_colour_reads_as_rgba(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("suffix", [".png", ".tiff"])
-def test_exif_rotation_is_applied(tmp_path, suffix):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(RGB).save(tmp_path / f"r{suffix}", exif=exif)
-    assert np.array_equal(read_picture(tmp_path / f"r{suffix}").pixels, np.rot90(RGB, -1))
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("RGB", ".png"), ("RGB", ".tiff"), ("CMYK", ".tiff"), ("RGB", ".webp")]
+)
+def test_exif_rotation_is_applied(tmp_path, mode, suffix, orientation):
+    image = Image.fromarray(RGB)
+    exif = image.getexif()
+    exif[ExifTags.Base.Orientation] = orientation
+    options = {"exif": exif, "lossless": True, "compression": "tiff_lzw"}
+    image.convert(mode).save(tmp_path / f"r{suffix}", **options)
+    upright = ImageOps.exif_transpose(image)
+    assert np.array_equal(read_picture(tmp_path / f"r{suffix}").pixels, upright)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tiff", ".pgm"])
@@ -67,13 +77,6 @@ def png(width, height, bits, colour_type, rows):
     )
 
 
-@pytest.mark.parametrize(("colour_type", "channels"), [(2, 3), (4, 2), (6, 4)])
-def test_sixteen_bit_colour_is_refused_rather_than_narrowed(tmp_path, colour_type, channels):
-    (tmp_path / "deep.png").write_bytes(png(1, 1, 16, colour_type, b"\0" + b"\1\2" * channels))
-    with pytest.raises(ValueError, match="16 bits"):
-        read_picture(tmp_path / "deep.png")
-
-
 def test_a_sixteen_bit_ppm_is_refused_and_a_shallow_one_is_read(tmp_path):
     path = tmp_path / "scan.ppm"
     path.write_bytes(b"P6 1 1 15\n\0\5\17")
@@ -89,7 +92,7 @@ def test_a_png_that_ends_a_row_too_soon_is_refused(tmp_path, bits, colour_type, 
     path.write_bytes(png(8, 3, bits, colour_type, black_row * 3))
     assert not read_picture(path).pixels.any()
     path.write_bytes(png(8, 3, bits, colour_type, black_row * 2))
-    with pytest.raises(ValueError, match="fewer than the 8x3 pixels"):
+    with pytest.raises(ValueError, match=r"short\.png: Not enough image data"):
         read_picture(path)
 
 
@@ -107,7 +110,7 @@ def test_a_header_that_claims_more_rows_is_refused(tmp_path, suffix, options, he
     Image.new("L", (1024, 2048)).save(path, **options)
     assert read_picture(path).pixels.shape == (2048, 1024, 1)
     path.write_bytes(path.read_bytes().replace(height_field(2048), height_field(8192)))
-    with pytest.raises(ValueError, match="fewer than the 1024x8192 pixels"):
+    with pytest.raises(ValueError, match="cannot read the picture"):
         read_picture(path)
 
 
@@ -153,3 +156,104 @@ def test_grey_that_float32_would_round_is_refused(tmp_path):
     Image.fromarray(np.array([[2**24 + 1]], np.int32)).save(tmp_path / "labels.tif")
     with pytest.raises(ValueError, match="do not fit float32"):
         read_picture(tmp_path / "labels.tif")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_a_lossless_format_keeps_the_colour_profile(tmp_path, suffix):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    Image.fromarray(RGB).save(tmp_path / f"in{suffix}", icc_profile=profile)
+    write_picture(tmp_path / f"out[1]{suffix}", read_picture(tmp_path / f"in{suffix}"))
+    assert read_picture(tmp_path / f"out[1]{suffix}").icc_profile == profile
+    with Image.open(tmp_path / f"out[1]{suffix}") as image:
+        assert image.info["icc_profile"] == profile
+        assert np.array_equal(image, RGB)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "f2", "f4"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("planar", [False, True])
+def test_a_tiff_is_read_and_written_with_its_own_samples(tmp_path, dtype, channels, planar):
+    least, most = (0 if dtype[0] == "u" else -100), (127 if dtype[1] == "1" else 2000)
+    samples = np.random.default_rng(0).integers(least, most, (5, 7, channels)).astype(dtype)
+    tifffile.imwrite(
+        tmp_path / "in.tif",
+        (np.moveaxis(samples, -1, 0) if planar else samples).squeeze(),
+        photometric="rgb" if channels > 2 else "minisblack",
+        planarconfig=None if channels == 1 else "separate" if planar else "contig",
+        byteorder=">" if planar else "<",
+        compression="zlib",
+    )
+    picture = read_picture(tmp_path / "in.tif")
+    assert np.array_equal(picture.pixels, samples)
+    write_picture(tmp_path / "out.tif", picture)
+    written = tifffile.imread(tmp_path / "out.tif")
+    assert np.array_equal(written, samples.squeeze())
+    assert written.dtype == dtype
+
+
+def test_a_signed_tiff_is_pooled_with_its_sign(tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", np.array([[-1, 5], [3, -7]], np.int8))
+    words = ["run", "max-pool2d", str(tmp_path / "in.tif"), str(tmp_path / "out.tif")]
+    CliRunner().invoke(make_app(), [*words, "--kernel-size", "2"], catch_exceptions=False)
+    assert tifffile.imread(tmp_path / "out.tif").tolist() == [[5]]
+
+
+def test_every_band_of_a_tiff_is_read(tmp_path):
+    bands = np.arange(70, dtype=np.uint8).reshape(2, 5, 7)
+    tifffile.imwrite(tmp_path / "in.tif", bands, photometric="minisblack", planarconfig="contig")
+    assert np.array_equal(read_picture(tmp_path / "in.tif").pixels, bands)
+
+
+@pytest.mark.parametrize(("dtype", "black"), [("u1", 255), ("u2", 65535), ("i2", 0), ("f4", 0)])
+def test_white_as_zero_is_inverted_or_refused(tmp_path, dtype, black):
+    tifffile.imwrite(tmp_path / "in.tif", np.array([[0, 5]], dtype), photometric="miniswhite")
+    if black:
+        assert read_picture(tmp_path / "in.tif").pixels.ravel().tolist() == [black, black - 5]
+    else:
+        with pytest.raises(ValueError, match="MINISWHITE"):
+            read_picture(tmp_path / "in.tif")
+
+
+@pytest.mark.parametrize(("colour_type", "channels"), [(2, 3), (4, 2), (6, 4)])
+def test_sixteen_bit_colour_keeps_its_depth(tmp_path, colour_type, channels):
+    (tmp_path / "in.png").write_bytes(png(1, 1, 16, colour_type, b"\0" + b"\1\2" * channels))
+    write_picture(tmp_path / "out.png", read_picture(tmp_path / "in.png"))
+    assert read_picture(tmp_path / "out.png").pixels.tolist() == [[[258] * channels]]
+
+
+@pytest.mark.parametrize("suffix", [".bmp", ".ppm", ".tga", ".pcx", ".qoi", ".gif", ".jp2"])
+def test_a_plain_format_goes_both_ways(tmp_path, suffix):
+    write_picture(tmp_path / f"plain{suffix}", Picture(RGB))
+    assert np.array_equal(read_picture(tmp_path / f"plain{suffix}").pixels, RGB)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".bmp", ".ppm"])
+def test_alpha_is_not_dropped_to_fit_a_format(tmp_path, suffix):
+    with pytest.raises(ValueError, match="in 4 channels"):
+        write_picture(tmp_path / f"out{suffix}", Picture(np.zeros((2, 2, 4), np.uint8)))
+
+
+def test_stray_tags_and_bytes_in_a_jpeg_do_not_matter(tmp_path):
+    orientation = struct.pack("<HHII", ExifTags.Base.Orientation, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", ExifTags.Base.XResolution, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0\x08\0\0\0\2\0" + orientation + resolution_as_text + bytes(4)
+    clean, odd = tmp_path / "clean.jpg", tmp_path / "odd.jpg"
+    Image.fromarray(RGB).save(clean)
+    Image.fromarray(RGB).save(odd, exif=exif)
+    odd.write_bytes(odd.read_bytes().replace(b"\xff\xda", b"ab\xff\xda", 1))
+    assert np.array_equal(read_picture(odd).pixels, np.rot90(read_picture(clean).pixels, -1))
+
+
+@pytest.mark.parametrize("samples", [np.int16([[-300, 5]]), np.uint16([[[1, 300, 65535]]])])
+def test_jpeg_2000_keeps_its_sign_and_depth(tmp_path, samples):
+    (tmp_path / "in.jp2").write_bytes(imagecodecs.jpeg2k_encode(samples))
+    assert np.array_equal(read_picture(tmp_path / "in.jp2").pixels, np.atleast_3d(samples))
+
+
+def test_premultiplied_colours_are_restored_or_refused(tmp_path):
+    path, half_clear = tmp_path / "in.tif", np.uint8([[[10, 20, 30, 51]]])
+    tifffile.imwrite(path, half_clear, photometric="rgb", extrasamples=["assocalpha"])
+    assert read_picture(path).pixels.ravel().tolist() == [50, 100, 150, 51]
+    tifffile.imwrite(path, np.uint16(half_clear), photometric="rgb", extrasamples=["assocalpha"])
+    with pytest.raises(ValueError, match="premultiplied alpha in uint16"):
+        read_picture(path)
