@@ -9,6 +9,8 @@ Emulator  FIM43-Redeye/xdna-emu, docs/superpowers/findings of 25 and 27 May 2026
 Fused     amd/IRON, iron/operators/flm/gemm/README.md.
 Probe     artlite-project/artlite, docs/probe.md and page-local-bricks.md (three npu2 machines).
 Movement  The same project's aie-kernel-perf-optimization/reference/data-movement.md.
+Machine   Its machine-model.md beside that, and src/artlite/gemm/mac.py.
+Embeddings  vegah/Npu-Embeddings, docs/03-kernels/README.md.
 Fitted    Set on the "fit" rows of docs/cost-model.md.
 Assumed   No figure is published.
 """
@@ -85,8 +87,8 @@ OPERATIONS = {
     "integer_mac": Instruction({Slot.VECTOR: 1}, 5, _ACC),
     "float_mac": Instruction({Slot.VECTOR: 1}, 6, _ACC),
     "unpack": Instruction({Slot.LOAD: 1}, 7),
-    # Guide: 6 cycles from one bfp16 multiply-add to the next on its accumulator.
-    "block_mac": Instruction({Slot.VECTOR: 1}, 8, _ACC),
+    # Machine: the same latency as a bfloat16 multiply-add.
+    "block_mac": Instruction({Slot.VECTOR: 1}, 6, _ACC),
     # Assumed to be like a narrowing, a load and a store.
     "pack": Instruction({Slot.STORE: 1}, 2),
     "to_blocks": Instruction({Slot.STORE: 1}, 4, operands=_ACC),
@@ -132,8 +134,17 @@ LIBRARY_ROUTINE_BYTES = 400  # Assumed
 STREAM_REGISTERS = {"load_blocks": 2, "store_blocks": 1}
 STREAM_SPILL_ACCESSES = 7
 
+# Each value on its way to bfp16 passes through an accumulator that holds no sums. Fitted to two
+# loops with four sums: two conversions take 6 cycles (Guide), and four about 10 (Embeddings).
+BLOCK_ACCUMULATORS = 5  # Machine
+STAGING_CYCLES = 2  # for each turn, and once more for each trip
+
 LOOP_SETUP_CYCLES = 5  # Levers, S05
-MAX_PIPELINED_INTERVAL = 27  # Peano, SwpMaxMii
+MAX_MODULO_INTERVAL = 27  # Peano, SwpMaxMii
+# A longer loop is left to the pipeliner that runs after registers are allocated.
+MAX_PIPELINED_INTERVAL = 60  # Machine: aie-postpipeliner-maxii
+# Fitted: it reaches 1.03 to 1.6 times the least interval in the Guide, Levers and Machine.
+LATE_PIPELINE_SLACK = 1.25
 # Peano, AIEBasePipelinerLoopInfo.cpp: three stages, but any number below an interval of 11.
 MAX_STAGES = 3
 DEEP_PIPELINE_INTERVAL = 11

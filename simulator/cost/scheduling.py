@@ -1,5 +1,6 @@
 """Places a block's instructions in cycles, and overlaps a loop's trips where Peano would."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import count
@@ -12,7 +13,7 @@ from npu_ops.simulator.cost.ir import Block, Statement
 from npu_ops.simulator.cost.loops import Loop
 from npu_ops.simulator.cost.markers import operation_of
 from npu_ops.simulator.cost.ordering import Access, access_of, conflict
-from npu_ops.simulator.cost.registers import outlives_block, reads_as_sums
+from npu_ops.simulator.cost.registers import is_vector, outlives_block, reads_as_sums
 from npu_ops.simulator.cost.selection import Selector
 
 
@@ -137,6 +138,8 @@ def _price_loop(
     busiest, slot = _busiest(slots)
     bounds = [
         (busiest, slot.value + (", with spills" if spills[slot] else "")),
+        *_stream_bounds(nodes, slots),
+        _staging_bound(nodes),
         *_recurrences(nodes),
     ]
     interval, bound = max(bounds, key=lambda each: each[0])
@@ -144,14 +147,54 @@ def _price_loop(
     if interval > costs.MAX_PIPELINED_INTERVAL:
         bound += ", too long to pipeline"
         trips = 1
+    elif interval > costs.MAX_MODULO_INTERVAL:
+        interval = max(interval, min(math.ceil(interval * costs.LATE_PIPELINE_SLACK), length))
+        bound += ", too long to pipeline tightly"
     overlapped = next(each for each in count(max(interval, 1)) if _fits(length, each, trips or 1))
     if overlapped > interval and "too long" not in bound:
         bound = "latency, too few stages" if trips else "latency, trip count unknown"
     stages = ceildiv(length, overlapped)
     drain = max(node.ready for node in nodes if not node.access or not node.access.writes)
     entry = costs.LOOP_SETUP_CYCLES + max(length, drain) - min(overlapped, length)
+    entry = max(entry - _hidden_entry_cycles(loop), 0)
     code_bytes = _code_bytes(slots, overlapped) * max(stages, 1) + 2 * costs.CODE_ALIGNMENT
     return BlockCost(overlapped, entry, code_bytes, bound, slots)
+
+
+def _stream_bounds(nodes: list[_Node], slots: Counter[Slot]) -> list[tuple[int, str]]:
+    """All loads of a bfp16 stream take one port, so the second stream's take port A."""
+    loads = Counter[str]()
+    for node in nodes:
+        if node.access and _is(node, "load_blocks"):
+            loads[node.access.base] += node.instruction.slots[Slot.LOAD]
+    most, second, *_ = [*sorted(loads.values(), reverse=True), 0, 0]
+    return [(most, "a bfp16 stream"), (slots[Slot.LOAD_A] + second, Slot.LOAD_A.value)]
+
+
+def _staging_bound(nodes: list[_Node]) -> tuple[int, str]:
+    """Operands take turns in the accumulators that hold no sums, on their way to bfp16."""
+    products = {node for node in nodes if _is(node, "block_mac")}
+    operands = {earlier for node in products for earlier, _ in node.after}
+    sums = len(products - operands)
+    staged = sum(_is(node, "to_blocks") for node in operands)
+    spare = max(costs.BLOCK_ACCUMULATORS - sums, 1)
+    return costs.STAGING_CYCLES * (ceildiv(staged, spare) + bool(staged)), "conversions to bfp16"
+
+
+def _is(node: _Node, name: str) -> bool:
+    operation = operation_of(node.statement)
+    return operation is not None and operation.name == name
+
+
+def _hidden_entry_cycles(loop: Loop) -> int:
+    """A loop is set up, and starts to load, while the block before it waits for its own vectors."""
+    before = set(loop.header.function.predecessors[loop.header]) - loop.blocks
+    waits = all(
+        len(block.successors) == 1
+        and any(each.opcode == "load" and is_vector(each) for each in block.statements)
+        for block in before
+    )
+    return costs.LOOP_SETUP_CYCLES + costs.LOAD_LATENCY if waits else 0
 
 
 def _fits(length: int, interval: int, trips: int) -> bool:

@@ -27,6 +27,12 @@ BLOCK_STREAMS = """
     source.seek(1);
     store_v((float *)out, accum<accfloat, 64>(source.pop()).to_vector<float>());
 """
+SEVEN_POPS = """
+    block_vector_input_buffer_stream<bfp16ebs8, 64> source((bfp16ebs8 *)y);
+    source.seek(n);
+    for (int i = 0; i < 7; ++i)
+        store_v((float *)out, accum<accfloat, 64>(source.pop()).to_vector<float>());
+"""
 CASES = EXACT | SPECIAL | NPU2_ONLY
 
 
@@ -35,6 +41,7 @@ class Model(Functions):
         self.chip = chip
         bodies = {name: case.body() for name, case in CASES.items()} | ACCESSES
         bodies["block_streams"] = BLOCK_STREAMS
+        bodies["seven_pops"] = SEVEN_POPS
         if chip == "npu1":
             bodies = {name: bodies[name] for name in [*EXACT, *SPECIAL, *ACCESSES]}
         super().__init__(bodies, chip, folder, compile_kernels)
@@ -227,3 +234,10 @@ def test_accesses_keep_to_their_buffer_windows_included(model, name, allowed, re
                 model.call(name, [out, arena], n=offset)
     finally:
         model.library.guard(None, None, None)
+
+
+def test_a_bfp16_stream_must_seek_before_it_crosses_a_multiple_of_576_bytes(plain_npu2):
+    arrays = [aligned(np.zeros(1024, np.uint8)) for _ in range(3)]
+    plain_npu2.call("seven_pops", arrays, n=1)
+    with pytest.raises(CoreFaultError, match="runs dry"):
+        plain_npu2.call("seven_pops", arrays, n=2)

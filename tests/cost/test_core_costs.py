@@ -51,6 +51,7 @@ KERNELS = {
     "first: o[n] = 1; second: o[0] = o[n] / n; if (--n > 0) goto first;",
     "maxima_27": loop(maxima(27)),
     "maxima_28": loop(maxima(28)),
+    "maxima_61": loop(maxima(61)),
     "products_1": products(1),
     "products_4": products(4),
     "products_8": products(8),
@@ -107,9 +108,12 @@ def test_slower_ways_to_write_a_sum_are_slower_and_say_why(cores, name, bound):
     assert cores.hot_loop(name, n).bound == bound
 
 
-def test_a_loop_past_an_interval_of_27_is_not_pipelined(cores):
+def test_a_loop_past_an_interval_of_27_is_pipelined_loosely_and_past_60_not_at_all(cores):
     assert cores.hot_loop("maxima_27").interval == 27
-    assert cores.hot_loop("maxima_28").interval > 28 + costs.LOAD_LATENCY
+    assert cores.hot_loop("maxima_28").interval == 35
+    longest = cores.hot_loop("maxima_61")
+    assert longest.interval > 61 + costs.LOAD_LATENCY
+    assert longest.bound.endswith("too long to pipeline")
 
 
 def test_products_wait_for_their_sums_reach_the_peak_and_then_spill(cores):
@@ -143,8 +147,35 @@ def test_a_third_bfp16_stream_spills(tmp_path):
 
     kernels = {"two": streams(["y"]), "three": streams(["y", "out"])}
     cores = Cores(kernels, "npu2", tmp_path, timed_compiler())
-    assert cores.hot_loop("two").slots == "loads 2, multiplier 1"
+    assert cores.hot_loop("two").slots == "loads 4, multiplier 1"
     assert "store slot" in cores.hot_loop("three").slots
+
+
+def test_bfp16_tiles_take_the_intervals_that_were_published(tmp_path):
+    """Both are 2x2 tiles: mlir-aie's with a bf16 A, and artlite's with eight steps a trip."""
+    each = '_Pragma("unroll") for (int k = 0; k < 4; ++k)'
+
+    def tile(next_a, steps):
+        stream = "block_vector_input_buffer_stream<bfp16ebs8, 64>"
+        return loop(
+            f"""_Pragma("GCC unroll 8") for (int step = 0; step < {steps}; ++step) {{
+                const block_vector<bfp16ebs8, 64> left[] = {{{next_a}, {next_a}}};
+                const block_vector<bfp16ebs8, 64> right[] = {{sy.pop(), sy.pop()}};
+                {each} sums[k].mac(left[k / 2], op_transpose(right[k % 2]));
+            }}""",
+            trips=8,
+            before=f"mmul<8, 8, 8, bfp16ebs8> sums[4]; bfloat16 *h = (bfloat16 *)x; "
+            f"{stream} sx((bfp16ebs8 *)x), sy((bfp16ebs8 *)y);",
+            after=f"{each} store_v((float *)out + 64 * k, sums[k].to_vector<float>());",
+        )
+
+    converted = "accum<accfloat, 64>(load_v<64>(h += 64)).to_vector<bfp16ebs8>()"
+    kernels = {"mixed": tile(converted, 1), "unrolled": tile("sx.pop()", 8)}
+    cores = Cores(kernels, "npu2", tmp_path, timed_compiler())
+    assert cores.hot_loop("mixed").interval == 6
+    unrolled = cores.hot_loop("unrolled")
+    assert "loads 36," in unrolled.slots  # 32 pops and 4 fills
+    assert 33 <= unrolled.interval <= 47
 
 
 def test_a_broken_promise_of_trips_stops_the_core(cores):

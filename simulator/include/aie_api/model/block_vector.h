@@ -62,22 +62,38 @@ AIE_INLINE detail::Transposed<block_vector<T, N>> op_transpose(const block_vecto
 template <typename T, unsigned N, aie_dm_resource = aie_dm_resource::none>
 class block_vector_input_buffer_stream {
     using Blocks = block_vector<T, N>;
+    static constexpr unsigned pops_per_fill = 8;
     const int8_t *next_;
+    unsigned pops_since_seek_ = 0;
 
-  public:
-    AIE_INLINE explicit block_vector_input_buffer_stream(const T *first)
-        : next_((const int8_t *)first) {}
-
-    AIE_INLINE void seek(int vectors) { next_ += vectors * int(Blocks::memory_bytes()); }
-
-    AIE_INLINE Blocks pop() {
-        const Blocks blocks{detail::issue<detail::Op::load_blocks, 1>(
+    template <unsigned Loads> AIE_INLINE Blocks load() const {
+        return {detail::issue<detail::Op::load_blocks, Loads>(
             [](const int8_t *from) {
                 detail::check_blocks(from, npu_sim::Access::load);
                 return host::read_blocks<decltype(Blocks::lanes_)>(from);
             },
             next_)};
-        seek(1);
+    }
+
+  public:
+    AIE_INLINE explicit block_vector_input_buffer_stream(const T *first)
+        : next_((const int8_t *)first) {}
+
+    AIE_INLINE void seek(int vectors) {
+        next_ += vectors * int(Blocks::memory_bytes());
+        pops_since_seek_ = 0;
+    }
+
+    // A pop takes 72 bytes and loads 64, so every eighth needs a second load, the fill. aie_api
+    // counts pops from the last seek, and fills unless the compiler can see that none is due.
+    AIE_INLINE Blocks pop() {
+        const bool has_bytes = pops_since_seek_ % pops_per_fill != 0;
+        detail::require(!has_bytes || uintptr_t(next_) % 64 != 0,
+                        "a bfp16 stream that starts off a 64-byte boundary runs dry at the next "
+                        "block vector that lies on one; seek there first");
+        const Blocks blocks = __builtin_constant_p(has_bytes) && has_bytes ? load<1>() : load<2>();
+        next_ += Blocks::memory_bytes();
+        ++pops_since_seek_;
         return blocks;
     }
 
