@@ -8,11 +8,12 @@ import numpy as np
 
 from npu_ops.designs.lanes import Lane, LaneSizes, lanes
 from npu_ops.designs.sequencer import Sequencer, take_turns
-from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, RUN_TRANSFER_BUDGET, Chip
+from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern, linear
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.schedule import CONTROL, Schedule, Transfer
 from npu_ops.hardware.sizes import ceildiv, round_up
+from npu_ops.runtime.budget import within_budget
 
 Access = tuple[int, Pattern]  # a host buffer, and words in it
 
@@ -42,39 +43,22 @@ def lane_schedules(chip: Chip, sizes: LaneSizes, *stages: Queues) -> tuple[Sched
     A stage starts when every lane has finished the one before, and so may read what it wrote.
     """
     wired = lanes(chip)
-    most_transfers = RUN_TRANSFER_BUDGET // len(wired)
-    if _fit_one_run(stages, most_transfers):
-        return (_schedule(wired, sizes, stages),) if any(map(any, stages)) else ()
-    return tuple(
-        _schedule(wired, sizes, [run])
+
+    def job_cost(job: Job) -> tuple[int, int]:
+        # Every lane may have as many transfers. Three are the header, and padding each way.
+        return job.cycles, len(wired) * (len(job.reads) + len(job.writes) + 3)
+
+    def stage_cost(stage: Queues) -> tuple[int, int]:
+        costs = [[*map(job_cost, queue)] for queue in stage]
+        cycles, transfers = (max(sum(job[n] for job in queue) for queue in costs) for n in (0, 1))
+        return cycles, transfers
+
+    parts = (
+        part
         for stage in stages
-        for run in zip_longest(*(_within_budget(q, most_transfers) for q in stage), fillvalue=())
+        for part in zip_longest(*(within_budget(queue, job_cost) for queue in stage), fillvalue=())
     )
-
-
-def _transfers(job: Job) -> int:
-    return len(job.reads) + len(job.writes) + 3  # the header, and padding each way
-
-
-def _fit_one_run(stages: Sequence[Queues], most_transfers: int) -> bool:
-    def busiest(cost: Callable[[Job], int]) -> int:
-        return sum(max((sum(map(cost, queue)) for queue in stage), default=0) for stage in stages)
-
-    cycles = busiest(lambda job: job.cycles)
-    return cycles <= RUN_CYCLE_BUDGET and busiest(_transfers) <= most_transfers
-
-
-def _within_budget(jobs: Sequence[Job], most_transfers: int) -> Iterator[Sequence[Job]]:
-    run: list[Job] = []
-    cycles = transfers = 0
-    for job in jobs:
-        cycles, transfers = cycles + job.cycles, transfers + _transfers(job)
-        if run and (cycles > RUN_CYCLE_BUDGET or transfers > most_transfers):
-            yield run
-            run, cycles, transfers = [], job.cycles, _transfers(job)
-        run.append(job)
-    if run:
-        yield run
+    return tuple(_schedule(wired, sizes, run) for run in within_budget(parts, stage_cost))
 
 
 def _schedule(wired: Sequence[Lane], sizes: LaneSizes, stages: Sequence[Queues]) -> Schedule:
@@ -97,7 +81,8 @@ def _schedule(wired: Sequence[Lane], sizes: LaneSizes, stages: Sequence[Queues])
             header_word += sum(len(job.header) for job in queue)
         take_turns(feeders)
     cores = sizes.cores * max(sum(map(bool, stage)) for stage in stages)
-    return sequencer.finish(parameters, max(map(len, stages)) * sizes.out_words, cores)
+    cycles = sum(max(sum(job.cycles for job in queue) for queue in stage) for stage in stages)
+    return sequencer.finish(parameters, max(map(len, stages)) * sizes.out_words, cores, cycles)
 
 
 class _Feeder(NamedTuple):

@@ -8,6 +8,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
+from npu_ops.hardware.chips import RUN_CYCLE_BUDGET
 from npu_ops.hardware.dma import QUEUE_DEPTH
 from npu_ops.hardware.schedule import Port, Schedule, Step, Transfer, Wait
 
@@ -98,9 +99,15 @@ class Sequencer:
             if queue := self._unfinished[port]:
                 self.wait(queue[-1])
 
-    def finish(self, parameters: NDArray[np.uint32], scratch_words: int, cores: int) -> Schedule:
+    def finish(
+        self,
+        parameters: NDArray[np.uint32],
+        scratch_words: int,
+        cores: int,
+        cycles: int = RUN_CYCLE_BUDGET,
+    ) -> Schedule:
         self.wait_for_all()
-        return Schedule(tuple(self._steps), parameters, scratch_words, cores)
+        return Schedule(tuple(self._steps), parameters, scratch_words, cores, cycles)
 
     def _make_room(self, queue: deque[int]) -> Iterator[int]:
         # The newest task stays queued, as a channel that falls idle is slow to start again.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from npu_ops.hardware.chips import RUN_CYCLE_BUDGET
 from npu_ops.hardware.dma import Pattern
 from npu_ops.hardware.sizes import WORD_BYTES
 
@@ -54,6 +55,8 @@ class Schedule:
     parameters: NDArray[np.uint32]
     scratch_words: int
     cores: int  # how many have work
+    # An upper estimate. A schedule that gives none is taken to fill a run.
+    cycles: int = RUN_CYCLE_BUDGET
 
     def transfers(self) -> Iterator[Transfer]:
         return (step for step in self.steps if isinstance(step, Transfer))

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from npu_ops.hardware.errors import DeviceError as DeviceError
     from npu_ops.hardware.errors import HardwareRuleError as HardwareRuleError
     from npu_ops.hardware.errors import NpuError as NpuError
+    from npu_ops.operators.compiling import compile as compile
     from npu_ops.operators.convolution import pack_conv2d as pack_conv2d
     from npu_ops.operators.matmul import pack as pack
     from npu_ops.operators.signatures import asarray as asarray
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 # Names load on first use, which keeps `import npu_ops` quick.
 _NAMES_BY_MODULE = {
     "hardware.errors": ("BuildError", "DeviceError", "HardwareRuleError", "NpuError"),
+    "operators.compiling": ("compile",),
     "operators.convolution": ("conv2d", "pack_conv2d"),
     "operators.dropout": ("grid_boxes", "grid_dropout"),
     "operators.matmul": ("gemm", "pack"),
@@ -47,7 +49,8 @@ _NAMES_BY_MODULE = {
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 _SUBMODULES = ("onnx", "post", "torch")
 
-__all__ = [*_MODULE_OF, "post"]
+# A star import must not hide the built-in `compile`.
+__all__ = [*(name for name in _MODULE_OF if name != "compile"), "post"]
 
 if not TYPE_CHECKING:
 
@@ -57,7 +60,7 @@ if not TYPE_CHECKING:
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-        if _MODULE_OF[name].startswith("operators."):
+        if _MODULE_OF[name].startswith("operators.") and name != "compile":
             from npu_ops.operators.tensors import taking_tensors
 
             value = taking_tensors(value)
@@ -65,4 +68,4 @@ if not TYPE_CHECKING:
         return value
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "compile"]

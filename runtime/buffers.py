@@ -8,7 +8,7 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -22,6 +22,7 @@ POISON = 0xFF
 
 _listing = fork_safe_lock()
 _address = itemgetter(0)
+_LEAST_PURGED = 32
 
 
 class Block:
@@ -31,13 +32,10 @@ class Block:
         self.address = address
         self.used_bytes = used_bytes  # the rest of the last word is padding that no array sees
         self.handle = handle
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (used_bytes,),
-            "data": (address, False),
-        }
+        self.__array_interface__ = _interface(address, used_bytes, writeable=True)
         self.memory: Memory | None = None  # that handed it out
+        # False for packed weights and for tensors between steps, which the CPU leaves alone.
+        self.synced = True
 
     def whole(self) -> "Region":
         return Region(self, 0, words_for(self.used_bytes), 0, 0)
@@ -59,21 +57,36 @@ class Memory(ABC):
     def __init__(self) -> None:
         # In order of address. It is sound after each single change, so Ctrl-C cannot spoil it.
         self._blocks: list[tuple[int, weakref.ref[Block]]] = []
-        self._dead: list[int] = []
+        self._purge_at = _LEAST_PURGED
+        self.weight_arenas: list[weakref.ref[Any]] = []  # see weights.py
 
     @abstractmethod
     def _allocate(self, byte_count: int) -> Block:
         """A block of at least one word, with room to round `byte_count` up to whole words."""
 
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        block = self._allocate(math.prod(shape) * dtype.itemsize)
+    def block(self, byte_count: int) -> Block:
+        """`locate` finds only the whole of it, until it is remembered."""
+        block = self._allocate(byte_count)
         block.memory = self
-        self._remember(block)
+        return block
+
+    def unsynced(self, byte_count: int) -> Block:
+        """A block that runs do not sync, as the CPU does not touch it."""
+        block = self.block(byte_count)
+        block.synced = False
+        return block
+
+    def flush(self, block: Block, offset: int, byte_count: int) -> None:  # noqa: B027
+        """Let the array see what the CPU has written to an unsynced block."""
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        block = self.block(math.prod(shape) * dtype.itemsize)
+        self.remember(block)
         return np.ndarray(shape, dtype, np.asarray(block))
 
     def locate(self, array: Array) -> Region | None:
         # Addresses are slow to get at, and a whole array leads to its block without one.
-        block = getattr(array.base, "base", None)
+        block = getattr(array.base, "base", array.base)
         if (
             isinstance(block, Block)
             and block.memory is self
@@ -96,20 +109,36 @@ class Memory(ABC):
     def _block_at_or_below(self, address: int) -> Block | None:
         """It forgets the dead blocks that it passes."""
         with _listing:
-            for index in reversed(range(bisect.bisect_right(self._blocks, address, key=_address))):
-                if block := self._blocks[index][1]():
-                    return block
-                del self._blocks[index]
-        return None
+            first = end = bisect.bisect_right(self._blocks, address, key=_address)
+            block = None
+            while first and not (block := self._blocks[first - 1][1]()):
+                first -= 1
+            del self._blocks[first:end]
+        return block
 
-    def _remember(self, block: Block) -> None:
-        address = block.address
-        # The collector may call back while the list is being searched, so it only leaves a note.
-        entry = address, weakref.ref(block, lambda _: self._dead.append(address))
+    def remember(self, block: Block) -> None:
+        """So that `locate` finds any view of it."""
         with _listing:
-            while self._dead:
-                self._block_at_or_below(self._dead.pop())
-            bisect.insort_right(self._blocks, entry, key=_address)
+            if len(self._blocks) >= self._purge_at:
+                # Dead blocks go all at once, when the list has doubled, so that freeing is linear.
+                self._blocks = [entry for entry in self._blocks if entry[1]()]
+                self._purge_at = 2 * len(self._blocks) + _LEAST_PURGED
+            bisect.insort_right(self._blocks, (block.address, weakref.ref(block)), key=_address)
+
+
+class _Borrowed:
+    def __init__(self, interface: dict[str, object], owner: object) -> None:
+        self.__array_interface__, self.owner = interface, owner
+
+
+def bytes_at(address: int, byte_count: int, owner: object, *, writeable: bool = True) -> Array:
+    """An array of the bytes at an address, which keeps their owner alive."""
+    return np.asarray(_Borrowed(_interface(address, byte_count, writeable), owner))
+
+
+def _interface(address: int, byte_count: int, writeable: bool) -> dict[str, object]:
+    data = address, not writeable
+    return {"version": 3, "typestr": "|u1", "shape": (byte_count,), "data": data}
 
 
 def host_block(byte_count: int) -> Block:

@@ -1,7 +1,7 @@
 """What the simulator and the NPU have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import Chip
@@ -22,7 +22,13 @@ class RunReport(NamedTuple):
     busy_us: Mapping[str, float] = {}  # of a modelled run: see Profile
 
 
+Meanwhile = Callable[[], object]
+
+
 class Device(ABC):
+    # Whether the host is free while a run is under way, so that it pays to cut a large call up.
+    asynchronous = False
+
     def __init__(self, name: str, chip: Chip, memory: Memory) -> None:
         self.name = name
         self.chip = chip
@@ -37,6 +43,11 @@ class Device(ABC):
     def run(self, plan: Plan, operands: Sequence[Array]) -> None:
         """Run a plan on arrays in this device's buffers, which it knows as buffers 1 and up."""
         self._run_on(plan, self._regions(operands))
+
+    def run_beside(self, plan: Plan, operands: Sequence[Array], meanwhile: Meanwhile) -> None:
+        """Submit the plan, call `meanwhile` once, and wait. The two must not share memory."""
+        meanwhile()
+        self.run(plan, operands)
 
     def _run_on(self, plan: Plan, regions: Sequence[Region]) -> None:
         profiles = open_profiles()
@@ -55,7 +66,7 @@ class Device(ABC):
 
     def _count(self, counts: Profile, plan: Plan, schedule: Schedule, report: RunReport) -> None:
         counts.devices.add(self.name)
-        counts.variants.add(plan.choice.variant)
+        counts.variants |= plan.variants
         counts.programs.add(plan.program.name)
         counts.dispatches += 1
         counts.builds += report.built

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from npu_ops.hardware.schedule import Schedule
+from npu_ops.hardware.schedule import CONTROL, Schedule
 from npu_ops.toolchain.program import ArrayProgram
 
 
@@ -28,3 +29,22 @@ class Plan:
     multiply_adds: int = 0
     # What it reads of its outputs it has first written, so a failed call can be repeated.
     starts_afresh: bool = False
+    parts: tuple["Plan", ...] = ()  # of a linked plan: those of its steps
+
+    @cached_property
+    def reads(self) -> frozenset[int]:
+        """Which operands, counted from 0."""
+        return self._operands(fills=True)
+
+    @cached_property
+    def writes(self) -> frozenset[int]:
+        return self._operands(fills=False)
+
+    @cached_property
+    def variants(self) -> frozenset[str]:
+        return frozenset(part.choice.variant for part in self.parts or [self])
+
+    def _operands(self, *, fills: bool) -> frozenset[int]:
+        transfers = (transfer for schedule in self.schedules for transfer in schedule.transfers())
+        buffers = {buffer for port, buffer, _ in transfers if port.fills == fills}
+        return frozenset(buffer - 1 for buffer in buffers - {CONTROL})

@@ -127,7 +127,9 @@ def _schedule(kernel: Kernel, jobs: Sequence[Job], epilogue: list[int]) -> Sched
         if port.fills:
             sequencer.wait(task)
     scratch_words = kernel.chip.cores // kernel.chain_cores * kernel.batch_bytes // WORD_BYTES
-    return sequencer.finish(parameters, scratch_words, max(job.cores for job in jobs))
+    cycles = sum(len(job.rounds) * job.round_cycles for job in jobs)
+    upper_cycles = cycles * RUN_CYCLE_BUDGET // ROUND_CYCLE_BUDGET
+    return sequencer.finish(parameters, scratch_words, max(job.cores for job in jobs), upper_cycles)
 
 
 def _header_pattern(kernel: Kernel) -> Pattern:

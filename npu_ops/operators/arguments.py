@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.hardware.formats import F32, U8, Array, DType, dtype_named
 from npu_ops.limits import MAX_RANK, MAX_TENSOR_BYTES, MAX_WINDOW, check_limit
+from npu_ops.pipeline.traced import Traced
 
 Integers: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
@@ -30,7 +31,17 @@ def shown(value: object) -> str:
 
 
 def any_array(operator: str, name: str, value: Any) -> Array:
-    """`np.asarray`, where that loses nothing and stays within the limits."""
+    """`np.asarray`, where that loses nothing and stays within the limits.
+
+    A traced array gives its values if it is an argument that no step has written to.
+    """
+    if isinstance(value, Traced):
+        if value.known is None or value.graph.may_have_changed(value.known):
+            raise TypeError(
+                f"{operator}: the host must read {name}, which npu.compile is tracing and has not "
+                "computed yet; compute it outside the function"
+            )
+        return value.known
     if not isinstance(value, np.ndarray):
         size = _converted_bytes(value)
         check_limit(operator, f"the size of {name} in bytes", size, MAX_TENSOR_BYTES)
@@ -46,13 +57,19 @@ def any_array(operator: str, name: str, value: Any) -> Array:
     return array
 
 
+def shape_of(operator: str, name: str, value: Any) -> tuple[int, ...]:
+    return (value if isinstance(value, Traced) else any_array(operator, name, value)).shape
+
+
 def tensor(operator: str, name: str, value: ArrayLike, dtypes: Sequence[DType]) -> Array:
     """The value as an array of one of the dtypes, in native byte order. Nothing is narrowed.
 
     Python's own numbers have no width, so lists of floats count as float32 where that is offered,
-    and other lists as the first of the dtypes that holds them exactly.
+    and other lists as the first of the dtypes that holds them exactly. A traced array stays one.
     """
-    array = value if type(value) is np.ndarray else any_array(operator, name, value)
+    given: Any = value
+    is_taken = type(given) is np.ndarray or (type(given) is Traced and given.dtype.isnative)
+    array: Array = given if is_taken else any_array(operator, name, value)
     check_size(operator, name, array.shape, array.dtype)
     if array.dtype in dtypes:
         return array
@@ -70,7 +87,8 @@ def tensor(operator: str, name: str, value: ArrayLike, dtypes: Sequence[DType]) 
             if np.array_equal(kept(converted), kept(array), equal_nan=True):
                 return converted
     subject = name if name.isidentifier() else ""
-    subject = subject if isinstance(value, np.ndarray) else f"np.asarray({subject or '...'})"
+    if not isinstance(value, np.ndarray | Traced):
+        subject = f"np.asarray({subject or '...'})"
     raise TypeError(
         f"{operator}: {name} is {array.dtype}, which is not one of {_names(dtypes)}; "
         f"convert it with {subject}.{_conversion(array.dtype, dtypes)}"

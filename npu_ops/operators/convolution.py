@@ -1,9 +1,8 @@
 """`conv2d` and `pack_conv2d`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.designs.gemm.kernels import SLICE_BYTES
@@ -13,6 +12,7 @@ from npu_ops.designs.gemm.variants import CONVOLUTION_VARIANTS
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import FLOATS, Array
 from npu_ops.hardware.sizes import WORD_BYTES
+from npu_ops.hardware.views import View
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import (
     Integers,
@@ -21,6 +21,7 @@ from npu_ops.operators.arguments import (
     one_of,
     per_axis,
     per_side,
+    shape_of,
     tensor,
 )
 from npu_ops.operators.lines import (
@@ -31,10 +32,11 @@ from npu_ops.operators.lines import (
     lies_in_lines,
     word_strides,
 )
-from npu_ops.operators.operands import check_result, deliver
+from npu_ops.operators.operands import check_result
 from npu_ops.operators.post_ops import PostOp, Product, fuse
-from npu_ops.operators.results import place, result_dtype
-from npu_ops.runtime.device import Device
+from npu_ops.operators.results import ProductOperation, result_dtype
+from npu_ops.pipeline.graph import call
+from npu_ops.pipeline.lowering import Lowering
 
 # From a weight's axes to the order in which the array reads it, and back.
 _TO_HWIO, _TO_OIHW = (2, 3, 1, 0), (3, 2, 0, 1)
@@ -74,11 +76,8 @@ def conv2d(
     if x.ndim not in (3, 4):
         raise ValueError(f"conv2d: x has shape {x.shape}; it must be {layout}, with or without N")
 
-    def as_nhwc(array: Array) -> Array:
-        batched = array if array.ndim == 4 else array[None]
-        return batched.transpose(0, 2, 3, 1) if channels_first else batched
-
-    images, height, width, channels = as_nhwc(x).shape
+    sizes = dict(zip(layout, (1, *x.shape)[-4:], strict=True))
+    images, height, width, channels = (sizes[axis] for axis in "NHWC")
     filters, weight_channels, *window = weight.shape
     if channels != weight_channels:
         raise ValueError(
@@ -91,71 +90,98 @@ def conv2d(
     product = Product("conv2d", "x", x.dtype, result_dtype("conv2d", x.dtype, out_dtype), shape)
     check_result("conv2d", shape, product.out_dtype, out)
     fusion = fuse(product, 1.0, _bias(product, bias, filters, channels_first), 1.0, post_ops)
-    target = get_device(device)
-    if 0 in shape:
-        return target.memory.empty(shape, product.out_dtype) if out is None else out
+    shared = product, fusion.epilogue, (*fusion.operands,), precision, variant
+    operation = Convolve(*shared, channels_first, down, across)
+    inputs = x, weight, *fusion.operands.values()
+    return call(operation, inputs, [(shape, product.out_dtype)], out, device)[0]
 
-    x = as_nhwc(x)
-    if x.size == 0:
-        # Every tap reads padding, which one pixel of zeros stands for.
-        x = np.zeros((images, 1, 1, max(1, channels)), x.dtype)
-        weight = weight if channels else np.zeros((filters, 1, *window), x.dtype)
-        down, across = down._replace(size=1), across._replace(size=1)
-    weight = in_lines("conv2d", target, weight.transpose(_TO_HWIO))
-    if _joins_taps(target, x, across):
-        x, weight, across = _with_taps_as_channels(target, x, weight, across)
-    x = in_lines("conv2d", target, x)
-    placed = place(target, product, (images, *image, filters), fusion, as_nhwc, out, (x, weight))
-    spec = Convolution(
-        *(x.dtype, precision, images, down, across, x.shape[-1], filters),
-        *(word_strides(x), word_strides(weight), placed.result),
-    )
-    target.run(plan_convolution(spec, target.chip, variant), [x, weight, *placed.buffers])
-    if out is not None and placed.in_out:
-        return out
-    result = placed.sums.transpose(0, 3, 1, 2) if channels_first else placed.sums
-    return deliver(result if len(shape) == 4 else result[0], out)
+
+@dataclass(frozen=True)
+class Convolve(ProductOperation):
+    channels_first: bool
+    down: Axis
+    across: Axis
+
+    def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
+        x, weight, *operands = inputs
+        product, down, across = self.product, self.down, self.across
+        if 0 in product.shape:
+            return [lowering.empty(product.shape, product.out_dtype)]
+        x, (filters, channels, *window) = self._as_nhwc(x), weight.shape
+        images = x.shape[0]
+        if x.size == 0:
+            # Every tap reads padding, which one pixel of zeros stands for.
+            x = lowering.zero(lowering.empty((images, 1, 1, max(1, channels)), x.dtype))
+            if not channels:
+                weight = lowering.zero(lowering.empty((filters, 1, *window), x.dtype))
+            down, across = down._replace(size=1), across._replace(size=1)
+        weight = in_lines("conv2d", lowering, weight.transpose(*_TO_HWIO))
+        if _joins_taps(lowering, x, across):
+            x, weight, across = _with_taps_as_channels(lowering, x, weight, across)
+        x = in_lines("conv2d", lowering, x)
+        shape = images, down.outputs, across.outputs, filters
+        placed = self._place(lowering, shape, self._as_nhwc, [x, weight, *operands], out)
+        spec = Convolution(
+            *(x.dtype, self.precision, images, down, across, x.shape[-1], filters),
+            *(word_strides(x), word_strides(weight), placed.result),
+        )
+        plan = plan_convolution(spec, lowering.chip, self.variant)
+        lowering.run(plan, [x, weight, *placed.buffers])
+        sums = placed.buffers[0]
+        result = sums.transpose(0, 3, 1, 2) if self.channels_first else sums
+        return [result if len(product.shape) == 4 else result[0]]
+
+    def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
+        return self._with_batched_operands(inputs) if inputs[0].ndim == 4 else ()
+
+    def _as_nhwc(self, view: View) -> View:
+        batched = view if view.ndim == 4 else view[None]
+        return batched.transpose(0, 2, 3, 1) if self.channels_first else batched
 
 
 def pack_conv2d(weight: ArrayLike, *, device: str | None = None) -> Array:
     """A read-only copy of a weight, of the same shape, that `conv2d` uses where it lies."""
-    stored = _weight("pack_conv2d", weight).transpose(_TO_HWIO)
+    stored = any_array("pack_conv2d", "weight", _weight("pack_conv2d", weight)).transpose(_TO_HWIO)
     return frozen_lines("pack_conv2d", get_device(device), stored).transpose(_TO_OIHW)
 
 
-def _joins_taps(device: Device, x: Array, across: Axis) -> bool:
+def _joins_taps(lowering: Lowering, x: View, across: Axis) -> bool:
     """Whether an image that is copied anyway has too few channels to fill half a slice."""
     return (
         2 * x.shape[-1] * x.itemsize <= SLICE_BYTES
         and across.taps > 1
         and across.dilation == 1
         and _reach(across) <= across.size + 2 * across.taps
-        and not lies_in_lines(device, x)
+        and not lies_in_lines(lowering, x)
     )
 
 
 def _with_taps_as_channels(
-    device: Device, x: Array, weight: Array, across: Axis
-) -> tuple[Array, Array, Axis]:
+    lowering: Lowering, x: View, weight: View, across: Axis
+) -> tuple[View, View, Axis]:
     """Each row of a window is contiguous, so it can pass for one pixel. Such pixels overlap."""
     images, height, width, given = x.shape
     # One more channel, of zeros, makes each window start on a word.
     channels = given + (across.stride * given * x.itemsize % WORD_BYTES > 0)
     if channels > given or weight.strides[1] != given * weight.strides[2]:
         shape = (*weight.shape[:2], channels, weight.shape[3])
-        given_weight, weight = weight, empty_lines("conv2d", device, shape, weight.dtype)
-        weight[:, :, given:] = 0
-        fill(weight[:, :, :given], given_weight)
+        given_weight, weight = weight, empty_lines("conv2d", lowering, shape, weight.dtype)
+        lowering.zero(weight[:, :, given:])
+        fill(lowering, weight[:, :, :given], given_weight)
     left = across.padding_before
     padded_width = max(left + width, _reach(across))
-    rows = empty_lines("conv2d", device, (images, height, padded_width * channels), x.dtype)
-    pixels = rows.reshape(images, height, padded_width, channels)
-    pixels[:, :, :left] = pixels[:, :, left + width :] = pixels[..., given:] = 0
-    fill(pixels[:, :, left : left + width, :given], x)
+    rows = empty_lines("conv2d", lowering, (images, height, padded_width * channels), x.dtype)
+    pixels = rows.reshape((images, height, padded_width, channels))
+    for border in (pixels[:, :, :left], pixels[:, :, left + width :], pixels[..., given:]):
+        lowering.zero(border)
+    fill(lowering, pixels[:, :, left : left + width, :given], x)
     joined = across.taps * channels
-    windows = sliding_window_view(rows, joined, axis=-1)[:, :, :: across.stride * channels]
+    windows = rows.restrided(
+        (images, height, across.outputs, joined),
+        (*rows.strides[:2], across.stride * channels * x.itemsize, x.itemsize),
+    )
     single = Axis(across.outputs, 1, 1, 1, 0, across.outputs)
-    return windows[:, :, : across.outputs], weight.reshape(len(weight), 1, joined, -1), single
+    return windows, weight.reshape((weight.shape[0], 1, joined, weight.shape[3])), single
 
 
 def _reach(axis: Axis) -> int:
@@ -177,7 +203,7 @@ def _weight(operator: str, value: ArrayLike) -> Array:
 def _bias(product: Product, bias: ArrayLike | None, filters: int, first: bool) -> Array | None:
     if bias is None:
         return None
-    if (shape := any_array("conv2d", "bias", bias).shape) != (filters,):
+    if (shape := shape_of("conv2d", "bias", bias)) != (filters,):
         raise ValueError(f"conv2d: bias has shape {shape}, and there are {filters} filters")
     array = product._replace(shape=(filters,)).operand("bias", bias)
     return array[:, None, None] if first else array

@@ -1,6 +1,7 @@
 """`gemm` and `pack`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -13,10 +14,10 @@ from npu_ops.devices import get_device
 from npu_ops.hardware.dma import SHIM_TILE
 from npu_ops.hardware.formats import FLOATS, I8, I32, Array
 from npu_ops.hardware.sizes import WORD_BYTES
+from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_SCALED_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit
-from npu_ops.operators.arguments import one_of, tensor
+from npu_ops.operators.arguments import any_array, one_of, tensor
 from npu_ops.operators.lines import (
-    Shape,
     empty_lines,
     fill,
     frozen_lines,
@@ -24,10 +25,11 @@ from npu_ops.operators.lines import (
     without_repeats,
     word_strides,
 )
-from npu_ops.operators.operands import check_result, deliver
+from npu_ops.operators.operands import check_result
 from npu_ops.operators.post_ops import PostOp, Product, fuse, scalar
-from npu_ops.operators.results import place, result_dtype
-from npu_ops.runtime.device import Device
+from npu_ops.operators.results import ProductOperation, result_dtype
+from npu_ops.pipeline.graph import call
+from npu_ops.pipeline.lowering import Lowering
 
 _DTYPES = (*FLOATS, I8)
 _LONGEST_PITCH_BYTES = SHIM_TILE.max_stride_words * WORD_BYTES
@@ -57,7 +59,7 @@ def gemm(
     a, b = tensor("gemm", "a", a, _DTYPES), tensor("gemm", "b", b, _DTYPES)
     if a.dtype != b.dtype:
         raise TypeError(f"gemm: a is {a.dtype} and b is {b.dtype}; convert one to the other's type")
-    sums_shape, depth, shape = _shapes(a.shape, b.shape)
+    _, depth, shape = _shapes(a.shape, b.shape)
     precision = one_of("gemm", "precision", precision, PRECISIONS)
     if variant is not None:
         variant = one_of("gemm", "variant", variant, [row.name for row in GEMM_VARIANTS])
@@ -68,30 +70,43 @@ def gemm(
     check_result("gemm", shape, product.out_dtype, out)
     alpha, beta = scalar("gemm", "alpha", alpha), scalar("gemm", "beta", beta)
     fusion = fuse(product, alpha, None if c is None else product.operand("c", c), beta, post_ops)
-    target = get_device(device)
-    if 0 in shape:
-        return target.memory.empty(shape, product.out_dtype) if out is None else out
+    operation = Multiply(product, fusion.epilogue, (*fusion.operands,), precision, variant)
+    inputs = a, b, *fusion.operands.values()
+    return call(operation, inputs, [(shape, product.out_dtype)], out, device)[0]
 
-    # The axis that a 1-D operand lacks is put back for the run.
-    as_matrix = (..., *(None if m.ndim == 1 else slice(None) for m in (a, b)))
-    a, b = (a[None] if a.ndim == 1 else a), (b[:, None] if b.ndim == 1 else b)
-    *batch, rows, columns = sums_shape
-    if depth == 0:
-        a, b, depth = np.zeros((rows, 1), a.dtype), np.zeros((1, columns), a.dtype), 1
-    (a, a_matrix), (b, b_matrix) = _matrix(target, a, len(batch)), _matrix(target, b, len(batch))
-    placed = place(target, product, sums_shape, fusion, lambda x: x[as_matrix], out, (a, b))
-    spec = Gemm(
-        a.dtype, precision, tuple(batch), rows, columns, depth, a_matrix, b_matrix, placed.result
-    )
-    target.run(plan_gemm(spec, target.chip, variant), [a, b, *placed.buffers])
-    if out is not None and placed.in_out:
-        return out
-    return deliver(placed.sums if shape == sums_shape else placed.sums.reshape(shape), out)
+
+@dataclass(frozen=True)
+class Multiply(ProductOperation):
+    def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
+        a, b, *operands = inputs
+        sums_shape, depth, shape = _shapes(a.shape, b.shape)
+        if 0 in shape:
+            return [lowering.empty(shape, self.product.out_dtype)]
+        # The axis that a 1-D operand lacks is put back for the run.
+        as_matrix = (..., *(None if m.ndim == 1 else slice(None) for m in (a, b)))
+        as_given = (..., *(0 if m.ndim == 1 else slice(None) for m in (a, b)))
+        a, b = (a[None] if a.ndim == 1 else a), (b[:, None] if b.ndim == 1 else b)
+        *batch, rows, columns = sums_shape
+        if depth == 0:
+            depth = 1
+            a, b = (lowering.zero(lowering.empty(s, a.dtype)) for s in ((rows, 1), (1, columns)))
+        (a, a_matrix), (b, b_matrix) = (_matrix(lowering, m, len(batch)) for m in (a, b))
+        placed = self._place(lowering, sums_shape, lambda x: x[as_matrix], [a, b, *operands], out)
+        spec = Gemm(
+            *(a.dtype, self.precision, tuple(batch), rows, columns, depth),
+            *(a_matrix, b_matrix, placed.result),
+        )
+        lowering.run(plan_gemm(spec, lowering.chip, self.variant), [a, b, *placed.buffers])
+        return [placed.buffers[0][as_given]]
+
+    def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
+        a, b, *_ = inputs
+        return self._with_batched_operands(inputs) if a.ndim >= 2 == b.ndim else ()
 
 
 def pack(b: ArrayLike, precision: str = "highest", *, device: str | None = None) -> Array:
     """A read-only copy of a weight matrix that `gemm` uses where it lies, at any precision."""
-    b = tensor("pack", "b", b, _DTYPES)
+    b = any_array("pack", "b", tensor("pack", "b", b, _DTYPES))
     one_of("pack", "precision", precision, PRECISIONS)
     if b.ndim == 0:
         raise ValueError("pack: b is a single number, not a vector or a matrix")
@@ -116,23 +131,23 @@ def _shapes(a: Shape, b: Shape) -> tuple[Shape, int, Shape]:
     return (*batch, *(rows or [1]), *(columns or [1])), depth, (*batch, *rows, *columns)
 
 
-def _matrix(device: Device, array: Array, batch_axes: int) -> tuple[Array, Matrix]:
+def _matrix(lowering: Lowering, array: View, batch_axes: int) -> tuple[View, Matrix]:
     """The array in lines, where it lies or else copied in the order that it has."""
     array = without_repeats(array, kept_axes=2)
     transposed = _runs_down_columns(array)
-    lines = array.mT if transposed else array
+    lines = array.swapaxes(-1, -2) if transposed else array
     steppable = lines.shape[-2] == 1 or 0 < lines.strides[-2] <= _LONGEST_PITCH_BYTES
-    if not (steppable and lies_in_lines(device, lines)):
+    if not (steppable and lies_in_lines(lowering, lines)):
         if lines.shape[-2] > 1 and lines.shape[-1] * lines.itemsize > _LONGEST_PITCH_BYTES:
             # The DMA cannot step from one line this long to the next.
-            lines, transposed = lines.mT, not transposed
-        lines = fill(empty_lines("gemm", device, lines.shape, lines.dtype), lines)
+            lines, transposed = lines.swapaxes(-1, -2), not transposed
+        lines = fill(lowering, empty_lines("gemm", lowering, lines.shape, lines.dtype), lines)
     *batch_strides, pitch = word_strides(lines)
     absent = (0,) * (batch_axes - len(batch_strides))
     return lines, Matrix(transposed, pitch, (*absent, *batch_strides))
 
 
-def _runs_down_columns(array: Array) -> bool:
+def _runs_down_columns(array: View) -> bool:
     (rows, columns), (row_step, column_step) = array.shape[-2:], array.strides[-2:]
     if columns == 1:
         return rows > 1 and (row_step == array.itemsize or row_step % WORD_BYTES != 0)

@@ -1,6 +1,7 @@
 """Gets arrays into device buffers, and results into `out`, copying only where it must."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import Array, DType
 from npu_ops.operators.arguments import Integers, any_array, any_dtype, check_size, integers
+from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.device import Device
 from npu_ops.runtime.profiling import count_copy
 from npu_ops.runtime.recording import note_copy
@@ -23,6 +25,8 @@ def empty(shape: Integers, dtype: DTypeLike, *, device: str | None = None) -> Ar
 
 def asarray(x: ArrayLike, *, device: str | None = None) -> Array:
     """`x` as a NumPy array in a device buffer: itself if it is in one, otherwise a copy."""
+    if isinstance(traced := cast(Any, x), Traced):
+        return cast(Array, traced)
     target, array = get_device(device), any_array("asarray", "x", x)
     if array.dtype.isnative and target.memory.locate(array):
         return array
@@ -63,17 +67,19 @@ def packed(device: Device, array: Array) -> Array:
     return copy(array, device.memory.empty(array.shape, array.dtype))
 
 
-def check_result(operator: str, shape: tuple[int, ...], dtype: DType, out: object) -> None:
+def check_result(operator: str, shape: tuple[int, ...], dtype: DType, out: Any) -> None:
     """Refuse a result past the limits, or an `out` that cannot take it."""
     check_size(operator, "the result", shape, dtype)
     if out is None:
         return
-    if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
+    if not isinstance(out, np.ndarray | Traced) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"{operator}: out must be a NumPy array, not {type(out).__name__}")
     if out.shape != shape:
         raise ValueError(f"{operator}: out has shape {out.shape}, and the result has {shape}")
     if out.dtype.newbyteorder("=") != dtype:
         raise TypeError(f"{operator}: out is {out.dtype}, and the result is {dtype}")
+    if isinstance(out, Traced) and (out := out.known) is None:
+        return
     if not out.flags.writeable:
         raise ValueError(f"{operator}: out is read-only")
     if not out.flags.forc and _axes_interleave(out):

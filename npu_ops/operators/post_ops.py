@@ -64,6 +64,12 @@ class Fusion(NamedTuple):
     bias: Array | None = None
     element_wise: Array | None = None
 
+    @property
+    def operands(self) -> dict[str, Array]:
+        """Those that it has, by their names in a `Result`."""
+        named = zip(self._fields[1:], self[1:], strict=True)
+        return {name: array for name, array in named if array is not None}
+
 
 class Product(NamedTuple):
     """What the sums are, for checking operands against."""

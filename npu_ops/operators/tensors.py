@@ -31,6 +31,24 @@ def array_view(name: str, tensor: "Tensor") -> Array:
         raise TypeError(f"{name} is not a plain tensor: {cause}") from None
 
 
+def checked_array_view(subject: str, tensor: "Tensor") -> Array:
+    """The tensor's own memory, unless that would lose its gradients."""
+    torch = sys.modules["torch"]
+    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
+        raise ValueError(
+            f"{subject} needs gradients, which the array does not compute; "
+            "detach it, or make the call inside torch.no_grad()"
+        )
+    return array_view(subject, tensor)
+
+
+def mark_written(out: object) -> None:
+    """Autograd must learn that a tensor which it saved has changed."""
+    if (torch := sys.modules.get("torch")) and isinstance(out, torch.Tensor):
+        torch.autograd.graph.increment_version(out)
+
+
 def tensor_view(array: Array) -> "Tensor":
     """A tensor in the array's memory, which it keeps alive."""
     torch = sys.modules["torch"]
@@ -85,9 +103,7 @@ class _TensorCall:
             result = self._function(*arrays, **options)
         except TypeError as error:
             raise TypeError(_ASTYPE.sub(r".to(torch.\1)", str(error))) from None
-        if isinstance(out := kwargs.get("out"), self._torch.Tensor):
-            # Autograd must learn that a tensor which it saved has changed.
-            self._torch.autograd.graph.increment_version(out)
+        mark_written(kwargs.get("out"))
         if isinstance(result, tuple):
             return tuple(map(self._result, result))
         return self._result(result)
@@ -112,17 +128,12 @@ class _TensorCall:
         return dataclasses.replace(step, operand=operand)
 
     def _array(self, name: str, tensor: "Tensor") -> Array:
-        subject, torch = f"{self._function.__name__}: {name}", self._torch
-        has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-        if has_tangent or (tensor.requires_grad and torch.is_grad_enabled()):
-            raise ValueError(
-                f"{subject} needs gradients, which the array does not compute; "
-                "detach it, or make the call inside torch.no_grad()"
-            )
-        return array_view(subject, tensor if name == "out" else tensor.resolve_neg())
+        subject = f"{self._function.__name__}: {name}"
+        return checked_array_view(subject, tensor if name == "out" else tensor.resolve_neg())
 
     def _result(self, array: Array) -> object:
         if id(array) in self._given:
             return self._given[id(array)]
-        # A packed weight is read-only, which a tensor cannot be.
-        return tensor_view(np.asarray(array)) if array.flags.writeable else array
+        # A packed weight is read-only, which a tensor cannot be, and a traced array has no memory.
+        is_plain = isinstance(array, np.ndarray) and array.flags.writeable
+        return tensor_view(np.asarray(array)) if is_plain else array

@@ -6,6 +6,7 @@ import time
 import traceback
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from npu_ops.hardware.formats import Array
 from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.buffers import Region
-from npu_ops.runtime.device import Device, RunReport
+from npu_ops.runtime.device import Device, Meanwhile, RunReport
 from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.xrt.contexts import FIRST_OPERAND_ARGUMENT, Contexts
 from npu_ops.runtime.xrt.memory import PinnedMemory
@@ -35,10 +36,13 @@ _FORKED = (
     "child; start workers with multiprocessing.get_context('spawn'), which a DataLoader takes as "
     "multiprocessing_context, or fork before the first call"
 )
+# The host's tasks that are to be done once the next run has started.
+_meanwhile: ContextVar[list[Meanwhile]] = ContextVar("meanwhile")
 
 
 class XrtDevice(Device):
     memory: PinnedMemory
+    asynchronous = True
 
     def __init__(
         self,
@@ -52,7 +56,6 @@ class XrtDevice(Device):
         self._lock = threading.Lock()
         self._contexts = Contexts(stack, self.memory)
         self._tested: dict[str, Path] = {}
-        self._written: weakref.WeakKeyDictionary[Plan, frozenset[int]] = weakref.WeakKeyDictionary()
         self._last_program: str | None = None
         self._forked = False
         self._to_device = stack.pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_TO_DEVICE
@@ -64,8 +67,7 @@ class XrtDevice(Device):
         if self._forked:
             raise DeviceError(_FORKED)
         regions = self._regions(operands)
-        if (written := self._written.get(plan)) is None:
-            written = self._written[plan] = frozenset(Traffic.of(plan.schedules).writes)
+        written = plan.writes
         staged = needs_staging(operands, regions, written)
         if staged:
             # By region, so that an array that is passed twice is still one array.
@@ -77,6 +79,13 @@ class XrtDevice(Device):
             self._retry(plan, operands, regions, error)
         for index in written.intersection(staged):
             unstage(regions[index], operands[index])
+
+    def run_beside(self, plan: Plan, operands: Sequence[Array], meanwhile: Meanwhile) -> None:
+        token = _meanwhile.set([meanwhile])
+        try:
+            self.run(plan, operands)
+        finally:
+            _meanwhile.reset(token)
 
     def dispatch(
         self, program: ArrayProgram, schedule: Schedule, operands: Sequence[Region], *, timed: bool
@@ -156,7 +165,7 @@ class XrtDevice(Device):
         state = None
         try:
             started_ns = time.perf_counter_ns()
-            state = run_to_end(run, self._completed, (stream, regions))
+            state = run_to_end(run, self._completed, (stream, regions), _meanwhile.get([]))
             return state, (time.perf_counter_ns() - started_ns) / 1000
         finally:
             if state is None or state != self._completed:
@@ -182,6 +191,8 @@ def _buffer(region: Region) -> Any:
 def _sync(regions: Sequence[Region], spans: Mapping[int, Sequence[Span]], direction: Any) -> None:
     for operand, pieces in spans.items():
         region = regions[operand]
+        if not region.block.synced:
+            continue
         sync = _buffer(region).bo.sync
         for start, end in pieces:
             sync(direction, (end - start) * WORD_BYTES, (region.first_word + start) * WORD_BYTES)

@@ -31,6 +31,7 @@ class Buffer:
         self.capacity_bytes = capacity_bytes
         self.address: int = np.frombuffer(self.bo.map(), np.uint8).ctypes.data
         self.reusable = True
+        self.may_be_cached = True  # by the CPU, which could write a line back over the NPU's
         self._windows: dict[int, Any] = {}
 
     def from_word(self, first_word: int) -> Any:
@@ -59,6 +60,7 @@ class PinnedBlock(Block):
         self._memory = memory
 
     def __del__(self) -> None:
+        self.handle.may_be_cached |= self.synced
         self._memory.release(self.handle)
 
 
@@ -90,6 +92,18 @@ class PinnedMemory(Memory):
             self._held_count += 1
         return PinnedBlock(self, buffer, byte_count)
 
+    def unsynced(self, byte_count: int) -> Block:
+        block = super().unsynced(byte_count)
+        if isinstance(block, PinnedBlock) and block.handle.may_be_cached:
+            self.flush(block, 0, block.handle.capacity_bytes)
+            block.handle.may_be_cached = False
+        return block
+
+    def flush(self, block: Block, offset: int, byte_count: int) -> None:
+        if isinstance(block, PinnedBlock) and byte_count:
+            to_device = self._stack.pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_TO_DEVICE
+            block.handle.bo.sync(to_device, byte_count, offset)
+
     def release(self, buffer: Buffer) -> None:
         with self._pool_lock:
             self._held_bytes -= buffer.capacity_bytes
@@ -103,6 +117,7 @@ class PinnedMemory(Memory):
         with self._pool_lock:
             for buffer in self.buffers:
                 buffer.reusable = False
+            self.weight_arenas.clear()
 
     def after_fork_in_child(self) -> None:
         self._pool_lock = threading.RLock()

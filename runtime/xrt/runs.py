@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from npu_ops.hardware.errors import DeviceError
+from npu_ops.runtime.device import Meanwhile
 
 # The driver ends a hung run after 2 s, and has been seen to take 6.
 PATIENCE_SECONDS = 20.0
@@ -16,23 +17,27 @@ class RunError(DeviceError):
     """A run that has ended, having written any part of its output."""
 
 
-def run_to_end(run: Any, completed: Any, buffers: object) -> Any | None:
+def run_to_end(run: Any, completed: Any, buffers: object, meanwhile: list[Meanwhile]) -> Any | None:
     """Start the run and return its last state, or None if it outlasts our patience.
 
-    A RuntimeError means that it never started.
+    While it is under way, the host's tasks are taken from `meanwhile` and done. A RuntimeError
+    means that it never started.
     """
     in_flight = True
     try:
-        run.start()
+        try:
+            run.start()
+        except RuntimeError:
+            in_flight = False
+            raise
+        while meanwhile:
+            meanwhile.pop()()
         state = _last_state(run, completed)
         in_flight = state is None
         return state
-    except RuntimeError:
-        in_flight = False
-        raise
     except BaseException:
         # Ctrl-C, most likely. The array goes on writing to the buffers whatever we do.
-        in_flight = _last_state(run, completed) is None
+        in_flight = in_flight and _last_state(run, completed) is None
         raise
     finally:
         if in_flight:

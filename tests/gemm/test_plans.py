@@ -7,6 +7,7 @@ import npu_ops as npu
 from npu_ops.designs.gemm import jobs, plan
 from npu_ops.designs.gemm.catalog import OPERATOR
 from npu_ops.devices import every_call_on, get_device
+from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.runtime.recording import Recorder
 from tests.gemm.oracle import BF16, assert_product, assert_within, convolved, sample
 
@@ -62,6 +63,7 @@ def test_work_that_could_pass_the_time_out_is_split(chip):
 def short_runs(monkeypatch):
     monkeypatch.setattr(jobs, "ROUND_CYCLE_BUDGET", 50_000)
     yield
+    forget_compiled()
     plan.plan_gemm.cache_clear()
     plan.plan_convolution.cache_clear()
 

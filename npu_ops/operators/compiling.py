@@ -1,0 +1,148 @@
+"""`npu.compile`."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from npu_ops.devices import get_device
+from npu_ops.hardware.formats import DType
+from npu_ops.hardware.views import Shape
+from npu_ops.operators.arguments import any_array, shown
+from npu_ops.operators.tensors import checked_array_view, mark_written, tensor_view
+from npu_ops.pipeline.graph import Graph, TensorType, accepted, traced_graph
+from npu_ops.pipeline.lowering import Operation
+from npu_ops.pipeline.traced import Traced
+from npu_ops.runtime.profiling import count_copy
+from npu_ops.runtime.weights import is_frozen
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def compile(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """The same function, with its npu-ops calls linked into as few runs as can be.
+
+    The function is traced at every call, so it sees every change to the arrays and numbers that it
+    closes over, while plans are made only for new shapes. Inside it, array arguments and operators'
+    results have no values: they can be passed to operators, reshaped, transposed and sliced. An
+    array that it closes over is copied at each call, unless it comes from `pack` or `pack_conv2d`.
+    """
+    if not callable(function):
+        raise TypeError(f"compile: it takes a function, not {shown(function)}")
+
+    @functools.wraps(function)
+    def compiled(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if traced_graph():
+            return function(*args, **kwargs)
+        graph = _CallGraph()
+        traced_args, traced_kwargs = _mapped(graph.argument, (args, kwargs))
+        with graph.tracing():
+            result = function(*traced_args, **traced_kwargs)
+        finished: Result = graph.finish(result)
+        return finished
+
+    return compiled
+
+
+class _CallGraph(Graph):
+    """Steps run later than the function calls them. This keeps the function from noticing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._made: list[weakref.ref[Traced]] = []
+        self._arguments: dict[int, tuple[Traced, Any]] = {}  # by the stand-in's id
+        self._has_tensors = False
+
+    def argument(self, value: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor):
+            array, self._has_tensors = checked_array_view("compile: an argument", value), True
+        elif isinstance(value, np.ndarray):
+            array = any_array("compile", "an argument", value)
+        else:
+            return value
+        traced = self.input(array)
+        self._arguments[id(traced)] = traced, value
+        return traced
+
+    def add(
+        self,
+        operation: Operation,
+        inputs: Sequence[Any],
+        results: Sequence[TensorType],
+        out: Any = None,
+    ) -> list[Traced]:
+        if out is None or isinstance(out, Traced):
+            return super().add(operation, [*map(self._as_it_is_now, inputs)], results, out)
+        # The function can read such an `out` whenever it likes, so it is written at once.
+        traced = super().add(operation, inputs, results, out)
+        self._run([alive for made in self._made if (alive := made()) is not None])
+        return traced
+
+    def finish(self, result: Any) -> Any:
+        returned: list[Traced] = []
+        _mapped(lambda leaf: returned.append(leaf) if isinstance(leaf, Traced) else None, result)
+        self._run(returned)
+        return _mapped(self._returned, result)
+
+    def _as_it_is_now(self, array: Any) -> Any:
+        """The function may change an array that it closes over before the step runs."""
+        if isinstance(array, Traced) or self.may_have_changed(array):
+            return array
+        if is_frozen((self._device or get_device()).memory, array):
+            return array
+        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+        count_copy(distinct.nbytes)
+        return np.broadcast_to(distinct.copy("K"), array.shape)
+
+    def _run(self, wanted: Sequence[Traced]) -> None:
+        """Run the steps so far. The wanted arrays are then the inputs of any further steps."""
+        executable = accepted(self.compile(wanted))
+        written = [
+            given for traced, given in self._arguments.values() if ~traced.base in self.written
+        ]
+        try:
+            arrays = executable.run(self.device, self.arrays)
+        except BaseException as error:
+            if self.written:
+                error.add_note(
+                    "Each array that the compiled function passes as `out` is undefined."
+                )
+            else:
+                error.add_note("The compiled function's arguments are as they were.")
+            raise
+        finally:
+            for given in written:
+                mark_written(given)
+        self.steps, self.arrays, self.written, self._value_count = [], arrays, set(), 0
+        for index, (traced, array) in enumerate(zip(wanted, arrays, strict=True)):
+            traced.value = traced.base = ~index
+            traced.known = array
+
+    def _returned(self, leaf: Any) -> Any:
+        if not isinstance(leaf, Traced):
+            return leaf
+        if id(leaf) in self._arguments:
+            return self._arguments[id(leaf)][1]
+        assert leaf.known is not None
+        return tensor_view(leaf.known) if self._has_tensors else leaf.known
+
+    def _new(self, value: int, shape: Shape, dtype: DType) -> Traced:
+        traced = super()._new(value, shape, dtype)
+        self._made.append(weakref.ref(traced))
+        return traced
+
+
+def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+    """Tuples, lists and dictionaries, nested in any way, with each leaf changed."""
+    if type(tree) is dict:
+        return {key: _mapped(change, value) for key, value in tree.items()}
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return type(tree)(*(_mapped(change, entry) for entry in tree))
+    if type(tree) in (tuple, list):
+        return type(tree)(_mapped(change, entry) for entry in tree)
+    return change(tree)

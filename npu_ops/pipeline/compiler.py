@@ -1,0 +1,94 @@
+"""From a graph's steps and its inputs' layouts to an executable. Nothing here touches a device."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.views import View
+from npu_ops.limits import MAX_TENSOR_BYTES
+from npu_ops.pipeline.arenas import assign_arenas, share_by_lifetime
+from npu_ops.pipeline.executable import Executable
+from npu_ops.pipeline.linking import link
+from npu_ops.pipeline.lowering import Lowering, Refusal
+from npu_ops.pipeline.signatures import Inputs, Signature, inputs_of
+from npu_ops.pipeline.stages import can_repeat, lifetimes, order_in_stages
+from npu_ops.pipeline.steps import Step, add_in_parts, add_step, cached_lower
+
+
+def compile_graph(
+    steps: tuple[Step, ...],
+    outputs: tuple[int, ...] | None,
+    signature: Signature,
+    chip: Chip,
+    overlap: bool = False,
+) -> Executable | Refusal:
+    """`outputs` are values, and None stands for all of them.
+
+    With `overlap`, a graph of one large step is cut into parts whose copies overlap its runs.
+    """
+    is_cached = all(step.operation.cached for step in steps)
+    return (_compile_cached if is_cached else _compile)(steps, outputs, signature, chip, overlap)
+
+
+def forget_compiled() -> None:
+    _compile_cached.cache_clear()
+    cached_lower.cache_clear()
+
+
+def _compile(
+    steps: tuple[Step, ...],
+    outputs: tuple[int, ...] | None,
+    signature: Signature,
+    chip: Chip,
+    overlap: bool,
+) -> Executable | Refusal:
+    inputs = inputs_of(signature)
+    graph = Lowering(chip, inputs.buffers)
+    results: list[View] = []
+
+    def view_of(value: int) -> View:
+        return results[value] if value >= 0 else inputs.views[~value]
+
+    in_parts = None
+    for number, (operation, arguments, out) in enumerate(steps):
+        views = [*map(view_of, arguments)], None if out is None else view_of(out)
+        if overlap and len(steps) == 1:
+            in_parts = add_in_parts(graph, operation, *views)
+            graph = graph if in_parts else Lowering(chip, inputs.buffers)
+        lowered = in_parts or add_step(graph, operation, *views)
+        if isinstance(lowered, Refusal):
+            return lowered._replace(step=number)
+        results += lowered
+    kept = results if outputs is None else [*map(view_of, outputs)]
+    return _assembled(graph, inputs, kept, overlap=bool(in_parts))
+
+
+def _assembled(
+    graph: Lowering, inputs: Inputs, outputs: Sequence[View], *, overlap: bool
+) -> Executable | Refusal:
+    results = {view.buffer for view in outputs} - inputs.places.keys()
+    arenas = assign_arenas(graph, inputs.places, results)
+    stages = order_in_stages(graph.tasks, arenas, overlap=overlap)
+    spans = lifetimes(stages, arenas)
+    # A result comes first in its arena, and nothing takes its place.
+    spans |= dict.fromkeys(results, (-1, len(graph.tasks) + len(stages)))
+    own = {buffer: span for buffer, span in spans.items() if buffer not in inputs.places}
+    places, sizes = share_by_lifetime(graph, arenas, own)
+    if (largest := max(sizes.values(), default=0)) > MAX_TENSOR_BYTES:
+        return Refusal(
+            f"the tensors between the steps take {largest:,} bytes at once, "
+            f"and the limit is {MAX_TENSOR_BYTES:,}"
+        )
+    places |= inputs.places
+
+    plans, filled = [], set(inputs.places)
+    for stage in stages:
+        filled |= {view.buffer for task in stage.before for view in task.writes}
+        written = {view.buffer for task in stage.on_array for view in task.writes}
+        repeatable = can_repeat(stage, written - filled)
+        plans.append(link(stage, places, repeatable=repeatable) if stage.on_array else None)
+        filled |= written | {view.buffer for task in stage.meanwhile for view in task.writes}
+    return Executable(inputs, stages, plans, places, sizes, outputs)
+
+
+_compile_cached = lru_cache(maxsize=256)(_compile)

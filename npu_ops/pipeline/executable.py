@@ -1,0 +1,156 @@
+"""A compiled graph. Each call binds arrays to its arenas, does its host tasks and submits runs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from npu_ops.hardware.formats import Array
+from npu_ops.hardware.views import View
+from npu_ops.pipeline.arenas import Arena, Holds, Place
+from npu_ops.pipeline.lowering import HostTask
+from npu_ops.pipeline.signatures import Inputs
+from npu_ops.pipeline.stages import Stage
+from npu_ops.runtime.buffers import Memory, bytes_at
+from npu_ops.runtime.device import Device
+from npu_ops.runtime.plan import Plan
+from npu_ops.runtime.profiling import count_copy, count_host_work
+from npu_ops.runtime.weights import arena_bytes
+
+# A call's arrays: its inputs, and then the bytes of each arena that it allocates.
+Bound: TypeAlias = list[Any]
+Binding: TypeAlias = Callable[[Bound], Array]
+
+
+class _BoundTask(NamedTuple):
+    task: HostTask
+    arguments: Sequence[Binding]
+
+
+class _BoundStage(NamedTuple):
+    allocates: Sequence[tuple[int, Holds, int]]  # each arena's index, kind and size
+    before: Sequence[_BoundTask]
+    plan: Plan | None
+    operands: Sequence[Callable[[Bound, Memory], Array]]
+    meanwhile: Sequence[_BoundTask]
+    frees: Sequence[int]
+
+
+class Executable:
+    """`plans` has each stage's linked plan, or None where the stage is only the host's."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        stages: Sequence[Stage],
+        plans: Sequence[Plan | None],
+        places: Mapping[int, Place],
+        sizes: Mapping[Arena, int],
+        outputs: Sequence[View],
+    ) -> None:
+        self.inputs, self.stages, self.places, self.sizes = inputs, stages, places, sizes
+        self.plans = [plan for plan in plans if plan]
+        self.outputs = outputs
+        self._input_with = {view: index for index, view in enumerate(inputs.views)}
+        self._indices = {arena: n for n, arena in enumerate(sizes, start=len(inputs.views))}
+        self._outputs = [*map(self._binding, outputs)]
+
+        last_uses = {
+            arena: number for number, stage in enumerate(stages) for arena in self._arenas(stage)
+        }
+        pending = dict(sizes)
+        self._stages = []
+        for number, (stage, plan) in enumerate(zip(stages, plans, strict=True)):
+            used = self._arenas(stage)
+            new = [arena for arena in pending if arena in used or arena not in last_uses]
+            ending = [a for a in used if last_uses[a] == number and a.holds is not Holds.RESULT]
+            self._stages.append(
+                _BoundStage(
+                    [(self._indices[arena], arena.holds, pending.pop(arena)) for arena in new],
+                    [*map(self._bound_task, stage.before)],
+                    plan,
+                    [*map(self._operand, stage.arenas)],
+                    [*map(self._bound_task, stage.meanwhile)],
+                    [self._indices[arena] for arena in ending],
+                )
+            )
+
+    def run(self, device: Device, arrays: Sequence[Array]) -> list[Array]:
+        """The arrays have the layouts that it was compiled for."""
+        memory, bound = device.memory, [*arrays, *[None] * len(self.sizes)]
+        for allocates, before, plan, operands, meanwhile, frees in self._stages:
+            _allocate(memory, allocates, bound)
+            _do(before, bound)
+            if plan and meanwhile:
+                arenas = [operand(bound, memory) for operand in operands]
+                device.run_beside(plan, arenas, partial(_do, meanwhile, bound))
+            elif plan:
+                device.run(plan, [operand(bound, memory) for operand in operands])
+            for index in frees:
+                bound[index] = None
+        return [output(bound) for output in self._outputs]
+
+    def prepared(self, memory: Memory, arrays: Sequence[Array]) -> dict[Arena, Array]:
+        """The bytes of the arenas that the first run starts from."""
+        bound: Bound = [*arrays, *[None] * len(self.sizes)]
+        stage = self._stages[0]
+        _allocate(memory, stage.allocates, bound)
+        _do(stage.before, bound)
+        return {arena: bound[index] for arena, index in self._indices.items()}
+
+    def _arenas(self, stage: Stage) -> set[Arena]:
+        """Those that a call allocates."""
+        views = (v for task in stage.before + stage.meanwhile for v in task.reads + task.writes)
+        return {*stage.arenas, *(self.places[v.buffer].arena for v in views)} & self.sizes.keys()
+
+    def _bound_task(self, task: HostTask) -> _BoundTask:
+        return _BoundTask(task, [*map(self._binding, task.writes + task.reads)])
+
+    def _binding(self, view: View) -> Binding:
+        if (index := self._input_with.get(view)) is not None:
+            return lambda bound: bound[index]
+        shape, dtype, strides = view.shape, view.dtype, view.strides
+        arena, start = self.places[view.buffer]
+        if arena not in self._indices:
+            whole, offset = self._input_bytes(view.buffer), view.offset * bool(view.size)
+            return lambda bound: np.ndarray(shape, dtype, whole(bound).data, offset, strides)
+        at, offset = self._indices[arena], (start + view.offset) * bool(view.size)
+        return lambda bound: np.ndarray(shape, dtype, bound[at], offset, strides)
+
+    def _input_bytes(self, buffer: int) -> Binding:
+        """All of the buffer that holds a caller's array, and any others that overlap it."""
+        members = [index for index, view in enumerate(self.inputs.views) if view.buffer == buffer]
+        offset, nbytes = self.inputs.views[buffer].offset, self.inputs.buffers[buffer].nbytes
+
+        def whole(bound: Bound) -> Array:
+            arrays = [bound[index] for index in members]
+            writeable = any(array.flags.writeable for array in arrays)
+            return bytes_at(bound[buffer].ctypes.data - offset, nbytes, arrays, writeable=writeable)
+
+        return whole
+
+    def _operand(self, arena: Arena) -> Callable[[Bound, Memory], Array]:
+        if arena.holds is Holds.WEIGHTS:
+            return lambda bound, memory: arena_bytes(memory, bound[arena.number])
+        if arena.holds is Holds.INPUT:
+            views = {view for view in self.inputs.views if view.buffer == arena.number}
+            one = self._binding(views.pop()) if len(views) == 1 else self._input_bytes(arena.number)
+            return lambda bound, _: one(bound)
+        index = self._indices[arena]
+        return lambda bound, _: bound[index]
+
+
+def _allocate(memory: Memory, arenas: Sequence[tuple[int, Holds, int]], bound: Bound) -> None:
+    for index, holds, nbytes in arenas:
+        block = memory.unsynced(nbytes) if holds is Holds.ACTIVATIONS else memory.block(nbytes)
+        if holds is Holds.RESULT:
+            memory.remember(block)
+        bound[index] = np.asarray(block)
+
+
+def _do(tasks: Sequence[_BoundTask], bound: Bound) -> None:
+    for task, arguments in tasks:
+        task.function(*[argument(bound) for argument in arguments])
+        count_copy(task.copied_bytes)
+        count_host_work(task.host_bytes)
