@@ -57,7 +57,7 @@ def assign_arenas(
     tasks, graph.tasks = graph.tasks, []
     for task in tasks:
         while isinstance(task, ArrayTask) and len(arenas_of(task, arenas)) > MOST_ARENAS:
-            task = _with_one_arena_copied(graph, task, arenas)
+            task = _with_one_arena_fewer(graph, task, arenas)
         graph.tasks.append(task)
     return arenas
 
@@ -89,7 +89,7 @@ def share_by_lifetime(
     return places, sizes
 
 
-def _with_one_arena_copied(graph: Lowering, task: ArrayTask, arenas: dict[int, Arena]) -> ArrayTask:
+def _with_one_arena_fewer(graph: Lowering, task: ArrayTask, arenas: dict[int, Arena]) -> ArrayTask:
     written = [arenas[view.buffer] for view in task.writes]
     target = next((arena for arena in written if arena.holds is Holds.RESULT), Arena(Holds.STAGED))
     movable: defaultdict[Arena, list[View]] = defaultdict(list)
@@ -97,8 +97,14 @@ def _with_one_arena_copied(graph: Lowering, task: ArrayTask, arenas: dict[int, A
         arena = arenas[view.buffer]
         if arena not in (target, *written) and arena.holds is not Holds.ACTIVATIONS:
             movable[arena].append(view)
+    smallest = min(movable, key=lambda arena: sum(view.nbytes for view in movable[arena]))
+    earlier_runs = (each for each in graph.tasks if isinstance(each, ArrayTask))
+    placed = {view.buffer for each in earlier_runs for view in each.operands}
     copies = {}
-    for view in min(movable.values(), key=lambda views: sum(view.nbytes for view in views)):
+    for view in movable[smallest]:
+        if smallest.holds is Holds.STAGED and view.buffer not in placed:
+            arenas[view.buffer] = target  # The host writes it anyway, so it need only move.
+            continue
         source = view.covering_bytes()
         copy = graph.copy(source, graph.empty(source.shape, source.dtype))
         arenas[copy.buffer] = target
