@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SUBPACKAGES := aie_cores designs hardware runtime simulator toolchain
-# mypy and import-linter cannot follow package-dir, so they read the package as it is installed.
-TREE := build/tree
+# npu_ops/ has a link to each of these folders. mypy's errors are given the folders' own paths.
+LINKED := aie_cores|designs|hardware|runtime|simulator|toolchain
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 
 MINUTES ?= 10
 SEED ?= 1
@@ -24,11 +25,8 @@ fuzz: .venv/dev.installed
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf $(TREE) && mkdir -p $(TREE)
-	cp -R npu_ops $(TREE) && cp -R $(SUBPACKAGES) $(TREE)/npu_ops
-	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p npu_ops
-	cd $(TREE) && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy ../../tests/networks/typed_calls.py
-	cd $(TREE) && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	$(BIN)/mypy npu_ops tests/networks/typed_calls.py | sed -E 's#^npu_ops/($(LINKED))/#\1/#'
+	$(BIN)/lint-imports --no-cache
 
 conformance: .venv/dev.installed
 	$(BIN)/pytest -n auto --dist worksteal conformance

@@ -2,4 +2,4 @@
 
 from pathlib import Path
 
-CORES_FOLDER = Path(__file__).parent
+CORES_FOLDER = Path(__file__).resolve().parent

@@ -61,7 +61,7 @@ def frozen_copy(memory: Memory, array: Array, padded_shape: tuple[int, ...] | No
     inside: Any = (*map(slice, array.shape), ...)
 
     def view(flat: Array) -> Array:
-        return flat.view(array.dtype).reshape(shape)[inside]
+        return np.asarray(flat.view(array.dtype).reshape(shape)[inside])
 
     count_copy(array.nbytes)
     byte_count = math.prod(shape) * array.itemsize

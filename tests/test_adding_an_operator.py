@@ -10,14 +10,11 @@ import numpy as np
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "adding-an-operator.md").read_text(encoding="utf-8")
-FOLDERS = ("aie_cores", "designs", "hardware", "runtime", "simulator", "toolchain")
 
 
 def test_the_page_makes_a_working_operator(tmp_path):
     package = tmp_path / "npu_ops"
     shutil.copytree(ROOT / "npu_ops", package)
-    for folder in FOLDERS:
-        shutil.copytree(ROOT / folder, package / folder)
     for name, text in re.findall(r"^```(?:py|cpp)\n(?:#|//) (\S+)\n(.*?)^```", PAGE, re.S | re.M):
         path = package / name.removeprefix("npu_ops/")
         path.parent.mkdir(exist_ok=True)

@@ -57,8 +57,6 @@ def installed_copy(tmp_path):
     package = tmp_path / "npu_ops"
     skip = shutil.ignore_patterns("__pycache__")
     shutil.copytree(REPOSITORY / "npu_ops", package, ignore=skip)
-    for name in ("aie_cores", "designs", "hardware", "runtime", "toolchain"):
-        shutil.copytree(REPOSITORY / name, package / name, ignore=skip)
     return package
 
 
