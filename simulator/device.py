@@ -1,6 +1,8 @@
 """The simulator as a device."""
 
 import logging
+import mmap
+import os
 from collections.abc import Sequence
 from functools import cache
 from weakref import WeakKeyDictionary
@@ -13,7 +15,7 @@ from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.buffers import POISON, Memory, Region
 from npu_ops.runtime.device import Device, RunReport
-from npu_ops.runtime.locks import fork_safe_lock
+from npu_ops.runtime.locks import FORK_ADVICE, fork_safe_lock
 from npu_ops.runtime.pages import page_bytes_for
 from npu_ops.simulator.context import Context, HostBuffer
 from npu_ops.simulator.image import NO_CLANG, Build, cached_image, clang, read_image
@@ -36,10 +38,18 @@ class Simulator(Device):
         self._loaded: dict[tuple[ArrayProgram, Build], Context] = {}  # least recently used first
         self._rates = rates_of(chip).packed()
         self._last: ArrayProgram | None = None
+        self._opened_by = os.getpid()
+        # Forked children share this byte, so that only the first of them warns.
+        self._warned_of_fork = mmap.mmap(-1, 1)
 
     def dispatch(
         self, program: ArrayProgram, schedule: Schedule, operands: Sequence[Region], *, timed: bool
     ) -> RunReport:
+        if os.getpid() != self._opened_by and not self._warned_of_fork[0]:
+            self._warned_of_fork[0] = 1
+            logging.getLogger("npu_ops").warning(
+                "npu-ops: an NPU would refuse this call, made in a forked child; %s", FORK_ADVICE
+            )
         if program.chip != self.chip:
             raise HardwareRuleError(f"{program.name} is for {program.chip.name}, not {self.name}")
         if 1 + len(operands) > HOST_BUFFERS:

@@ -71,6 +71,24 @@ def test_forked_dataloader_workers_use_the_simulator_that_the_parent_opened():
 
 
 @forks
+def test_the_simulator_warns_once_that_an_npu_would_refuse_forked_children(monkeypatch, caplog):
+    def warnings_of_a_child():
+        def child():
+            pool("sim:npu2"), pool("sim:npu2", seed=1)
+            sys.exit(sum("get_context('spawn')" in message for message in caplog.messages))
+
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join(60)
+        return process.exitcode
+
+    monkeypatch.setattr(devices, "_opened", {})
+    assert warnings_of_a_child() == 0, "a child that opens the device itself works on an NPU too"
+    pool("sim:npu2")
+    assert [warnings_of_a_child(), warnings_of_a_child()] == [1, 0]
+
+
+@forks
 def test_forked_dataloader_workers_are_told_how_to_use_the_npu(laptop):
     pool("npu")
     with pytest.raises(npu.DeviceError, match="DataLoader takes as multiprocessing_context"):
