@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 
 from npu_ops.toolchain.cache import cached
-from npu_ops.toolchain.driver import aiecc_folder
-from npu_ops.toolchain.tools import run_tool
+from npu_ops.toolchain.driver import aiecc_folder, allocation_options
+from npu_ops.toolchain.tools import warnings_of
 from tests.toolchain.golden_files import label
 from tests.toolchain.stand_ins import write_peano
 
@@ -72,14 +72,19 @@ def normalised(mlir):
 
 
 def aiecc(mlir, *options):
-    """The folder of aiecc's outputs. Equal requests, from any process, share one run."""
+    """The folder of aiecc's outputs. A warning is a failure.
+
+    Equal requests, from any process, share one run.
+    """
 
     def build(folder):
         (folder / "design.mlir").write_text(mlir)
         peano = write_peano(folder / "peano")
         with aiecc_folder() as work:
             command = [tool("aiecc"), "design.mlir", "--no-progress", f"--peano={peano}"]
-            run_tool(f"aiecc {folder.name}", [*command, f"--tmpdir={work}", *options], folder)
+            command += [f"--tmpdir={work}", *options]
+            warnings = warnings_of(f"aiecc {folder.name}", command, folder)
+        assert not warnings, warnings
 
     return cached("aiecc", [mlir, options], build).folder
 
@@ -88,15 +93,16 @@ def instruction_stream(mlir):
     return (aiecc(mlir, *_INSTRUCTIONS) / "insts.bin").read_bytes()
 
 
-def built_without_cores(mlir):
+def built_without_cores(program, mlir):
     """Placed, allocated, routed and packaged, with zeros for each core's code."""
     outputs = ["--get-xclbin", "--xclbin-name=design.xclbin", "--get-pdi", "--pdi-name=design.pdi"]
-    return aiecc(mlir, *outputs, *_INSTRUCTIONS, "--get-input-with-addresses")
+    outputs += [*_INSTRUCTIONS, "--get-input-with-addresses"]
+    return aiecc(mlir, *outputs, *allocation_options(program, tool("aiecc")))
 
 
-def allocated_bytes(mlir):
+def allocated_bytes(program, mlir):
     """In the fullest core and the fullest mem tile, as aiecc has allocated them."""
-    text = (built_without_cores(mlir) / "input_with_addresses.mlir").read_text()
+    text = (built_without_cores(program, mlir) / "input_with_addresses.mlir").read_text()
     used = Counter()
     for column, row, shape, bits in _BUFFER.findall(text):
         used[column, row] += math.prod(map(int, shape.split("x"))) * int(bits) // 8

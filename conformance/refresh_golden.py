@@ -13,7 +13,7 @@ use_fresh_cache()
 summaries = {}
 for program in golden.summarised_programs():
     mlir, _ = real_modules([program])
-    summaries[golden.label(program)] = golden.summary(mlir, *allocated_bytes(mlir))
+    summaries[golden.label(program)] = golden.summary(mlir, *allocated_bytes(program, mlir))
 golden.WHOLE_MODULE.write_text(real_modules([golden.WHOLE_PROGRAM])[1].strip() + "\n")
 golden.SUMMARIES.write_text(json.dumps(summaries, indent=1, sort_keys=True) + "\n")
 for chip in CHIPS.values():

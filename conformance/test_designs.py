@@ -22,10 +22,11 @@ def test_real_iron_prints_the_same_mlir(family):
 def test_aiecc_builds_it_with_our_memory_report_and_our_instruction_stream(family):
     for programs in designs(family):
         _, mlir = real_tools.real_modules(programs)
-        built, first = real_tools.built_without_cores(mlir), programs[0]
+        first = programs[0]
+        built = real_tools.built_without_cores(first, mlir)
         assert (built / "design.xclbin").read_bytes().startswith(b"xclbin2\0"), first.name
         ours = encode(every_run(programs), first.chip)
         assert (built / "insts.bin").read_bytes() == ours, first.name
-        allocated = real_tools.allocated_bytes(mlir)
+        allocated = real_tools.allocated_bytes(first, mlir)
         for program in programs:
             assert memory_use(program)[:2] == allocated, program.name

@@ -43,6 +43,7 @@ def test_build_makes_a_bundle_that_loads_in_paths_with_spaces_and_accents(
 
 def test_the_array_is_configured_alike_whatever_the_schedule(chip):
     for program in samples(chip):
-        folders = map(real_tools.built_without_cores, real_tools.real_modules([program]))
+        modules = real_tools.real_modules([program])
+        folders = (real_tools.built_without_cores(program, mlir) for mlir in modules)
         without_a_run, with_one = ((folder / "design.pdi").read_bytes() for folder in folders)
         assert without_a_run == with_one

@@ -98,7 +98,8 @@ def test_a_state_that_pyxrt_has_no_name_for_can_still_be_compared():
 
 
 def test_an_xclbin_has_our_kernel_with_room_for_every_host_buffer():
-    xclbin = real_tools.built_without_cores(emit_mlir(wired_program(NPU2))) / "design.xclbin"
+    program = wired_program(NPU2)
+    xclbin = real_tools.built_without_cores(program, emit_mlir(program)) / "design.xclbin"
     kernels = f"pyxrt.xclbin({str(xclbin)!r}).get_kernels()"
     found = real_pyxrt(f"result = [[k.get_name(), k.get_num_args()] for k in {kernels}]")
     assert found == [[KERNEL_NAME, 3 + HOST_BUFFERS]]

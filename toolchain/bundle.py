@@ -51,6 +51,7 @@ def add_to_bundle(
         "key": program_key(program),
         "built_with": list(built_with),
         "memory": built.memory()._asdict(),
+        "notes": built.notes(),
         "sha256": {suffix: checksum(built.path(suffix)) for suffix in _SUFFIXES},
     }
     with FileLock(folder / f".{MANIFEST}.lock"):

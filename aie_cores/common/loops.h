@@ -6,7 +6,8 @@
 // Promises that the loop after it runs at least `trips` times. Peano overlaps at most as many
 // iterations as it knows there are, so a loop with a run-time count and no promise is not
 // pipelined. Breaking the promise gives wrong results on the chip; a timed simulation stops on it.
-#ifdef __AIECC__
+// A pipelined loop is larger, so a build whose code does not fit defines NO_LOOP_PROMISES.
+#if defined(__AIECC__) && !defined(NO_LOOP_PROMISES)
 #define LOOP_AT_LEAST(trips) LOOP_PRAGMA(clang loop min_iteration_count(trips))
 #else
 #define LOOP_AT_LEAST(trips)

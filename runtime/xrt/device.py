@@ -19,12 +19,13 @@ from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.buffers import Region
 from npu_ops.runtime.device import Device, Meanwhile, RunReport
+from npu_ops.runtime.locks import FORK_ADVICE
 from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.xrt.contexts import FIRST_OPERAND_ARGUMENT, Contexts
 from npu_ops.runtime.xrt.memory import PinnedMemory
 from npu_ops.runtime.xrt.ranges import Span, Traffic
 from npu_ops.runtime.xrt.runs import RunError, keep_forever, run_to_end
-from npu_ops.runtime.xrt.self_test import self_test
+from npu_ops.runtime.xrt.self_test import tested_artifacts
 from npu_ops.runtime.xrt.stack import NpuStack
 from npu_ops.runtime.xrt.staging import needs_staging, stage, unstage
 from npu_ops.toolchain.artifacts import Artifacts, artifacts_for
@@ -33,8 +34,7 @@ from npu_ops.toolchain.program import ArrayProgram
 _UNDEFINED = "what `out` holds is undefined"
 _FORKED = (
     "npu: the device was opened before this process forked, and XRT cannot open it again in the "
-    "child; start workers with multiprocessing.get_context('spawn'), which a DataLoader takes as "
-    "multiprocessing_context, or fork before the first call"
+    f"child; {FORK_ADVICE}"
 )
 # The host's tasks that are to be done once the next run has started.
 _meanwhile: ContextVar[list[Meanwhile]] = ContextVar("meanwhile")
@@ -90,19 +90,20 @@ class XrtDevice(Device):
     def dispatch(
         self, program: ArrayProgram, schedule: Schedule, operands: Sequence[Region], *, timed: bool
     ) -> RunReport:
-        built = program.name not in self._tested and self._prepare(program)
+        built = program.name not in self._tested and self.prepare(program).built
         measured_us = self._execute(program.name, self._tested[program.name], schedule, operands)
         switched = self._last_program not in (None, program.name)
         self._last_program = program.name
         return RunReport(built, switched, None, measured_us)
 
-    def _prepare(self, program: ArrayProgram) -> bool:
+    def prepare(self, program: ArrayProgram, *, afresh: bool = False) -> Artifacts:
         """Find and test the program's xclbin, while other threads go on running theirs."""
-        artifacts = self._artifacts(program)
-        run = partial(self._execute, program.name, artifacts.xclbin)
-        self_test(program, artifacts.xclbin, self.stack, self.memory, run)
+        execute = partial(self._execute, program.name)
+        artifacts = tested_artifacts(
+            program, self._artifacts, self.stack, self.memory, execute, afresh=afresh
+        )
         self._tested[program.name] = artifacts.xclbin
-        return artifacts.built
+        return artifacts
 
     def _retry(
         self, plan: Plan, operands: Sequence[Array], regions: Sequence[Region], failure: RunError

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from npu_ops.runtime.detection import PciNpu
+from npu_ops.toolchain.installation import xrt_install_line
 
 DEVICE_NODES = Path("/dev/accel")
 PROCESS_STATUS = Path("/proc/self/status")
@@ -25,7 +26,10 @@ MEMLOCK_FIX = (
     "/etc/security/limits.d/99-amdxdna.conf and log in again, "
     "or give a container `--ulimit memlock=-1`"
 )
-OPEN_FIX = "install XRT's amdxdna plugin at XRT's version, until `xrt-smi examine` lists the NPU"
+OPEN_FIX = (
+    "install XRT's amdxdna plugin at XRT's version, until `xrt-smi examine` lists the NPU: "
+    + xrt_install_line()
+)
 
 _CAP_IPC_LOCK = 1 << 14
 _MIB = 2**20
@@ -134,7 +138,7 @@ def _pyxrt_elsewhere() -> Finding:
     if theirs := " or ".join(sorted(by_python)):
         state = f"pyxrt was built for Python {theirs}, and this is {ours}"
         return Finding("pyxrt", state, f"install npu-ops under Python {theirs}")
-    fix = "install XRT with its Python bindings, such as python3-xrt"
+    fix = f"install XRT with its Python bindings: {xrt_install_line()}"
     return Finding("pyxrt", "pyxrt is not installed", fix)
 
 

@@ -16,8 +16,9 @@ _SAVED_SCALARS = 10
 _ARGUMENTS_IN_REGISTERS = 6
 _SCALAR_REGISTERS = 32
 _FRAME_ALIGNMENT = 64
-# Assumed: the frames of the start-up code and the worker's loop, and of a library routine.
+# Assumed: the frames of the start-up code and the worker's loop.
 WORKER_FRAME_BYTES = 128
+# From mlir-aie's CompilerRtStackFrames.inc, for the routines that do not take doubles.
 _ROUTINE_FRAME_BYTES = 64
 
 _NAMED_TYPE = re.compile(r"^(%.*) = type (.*)", re.MULTILINE)

@@ -21,7 +21,6 @@ from npu_ops.simulator.cost.timed_cores import optimised_ir
 from npu_ops.simulator.image import required_clang
 from npu_ops.toolchain.cache import cached
 from npu_ops.toolchain.emit import trace
-from npu_ops.toolchain.iron import Kernel
 from npu_ops.toolchain.keys import cores_key
 from npu_ops.toolchain.memory import memory_use
 from tests.cores.data_sizes import WORKER_FRAME_BYTES, Types, constant_bytes, stack_depths
@@ -53,7 +52,7 @@ def survey(program):
         faults.append(f"{code} B of code is past {MOST_CODE_BYTES}: {costs.function_bytes}")
     stack = 0
     for worker in trace(program).workers:
-        kernels = [each.name for each in worker.arguments if isinstance(each, Kernel)]
+        kernels = [kernel.name for kernel in worker.kernels]
         deepest = max(kernels, key=depths.get)
         needed = WORKER_FRAME_BYTES + depths[deepest]
         if needed > MOST_OF_STACK * worker.stack_size:

@@ -77,7 +77,7 @@ def test_damaged_manifests(tmp_path):
     built, bundle = BuiltFiles(tmp_path, program.name), tmp_path / "bundle"
     for suffix in ("xclbin", "pdi", "mlir"):
         built.path(suffix).write_text(suffix)
-    built.path("json").write_text(json.dumps(MemoryUse(1, 2, 3)._asdict()))
+    built.path("json").write_text(json.dumps({"memory": MemoryUse(1, 2, 3), "notes": []}))
     add_to_bundle(bundle, program, built, ["tools"])
 
     def binding(text):

@@ -23,21 +23,9 @@ from npu_ops.toolchain import driver, installation
 from npu_ops.toolchain.artifacts import artifacts_for
 from npu_ops.toolchain.bundle import MANIFEST
 from npu_ops.toolchain.cache import entries
-from npu_ops.toolchain.iron import BUILT_IN
 from tests.toolchain.samples import lanes_sample, linked_sample
-from tests.toolchain.stand_ins import core_elf, write_peano, write_tool
+from tests.toolchain.stand_ins import core_elf, write_aiecc, write_peano
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are shell scripts")
-
-AIECC = """
-[ "$1" = --version ] && exec echo "stand-in aiecc"
-echo "$@" >> "$0.calls"
-pwd > "$0.folder"
-for option; do case $option in
-  --xclbin-name=*|--pdi-name=*) cp "$1" "${option#*=}";;
-  --peano=*) cp kernels.o elfs_main_core_0_2.elf;;
-esac; done
-"""
 SAMPLES = {F32: lanes_sample, BF16: linked_sample}
 OPERATOR = Operator("demo", ("demo2d",), (), (F32, BF16), lambda chip, t: [SAMPLES[t](chip)])
 PROGRAM = linked_sample(NPU1)
@@ -47,23 +35,6 @@ PROGRAM = linked_sample(NPU1)
 def no_toolchain(monkeypatch):
     monkeypatch.setitem(sys.modules, "aie", None)
     monkeypatch.setattr(build_command, "operators", lambda: [OPERATOR])
-
-
-@pytest.fixture
-def root(tmp_path, monkeypatch):
-    """Laid out as the mlir-aie wheel is."""
-    root = tmp_path / "mlir aie"
-    (root / "python/aie/iron").mkdir(parents=True)
-    (root / "python/aie/__init__.py").touch()
-    (root / "python/aie/_version.py").write_text('__version__ = "1.4.2"\n')
-    write_tool(root / "bin/aiecc", AIECC)
-    write_peano(root / "peano")
-    write_tool(root / "peano/bin/xclbinutil", "")
-    monkeypatch.delitem(sys.modules, "aie")
-    monkeypatch.syspath_prepend(root / "python")
-    monkeypatch.delenv("PEANO_INSTALL_DIR", raising=False)
-    monkeypatch.setattr(driver, "real_iron", lambda: BUILT_IN)
-    return root
 
 
 @pytest.fixture
@@ -131,14 +102,14 @@ def test_aiecc_works_in_a_folder_that_bootgen_can_spell(root, tmp_path, monkeypa
 def test_a_failure_of_aiecc_itself_is_not_hidden_by_its_warnings(root):
     lines = "x.mlir:5: warning: Failed to allocate", "aiecc: no tool", "aiecc: pipeline failed"
     complain = "; ".join(f"echo '{line}'" for line in lines)
-    write_tool(root / "bin/aiecc", f'[ "$1" = --version ] && exit; {complain}; exit 1')
+    write_aiecc(root, f"{complain}; exit 1")
     with pytest.raises(BuildError, match=r"failed: aiecc: no tool \("):
         artifacts_for(PROGRAM)
 
 
 def test_a_missing_xclbinutil_is_named_before_any_build(root, monkeypatch):
     monkeypatch.setenv("AIE_XCLBINUTIL", str(root / "xclbinutil"))
-    with pytest.raises(BuildError, match=r"(?s)needs XRT's .*xclbinutil.*libxrt-utils"):
+    with pytest.raises(BuildError, match=r"(?s)needs XRT's .*xclbinutil.*Install with:.*(?i:xrt)"):
         artifacts_for(PROGRAM)
     found = {finding.subject: finding.fix for finding in doctor.findings()}
     assert found["xclbinutil"] and not found["mlir-aie"]
@@ -148,7 +119,7 @@ def test_a_failure_shows_the_first_error_and_keeps_the_log(root):
     complain = (
         "echo 'a warning' >&2; echo 'x.mlir:3: error: no route' >&2; echo 'error: two'; exit 1"
     )
-    write_tool(root / "bin/aiecc", f'[ "$1" = --version ] && exit; {complain}')
+    write_aiecc(root, complain)
     with pytest.raises(BuildError) as failure:
         artifacts_for(PROGRAM)
     pattern = r"sample-linked for npu1: aiecc failed: x.mlir:3: error: no route \(full log: (.*)\)"
@@ -156,12 +127,22 @@ def test_a_failure_shows_the_first_error_and_keeps_the_log(root):
     assert entries() == []
 
 
-@pytest.mark.parametrize("code_bytes", [0, 16 * 1024 + 16])
-def test_a_core_with_no_code_or_too_much_is_never_offered(root, code_bytes):
-    (root / "peano/core.elf").write_bytes(core_elf(code_bytes))
-    with pytest.raises(BuildError, match=f"hold {code_bytes} B of code"):
+def test_a_core_with_no_code_is_never_offered(root):
+    (root / "peano/core.elf").write_bytes(core_elf(0))
+    with pytest.raises(BuildError, match="wrote no code"):
         artifacts_for(PROGRAM)
     assert entries() == []
+
+
+def test_build_carries_on_past_a_failure_and_lists_it(root, tmp_path, monkeypatch, capsys):
+    write_aiecc(root, 'case $1 in *lanes*) echo "error: no route"; exit 1;; esac')
+    monkeypatch.setattr(sys, "argv", ["npu-ops", "build", "--all", "--out", str(tmp_path / "out")])
+    with pytest.raises(SystemExit, match=r"1 of 2 programs failed:\n  sample-lanes .* no route"):
+        main()
+    assert "sample-linked" in capsys.readouterr().out
+    assert list(json.loads((tmp_path / "out" / MANIFEST).read_text())["programs"]) == [
+        "sample-linked"
+    ]
 
 
 def test_an_old_release_is_refused_and_a_good_one_named(root):
@@ -210,7 +191,7 @@ def test_bad_arguments_are_refused(arguments, message):
 
 def test_a_bundle_serves_a_machine_with_no_compiler(bundle):
     found = artifacts_for(PROGRAM)
-    assert found == (bundle / "sample-linked.xclbin", bundle / "sample-linked.pdi", False)
+    assert found == (bundle / "sample-linked.xclbin", bundle / "sample-linked.pdi", False, None)
 
 
 def test_doctor_checks_the_bundle_and_asks_for_no_compiler(bundle, monkeypatch):

@@ -139,7 +139,7 @@ def no_plugin(laptop):
         (no_node, "permissions", "--device"),
         (no_permission, "permissions", "usermod"),
         (low_limit, "locked memory", "memlock unlimited"),
-        (no_pyxrt, "pyxrt", "python3-xrt"),
+        (no_pyxrt, "pyxrt", "with its Python bindings"),
         (pyxrt_for_another_python, "pyxrt", "under Python 3.9"),
         (pyxrt_off_the_path, "pyxrt", "ln -s"),
         (pyxrt_without_its_libraries, "pyxrt", "setup.sh"),

@@ -222,7 +222,7 @@ def test_a_failed_self_test_refuses_the_program(machine, opened, faults):
     out = on_device(opened, np.zeros(4))
     for _ in range(2):
         machine.faults.extend(faults)
-        with pytest.raises(npu.DeviceError, match=r"copy gave wrong values.*doctor --json"):
+        with pytest.raises(npu.DeviceError, match=r"copy gave wrong values.*doctor --run"):
             copied(opened, on_device(opened, np.ones(4)), out)
     assert not out.any()
 

@@ -1,6 +1,6 @@
 """Where mlir-aie puts each FIFO's objects, and how many. This follows its FIFO lowering pass."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 
 from npu_ops.hardware.dma import CORE_TILE
@@ -10,23 +10,23 @@ from npu_ops.toolchain.iron.tiles import Tile
 from npu_ops.toolchain.iron.workers import Worker
 
 
-def bytes_by_tile(
+def buffers_by_tile(
     workers: Iterable[Worker], dataflow: Iterable[ObjectFifo | Link]
-) -> Counter[Tile]:
-    """Stacks, buffers and FIFO objects. A kernel's constants come on top."""
-    used: Counter[Tile] = Counter()
+) -> dict[Tile, list[int]]:
+    """The bytes of each stack, buffer and FIFO object. A kernel's constants come on top."""
+    held = defaultdict[Tile, list[int]](list)
     for worker in workers:
-        used[worker.tile] += worker.stack_size + sum(b.array.nbytes for b in set(worker.buffers))
+        held[worker.tile] += [worker.stack_size, *(b.array.nbytes for b in set(worker.buffers))]
     for item in dataflow:
         if isinstance(item, Link):
-            used[item.tile] += item.owner.depth * item.owner.fifo.array.nbytes
+            held[item.tile] += item.owner.depth * [item.owner.fifo.array.nbytes]
         elif shared := _shared_memory(item):
-            used[shared] += item.handles[0].depth * item.array.nbytes
+            held[shared] += item.handles[0].depth * [item.array.nbytes]
         else:
             for end in item.handles:
                 if end.endpoint.kind is CORE_TILE:
-                    used[end.endpoint.tile] += end.depth * item.array.nbytes
-    return used
+                    held[end.endpoint.tile] += end.depth * [item.array.nbytes]
+    return held
 
 
 def check_depth(handle: ObjectFifoHandle) -> None:

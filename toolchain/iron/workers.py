@@ -62,6 +62,7 @@ class Worker(Endpoint):
         self.arguments = list(flattened(fn_args))
         self.handles = [item for item in self.arguments if isinstance(item, ObjectFifoHandle)]
         self.buffers = [item for item in self.arguments if isinstance(item, Buffer)]
+        self.kernels = [item for item in self.arguments if isinstance(item, Kernel)]
         for handle in self.handles:
             handle.attach(self)
 

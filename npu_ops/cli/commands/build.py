@@ -1,8 +1,6 @@
 """`npu-ops build`."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -10,7 +8,6 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
-from rich.progress import track
 from rich.table import Column, Table
 
 from npu_ops.designs.catalog import Operator, operators
@@ -23,17 +20,17 @@ from npu_ops.hardware.chips import (
     Chip,
     chip_named,
 )
+from npu_ops.hardware.errors import BuildError
 from npu_ops.hardware.formats import SHORT_NAMES
 from npu_ops.runtime.detection import find_npu
-from npu_ops.toolchain.artifacts import cached_build
+from npu_ops.toolchain.artifacts import cached_build, level_that_works
 from npu_ops.toolchain.bundle import add_to_bundle
-from npu_ops.toolchain.driver import DEFAULT_OPT_LEVEL, BuiltFiles
+from npu_ops.toolchain.driver import DEFAULT_OPT_LEVEL
 from npu_ops.toolchain.installation import Toolchain, find_toolchain
 from npu_ops.toolchain.memory import MemoryUse, memory_use
+from npu_ops.toolchain.parallel import build_each
 from npu_ops.toolchain.program import ArrayProgram
 from npu_ops.toolchain.sources import write_sources
-
-_Builder = Callable[[ArrayProgram], MemoryUse]
 
 
 class Emit(StrEnum):
@@ -55,27 +52,31 @@ def build(
         Path | None, typer.Option(help="A folder. Without it, xclbins go only to the cache.")
     ] = None,
     opt_level: Annotated[
-        int, typer.Option("-O", min=1, max=2, help="-O1 avoids some of Peano's miscompiles.")
-    ] = DEFAULT_OPT_LEVEL,
+        int | None,
+        typer.Option("-O", min=1, max=2, help="The default is 2, or 1 where 2 failed a self-test."),
+    ] = None,
 ) -> None:
     """Build array programs ahead of time, and report the memory that each takes."""
     chip = _chip(target)
     programs = _programs(_operators(names or [], every), chip, dtype)
     if out is not None and out.exists() and not out.is_dir():
         raise ValueError(f"build: --out {out} is not a folder")
-    if emit is Emit.XCLBIN and opt_level != DEFAULT_OPT_LEVEL and out is None:
+    if emit is Emit.XCLBIN and opt_level not in (None, DEFAULT_OPT_LEVEL) and out is None:
         raise ValueError(
             f"build: calls use -O{opt_level} only from a bundle; give --out, then NPU_OPS_BUNDLE"
         )
     if emit is Emit.MLIR:
         out = out or Path("build", chip.name)
-        # Tracing holds the interpreter's lock, so threads would gain nothing.
-        used = _build_each(programs, partial(_sources, opt_level, out), threads=1)
+        builder = partial(_sources, opt_level or DEFAULT_OPT_LEVEL, out)
     else:
         builder = partial(_xclbin, find_toolchain(), opt_level, out)
-        used = _build_each(programs, builder, threads=os.cpu_count())
-    _report(programs, used)
-    typer.echo(f"{len(programs)} programs for {chip.name}, as {emit}, in {out or 'the cache'}")
+    # Tracing holds the interpreter's lock, so threads would gain nothing for MLIR alone.
+    used, failures = build_each(programs, builder, parallel=emit is Emit.XCLBIN)
+    _report(used)
+    typer.echo(f"{len(used)} programs for {chip.name}, as {emit}, in {out or 'the cache'}")
+    if failures:
+        heading = f"build: {len(failures)} of {len(programs)} programs failed:"
+        raise BuildError("\n  ".join([heading, *map(str, failures.values())]))
 
 
 def _chip(target: str | None) -> Chip:
@@ -115,31 +116,21 @@ def _sources(opt_level: int, out: Path, program: ArrayProgram) -> MemoryUse:
     return memory_use(program)
 
 
-def _xclbin(tools: Toolchain, opt_level: int, out: Path | None, program: ArrayProgram) -> MemoryUse:
-    files = BuiltFiles(cached_build(program, tools, opt_level).folder, program.name)
+def _xclbin(
+    tools: Toolchain, opt_level: int | None, out: Path | None, program: ArrayProgram
+) -> MemoryUse:
+    opt_level = opt_level or level_that_works(program, tools)
+    files, _ = cached_build(program, tools, opt_level)
     if out is not None:
         add_to_bundle(out, program, files, [*tools.versions, f"-O{opt_level}"])
     return files.memory()
 
 
-def _build_each(
-    programs: Sequence[ArrayProgram], builder: _Builder, threads: int | None
-) -> list[MemoryUse]:
-    console = Console(stderr=True)
-    pool = ThreadPoolExecutor(threads)
-    try:
-        results = pool.map(builder, programs)
-        quiet = not console.is_terminal
-        return list(track(results, "Building", len(programs), console=console, disable=quiet))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _report(programs: Sequence[ArrayProgram], used: Sequence[MemoryUse]) -> None:
+def _report(used: Mapping[ArrayProgram, MemoryUse]) -> None:
     limits = {"L1": L1_BYTES, "mem tile": MEM_TILE_BYTES, "code": PROGRAM_BYTES}
     columns = (Column(f"{name} / {size // KIB}", justify="right") for name, size in limits.items())
     table = Table(Column("program, in KiB", overflow="fold"), *columns, box=None)
-    for program, sizes in zip(programs, used, strict=True):
+    for program, sizes in used.items():
         table.add_row(program.name, *("-" if n is None else f"{n / KIB:.1f}" for n in sizes))
     Console(markup=False, highlight=False).print(table)
 

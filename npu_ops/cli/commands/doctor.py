@@ -10,37 +10,97 @@ from typing import Annotated, Any
 
 import typer
 
-from npu_ops.designs.catalog import all_programs
+from npu_ops.designs.catalog import all_programs, operators
 from npu_ops.devices import get_device
-from npu_ops.hardware.chips import CHIPS, Chip
+from npu_ops.hardware.chips import CHIPS, NPU2, Chip
 from npu_ops.hardware.errors import NpuError
 from npu_ops.runtime.detection import find_npu
 from npu_ops.runtime.xrt.device import XrtDevice
 from npu_ops.runtime.xrt.diagnosis import OPEN_FIX, Finding, prerequisites
 from npu_ops.simulator.compiler import host_compiler
-from npu_ops.toolchain.artifacts import chosen_bundle
+from npu_ops.toolchain.artifacts import Artifacts, artifacts_for, chosen_bundle
 from npu_ops.toolchain.bundle import BundleError, bundled_names, from_bundle
 from npu_ops.toolchain.cache import cache_folder
-from npu_ops.toolchain.installation import MissingToolError, find_iron, find_toolchain
+from npu_ops.toolchain.driver import BuiltFiles
+from npu_ops.toolchain.installation import (
+    MissingToolError,
+    find_iron,
+    find_toolchain,
+    install_lines,
+)
+from npu_ops.toolchain.program import ArrayProgram
 from npu_ops.toolchain.real_iron import real_iron
-from npu_ops.toolchain.tools import run_tool
+from npu_ops.toolchain.tools import ToolError, run_tool
 
 _SLOW_MODES = ("powersaver", "balanced")
+_REPORT = Path("npu-ops-report.json")
+_LOG_CHARACTERS = 8000
 
 
 def doctor(
     as_json_text: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    run: Annotated[
+        bool, typer.Option("--run", help="Also build and test one program of each operator.")
+    ] = False,
+    out: Annotated[Path, typer.Option(help="Where --run writes its report.")] = _REPORT,
 ) -> None:
     """Check what the NPU and the simulator need, and say how to mend what is missing."""
     found = findings()
+    report, trials = as_json(found), []
+    if run:
+        npu = find_npu()
+        chip = npu.chip if npu else NPU2
+        # The file is opened first, so that a path that cannot be written wastes no build.
+        with out.open("w", encoding="utf-8") as file:
+            trials = [_trial(op.programs(chip, op.dtypes[0])[0]) for op in operators()]
+            report["programs"] = trials
+            print(json.dumps(report, indent=1), file=file)
     if as_json_text:
-        typer.echo(json.dumps(as_json(found), indent=1))
-        return
+        typer.echo(json.dumps(report, indent=1))
+    else:
+        _show([*found, *map(_verdict, trials)])
+    if run:
+        typer.echo(f"Please send {out} to the npu-ops maintainers.", err=True)
+    if any("error" in trial for trial in trials):
+        raise typer.Exit(1)
+
+
+def _show(found: Sequence[Finding]) -> None:
     width = max(len(finding.subject) for finding in found)
     for subject, state, fix in found:
         typer.echo(f"{'FIX' if fix else 'ok':4}{subject:{width}}  {state}")
         if fix:
             typer.echo(f"{'':{4 + width}}  -> {fix}")
+
+
+def _trial(program: ArrayProgram) -> dict[str, Any]:
+    """The build comes first and alone, as it is worth reporting from a machine with no NPU."""
+    trial: dict[str, Any] = {"name": program.name, "chip": program.chip.name}
+    try:
+        trial["build"] = _build_record(program, artifacts_for(program))
+        device = get_device("npu")
+        assert isinstance(device, XrtDevice)
+        trial["build"] = _build_record(program, device.prepare(program, afresh=True))
+    except NpuError as error:
+        trial["error"] = str(error)
+        if isinstance(error, ToolError):
+            trial["tool_output"] = error.output[-_LOG_CHARACTERS:]
+    return trial
+
+
+def _build_record(program: ArrayProgram, artifacts: Artifacts) -> dict[str, Any]:
+    if artifacts.opt_level is None:
+        return {"bundle": str(artifacts.xclbin.parent)}
+    files = BuiltFiles(artifacts.xclbin.parent, program.name)
+    return {"opt_level": artifacts.opt_level, **files.memory()._asdict(), "notes": files.notes()}
+
+
+def _verdict(trial: dict[str, Any]) -> Finding:
+    if "error" in trial:
+        state = "built, but has not passed its self-test" if "build" in trial else "did not build"
+        return Finding(trial["name"], state, trial["error"].partition(". Install with:")[0])
+    level = trial["build"].get("opt_level")
+    return Finding(trial["name"], f"passed its self-test{f' at -O{level}' if level else ''}")
 
 
 def findings() -> list[Finding]:
@@ -86,17 +146,25 @@ def _open_npu(needs: Sequence[Finding]) -> Iterator[Finding]:
 
 def _toolchain() -> list[Finding]:
     try:
-        iron, aiecc, peano = find_toolchain().versions
+        tools = find_toolchain()
         real_iron()
     except MissingToolError as error:
         found = [] if error.tool == "mlir-aie" else [Finding("mlir-aie", str(find_iron()))]
         for tool, line in error.install_lines.items():
             state = error.problem if tool == error.tool else "not looked for"
-            found.append(Finding(tool, state, f"{line}, or set NPU_OPS_BUNDLE"))
-        return found
+            found.append(Finding(tool, state, line))
+        return [*found, Finding("bundle", "not in use; with NPU_OPS_BUNDLE, no compiler is needed")]
     except NpuError as error:
         return [Finding("mlir-aie", str(error), "install mlir-aie and Peano again, in this Python")]
-    return [Finding("mlir-aie", f"{iron}; {aiecc}"), Finding("Peano", peano)]
+    release, aiecc, peano = tools.versions
+    pairing = {
+        True: f"Peano is the build that mlir-aie {release} pins",
+        False: f"Peano is not the build that mlir-aie {release} pins, and is untested with it",
+        None: "not checked; your mlir-aie's utils/peano-requirements.txt names its Peano",
+    }[tools.is_pinned_pair]
+    fix = install_lines(release)["Peano"] if tools.is_pinned_pair is False else None
+    found = [Finding("mlir-aie", f"{release}; {aiecc}"), Finding("Peano", peano)]
+    return [*found, Finding("pair", pairing, fix)]
 
 
 def _bundle(folder: Path, chip: Chip) -> Finding:
