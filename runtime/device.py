@@ -57,6 +57,10 @@ class Device(ABC):
             report = self.dispatch(plan.program, schedule, regions, timed=timed)
             for counts in profiles:
                 self._count(counts, plan, schedule, report)
+        for counts in profiles:
+            counts.needed_read_bytes += plan.needed_read_bytes
+            counts.needed_write_bytes += plan.needed_write_bytes
+            counts.multiply_adds += plan.multiply_adds
 
     def _regions(self, operands: Sequence[Array]) -> list[Region]:
         regions = [region for region in map(self.memory.locate, operands) if region]

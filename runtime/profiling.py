@@ -22,6 +22,10 @@ class Profile:
     dram_bytes: int = 0
     copied_bytes: int = 0
     host_bytes: int = 0
+    # What any implementation of the calls must move and multiply, which gives their roofline.
+    needed_read_bytes: int = 0
+    needed_write_bytes: int = 0
+    multiply_adds: int = 0
     modelled_us: float | None = None
     measured_us: float | None = None
     # How long each part of the machine is busy in modelled_us. docs/cost-model.md names them.

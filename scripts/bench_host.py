@@ -21,7 +21,7 @@ import npu_ops as npu
 from npu_ops.devices import every_call_on, get_device
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import BF16
-from npu_ops.runtime.recording import Recorder
+from npu_ops.pipeline.graph import Graph
 from npu_ops.runtime.xrt.device import XrtDevice
 from npu_ops.runtime.xrt.stack import NpuStack
 
@@ -105,10 +105,10 @@ def traced_ms(name):
     from npu_ops.toolchain.emit import emit_mlir
     from npu_ops.toolchain.real_iron import real_iron
 
-    recorder, iron = Recorder(NPU2), real_iron()
-    with every_call_on(recorder):
+    graph, iron = Graph(get_device(SIMULATOR)), real_iron()
+    with every_call_on(graph.device), graph.tracing():
         WORK[name](SIZE)[1]()
-    ((plan, _),) = recorder.recorded
+    (plan,) = graph.compile().plans
     with tempfile.TemporaryDirectory() as folder:
         start = sum(os.times()[:4])
         for schedule in plan.schedules:

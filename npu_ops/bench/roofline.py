@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from npu_ops.hardware.chips import NPU1, NPU2, Chip
 from npu_ops.runtime.plan import Plan
+from npu_ops.runtime.profiling import Profile
 from npu_ops.simulator.cost.constants import ARRAYS
 from npu_ops.simulator.timing.playback import dram_us
 
@@ -39,7 +40,7 @@ class Roofline(NamedTuple):
         return self.operations / tops / 1e6
 
 
-def roofline_of(chip: Chip, plans: Sequence[Plan], peak: Peak = FLOAT_PEAK) -> Roofline:
+def roofline_of(chip: Chip, plans: Sequence[Plan | Profile], peak: Peak = FLOAT_PEAK) -> Roofline:
     return Roofline(
         chip,
         sum(plan.needed_read_bytes for plan in plans),

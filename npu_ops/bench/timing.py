@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from npu_ops.bench.idle import IdleDevice
 from npu_ops.bench.roofline import Roofline, roofline_of
 from npu_ops.bench.targets import Limit
 from npu_ops.bench.workload import Call, Case, Workload
 from npu_ops.devices import every_call_on
 from npu_ops.runtime.device import Device
-from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.profiling import Profile, profile
-from npu_ops.runtime.recording import Recorder
 from npu_ops.simulator.device import Simulator
 from npu_ops.simulator.timing.probe import Probe, Probed
 
@@ -92,26 +91,36 @@ class Result:
 def time_workload(workload: Workload, device: Device, *, with_host: bool) -> Result:
     with every_call_on(device):
         case = workload.prepare()
-    plans = _plans(case.call, device)
-    roofline = roofline_of(device.chip, plans, workload.peak)
     if isinstance(device, Simulator):
-        # As in a loop, the call follows its own last program.
-        probe = Probe(device.chip, device.memory, after=plans[-1].program)
-        result = Result(workload, roofline, _profiled(case.call, probe), probe.probed)
+        counts, probed = _modelled(case.call, device, overlap=False)
     else:
-        runs = [_profiled(case.call, device) for _ in range(1 + _REPEATS)]
-        result = Result(workload, roofline, min(runs[1:], key=lambda run: run.measured_us or 0))
+        counts, probed = _measured(case.call, device), []
+    result = Result(workload, roofline_of(device.chip, [counts], workload.peak), counts, probed)
     if with_host:
-        result.numpy_to_numpy_us = _numpy_to_numpy_us(case.call, device, result.counts)
+        result.numpy_to_numpy_us = _numpy_to_numpy_us(case.call, device, result)
         result.cpu_us = _cpu_us(case)
     return result
 
 
-def _plans(call: Call, device: Device) -> list[Plan]:
-    recorder = Recorder(device.chip, device.memory)
-    with every_call_on(recorder):
-        call()
-    return [recorded.plan for recorded in recorder.recorded]
+def _modelled(call: Call, device: Device, *, overlap: bool) -> tuple[Profile, list[Probed]]:
+    probe = Probe(device.chip, device.memory)
+    probe.asynchronous = overlap
+    counts, probed = _profiled(call, probe), probe.probed
+    # As in a loop, the call follows its own last program.
+    if probed[0].plan.program != probed[-1].plan.program:
+        counts.context_switches += 1
+        counts.add_modelled(probed[0].switch_us, {"context switch": probed[0].switch_us})
+    return counts, probed
+
+
+def _measured(call: Call, device: Device) -> Profile:
+    """With no copies beside the runs, as those would count in their time."""
+    was_asynchronous, device.asynchronous = device.asynchronous, False
+    try:
+        runs = [_profiled(call, device) for _ in range(1 + _REPEATS)]
+    finally:
+        device.asynchronous = was_asynchronous
+    return min(runs[1:], key=lambda run: run.measured_us or 0)
 
 
 def _profiled(call: Call, device: Device) -> Profile:
@@ -120,12 +129,25 @@ def _profiled(call: Call, device: Device) -> Profile:
     return counts
 
 
-def _numpy_to_numpy_us(call: Call, device: Device, counts: Profile) -> float:
-    if counts.modelled_us is None:
+def _numpy_to_numpy_us(call: Call, device: Device, result: Result) -> float:
+    if not result.probed:
         with every_call_on(device):
             return _best_us(call)
     # The host's part is measured here, in place of the model's charge for it.
-    return counts.modelled_us - counts.busy_us["host"] + _best_us(lambda: _plans(call, device))
+    idle = IdleDevice(device.chip, device.memory)
+    idle.asynchronous = True
+    timings = []
+    with every_call_on(idle):
+        for _ in range(_REPEATS):
+            idle.meanwhile_us = []
+            timings.append((_once_us(call), idle.meanwhile_us))
+    host_us, meanwhile_us = min(timings)
+    counts, probed, hidden_us = result.counts, result.probed, 0.0
+    if any(meanwhile_us):
+        counts, probed = _modelled(call, device, overlap=True)
+        runs_us = (sum(run.total_us for run in each.runs) for each in probed)
+        hidden_us = sum(map(min, meanwhile_us, runs_us))
+    return (counts.modelled_us or 0) - counts.busy_us["host"] + host_us - hidden_us
 
 
 def _cpu_us(case: Case) -> float | None:
@@ -139,7 +161,11 @@ def _cpu_us(case: Case) -> float | None:
 def _best_us(call: Call) -> float:
     times: list[float] = []
     while len(times) < 2 or (len(times) < _REPEATS and sum(times) < _ENOUGH_US):
-        start = time.perf_counter()
-        call()
-        times.append(1e6 * (time.perf_counter() - start))
+        times.append(_once_us(call))
     return min(times)
+
+
+def _once_us(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return 1e6 * (time.perf_counter() - start)

@@ -69,11 +69,12 @@ def _core_facts(probed: Probed, loops: int) -> Facts:
 
 def _plan_facts(plan: Plan) -> Facts:
     program, schedules = plan.program, plan.schedules
-    yield "variant", plan.choice.variant
-    for name, reason in plan.choice.passed_over.items():
+    steps = plan.parts or [plan]
+    yield "variant", ", ".join(sorted(plan.variants))
+    for name, reason in dict.fromkeys(item for s in steps for item in s.choice.passed_over.items()):
         yield "passed over", f"{name} {reason}"
     yield "program", f"{program.name} on {program.chip.name}"
-    yield "tiling", plan.tiling
+    yield from (("tiling", tiling) for tiling in dict.fromkeys(step.tiling for step in steps))
     yield "cores", f"{max((run.cores for run in schedules), default=0)} of {program.chip.cores}"
     used = memory_use(program)
     yield "core memory", f"{used.l1_bytes / KIB:.1f} of {L1_BYTES // KIB} KiB"

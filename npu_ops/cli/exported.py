@@ -2,15 +2,17 @@
 
 import itertools
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from npu_ops.cli.calls import Call
-from npu_ops.cli.placement import Place, Placement
+from npu_ops.cli.placement import Placement
+from npu_ops.cli.tracing import compile_call
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.schedule import Schedule
-from npu_ops.hardware.sizes import WORD_BYTES
+from npu_ops.hardware.sizes import WORD_BYTES, round_up
+from npu_ops.pipeline.executable import Executable
 from npu_ops.runtime.instructions import KERNEL_NAME, RUN_INSTRUCTIONS, encode
 from npu_ops.toolchain.artifacts import artifacts_for
 from npu_ops.toolchain.program import ArrayProgram
@@ -23,44 +25,36 @@ Json = dict[str, Any]
 
 def write_export(call: Call, chip: Chip, folder: Path) -> Json:
     """Fill an empty folder, and return what its manifest says."""
-    placement = Placement(call, chip)
-    if not placement.recorded:
-        raise ValueError("export: this call leaves nothing for the array to do")
-    if not all(placement.outputs):
-        raise ValueError("export: the host finishes this result, so no files can stand for it")
-    inputs = placement.free_inputs()
+    compiled = compile_call(call, chip)
+    placement = Placement(compiled)
     manifest = {
         "format": FORMAT_VERSION,
         "operator": call.function.__name__,
         "target": chip.name,
         "kernel": KERNEL_NAME,
         "opcode": RUN_INSTRUCTIONS,
-        "buffers": list(_buffers(placement, inputs, folder)),
-        "inputs": [place._asdict() for place in inputs],
-        "outputs": [place._asdict() for place in placement.outputs if place],
-        "runs": list(_runs(placement, chip, folder)),
+        "buffers": list(_buffers(placement, folder)),
+        "inputs": [place._asdict() for place in placement.inputs],
+        "outputs": [place._asdict() for place in placement.outputs],
+        "runs": list(_runs(compiled.executable, placement, folder)),
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
     return manifest
 
 
-def _buffers(placement: Placement, inputs: Collection[Place], folder: Path) -> Iterator[Json]:
-    prepared = placement.prepared(inputs)
-    for index, block in enumerate(placement.blocks):
-        saved = _save(folder, f"buffer{index}.bin", prepared[index]) if index in prepared else None
-        yield {"bytes": max(1, block.whole().words) * WORD_BYTES, "contents": saved}
+def _buffers(placement: Placement, folder: Path) -> Iterator[Json]:
+    for index, contents in enumerate(placement.contents):
+        saved = None if contents is None else _save(folder, f"buffer{index}.bin", contents)
+        yield {"bytes": round_up(placement.byte_counts[index] or 1, WORD_BYTES), "contents": saved}
 
 
-def _runs(placement: Placement, chip: Chip, folder: Path) -> Iterator[Json]:
+def _runs(executable: Executable, placement: Placement, folder: Path) -> Iterator[Json]:
     numbers = itertools.count()
-    for plan, operands in placement.recorded:
+    for stage, plan in zip(executable.stages, executable.plans, strict=True):
         program_files = _program(plan.program, folder)
-        arguments = [
-            {"buffer": buffer, "offset_bytes": first_word * WORD_BYTES}
-            for buffer, first_word in map(placement.start_of, operands)
-        ]
+        arguments = [{"buffer": placement.arenas.index(a), "offset_bytes": 0} for a in stage.arenas]
         for schedule in plan.schedules:
-            files = _schedule(schedule, chip, folder, f"run{next(numbers)}")
+            files = _schedule(schedule, plan.program.chip, folder, f"run{next(numbers)}")
             yield program_files | files | {"operands": arguments}
 
 

@@ -1,21 +1,12 @@
-"""Finds out which buffers a call uses, and where in them its tensors lie."""
+"""Which buffers an exported call needs, and where in them its tensors lie."""
 
-from collections.abc import Collection
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.cli.calls import Call
-from npu_ops.cli.recording import record
-from npu_ops.devices import get_device
-from npu_ops.hardware.chips import Chip
-from npu_ops.hardware.formats import U8, Array
-from npu_ops.operators.operands import asarray
-from npu_ops.runtime.buffers import Memory, Region
-from npu_ops.runtime.profiling import profile
-from npu_ops.runtime.recording import noted_copies
-from npu_ops.runtime.xrt.ranges import Traffic
+from npu_ops.cli.tracing import CompiledCall
+from npu_ops.hardware.views import View
+from npu_ops.pipeline.lowering import HostTask, copy_array
 
 
 class Place(NamedTuple):
@@ -28,82 +19,57 @@ class Place(NamedTuple):
 
 
 class Placement:
-    """It records the call, with every bit of the input named `flipped` inverted."""
+    """`inputs` are those that may take any values, as the host at most copies them whole."""
 
-    _memory: Memory
-    _results: tuple[Array, ...]
+    def __init__(self, call: CompiledCall) -> None:
+        self._executable = executable = call.executable
+        first, *later = executable.stages
+        if not first.on_array:
+            raise ValueError("export: this call leaves nothing for the array to do")
+        if any(stage.before for stage in later):
+            raise ValueError("export: the host finishes this result, so no files can stand for it")
+        self.arenas = list(dict.fromkeys(a for stage in executable.stages for a in stage.arenas))
 
-    def __init__(self, call: Call, chip: Chip, flipped: str | None = None) -> None:
-        self._call, self._chip, self._flipped = call, chip, flipped
-        self._holders: list[tuple[str, Array]] = []
-        with profile(timed=False) as self._counts:
-            self.recorded = record(replace(call, function=self._watched), chip)
-        operands = (operand for _, arrays in self.recorded for operand in arrays)
-        self.blocks = list(dict.fromkeys(self._region(operand).block for operand in operands))
-        self.inputs = [place for holder in self._holders if (place := self._place(*holder))]
-        named = zip(("result", "indices"), self._results, strict=False)
-        self.outputs = [self._place(name, result) for name, result in named]
+        holders = dict(zip(executable.inputs.views, call.names, strict=False))
+        fixed, prepared = set(), set(executable.inputs.views[len(call.names) :])
+        for task in first.before:
+            read = [view for view in holders if any(map(view.overlaps, task.reads))]
+            if len(read) == 1 and (copy := _whole_copy(task, read[0])):
+                holders[copy] = holders[read[0]]
+            else:
+                fixed |= {holders[view] for view in read}
+                prepared |= {*task.writes}
+        prepared |= {view for view, name in holders.items() if name in fixed}
 
-    def start_of(self, operand: Array) -> tuple[int, int]:
-        """Its buffer, and its first word there."""
-        region = self._region(operand)
-        return self.blocks.index(region.block), region.first_word
+        free = (self._place(name, view) for view, name in holders.items() if name not in fixed)
+        self.inputs = [place for place in free if place]
+        named = zip(("result", "indices"), executable.outputs, strict=False)
+        self.outputs = [place for name, view in named if (place := self._place(name, view))]
+        memory = executable.prepared(call.graph.device.memory, call.graph.arrays)
+        saved = {executable.places[view.buffer].arena for view in prepared}
+        self.byte_counts = [memory[arena].nbytes for arena in self.arenas]
+        self.contents = [
+            np.ravel(memory[arena], "K").tobytes() if arena in saved else None
+            for arena in self.arenas
+        ]
 
-    def free_inputs(self) -> list[Place]:
-        """Those that may take any values, as nothing that the host prepares depends on them."""
-        if not self._counts.host_bytes:
-            return self.inputs
-        ours = self.prepared(self.inputs)
-        others = {
-            place.name: Placement(self._call, self._chip, place.name) for place in self.inputs
-        }
-        free = [name for name, other in others.items() if other.prepared(other.inputs) == ours]
-        return [place for place in self.inputs if place.name in free]
-
-    def prepared(self, inputs: Collection[Place]) -> dict[int, bytes]:
-        """What the array reads that is neither one of these inputs nor its own earlier output."""
-        filled = {place.buffer for place in inputs}
-        prepared: set[int] = set()
-        for plan, operands in self.recorded:
-            buffers = [self.start_of(operand)[0] for operand in operands]
-            reads, writes = Traffic.of(plan.schedules)
-            prepared |= {buffers[index] for index in reads} - filled
-            filled |= {buffers[index] for index in writes}
-        return {index: np.asarray(self.blocks[index]).tobytes() for index in prepared}
-
-    def _watched(self, **arguments: Any) -> None:
-        """Make the call, and note each array that holds an input, plain copies included."""
-        self._memory = get_device().memory
-        given = {
-            name: asarray(arguments[name]) for name, text in self._call.tensors.items() if text
-        }
-        if self._flipped:
-            given[self._flipped].reshape(-1).view(U8)[...] ^= 0xFF
-        with noted_copies() as copies:
-            result = self._call.function(**arguments | given)
-        self._results = result if isinstance(result, tuple) else (result,)
-        for name, tensor in given.items():
-            self._holders.append((name, tensor))
-            for source, target in copies:
-                if _is_all_of(source, tensor):
-                    view = target.reshape(tensor.shape)
-                    if np.may_share_memory(view, target):
-                        self._holders.append((name, view))
-
-    def _region(self, operand: Array) -> Region:
-        region = self._memory.locate(operand)
-        assert region, "the recorder has checked its operands"
-        return region
-
-    def _place(self, name: str, array: Array) -> Place | None:
-        region = self._memory.locate(array)
-        if region is None or region.block not in self.blocks:
+    def _place(self, name: str, view: View) -> Place | None:
+        arena, start = self._executable.places[view.buffer]
+        if arena not in self.arenas:
             return None
-        buffer, offset = self.blocks.index(region.block), array.ctypes.data - region.block.address
-        return Place(name, buffer, offset, array.dtype.name, array.shape, array.strides)
+        layout = view.dtype.name, view.shape, view.strides
+        return Place(name, self.arenas.index(arena), start + view.offset, *layout)
 
 
-def _is_all_of(view: Array, tensor: Array) -> bool:
-    """Whether the view has the tensor's elements in their order, whatever its shape."""
-    same_bytes = (view.ctypes.data, view.nbytes) == (tensor.ctypes.data, tensor.nbytes)
-    return same_bytes and view.dtype == tensor.dtype and view.flags.c_contiguous
+def _whole_copy(task: HostTask, tensor: View) -> View | None:
+    """Where the task puts the tensor, if all that it does is to copy it."""
+    if task.function is not copy_array:
+        return None
+    (source,), (target,) = task.reads, task.writes
+    is_plain = (source.shape, source.dtype) == (target.shape, target.dtype)
+    if not (is_plain and source.is_contiguous and source.bounds == tensor.bounds):
+        return None
+    if target.is_contiguous:
+        return tensor.moved(target.buffer, target.offset - source.offset)
+    fits = source.dtype == tensor.dtype and target.can_reshape(tensor.shape)
+    return target.reshape(tensor.shape) if fits else None

@@ -92,12 +92,13 @@ class Executable:
         return [output(bound) for output in self._outputs]
 
     def prepared(self, memory: Memory, arrays: Sequence[Array]) -> dict[Arena, Array]:
-        """The bytes of the arenas that the first run starts from."""
+        """Every run's operands, as they are when the first run starts."""
         bound: Bound = [*arrays, *[None] * len(self.sizes)]
-        stage = self._stages[0]
-        _allocate(memory, stage.allocates, bound)
-        _do(stage.before, bound)
-        return {arena: bound[index] for arena, index in self._indices.items()}
+        for stage in self._stages:
+            _allocate(memory, stage.allocates, bound)
+        _do(self._stages[0].before, bound)
+        arenas = (arena for stage in self.stages for arena in stage.arenas)
+        return {arena: self._operand(arena)(bound, memory) for arena in arenas}
 
     def _arenas(self, stage: Stage) -> set[Arena]:
         """Those that a call allocates."""

@@ -12,7 +12,6 @@ from npu_ops.simulator.cost.breakdown import Region, read_costs, take_regions
 from npu_ops.simulator.device import Simulator
 from npu_ops.simulator.image import Build, cached_image, read_image
 from npu_ops.simulator.timing.playback import RunTiming, rates_of
-from npu_ops.toolchain.program import ArrayProgram
 
 # About 20 MB of timeline for each run.
 MOST_SPANS = 200_000
@@ -31,16 +30,8 @@ class Probe(Simulator):
 
     timed_build = Build.TIMED_WITHOUT_PRODUCTS
 
-    def __init__(
-        self,
-        chip: Chip,
-        memory: Memory,
-        *,
-        keeps_spans: bool = False,
-        after: ArrayProgram | None = None,
-    ) -> None:
+    def __init__(self, chip: Chip, memory: Memory, *, keeps_spans: bool = False) -> None:
         super().__init__(chip, memory)
-        self._last = after
         self.probed: list[Probed] = []
         self._rates = rates_of(chip, MOST_SPANS * keeps_spans).packed()
         self._runs: list[RunTiming] = []

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from npu_ops.bench import workload as workloads
+from npu_ops.bench.idle import IdleDevice
 from npu_ops.bench.roofline import INT8_PEAK, Roofline, roofline_of
 from npu_ops.bench.targets import dram_speed, runs_of_rows, share, times_baseline, tops
 from npu_ops.bench.workload import Case, Workload, values
@@ -18,7 +19,7 @@ from npu_ops.hardware.chips import NPU1, NPU2
 from npu_ops.hardware.formats import F32
 from npu_ops.operators.pooling import max_pool2d
 from npu_ops.runtime.plan import Plan
-from npu_ops.runtime.recording import Recorder
+from npu_ops.runtime.profiling import profile
 from npu_ops.simulator import device as simulator
 from tests.aie_api.harness import timed_compiler
 from tests.simulator.sketch import CORE, plus, through_one_core
@@ -129,12 +130,14 @@ def test_every_operator_accepts_its_workloads_and_moves_what_their_roofline_coun
     # The networks take long to trace, and have a test of their own.
     for each in workloads.all_workloads():
         if not each.name.startswith("networks/"):
-            recorder = Recorder(each.chips[-1])
-            with every_call_on(recorder):
-                each.prepare().call()
-            plans = [recorded.plan for recorded in recorder.recorded]
-            moved = sum(schedule.dram_bytes for plan in plans for schedule in plan.schedules)
-            assert 0 < roofline_of(recorder.chip, plans).traffic_bytes <= moved, each.name
+            idle = IdleDevice(each.chips[-1])
+            with every_call_on(idle):
+                case = each.prepare()
+                with profile() as counts:
+                    case.call()
+            assert 0 < roofline_of(idle.chip, [counts]).traffic_bytes <= counts.dram_bytes, (
+                each.name
+            )
 
 
 @pytest.mark.parametrize(

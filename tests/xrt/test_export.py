@@ -1,6 +1,7 @@
 """`npu-ops export`: a host that has only the files and XRT gets the right values."""
 
 import json
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -11,12 +12,13 @@ from npu_ops.cli import exported
 from npu_ops.cli.calls import Call
 from npu_ops.cli.main import make_app
 from npu_ops.cli.placement import Placement
-from npu_ops.devices import get_device
+from npu_ops.cli.tracing import compile_call
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.dma import linear
-from npu_ops.runtime.profiling import count_host_work
+from npu_ops.pipeline.graph import call
+from npu_ops.pipeline.lowering import Operation
 from tests.xrt import pyxrt_double as pyxrt
-from tests.xrt.copier import copy_schedule, on_device, plan_of
+from tests.xrt.copier import copy_schedule, plan_of
 from tests.xrt.machine import Machine
 
 RNG = np.random.default_rng(0)
@@ -112,18 +114,24 @@ def test_scatter_says_which_tensors_are_fixed(laptop, tmp_path):
     np.testing.assert_array_equal(result, data)
 
 
+@dataclass(frozen=True)
+class HalfOnTheHost(Operation):
+    def lower(self, lowering, inputs, out):
+        (x,) = inputs
+        gathered = lowering.copy(x[::-1], lowering.empty(x.shape, x.dtype))
+        result = lowering.empty((8,), x.dtype)
+        halves = [copy_schedule(NPU2, (1 + n, linear(0, 4)), (3, linear(4 * n, 4))) for n in (0, 1)]
+        lowering.run(plan_of(NPU2, *halves), [x, gathered, result])
+        return [result]
+
+
 def test_an_input_that_the_host_also_reads_is_not_offered_as_free():
     def half_on_the_host(x):
-        device = get_device()
-        gathered, out = on_device(device, x[::-1]), on_device(device, [0] * 8)
-        count_host_work(x.nbytes)
-        halves = [copy_schedule(NPU2, (1 + n, linear(0, 4)), (3, linear(4 * n, 4))) for n in (0, 1)]
-        device.run(plan_of(NPU2, *halves), [x, gathered, out])
-        return out
+        return call(HalfOnTheHost(), [x], [((8,), x.dtype)], None, None)[0]
 
-    placement = Placement(Call(half_on_the_host, {"x": "4:i32"}), NPU2)
-    assert [place.name for place in placement.inputs] == ["x"]
-    assert not placement.free_inputs()
+    placement = Placement(compile_call(Call(half_on_the_host, {"x": "4:i32"}), NPU2))
+    assert not placement.inputs
+    assert [contents is not None for contents in placement.contents] == [True, True, False]
 
 
 def test_a_shape_cannot_stand_for_a_tensor_that_would_be_fixed(laptop, tmp_path):

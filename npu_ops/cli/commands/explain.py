@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from npu_ops.cli.calls import Call, add_verb
-from npu_ops.cli.recording import Target, call_tensors, record
 from npu_ops.cli.times import DEFAULT_LOOPS, Loops
+from npu_ops.cli.tracing import Target, call_tensors, compile_call
 from npu_ops.hardware.chips import chip_named
 
 
@@ -35,7 +35,7 @@ def explain(
 
         typer.echo(explain_call(make_call, chip, loops, timeline))
     else:
-        typer.echo(explain_plans([plan for plan, _ in record(call, chip)]))
+        typer.echo(explain_plans(compile_call(call, chip).executable.plans))
 
 
 def register(app: typer.Typer) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from npu_ops.cli.calls import Call, add_verb
-from npu_ops.cli.recording import Target
+from npu_ops.cli.tracing import Target
 from npu_ops.hardware.chips import chip_named
 
 
