@@ -31,6 +31,7 @@ class Block:
     def __init__(self, address: int, used_bytes: int, handle: object) -> None:
         self.address = address
         self.used_bytes = used_bytes  # the rest of the last word is padding that no array sees
+        self.words = words_for(used_bytes)
         self.handle = handle
         self.__array_interface__ = _interface(address, used_bytes, writeable=True)
         self.memory: Memory | None = None  # that handed it out
@@ -38,7 +39,7 @@ class Block:
         self.synced = True
 
     def whole(self) -> "Region":
-        return Region(self, 0, words_for(self.used_bytes), 0, 0)
+        return Region(self, 0, self.words, 0, 0)
 
 
 class Region(NamedTuple):

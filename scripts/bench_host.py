@@ -58,9 +58,9 @@ class IdleNpu(XrtDevice):
         )
         super().__init__(NpuStack(pyxrt, loads, NPU2, {}), pinning_budget_bytes=2**34)
 
-    def _prepare(self, program):
+    def prepare(self, program):
         self._tested[program.name] = Path(program.name)
-        return False
+        return SimpleNamespace(built=False)
 
 
 def pooling(size, place=npu.asarray, **options):

@@ -19,7 +19,6 @@ def test_the_page_makes_a_working_operator(tmp_path):
         path = package / name.removeprefix("npu_ops/")
         path.parent.mkdir(exist_ok=True)
         path.write_text(text)
-    (package / "designs" / "absolute" / "__init__.py").touch()
     entry, table = re.search(r"add `(.*)` to `(\w+)`", PAGE).groups()
     names = package / "__init__.py"
     names.write_text(names.read_text().replace(f"{table} = {{", f"{table} = {{{entry}"))

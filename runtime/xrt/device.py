@@ -24,7 +24,7 @@ from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.xrt.contexts import FIRST_OPERAND_ARGUMENT, Contexts
 from npu_ops.runtime.xrt.memory import PinnedMemory
 from npu_ops.runtime.xrt.ranges import Span, Traffic
-from npu_ops.runtime.xrt.runs import RunError, keep_forever, run_to_end
+from npu_ops.runtime.xrt.runs import RunError, do_all, keep_forever, run_to_end
 from npu_ops.runtime.xrt.self_test import tested_artifacts
 from npu_ops.runtime.xrt.stack import NpuStack
 from npu_ops.runtime.xrt.staging import needs_staging, stage, unstage
@@ -70,6 +70,8 @@ class XrtDevice(Device):
         written = plan.writes
         staged = needs_staging(operands, regions, written)
         if staged:
+            # An arena that is copied back whole would undo what the host wrote to it meanwhile.
+            do_all(_meanwhile.get([]))
             # By region, so that an array that is passed twice is still one array.
             copies = {region: stage(self.memory, region) for region in {regions[i] for i in staged}}
             regions = [copies.get(region, region) for region in regions]

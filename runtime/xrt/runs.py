@@ -30,8 +30,7 @@ def run_to_end(run: Any, completed: Any, buffers: object, meanwhile: list[Meanwh
         except RuntimeError:
             in_flight = False
             raise
-        while meanwhile:
-            meanwhile.pop()()
+        do_all(meanwhile)
         state = _last_state(run, completed)
         in_flight = state is None
         return state
@@ -42,6 +41,12 @@ def run_to_end(run: Any, completed: Any, buffers: object, meanwhile: list[Meanwh
     finally:
         if in_flight:
             keep_forever((run, buffers))
+
+
+def do_all(tasks: list[Meanwhile]) -> None:
+    """It empties the list, so that a run that is repeated does not repeat them."""
+    while tasks:
+        tasks.pop()()
 
 
 def keep_forever(value: object) -> None:

@@ -166,6 +166,14 @@ def test_a_large_call_copies_while_it_runs(laptop, patch, monkeypatch, out, faul
     assert copied[0] < copied[1] < counts.copied_bytes
 
 
+def test_a_large_call_past_the_pinning_budget(laptop, patch, monkeypatch):
+    monkeypatch.setitem(devices._opened, "npu", laptop.open(pinning_budget_bytes=0))
+    patch(steps, "_LEAST_PART_BYTES", 4096)
+    a, b, out = integers(0, 301, 32), integers(1, 32, 22), np.zeros((301, 22), BF16)
+    npu.gemm(a, b, out=out, device="npu")
+    assert np.array_equal(exact(out), exact(a) @ exact(b))
+
+
 def test_ctrl_c_in_a_copy_waits_for_the_run_beside_it(laptop, patch):
     patch(steps, "_LEAST_PART_BYTES", 4096)
     a, b = integers(0, 300, 32), npu.pack(integers(1, 32, 32), device="npu")
