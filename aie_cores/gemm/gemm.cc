@@ -1,7 +1,7 @@
 // The kernels that the worker in designs/gemm/worker.py calls.
 //
-// A tile takes its steps in phases: the products, then the bias, then the element-wise operand. Its
-// result then leaves in pieces.
+// A tile takes its steps in phases: the products, then each operand of the epilogue. Its result
+// then leaves in pieces.
 #if GEMM_SQUARE
 #include "gemm/square.h"
 #else
@@ -29,7 +29,10 @@ struct Core {
     control.tiles = tiles_left = tile.job.tiles;
     const int products = tile.job.product_steps;
     control.paired_steps = GEMM_SQUARE && !tile.idle() ? products : 0;
-    control.steps = products - control.paired_steps + operand_steps(0) + operand_steps(1);
+    int all_steps = products;
+    GEMM_KEEP_LOOP
+    for (int index = 0; index < kOperands; ++index) all_steps += operand_steps(index);
+    control.steps = all_steps - control.paired_steps;
     steps.start_job(tile);
     sender.start_job(control);
     start_tile();

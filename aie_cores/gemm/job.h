@@ -45,9 +45,9 @@ struct Instruction {
   int32_t constant;
 };
 
-// The epilogue's stages: scale, bias, activation, element-wise, activation. The odd ones each
-// have an operand.
-constexpr int kOperands = 2;
+// The epilogue's stages, as designs/gemm/epilogue.py lists them. The odd ones each have an operand:
+// the columns' scale, the bias and the element-wise step's.
+constexpr int kOperands = 3;
 constexpr int kStages = 2 * kOperands + 1;
 constexpr int kMaxInstructions = 32;
 

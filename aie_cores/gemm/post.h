@@ -54,14 +54,17 @@ GEMM_SHARED void execute(const Instruction &instruction, int32_t *__restrict tar
             instruction.left == kConstant ? 0 : kLanes,
             instruction.right == kConstant ? 0 : kLanes,
             count};
+  // Operations share loops in pairs, which saves program memory.
   switch (op) {
     case Op::add:
-      return pass.of([](Words x, Words y) { return add(x, y); });
-    case Op::sub:
-      return pass.of([](Words x, Words y) { return sub(x, y); });
+    case Op::sub: {
+      // Adding the sign bit to a float's bits negates it.
+      const int32_t negation = op == Op::sub ? F32::kSign : 0;
+      return pass.of([=](Words x, Words y) { return add(x, aie::add(y, negation)); });
+    }
     case Op::mul:
     case Op::prelu: {
-      // One loop serves both. A product keeps no x, and prelu those from just above 0 to infinity.
+      // A product keeps no x, and prelu those from just above 0 to infinity.
       const int32_t greatest_kept = op == Op::prelu ? F32::kInfinity : 0;
       return pass.of([=](Words x, Words y) {
         return aie::select(multiply(x, y), x, aie::gt(x, int32_t(0)) & aie::le(x, greatest_kept));
@@ -71,9 +74,12 @@ GEMM_SHARED void execute(const Instruction &instruction, int32_t *__restrict tar
     case Op::min:
       return pass.of([=](Words x, Words y) { return extreme(x, y, op == Op::max); });
     case Op::relu:
-      return pass.of([](Words x, Words) { return aie::select(x, int32_t(0), is_negative(x)); });
-    case Op::abs:
-      return pass.of([](Words x, Words) { return magnitude(x); });
+    case Op::abs: {
+      const int32_t kept_bits = op == Op::abs ? ~F32::kSign : 0;
+      return pass.of([=](Words x, Words) {
+        return aie::select(x, aie::bit_and(kept_bits, x), is_negative(x));
+      });
+    }
     case Op::hard:
 #ifdef GEMM_HARD
       pass.of([](Words x, Words) {

@@ -59,9 +59,11 @@ def scaling(factor: float) -> Stage:
 
 
 class Stages(NamedTuple):
-    """In the order in which they run. `bias` and `element_wise` each see an operand."""
+    """In the order in which they run. `scale`, `bias` and `element_wise` each see an operand."""
 
+    before_scale: Stage = ()
     scale: Stage = ()
+    alpha: Stage = ()
     bias: Stage = ()
     first_activation: Stage = ()
     element_wise: Stage = ()

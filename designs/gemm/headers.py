@@ -86,7 +86,7 @@ class Header(NamedTuple):
 def epilogue_words(result: Result, row_axes: int) -> list[int]:
     epilogue = result.epilogue
     words = [result.out.element_bytes, epilogue.multiplier, epilogue.shift]
-    for grid in (result.bias, result.element_wise):
+    for grid in result.stage_operands:
         words += broadcast_of(grid, row_axes), grid.element_bytes if grid else 0
     words += accumulate(map(len, epilogue.stages), initial=0)
     return words + [word for stage in epilogue.stages for each in stage for word in each.words]

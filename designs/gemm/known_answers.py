@@ -77,7 +77,7 @@ def _epilogue(kernel: Kernel) -> Epilogue:
     hard = None if kernel.epilogue == "fused" else kernel.epilogue
     to_float = (Instruction(Op.FROM_INTEGER),) if kernel.dtype == I8 else ()
     stages = Stages(
-        scale=to_float + scaling(_SCALE),
+        alpha=to_float + scaling(_SCALE),
         bias=(Instruction(Op.ADD, right=Register.OPERAND),),
         first_activation=(Instruction(Op.HARD if hard else Op.ABS),),
     )

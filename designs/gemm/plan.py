@@ -89,6 +89,7 @@ def _with_batch_as_rows(spec: Gemm) -> Gemm:
                 result.epilogue,
                 result.bias and _merged(result.bias, takes_batch_stride),
                 result.element_wise and _merged(result.element_wise, takes_batch_stride),
+                result.scale and _merged(result.scale, takes_batch_stride),
             ),
         )
     return spec

@@ -36,10 +36,16 @@ class Result(NamedTuple):
     epilogue: Epilogue = Epilogue()
     bias: Grid | None = None
     element_wise: Grid | None = None
+    scale: Grid | None = None
+
+    @property
+    def stage_operands(self) -> tuple[Grid | None, ...]:
+        """In the order in which the cores take them."""
+        return self.scale, self.bias, self.element_wise
 
     @property
     def operands(self) -> list[Grid]:
-        return [grid for grid in (self.bias, self.element_wise) if grid]
+        return [grid for grid in self.stage_operands if grid]
 
     def operand_bytes(self, shape: tuple[int, ...]) -> int:
         *leading, columns = shape

@@ -58,11 +58,12 @@ PostOp: TypeAlias = Activation | ElementWise | OnProgram
 
 
 class Fusion(NamedTuple):
-    """An epilogue, and the two operands that it may have."""
+    """An epilogue, and the three operands that it may have."""
 
     epilogue: Epilogue = Epilogue()
     bias: Array | None = None
     element_wise: Array | None = None
+    scale: Array | None = None
 
     @property
     def operands(self) -> dict[str, Array]:
@@ -99,6 +100,16 @@ class Product(NamedTuple):
             )
         return array
 
+    def scale(self, value: ArrayLike, count: int, of_what: str) -> Array:
+        """One float32 for each of the sums' columns."""
+        array = tensor(self.operator, "scale", value, (F32,))
+        if array.shape != (count,):
+            raise ValueError(
+                f"{self.operator}: scale has shape {array.shape}; it must be ({count},), with one "
+                f"value for each {of_what}"
+            )
+        return array
+
 
 def scalar(operator: str, name: str, value: float) -> float:
     """A real number that f32 has the range for."""
@@ -121,6 +132,7 @@ def fuse(
     bias: Array | None,
     beta: float,
     post_ops: Iterable[PostOp] | PostOp,
+    scale: Array | None = None,
 ) -> Fusion:
     steps = list(post_ops) if isinstance(post_ops, Iterable) else [post_ops]
     kinds = [each.kind for each in steps if isinstance(each, OnProgram)]
@@ -130,6 +142,8 @@ def fuse(
     if beta == 0:
         bias = None
     stages = Stages(
+        (),
+        () if scale is None else (Instruction(Op.MUL, right=Register.OPERAND),),
         scaling(alpha),
         () if bias is None else _adding(beta),
         first.instructions if first else (),
@@ -146,7 +160,7 @@ def fuse(
     if product.dtype == I8:
         epilogue = _of_integers(product, epilogue, alpha, beta, bias)
     operand = product.operand(f"the operand of {step.name}", step.operand) if step else None
-    return Fusion(epilogue, bias, operand)
+    return Fusion(epilogue, bias, operand, scale)
 
 
 def _chain(
@@ -196,21 +210,23 @@ def _of_integers(
     product: Product, epilogue: Epilogue, alpha: float, beta: float, bias: Array | None
 ) -> Epilogue:
     """Sums stay integers where that gives the result, and otherwise pass through f32."""
-    scale, adding, *post_ops = stages = epilogue.stages
+    _, scale, by_alpha, adding, *post_ops = stages = epilogue.stages
     if product.out_dtype == I32:
-        if scale or any(post_ops) or (bias is not None and (beta != 1 or bias.dtype == F32)):
+        inexact_bias = bias is not None and (beta != 1 or bias.dtype == F32)
+        if scale or by_alpha or any(post_ops) or inexact_bias:
             raise ValueError(
                 f"{product.operator}: an int32 result is the exact sum, plus an integer c if there "
-                "is one; for alpha, beta, a float c or post-ops, ask for out_dtype int8 or float32"
+                "is one; for alpha, beta, scale, a float c or post-ops, ask for out_dtype int8 or "
+                "float32"
             )
         exactly = (Instruction(Op.ADD_INTEGERS, right=Register.OPERAND),) if adding else ()
         return Epilogue(Stages(bias=exactly))
-    if product.out_dtype == I8 and not (adding or any(post_ops)) and math.isfinite(alpha):
+    if product.out_dtype == I8 and not (scale or adding or any(post_ops)) and math.isfinite(alpha):
         return requantizing(alpha)
     rounding = (Instruction(Op.TO_INTEGER),) if product.out_dtype == I8 else ()
     return epilogue._replace(
         stages=stages._replace(
-            scale=(Instruction(Op.FROM_INTEGER), *scale),
+            before_scale=(Instruction(Op.FROM_INTEGER),),
             second_activation=(*stages.second_activation, *rounding),
         )
     )
