@@ -17,7 +17,7 @@ class Steps {
 
   void start_job(Tile &tile) {
     const Job &job = tile.job;
-    int32_t *zeros = tile.sums + kTilesOfSums * tile.shape.room();
+    int32_t *zeros = tile.sums + tile.tiles * tile.room;
     clear(zeros, Taps::kZeroBytes / 4);
     column_.start_job(reinterpret_cast<uint8_t *>(zeros) + Taps::kZeroBytes);
     row_ = {reinterpret_cast<uint8_t *>(tile.sums) + GEMM_TILE_BYTES - job.row_room, 0, 0};
@@ -154,6 +154,7 @@ class Steps {
         if (convolves() && place == 0) taps_.find_next(tile.job.window, shape.row_blocks * kSide);
         ready_slice(tile, place, depth, by_row + taken);
         multiply(tile.slices.a, tile.slices.b(shape), tile.sums, shape);
+        tile.end_slice();
       }
       taken += depth * k_step;
       const bool ends_tap = place + depth == chunk;
@@ -167,6 +168,7 @@ class Steps {
   }
 
   // The same for a convolution that needs no mask and no shift, and that takes objects in place.
+  // Its sums have no totals.
   GEMM_INLINE void add_regular_slices(Tile &tile, const uint8_t *object) {
     const Shape shape = tile.shape;
     uint8_t *a_planes = tile.slices.a, *b_planes = tile.slices.b(shape);

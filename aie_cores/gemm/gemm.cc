@@ -58,7 +58,7 @@ struct Core {
   }
 
  private:
-  int operand_steps(int index) const {
+  GEMM_SHARED int operand_steps(int index) const {
     const Job &job = tile.job;
     if (!kFused || !job.ends || job.rows == 0) return 0;
     const Operand operand = job.operands[index];
@@ -66,7 +66,7 @@ struct Core {
   }
 
   GEMM_SHARED void start_tile() {
-    if (tile.job.begins) clear(tile.sums, kTilesOfSums * tile.shape.room());
+    if (tile.job.begins) tile.start_sums();
     phase = kProducts;
     steps_left = tile.job.product_steps;
     steps.start_tile();
@@ -86,7 +86,7 @@ struct Core {
   void end_phase() {
     ++phase;
     if (!tile.job.ends) return;
-    if (phase == 0) finish_sums(tile.sums, tile.shape);
+    if (phase == 0) tile.finish_sums();
     if constexpr (kFused)
       post::run(tile.job, 2 * phase, tile.sums, tile.shape.sums(), tile.post_scratch);
     if (phase < kOperands) {

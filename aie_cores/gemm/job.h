@@ -70,6 +70,8 @@ struct alignas(kVectorBytes) Job {
 
   int32_t depth, chunk;  // K or the channels, and how much of that arrives at once
   int32_t product_steps;
+  // If not 0, the sums are moved into a tile of totals after every so many slices.
+  int32_t partial_slices;
   int32_t a_transposed, b_transposed, b_by_column;
   // The bytes of the row's inbox. With none, every object is whole slices of one step.
   int32_t row_room;

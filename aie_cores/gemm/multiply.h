@@ -92,7 +92,9 @@ GEMM_INLINE void multiply(const uint8_t *a, const uint8_t *b, int32_t *sums, Sha
   }
 }
 
+// The tiles that the multiplier adds to. A long sum's totals follow them.
 constexpr int kTilesOfSums = products::kKeepsLesserSums ? 2 : 1;
+constexpr bool kHasTotals = !GEMM_SQUARE && kInput != Input::i8;
 
 // In whole blocks.
 GEMM_SHARED void clear(int32_t *words, int count) {
@@ -103,21 +105,31 @@ GEMM_SHARED void clear(int32_t *words, int count) {
   }
 }
 
-GEMM_SHARED void add_lesser(const int32_t *__restrict from, int32_t *__restrict to, Shape shape) {
-  if (shape.sums() == 0) return;
-  const int32_t *lesser_sums = from + shape.room();
-  repeat_at_least<8>(steps_in<kLanes>(shape.sums()), [&] {
-    store_words(to, arithmetic::add(load_words(from), load_words(lesser_sums)));
-    from += kLanes;
-    lesser_sums += kLanes;
-    to += kLanes;
+// Adds one tile to another. What the addition rounds off stays behind, as in Kahan's summation.
+GEMM_SHARED void move_sums(const int32_t *__restrict parts, const int32_t *__restrict totals,
+                           int32_t *__restrict new_parts, int32_t *__restrict new_totals,
+                           int count) {
+  using namespace arithmetic;
+  // Beside an epilogue, npu1 has no program memory for more trips to overlap.
+  constexpr int kLeast = if_room(kFused && __AIE_ARCH__ == 20 ? 2 : 8, 1);
+  repeat_at_least<kLeast>(steps_in<kLanes>(count), [&] {
+    const Words part = load_words(parts), before = load_words(totals), total = add(before, part);
+    const Words rest = sub(part, sub(total, before));
+    store_words(new_totals, total);
+    // An infinite total would leave NaN behind.
+    const auto finite = aie::lt(magnitude(total), F32::kInfinity);
+    store_words(new_parts, aie::select(int32_t(0), rest, finite));
+    parts += kLanes;
+    totals += kLanes;
+    new_parts += kLanes;
+    new_totals += kLanes;
   });
 }
 
-// Leaves one tile of sums, with each block in row order, once the last slice is in.
-inline void finish_sums(int32_t *sums, Shape shape) {
-  if constexpr (products::kKeepsLesserSums) add_lesser(sums, sums, shape);
-  if constexpr (products::kSumsInQuarters) blocks::join_quarters(sums, sums, shape.sums());
+// Adds some tiles that follow each other to one more.
+inline void move_tiles(int32_t *from, int tiles, int32_t *to, int room) {
+  GEMM_KEEP_LOOP
+  for (; tiles > 0; --tiles, from += room) move_sums(from, to, from, to, room);
 }
 
 }  // namespace gemm

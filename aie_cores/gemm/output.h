@@ -40,7 +40,7 @@ GEMM_SHARED void narrow(const Job &job, const int32_t *__restrict sums, int coun
     floats::set_modes();
   } else {
     // Overlapping f16's long trips would take more program memory than there is.
-    repeat_at_least<kInput == Input::f16 ? 1 : kLeast>(steps_in<kAtOnce>(count), [&] {
+    repeat_at_least<kInput == Input::f16 ? 1 : if_room(kLeast, 1)>(steps_in<kAtOnce>(count), [&] {
       aie::store_v(reinterpret_cast<int16_t *>(to),
                    narrowed(aie::load_v<kAtOnce>(reinterpret_cast<const float *>(sums))));
       sums += kAtOnce;

@@ -26,6 +26,8 @@ struct Tile {
   // The rows and columns of the sums that come before this core's share of the result.
   int leading_rows, leading_columns;
   int first_row, rows;  // this core's, among the column's
+  int room, tiles;      // the words of a tile of sums, and how many such tiles there are
+  int slices_left;      // until the sums are next moved into the totals
 
   bool shares_rows() const { return !GEMM_SQUARE && job.rows_per_core > 0; }
 
@@ -38,6 +40,25 @@ struct Tile {
     shape.row_blocks = idle ? 0 : steps_in<kSide>(round_up(leading_rows + rows, row_step));
     shape.panels =
         idle ? 0 : steps_in<kSide>(round_up(leading_columns + job.columns[core], column_step));
+    room = shape.room();
+    tiles = kTilesOfSums + (kHasTotals && job.partial_slices > 0);
+  }
+
+  void start_sums() {
+    clear(sums, tiles * room);
+    slices_left = job.partial_slices;
+  }
+
+  GEMM_INLINE void end_slice() {
+    if (!kHasTotals || --slices_left != 0) return;
+    slices_left = job.partial_slices;
+    move_tiles(sums, kTilesOfSums, sums + kTilesOfSums * room, room);
+  }
+
+  // Leaves one tile of sums, with each block in row order, once the last slice is in.
+  void finish_sums() {
+    if (products::kKeepsLesserSums || tiles > 1) move_tiles(sums + room, tiles - 1, sums, room);
+    if constexpr (products::kSumsInQuarters) blocks::join_quarters(sums, sums, shape.sums());
   }
 
   bool idle() const { return shape.panels == 0; }

@@ -15,6 +15,7 @@ from npu_ops.designs.gemm.flexible import Chunks, column_of, per_core
 from npu_ops.designs.gemm.headers import Header, Window, epilogue_words
 from npu_ops.designs.gemm.jobs import Column, Flow, Job, Offsets, schedules
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
+from npu_ops.designs.gemm.long_sums import partial_slices
 from npu_ops.designs.gemm.patch_tiling import PatchTiling, overlap_step, patch_tiling
 from npu_ops.designs.gemm.patches import Reach
 from npu_ops.designs.gemm.shares import Cut, Share
@@ -35,11 +36,12 @@ def convolution_schedules(
     kernel: Kernel, spec: Convolution
 ) -> tuple[PatchTiling, tuple[Schedule, ...]]:
     tiling = patch_tiling(kernel, spec)
+    partial = partial_slices(kernel, spec)
     jobs = (
         job
         for tiles in _dealt(spec, tiling, kernel.chip.columns)
         for filters in tiling.filters.cuts(spec.filters)
-        for job in _Rounds(spec, tiling, tiles, filters).jobs()
+        for job in _Rounds(spec, tiling, tiles, filters, partial).jobs()
     )
     return tiling, schedules(kernel, jobs, epilogue_words(spec.result, row_axes=2))
 
@@ -71,8 +73,14 @@ class _Rounds:
     """Every pairing of some tiles with some blocks of filters."""
 
     def __init__(
-        self, spec: Convolution, tiling: PatchTiling, tiles: list[_Tiles | None], filters: Cut
+        self,
+        spec: Convolution,
+        tiling: PatchTiling,
+        tiles: list[_Tiles | None],
+        filters: Cut,
+        partial_slices: int,
     ) -> None:
+        self._partial_slices = partial_slices
         self._spec, self._tiling, self._counts = spec, tiling, filters.counts
         self._chunks = Chunks(spec.channels, tiling.chunk, spec.dtype.itemsize)
         self._tiles = [
@@ -106,6 +114,7 @@ class _Rounds:
             begins=top == left == 0,
             ends=(top, left) == (down.first_taps[-1], across.first_taps[-1]),
             row_room=self._tiling.row_room,
+            partial_slices=self._partial_slices,
         )
         columns = [
             self._column(

@@ -22,6 +22,7 @@ _SWEEP_CYCLES = 50  # to fill and drain the loop
 _SLICE_CYCLES = 200
 _STEP_CYCLES = 300
 _TILE_CYCLES = 1000
+_TOTAL_CYCLES = 1  # to add one sum to its total
 _OBJECT_CYCLES = 100
 _COPY_CYCLES = 100  # of an object into an inbox
 _ROW_COPY_CYCLES = 110  # of a row of the result that is not whole slices
@@ -56,12 +57,13 @@ class Sums(NamedTuple):
     result_columns: int
 
 
-def slice_cycles(kernel: Kernel, rows: int, columns: int) -> float:
-    """For one core to prepare and multiply one slice of K."""
+def slice_cycles(kernel: Kernel, rows: int, columns: int, partial_slices: int = 0) -> float:
+    """For one core to prepare and multiply one slice of K, and its share of adding to the totals."""
     multiplier = kernel.multiplier
     products = kernel.slice_depth * multiplier.products
     # Loading and storing a sum takes a sixteenth of a cycle.
     per_sum = max(1.2 * products / multiplier.products_per_cycle, 1 / 16)
+    per_sum += _TOTAL_CYCLES / partial_slices if partial_slices else 0
     sweeps = multiplier.products if multiplier.element_wise else 1
     per_line = 1.5 + 2 * kernel.converts
     if kernel.splits_into_bf16:

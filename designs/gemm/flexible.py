@@ -107,6 +107,7 @@ class Product(NamedTuple):
     b_offsets: Offsets
     row_room: int
     row_steps: int  # that each piece of a skinny product's A lasts
+    partial_slices: int
 
     def tall(self, shares: list[Share]) -> tuple[list[Column], list[Flow]]:
         """Each column has rows of its own. Its cores share out the columns, or else those rows."""
@@ -157,6 +158,7 @@ class Product(NamedTuple):
             *(spec.a.transposed, spec.b.transposed, b_by_column),
             row_room=self.row_room,
             row_steps=self.row_steps,
+            partial_slices=self.partial_slices,
         )
         return column_of(header, share, feed, spec.result)
 

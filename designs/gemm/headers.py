@@ -64,6 +64,7 @@ class Header(NamedTuple):
     rows_per_core: int = 0
     row_room: int = 0
     row_steps: int = 1  # that each of the row's pieces lasts
+    partial_slices: int = 0
 
     @property
     def busy_cores(self) -> int:
@@ -78,7 +79,7 @@ class Header(NamedTuple):
             *(self.rows, *self.columns, self.rows_per_core),
             *(self.skipped_rows, *self.skipped_columns, self.cores_in_turn),
             *(*self.a_extent, *self.b_extent, self.depth, self.chunk, self.product_steps),
-            *(self.a_transposed, self.b_transposed, self.b_by_column),
+            *(self.partial_slices, self.a_transposed, self.b_transposed, self.b_by_column),
             *(self.row_room, self.row_steps * self.chunk, *self.window),
         ]
 

@@ -133,9 +133,9 @@ class Kernel:
         epilogue_bytes = 2 * BLOCK_SIDE * self.max_columns * WORD_BYTES
         return self.state_bytes - _FLEXIBLE_STATE_BYTES - max(slices_bytes, epilogue_bytes)
 
-    def inbox_bytes(self, rows: int, columns: int) -> int:
+    def inbox_bytes(self, rows: int, columns: int, *, totals: bool) -> int:
         """What a tile leaves for a step down the column and the row's inbox. It may be negative."""
-        tiles = 2 if self.multiplier.element_wise and self.splits_into_bf16 else 1
+        tiles = 1 + (self.multiplier.element_wise and self.splits_into_bf16) + totals
         sums = max(round_up(rows * columns, _SUMS_STEP), 2 * _SUMS_STEP)
         return self._tile_bytes - _COLUMN_SPARE_BYTES - tiles * sums * WORD_BYTES
 

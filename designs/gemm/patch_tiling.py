@@ -23,6 +23,7 @@ from npu_ops.designs.gemm.kernels import (
     SLICE_BYTES,
     Kernel,
 )
+from npu_ops.designs.gemm.long_sums import partial_slices
 from npu_ops.designs.gemm.patches import AxisTiling
 from npu_ops.designs.gemm.spec import Axis, Convolution
 from npu_ops.designs.gemm.tile_search import Split, Tile, cheapest, column_splits, most_rows
@@ -58,11 +59,14 @@ def overlap_step(spec: Convolution, across: AxisTiling) -> int:
 def _tiles(kernel: Kernel, spec: Convolution) -> Iterator[Tile[PatchTiling]]:
     pixel_bytes = min(SLICE_BYTES, round_up(spec.channels * spec.dtype.itemsize, WORD_BYTES))
     slices = spec.down.taps * spec.across.taps * ceildiv(spec.channels, kernel.slice_depth)
+    partial = partial_slices(kernel, spec)
+    totals = partial > 0
     for filters in column_splits(kernel, spec.filters, CORES_PER_COLUMN):
-        if not (rows := most_rows(kernel, filters.tile, 0, pixel_bytes)):
+        if not (rows := most_rows(kernel, filters.tile, 0, pixel_bytes, totals=totals)):
             continue
         outputs, blocks = rows * CORES_PER_COLUMN // filters.ways, filters.blocks(spec.filters)
-        room = kernel.inbox_bytes(rows // 2, filters.tile) - sliced_row_room(filters.tile)
+        room = kernel.inbox_bytes(rows // 2, filters.tile, totals=totals)
+        room -= sliced_row_room(filters.tile)
         groups = _groups(spec, max(2, room // pixel_bytes))
         for high, wide in _extents(spec, outputs):
             tiles = ceildiv(spec.down.outputs, high) * ceildiv(spec.across.outputs, wide)
@@ -70,7 +74,7 @@ def _tiles(kernel: Kernel, spec: Convolution) -> Iterator[Tile[PatchTiling]]:
             # Tiles at the edges are smaller, but not as much faster.
             filled = spec.down.outputs * spec.across.outputs / (tiles * high * wide)
             rows = core_rows(high * wide, filters.ways)
-            per_slice = slice_cycles(kernel, rows, filters.tile)
+            per_slice = slice_cycles(kernel, rows, filters.tile, partial)
             yield Tile(
                 blocks * (1 + (rounds - 1) * (1 + filled) / 2),
                 least_round_cycles(
@@ -146,7 +150,8 @@ def _chunked(
     channels, element_bytes, taps = spec.channels, spec.dtype.itemsize, down.group * across.group
     outputs, pixel_step = down.tile * across.tile, overlap_step(spec, across)
     sums = Sums(outputs, core_rows(outputs, filters.ways), filters.tile, filters.ways, spec.filters)
-    room = kernel.inbox_bytes(sums.core_rows, filters.tile)
+    totals = partial_slices(kernel, spec) > 0
+    room = kernel.inbox_bytes(sums.core_rows, filters.tile, totals=totals)
     operand_bytes = operand_steps(spec.result, 2).most_bytes(outputs, filters.ways * filters.tile)
     kept = set(_kept_patches(down, across, filters.ways))
     lines, pixels = down.most_pixels(down.tile), across.most_pixels(across.tile)
@@ -167,7 +172,9 @@ def _chunked(
         step_bytes = max(kept_bytes, operand_bytes)
         if step_bytes > room:
             return
-        in_place = even and needs_no_row_room(kernel, filters.tile, channels, chunk, taps)
+        in_place = (
+            even and not totals and needs_no_row_room(kernel, filters.tile, channels, chunk, taps)
+        )
         row_room = 0 if in_place else queued_room
         if step_bytes + row_room > room:
             continue

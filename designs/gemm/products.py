@@ -10,6 +10,7 @@ from npu_ops.designs.gemm.flexible import Chunks, Product
 from npu_ops.designs.gemm.headers import epilogue_words
 from npu_ops.designs.gemm.jobs import Job, schedules
 from npu_ops.designs.gemm.kernels import COLUMN_STEP, CORES_PER_COLUMN, Kernel
+from npu_ops.designs.gemm.long_sums import partial_slices
 from npu_ops.designs.gemm.shares import Cut, Share, spread
 from npu_ops.designs.gemm.spec import Gemm
 from npu_ops.designs.gemm.square import SquareProduct
@@ -30,6 +31,7 @@ def product_schedules(
 
 
 def _jobs(kernel: Kernel, spec: Gemm, tiling: Tiling, b_by_column: bool) -> Iterator[Job]:
+    partial = partial_slices(kernel, spec)
     for rows, columns in product(tiling.rows.cuts(spec.rows), tiling.columns.cuts(spec.columns)):
         shape = (*spec.batch, len(rows.starts), len(columns.starts))
         *batch, row_block, column_block = np.indices(shape).reshape(len(shape), -1)
@@ -37,7 +39,7 @@ def _jobs(kernel: Kernel, spec: Gemm, tiling: Tiling, b_by_column: bool) -> Iter
         whole = Share(starts, rows.counts[:1], columns.starts[column_block], columns.counts)
         a, b = (starts[:, :-1] @ np.array(m.batch_strides, np.int64) for m in (spec.a, spec.b))
         chunks = Chunks(spec.depth, tiling.chunk, spec.dtype.itemsize)
-        flexible = Product(spec, chunks, a, b, tiling.row_room, tiling.row_steps)
+        flexible = Product(spec, chunks, a, b, tiling.row_room, tiling.row_steps, partial)
         if b_by_column:
             flows = flexible.skinny(_side_by_side(whole))
         elif kernel.square:

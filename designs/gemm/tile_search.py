@@ -69,13 +69,15 @@ def column_splits(kernel: Kernel, columns: int, ways: int) -> list[Split]:
     return splits
 
 
-def most_rows(kernel: Kernel, columns: int, inbox_bytes: int, bytes_per_row: int = 0) -> int:
+def most_rows(
+    kernel: Kernel, columns: int, inbox_bytes: int, bytes_per_row: int, *, totals: bool
+) -> int:
     """Of a tile that leaves the inboxes some bytes, and some more for each row. It may be 0."""
     heights = range(BLOCK_SIDE, kernel.max_rows(columns) + 1, BLOCK_SIDE)
     return BLOCK_SIDE * bisect_right(
         heights,
         -inbox_bytes,
-        key=lambda rows: rows * bytes_per_row - kernel.inbox_bytes(rows, columns),
+        key=lambda rows: rows * bytes_per_row - kernel.inbox_bytes(rows, columns, totals=totals),
     )
 
 

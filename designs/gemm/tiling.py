@@ -28,6 +28,7 @@ from npu_ops.designs.gemm.kernels import (
     SQUARE_ROWS,
     Kernel,
 )
+from npu_ops.designs.gemm.long_sums import partial_slices
 from npu_ops.designs.gemm.spec import Gemm
 from npu_ops.designs.gemm.tile_search import (
     Split,
@@ -88,9 +89,12 @@ def _flexible_tiles(kernel: Kernel, spec: Gemm, b_by_column: bool) -> Iterator[T
     chip = kernel.chip
     row_ways, column_ways = (1, chip.cores) if b_by_column else (chip.columns, CORES_PER_COLUMN)
     slices = ceildiv(spec.depth, kernel.slice_depth)
+    partial = partial_slices(kernel, spec)
+    totals = partial > 0
     for columns in column_splits(kernel, spec.columns, column_ways):
         b_bytes = columns.tile * SLICE_BYTES * (CORES_PER_COLUMN if b_by_column else 1)
-        if not (largest := most_rows(kernel, columns.tile, row_room(b_bytes), SLICE_BYTES)):
+        largest = most_rows(kernel, columns.tile, row_room(b_bytes), SLICE_BYTES, totals=totals)
+        if not largest:
             continue
         sharers = CORES_PER_COLUMN if columns.ways == 1 else 1
         heights = (largest, *(each for each in (128, 96, 64, 48, 32, 16, 8) if each < largest))
@@ -98,8 +102,8 @@ def _flexible_tiles(kernel: Kernel, spec: Gemm, b_by_column: bool) -> Iterator[T
         for rows in dict.fromkeys(splits):
             ways = CORES_PER_COLUMN // sharers
             sums = Sums(rows.tile, core_rows(rows.tile, ways), columns.tile, ways, spec.columns)
-            per_slice = slice_cycles(kernel, sums.core_rows, columns.tile) + IRREGULAR_SLICE_CYCLES
-            core = slices * per_slice
+            per_slice = slice_cycles(kernel, sums.core_rows, columns.tile, partial)
+            core = slices * (per_slice + IRREGULAR_SLICE_CYCLES)
             yield Tile(
                 rows.blocks(spec.rows) * columns.blocks(spec.columns),
                 least_round_cycles(kernel, core, CORES_PER_COLUMN * sums.core_rows * columns.tile),
@@ -122,7 +126,8 @@ def _chunked(
     (column_lines, column_along), (row_lines, row_along) = (b, a) if b_by_column else (a, b)
     own_lines = columns.tile if b_by_column else sums.core_rows
     kept_lines = own_lines if column_along else column_lines
-    room = kernel.inbox_bytes(sums.core_rows, columns.tile)
+    totals = partial_slices(kernel, spec) > 0
+    room = kernel.inbox_bytes(sums.core_rows, columns.tile, totals=totals)
     operand_bytes = operand_steps(spec.result, 1).most_bytes(sums.rows, sums.ways * columns.tile)
     if row_along:
         most = (room - row_room(0)) // ((kept_lines + row_lines) * SLICE_BYTES)

@@ -11,6 +11,7 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
     multiplier_for,
 )
+from npu_ops.designs.gemm.long_sums import partial_slices
 from npu_ops.designs.gemm.spec import Convolution, Gemm
 from npu_ops.designs.gemm.tiling import square_tiling
 from npu_ops.designs.variants import Variant
@@ -47,7 +48,10 @@ def _not_square(spec: Gemm, chip: Chip) -> str | None:
             return "takes no operand that broadcasts along N"
         if spec.b.transposed and grid.element_bytes == 2 and spec.columns % 2:
             return "takes no 16-bit operand with a transposed b and an odd N"
-    if square_tiling(kernel_for(spec, chip, square=True), spec).round_cycles > ROUND_CYCLE_BUDGET:
+    kernel = kernel_for(spec, chip, square=True)
+    if partial_slices(kernel, spec):
+        return "has no room for the totals that so long a sum needs"
+    if square_tiling(kernel, spec).round_cycles > ROUND_CYCLE_BUDGET:
         return "could pass the driver's time-out on so long a K"
     return None
 
