@@ -23,9 +23,9 @@ struct Pass {
   int left_step, right_step;
   int count;
 
-  template <typename Function>
+  template <bool kOverlaps = true, typename Function>
   GEMM_INLINE void of(Function function) {
-    repeat_at_least<if_room(kBlock / kLanes, 1)>(steps_in<kLanes>(count), [&] {
+    repeat_at_least<kOverlaps ? if_room(kBlock / kLanes, 1) : 1>(steps_in<kLanes>(count), [&] {
       store_words(target, function(load_words(left), load_words(right)));
       target += kLanes;
       left += left_step;
@@ -66,7 +66,8 @@ GEMM_SHARED void execute(const Instruction &instruction, int32_t *__restrict tar
     case Op::prelu: {
       // A product keeps no x, and prelu those from just above 0 to infinity.
       const int32_t greatest_kept = op == Op::prelu ? F32::kInfinity : 0;
-      return pass.of([=](Words x, Words y) {
+      // Overlapping these long trips takes more room than npu1's flexible kernel has.
+      return pass.of<GEMM_SQUARE || __AIE_ARCH__ != 20>([=](Words x, Words y) {
         return aie::select(multiply(x, y), x, aie::gt(x, int32_t(0)) & aie::le(x, greatest_kept));
       });
     }

@@ -58,7 +58,7 @@ class Sums(NamedTuple):
 
 
 def slice_cycles(kernel: Kernel, rows: int, columns: int, partial_slices: int = 0) -> float:
-    """For one core to prepare and multiply one slice of K, and its share of adding to the totals."""
+    """For one core to prepare and multiply one slice of K, with its share of the totals."""
     multiplier = kernel.multiplier
     products = kernel.slice_depth * multiplier.products
     # Loading and storing a sum takes a sixteenth of a cycle.

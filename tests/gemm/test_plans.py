@@ -35,7 +35,7 @@ def test_the_catalog_lists_exactly_the_programs_that_calls_use(chip, dtype):
             *(chip, npu.gemm, [(size, size)] * 2, dtype, transposed),
             precision=precision,
             post_ops=chain,
-            out_dtype=np.float32 if chain else None,
+            out_dtype=dtype,
         ).program
         for size, transposed in ((8, False), (256, False), (256, True))
         for precision in ("highest", "high", "fast")
