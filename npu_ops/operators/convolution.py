@@ -50,6 +50,7 @@ def conv2d(
     padding: Integers = 0,
     dilation: Integers = 1,
     *,
+    scale: ArrayLike | None = None,
     post_ops: Iterable[PostOp] | PostOp = (),
     precision: str = "highest",
     layout: str | None = None,
@@ -61,7 +62,8 @@ def conv2d(
     """PyTorch's `conv2d` with one group, then the post-ops, summed in f32 and rounded once.
 
     In either layout, `weight` has the shape (filters, channels, rows, columns) and `bias` has
-    (filters,). The result has the layout of `x`, and lies channels-last in memory.
+    (filters,). The result has the layout of `x`, and lies channels-last in memory. `scale` has
+    one float32 for each filter, and multiplies the sums before the bias is added.
     """
     given, x, weight = x, tensor("conv2d", "x", x, FLOATS), _weight("conv2d", weight)
     layout = image_layout("conv2d", layout, given, x, channels=weight.shape[1])
@@ -89,7 +91,10 @@ def conv2d(
     shape = (images, *((filters, *image) if channels_first else (*image, filters)))[-x.ndim :]
     product = Product("conv2d", "x", x.dtype, result_dtype("conv2d", x.dtype, out_dtype), shape)
     check_result("conv2d", shape, product.out_dtype, out)
-    fusion = fuse(product, 1.0, _bias(product, bias, filters, channels_first), 1.0, post_ops)
+    bias = _bias(product, bias, filters, channels_first)
+    if scale is not None:
+        scale = _along_filters(product.scale(scale, filters, "filter"), channels_first)
+    fusion = fuse(product, 1.0, bias, 1.0, post_ops, scale)
     shared = product, fusion.epilogue, (*fusion.operands,), precision, variant
     operation = Convolve(*shared, channels_first, down, across)
     inputs = x, weight, *fusion.operands.values()
@@ -205,8 +210,11 @@ def _bias(product: Product, bias: ArrayLike | None, filters: int, first: bool) -
         return None
     if (shape := shape_of("conv2d", "bias", bias)) != (filters,):
         raise ValueError(f"conv2d: bias has shape {shape}, and there are {filters} filters")
-    array = product._replace(shape=(filters,)).operand("bias", bias)
-    return array[:, None, None] if first else array
+    return _along_filters(product._replace(shape=(filters,)).operand("bias", bias), first)
+
+
+def _along_filters(array: Array, channels_first: bool) -> Array:
+    return array[:, None, None] if channels_first else array
 
 
 def _axes(

@@ -42,6 +42,7 @@ def gemm(
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
+    scale: ArrayLike | None = None,
     post_ops: Iterable[PostOp] | PostOp = (),
     precision: str = "highest",
     out_dtype: DTypeLike | None = None,
@@ -49,17 +50,17 @@ def gemm(
     device: str | None = None,
     variant: str | None = None,
 ) -> Array:
-    """`alpha * (a @ b) + beta * c`, then the post-ops, summed in f32 and rounded once.
+    """`alpha * scale * (a @ b) + beta * c`, then the post-ops, summed in f32 and rounded once.
 
     Batches and 1-D operands behave as in `np.matmul`, and `c` broadcasts to the result. `a` and `b`
     are both float32, float16, bfloat16 or int8. Floats give their own type or float32. int8 gives
     int32, or with `out_dtype` int8 (rounded and saturated) or float32. `precision` is "highest",
-    "high" (about 1e-4) or "fast" (about 1e-2).
+    "high" (about 1e-4) or "fast" (about 1e-2). `scale` has one float32 for each column of `b`.
     """
     a, b = tensor("gemm", "a", a, _DTYPES), tensor("gemm", "b", b, _DTYPES)
     if a.dtype != b.dtype:
         raise TypeError(f"gemm: a is {a.dtype} and b is {b.dtype}; convert one to the other's type")
-    _, depth, shape = _shapes(a.shape, b.shape)
+    sums_shape, depth, shape = _shapes(a.shape, b.shape)
     precision = one_of("gemm", "precision", precision, PRECISIONS)
     if variant is not None:
         variant = one_of("gemm", "variant", variant, [row.name for row in GEMM_VARIANTS])
@@ -69,7 +70,11 @@ def gemm(
         check_limit("gemm", what, depth, MAX_SCALED_INT8_SUM_LENGTH)
     check_result("gemm", shape, product.out_dtype, out)
     alpha, beta = scalar("gemm", "alpha", alpha), scalar("gemm", "beta", beta)
-    fusion = fuse(product, alpha, None if c is None else product.operand("c", c), beta, post_ops)
+    bias = None if c is None else product.operand("c", c)
+    if scale is not None:
+        scale = product.scale(scale, sums_shape[-1], "column of b")
+        scale = scale.reshape(()) if b.ndim == 1 else scale
+    fusion = fuse(product, alpha, bias, beta, post_ops, scale)
     operation = Multiply(product, fusion.epilogue, (*fusion.operands,), precision, variant)
     inputs = a, b, *fusion.operands.values()
     return call(operation, inputs, [(shape, product.out_dtype)], out, device)[0]
