@@ -97,10 +97,14 @@ def _illegal_api_call(statement, name, chip):
     if name == "float_product" and chip is NPU1:
         # Xilinx/llvm-aie#1249 defined it, after the build that mlir-aie 1.4.2 pins.
         return "a product of f32 vectors does not link for npu1; multiply bf16 parts"
+    result = statement.text.partition("@")[0]
+    # The model's equality is its only operation of the vector ALU on two vectors of floats.
+    if (name, len(statement.values), chip) == ("vector_alu", 2, NPU1) and " x float>" in result:
+        return "aie::eq and neq of f32 do not link for npu1; compare the bits as integers"
     if name == "block_mac" and len(statement.values) == 1:
         # Xilinx/llvm-aie#995, which users still report of Peano 21.
         return "Peano 21 cannot turn bfp16 back into floats"
-    if name == "vector_alu" and statement.text.startswith("<16 x i8>"):
+    if name == "vector_alu" and "<16 x i8>" in result:
         return "arithmetic on 16 bytes is reported to crash Peano; use 32 or 64"
     source = statement.block.function.defined.get(statement.values[0])
     if name == "unpack" and source and source.callee.startswith("llvm.npu.narrow."):

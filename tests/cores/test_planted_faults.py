@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from npu_ops.hardware.chips import NPU1
+from npu_ops.hardware.chips import NPU1, NPU2
 from npu_ops.simulator.image import NO_CLANG, clang
 from tests.cores.data_sizes import constant_bytes
 from tests.cores.survey import survey
@@ -35,6 +35,22 @@ PLANTED = {
     "scalar division": ("", "p[0] = p[1] / n;", None),
     "rolled loop": ("", f"LOOP_ROLLED {COPIES}", None),
     "modest frame": ("", LOCAL_ARRAY, None),
+    "f32 comparison": (
+        "",
+        "auto x = aie::load_v<16>((float *)p); p[0] = aie::eq(x, 1.0f).to_uint32();",
+        "eq and neq of f32",
+    ),
+    "16 bytes": (
+        "",
+        "auto x = aie::load_v<16>((int8_t *)p); aie::store_v((int8_t *)p, aie::add(x, x));",
+        "16 bytes",
+    ),
+    "narrowed and unpacked": (
+        "",
+        """aie::accum<acc32, 32> sums(aie::load_v<32>(p));
+        aie::store_v((int16_t *)p, sums.to_vector<int8_t>().unpack());""",
+        "straight into unpack",
+    ),
     "unrolled loop": ("", COPIES, "may unroll"),
     "trailing zeros": ("", "p[0] = __builtin_ctz(n);", r"planted.cc:\d+, in lane_take: .*cttz"),
     "vector operator": (
@@ -94,6 +110,12 @@ def test_what_only_npu2_has_is_a_fault_on_npu1(body, fault, chip, tmp_path):
     assert [fault in each for each in faults_of(chip, tmp_path, "", body)] == [True] * (
         chip is NPU1
     )
+
+
+def test_bfp16_may_not_be_turned_back_into_floats(tmp_path):
+    body = """aie::block_vector_input_buffer_stream<bfp16ebs8, 64> blocks((bfp16ebs8 *)p);
+    aie::store_v((float *)p, aie::accum<accfloat, 64>(blocks.pop()).to_vector<float>());"""
+    assert ["back into floats" in each for each in faults_of(NPU2, tmp_path, "", body)] == [True]
 
 
 def test_tables_count_as_constants_with_their_padding():
