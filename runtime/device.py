@@ -1,7 +1,8 @@
 """What the simulator and the NPU have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import Chip
@@ -33,12 +34,33 @@ class Device(ABC):
         self.name = name
         self.chip = chip
         self.memory = memory
+        self._built: set[tuple[ArrayProgram, bool]] = set()
 
     @abstractmethod
     def dispatch(
         self, program: ArrayProgram, schedule: Schedule, operands: Sequence[Region], *, timed: bool
     ) -> RunReport:
         """Do one run, whole, or raise. Safe to call from several threads."""
+
+    def build(self, program: ArrayProgram, *, timed: bool) -> bool:
+        """Put into the cache what a dispatch would build, and say whether it was missing."""
+        return False
+
+    def build_all(self, programs: Iterable[ArrayProgram]) -> None:
+        """Build at once the programs that dispatches would otherwise build one after another."""
+        profiles = open_profiles()
+        timed = any(counts.timed for counts in profiles)
+        new = [each for each in dict.fromkeys(programs) if (each, timed) not in self._built]
+        if len(new) < 2:
+            return
+        from npu_ops.toolchain.parallel import build_each  # its progress bar is slow to load
+
+        built, failures = build_each(new, partial(self.build, timed=timed))
+        self._built.update((program, timed) for program in built)
+        for counts in profiles:
+            counts.builds += sum(built.values())
+        if failures:
+            raise next(iter(failures.values()))
 
     def run(self, plan: Plan, operands: Sequence[Array]) -> None:
         """Run a plan on arrays in this device's buffers, which it knows as buffers 1 and up."""

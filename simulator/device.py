@@ -77,6 +77,11 @@ class Simulator(Device):
         self._note(timing)
         return RunReport(built, switched, timing.total_us, busy_us=timing.busy_us)
 
+    def build(self, program: ArrayProgram, *, timed: bool) -> bool:
+        return cached_image(
+            program, self.timed_build if timed and can_time() else Build.PLAIN
+        ).built
+
     def _note(self, timing: RunTiming) -> None:
         """For a subclass that wants more of each timed run than a profile keeps."""
 

@@ -51,6 +51,7 @@ class Executable:
     ) -> None:
         self.inputs, self.stages, self.places, self.sizes = inputs, stages, places, sizes
         self.plans = [plan for plan in plans if plan]
+        self._programs = [*dict.fromkeys(plan.program for plan in self.plans)]
         self.outputs = outputs
         self._input_with = {view: index for index, view in enumerate(inputs.views)}
         self._indices = {arena: n for n, arena in enumerate(sizes, start=len(inputs.views))}
@@ -78,6 +79,8 @@ class Executable:
 
     def run(self, device: Device, arrays: Sequence[Array]) -> list[Array]:
         """The arrays have the layouts that it was compiled for."""
+        if len(self._programs) > 1:
+            device.build_all(self._programs)
         memory, bound = device.memory, [*arrays, *[None] * len(self.sizes)]
         for allocates, before, plan, operands, meanwhile, frees in self._stages:
             _allocate(memory, allocates, bound)

@@ -98,6 +98,9 @@ class XrtDevice(Device):
         self._last_program = program.name
         return RunReport(built, switched, None, measured_us)
 
+    def build(self, program: ArrayProgram, *, timed: bool) -> bool:
+        return self._artifacts(program).built
+
     def prepare(self, program: ArrayProgram, *, afresh: bool = False) -> Artifacts:
         """Find and test the program's xclbin, while other threads go on running theirs."""
         execute = partial(self._execute, program.name)
