@@ -38,6 +38,8 @@ test-hw: .venv/dev.installed
 	$(BIN)/pytest -m hardware --require-npu
 
 .venv/%.installed: pyproject.toml
+	@test -d .venv || $(PYTHON) -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "make: needs Python 3.11 or later with venv (python3-venv); PYTHON= names another"; exit 1; }
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

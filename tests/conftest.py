@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 from npu_ops.devices import get_device
 from npu_ops.hardware.chips import CHIPS
 
-pytest_plugins = ["tests.npu_devices"]
+pytest_plugins = ["tests.npu_devices", "tests.prerequisites"]
 
 # Seeded, and with no deadline, because the first example of a test may compile its cores.
 settings.register_profile(

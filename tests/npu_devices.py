@@ -86,12 +86,3 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("hardware") and why_no_npu():
             item.add_marker(pytest.mark.skip(reason=why_no_npu()))
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    """The summary has a line per place that skips, so these skips all name this file."""
-    report = yield
-    if report.skipped and item.get_closest_marker("hardware") and why_no_npu():
-        report.longrepr = (__file__, 1, why_no_npu())
-    return report

@@ -67,7 +67,8 @@ def test_measured_beside_modelled_time(work, device, size, record_property):
 
 def hardware_run(tmp_path, source, *options):
     (tmp_path / "test_sample.py").write_text(source)
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.npu_devices", "-c"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.npu_devices"]
+    command += ["-p", "tests.prerequisites", "-c"]
     command += [REPOSITORY / "pyproject.toml", f"--npu-report={tmp_path / 'report.json'}"]
     command += ["-p", "no:hypothesispytest", "-m", "hardware", *options, tmp_path]
     return subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)
@@ -89,9 +90,16 @@ def no_npu():
 
 def test_with_no_npu_the_skips_take_one_line_that_gives_the_reason(no_npu, tmp_path):
     done = hardware_run(tmp_path, TWO_TESTS)
-    (line,) = [line for line in done.stdout.splitlines() if line.startswith("SKIPPED")]
     assert done.returncode == 0
-    assert line.startswith("SKIPPED [2]") and why_no_npu() in line
+    assert [line for line in done.stdout.splitlines() if why_no_npu() in line] == [
+        f"2 skipped: {why_no_npu()}"
+    ]
+
+
+def test_a_missing_compiler_is_named_before_any_test_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    done = hardware_run(tmp_path, TWO_TESTS)
+    assert done.returncode and "no-such-compiler" in done.stderr and "test" not in done.stdout
 
 
 def test_requiring_an_npu_that_is_not_there_fails_and_reports_why(no_npu, tmp_path):
