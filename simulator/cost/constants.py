@@ -168,6 +168,7 @@ class ArrayShape(NamedTuple):
     read_gb_s: float
     write_gb_s: float
     both_gb_s: float
+    run_loss_bytes: int  # DRAM time that each contiguous run loses beside its lines
     stream_words_per_cycle: int
     start_ns: float  # to write a task's descriptor, patch its address and push it
     token_ns: float  # more, for a task that issues a token
@@ -175,21 +176,21 @@ class ArrayShape(NamedTuple):
 
 
 ARRAYS = {
-    # Silicon, where every instruction takes 145 ns.
-    NPU1: ArrayShape(1.80, 108, 27, 27, 54, 1, 3 * 145, 145, 145),
+    # Silicon, where every instruction takes 145 ns. The loss is fitted.
+    NPU1: ArrayShape(1.80, 108, 27, 27, 54, 16, 1, 3 * 145, 145, 145),
     # Guide: the clock and the run. Reads: atassis/xdna-engine, docs/data-movement-thesis.md.
     # Writes and both: annejan/npu-iron-experiments. Movement: 8 bytes a cycle, and 80 ns for a
     # descriptor, 150 for a push, 300 for a wait and about 100 for any other instruction.
-    NPU2: ArrayShape(1.76, 60, 50, 31, 62, 2, 80 + 100 + 150, 100, 300),
+    # Probe: on Krackan Point, runs of 1024, 256 and 128 bytes lose 2, 8 and 16 %, or 24 bytes each.
+    NPU2: ArrayShape(1.76, 60, 50, 31, 62, 24, 2, 80 + 100 + 150, 100, 300),
 }
 
 # Measured on npu2, and assumed to hold on npu1.
 DRAM_CHANNEL_GB_S = 0.275 * 50  # Probe: rows on one channel read at 15.6 GB/s of 56.8
-LEAST_RUN_BYTES = 76  # Movement: bursts of one 64-byte line lose 16 %, and longer ones nothing
 # Probe: beside its own 64 bytes, a partly written line costs nothing on Strix Halo and 230 bytes
 # on Krackan Point. One line more, for reading it first, is near the geometric mean of the totals.
 PARTIAL_WRITE_BYTES = 64
-CACHED_PAGES = 512  # Probe: this many are free, and 1024 are not
+CACHED_PAGES = 768  # Probe: 512 are free, and about half of 1024 miss
 READ_PAGE_MISS_NS = 256 / 29.3  # Probe: rows of 256 bytes on small pages of their own, in GB/s
 WRITE_PAGE_MISS_NS = 128 / 12.2  # Probe: the same, with rows of 128 bytes
 

@@ -8,7 +8,7 @@ struct Rates {
     double dram_bytes_per_cycle[2];
     double both_bytes_per_cycle;
     double channel_bytes_per_cycle;
-    double least_run_bytes;
+    double run_loss_bytes;
     double partial_write_bytes;
     double page_miss_cycles[2];
     double cached_pages;

@@ -118,21 +118,23 @@ private:
     // DRAM moves whole lines, and has to read a line before it can write a part of it.
     int64_t lost_bytes(int64_t start, int64_t end, bool reads) const {
         const int64_t before = start & (line_bytes - 1), after = -end & (line_bytes - 1);
-        const int64_t covered = before + end - start + after;
-        const int64_t partial_lines =
-            std::min<int64_t>((before > 0) + (after > 0), covered / line_bytes);
+        const int64_t lines = (before + end - start + after) / line_bytes;
+        const int64_t partial_lines = std::min<int64_t>((before > 0) + (after > 0), lines);
         const int64_t merged = reads ? 0 : partial_lines * partial_write_bytes_;
-        return std::max(covered + merged, least_run_bytes_) - (end - start);
+        return before + after + merged + run_loss_bytes_;
     }
 
-    // One cache of translations serves all channels, and forgets its oldest first.
+    // One cache of translations serves all channels, and which it forgets is not published. Each is
+    // kept for a scrambled count of misses, so that it overflows gradually, as measured.
     void translate(int64_t &cached_until) {
-        if (cached_until <= misses_)
-            cached_until = ++misses_ + cached_pages_;
+        if (cached_until > misses_)
+            return;
+        const uint64_t scrambled = static_cast<uint32_t>(++misses_ * 0x9E3779B9);
+        cached_until = misses_ + 1 + (scrambled * 2 * cached_pages_ >> 32);
     }
 
     const Rates &rates_;
-    const int64_t least_run_bytes_ = rates_.least_run_bytes;
+    const int64_t run_loss_bytes_ = rates_.run_loss_bytes;
     const int64_t partial_write_bytes_ = rates_.partial_write_bytes;
     const int64_t cached_pages_ = rates_.cached_pages;
     Cursor cursors_[shim_slots];

@@ -16,7 +16,7 @@ class Rates(NamedTuple):
     write_bytes_per_cycle: float
     both_bytes_per_cycle: float
     channel_bytes_per_cycle: float
-    least_run_bytes: float
+    run_loss_bytes: float
     partial_write_bytes: float
     read_page_miss_cycles: float
     write_page_miss_cycles: float
@@ -45,7 +45,7 @@ def rates_of(chip: Chip, most_spans: int = 0) -> Rates:
         shape.write_gb_s / clock_ghz,
         shape.both_gb_s / clock_ghz,
         constants.DRAM_CHANNEL_GB_S / clock_ghz,
-        constants.LEAST_RUN_BYTES,
+        shape.run_loss_bytes,
         constants.PARTIAL_WRITE_BYTES,
         constants.READ_PAGE_MISS_NS * clock_ghz,
         constants.WRITE_PAGE_MISS_NS * clock_ghz,

@@ -10,12 +10,15 @@ import numpy as np
 import pytest
 
 import npu_ops as npu
+from npu_ops.hardware.chips import NPU2
+from npu_ops.hardware.rates import dram_cycles
 from npu_ops.simulator import foreign
 from npu_ops.simulator.context import HostBuffer
 from tests.aie_api.harness import timed_compiler
 from tests.simulator.sketch import Sketch
 
 KIB, MIB = 2**10, 2**20
+NPU2_CYCLES_PER_NS = 1.76
 CHANNELS, ROWS, PASSES = 16, 64, 16
 SMALL, HUGE = 4 * KIB, 2 * MIB
 
@@ -63,16 +66,27 @@ def cause(busy_us):
     return max(("short runs", "aliased channels", "page misses"), key=busy_us.get)
 
 
-@pytest.mark.parametrize(("row_bytes", "measured"), [(256, 15.6), (512, 30.8)])
-def test_rows_a_multiple_of_4_kib_apart_share_channels(row_bytes, measured):
+@pytest.mark.parametrize(
+    ("row_bytes", "strix_point", "krackan_point"),
+    [(256, 12.5 / 53.2, 28.6 / 97.8), (512, 25.1 / 53.2, 55.9 / 97.8)],
+)
+def test_rows_a_multiple_of_4_kib_apart_share_channels(row_bytes, strix_point, krackan_point):
     gb_s, busy_us = rows(row_bytes, 64 * KIB)
-    assert gb_s / 50 == pytest.approx(measured / 56.8, rel=0.03)
+    assert strix_point < gb_s / 50 < krackan_point
     assert cause(busy_us) == "aliased channels"
 
 
-@pytest.mark.parametrize(("row_bytes", "pitch_bytes"), [(1024, 64 * KIB), (256, 64 * KIB + 256)])
-def test_longer_rows_or_a_skewed_pitch_read_like_a_stream(row_bytes, pitch_bytes):
-    assert rows(row_bytes, pitch_bytes)[0] == pytest.approx(50, rel=0.01)
+@pytest.mark.parametrize(
+    ("row_bytes", "pitch_bytes", "measured"), [(1024, 64 * KIB, 95.6), (256, 64 * KIB + 256, 89.6)]
+)
+def test_longer_rows_or_a_skewed_pitch_read_nearly_like_a_stream(row_bytes, pitch_bytes, measured):
+    assert rows(row_bytes, pitch_bytes)[0] / 50 == pytest.approx(measured / 97.8, rel=0.02)
+
+
+@pytest.mark.parametrize(("row_bytes", "pitch_bytes"), [(128, 320), (1024, 1280), (100, 260)])
+def test_the_planners_estimate_agrees(row_bytes, pitch_bytes):
+    estimate = NPU2_CYCLES_PER_NS * row_bytes / dram_cycles(NPU2, row_bytes, row_bytes)
+    assert estimate == pytest.approx(rows(row_bytes, pitch_bytes)[0], rel=0.05)
 
 
 def test_runs_of_16_bytes_read_at_10_gb_s():
@@ -85,7 +99,7 @@ def test_writing_parts_of_lines_costs_between_what_two_machines_lose():
     whole, partial_lines = (
         rows(row, 16 * row + row, reads=False, step_bytes=row)[0] for row in (128, 132)
     )
-    assert whole == pytest.approx(31, rel=0.01)
+    assert whole / 31 == pytest.approx(73.2 / 87.2, rel=0.01)
     assert 15.6 / 73.2 < partial_lines / whole < 41.4 / 57.2
 
 
@@ -100,7 +114,7 @@ def test_rows_on_small_pages_of_their_own_wait_for_translations(reads, row_bytes
 
 def test_a_few_small_pages_that_are_visited_again_cost_next_to_nothing():
     gb_s, _ = rows(256, 64 * KIB + 256, page_bytes=SMALL, step_bytes=64, count=16)
-    assert gb_s > 45
+    assert gb_s > 42
 
 
 def test_a_time_depends_on_an_offset_in_a_buffer_and_not_on_where_the_buffer_lies():
