@@ -21,6 +21,7 @@ class RunReport(NamedTuple):
     modelled_us: float | None = None
     measured_us: float | None = None
     busy_us: Mapping[str, float] = {}  # of a modelled run: see Profile
+    sync_us: float = 0.0  # likewise
 
 
 Meanwhile = Callable[[], object]
@@ -101,6 +102,7 @@ class Device(ABC):
         counts.dram_bytes += schedule.dram_bytes
         if report.modelled_us is not None:
             counts.add_modelled(report.modelled_us, report.busy_us)
+            counts.sync_us += report.sync_us
         if report.measured_us is not None:
             counts.measured_us = (counts.measured_us or 0.0) + report.measured_us
 

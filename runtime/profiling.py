@@ -27,6 +27,8 @@ class Profile:
     needed_write_bytes: int = 0
     multiply_adds: int = 0
     modelled_us: float | None = None
+    # Modelled cache flushes around modelled runs. They are the host's, and not in modelled_us.
+    sync_us: float = 0.0
     measured_us: float | None = None
     # How long each part of the machine is busy in modelled_us. docs/cost-model.md names them.
     busy_us: dict[str, float] = field(default_factory=dict)

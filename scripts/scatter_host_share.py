@@ -17,8 +17,8 @@ from npu_ops.devices import every_call_on
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import Array
 from npu_ops.runtime.instructions import encode
+from npu_ops.runtime.ranges import Syncs
 from npu_ops.runtime.recording import Recorder
-from npu_ops.runtime.xrt.ranges import Syncs
 
 REPEATS = 7
 

@@ -21,6 +21,7 @@ from npu_ops.simulator.context import Context, HostBuffer
 from npu_ops.simulator.image import NO_CLANG, Build, cached_image, clang, read_image
 from npu_ops.simulator.steps import pack_schedule
 from npu_ops.simulator.timing.playback import RunTiming, rates_of, read_timing
+from npu_ops.simulator.timing.syncs import sync_us
 from npu_ops.toolchain.program import ArrayProgram
 
 _POISON_WORD = int.from_bytes(bytes([POISON]) * WORD_BYTES)
@@ -75,7 +76,9 @@ class Simulator(Device):
                 return RunReport(built, switched)
             timing = read_timing(self.chip, context.layout, context.stopwatch_report(), switched)
         self._note(timing)
-        return RunReport(built, switched, timing.total_us, busy_us=timing.busy_us)
+        return RunReport(
+            built, switched, timing.total_us, None, timing.busy_us, sync_us(schedule, operands)
+        )
 
     def build(self, program: ArrayProgram, *, timed: bool) -> bool:
         return cached_image(

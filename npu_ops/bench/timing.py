@@ -147,7 +147,8 @@ def _numpy_to_numpy_us(call: Call, device: Device, result: Result) -> float:
         counts, probed = _modelled(call, device, overlap=True)
         runs_us = (sum(run.total_us for run in each.runs) for each in probed)
         hidden_us = sum(map(min, meanwhile_us, runs_us))
-    return (counts.modelled_us or 0) - counts.busy_us["host"] + host_us - hidden_us
+    array_us = (counts.modelled_us or 0) - counts.busy_us["host"]
+    return array_us + counts.sync_us + host_us - hidden_us
 
 
 def _cpu_us(case: Case) -> float | None:

@@ -10,8 +10,8 @@ from npu_ops.hardware.errors import DeviceError
 from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.instructions import KERNEL_NAME, RUN_INSTRUCTIONS, encode
+from npu_ops.runtime.ranges import Syncs
 from npu_ops.runtime.xrt.memory import PinnedBlock, PinnedMemory
-from npu_ops.runtime.xrt.ranges import Syncs
 from npu_ops.runtime.xrt.stack import NpuStack
 
 # Streams lie in the driver's 64 MiB device heap, beside the programs.

@@ -21,9 +21,9 @@ from npu_ops.runtime.buffers import Region
 from npu_ops.runtime.device import Device, Meanwhile, RunReport
 from npu_ops.runtime.locks import FORK_ADVICE
 from npu_ops.runtime.plan import Plan
+from npu_ops.runtime.ranges import Span, Traffic
 from npu_ops.runtime.xrt.contexts import FIRST_OPERAND_ARGUMENT, Contexts
 from npu_ops.runtime.xrt.memory import PinnedMemory
-from npu_ops.runtime.xrt.ranges import Span, Traffic
 from npu_ops.runtime.xrt.runs import RunError, do_all, keep_forever, run_to_end
 from npu_ops.runtime.xrt.self_test import tested_artifacts
 from npu_ops.runtime.xrt.stack import NpuStack

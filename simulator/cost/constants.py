@@ -209,6 +209,10 @@ PARAMETER_NS = 66  # Fused
 SWITCH_US = 25
 SWITCH_US_PER_LOCK = 7.2
 
+# A sync flushes the CPU's cache over its range. amd/xdna-driver's issues 270 and 1541, and
+# openIE-dev/strix-rt, docs/npu.md, measure 9 to 17.
+SYNC_US_PER_MB = 13
+
 # Assumed: a lock instruction, and for an acquire the branches that choose the FIFO's next object.
 ACQUIRE_CYCLES = 16
 RELEASE_CYCLES = 8

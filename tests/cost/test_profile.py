@@ -87,3 +87,18 @@ def test_without_clang_a_profile_counts_and_says_once_why_it_has_no_time(add, mo
     simulator.can_time.cache_clear()
     assert (counts.dispatches, counts.modelled_us) == (2, None)
     assert ["needs Clang" in message for message in caplog.messages] == [True]
+
+
+def test_syncs_are_charged_for_what_the_host_sees_and_not_for_a_packed_weight():
+    timed_compiler()
+    a, b = np.ones((64, 256), np.int8), np.ones((256, 512), np.int8)
+
+    def synced_bytes(weight):
+        with npu.profile() as p:
+            npu.gemm(a, weight, device="sim:npu2")
+        return p.sync_us / 13 * 1e6
+
+    # The result's 64 x 512 words are flushed before the run and after it.
+    seen_bytes = a.nbytes + 2 * 4 * 64 * 512
+    assert synced_bytes(b) == pytest.approx(seen_bytes + b.nbytes, rel=0.02)
+    assert synced_bytes(npu.pack(b, device="sim:npu2")) == pytest.approx(seen_bytes, rel=0.02)

@@ -12,8 +12,8 @@ import npu_ops as npu
 from npu_ops.hardware.dma import linear, strided
 from npu_ops.hardware.schedule import CONTROL
 from npu_ops.runtime.buffers import HostMemory
+from npu_ops.runtime.ranges import spans
 from npu_ops.runtime.xrt import contexts, memory
-from npu_ops.runtime.xrt.ranges import spans
 from tests.xrt import pyxrt_double
 from tests.xrt.copier import check_copy, copied, copy_schedule, on_device, plan_of, visited
 
