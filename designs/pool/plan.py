@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +44,6 @@ class PoolPlan(NamedTuple):
     partial_bytes: int
 
 
-@lru_cache(maxsize=256)
 def plan_pool(pool: Pool, chip: Chip, variant: str | None = None) -> PoolPlan:
     row, choice = choose(pool.operator, VARIANTS, pool, chip, variant)
     lane_count = len(lanes(chip))

@@ -1,25 +1,21 @@
-"""What all pooling operators do: check the arguments, place the operands and run the plan."""
+"""The checks that all pooling operators share."""
 
-import math
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.designs.pool.header import FORMATS
-from npu_ops.designs.pool.plan import INDEX, PoolPlan, plan_pool
+from npu_ops.designs.pool.plan import INDEX
 from npu_ops.designs.pool.spec import Axis, Kind, Pool, tap_counts
-from npu_ops.devices import get_device
-from npu_ops.hardware.formats import F32, U8, Array, DType
+from npu_ops.hardware.formats import F32, Array, DType
+from npu_ops.hardware.views import Shape
 from npu_ops.limits import MAX_WINDOW, check_limit
 from npu_ops.operators import arguments, operands
-from npu_ops.runtime.device import Device
-from npu_ops.runtime.profiling import count_copy, count_host_work
-from npu_ops.runtime.recording import note_copy
+from npu_ops.operators.pooling_lowering import Pooling
+from npu_ops.pipeline.graph import call
 
 _DTYPES = tuple(FORMATS)
-Shape = tuple[int, ...]
 
 
 class Window(NamedTuple):
@@ -52,18 +48,11 @@ def pool2d(
     window = window and _checked(operator, window)
     pool, shape = _specify(operator, kind, image.shape, image.dtype, dtype, layout, window)
     operands.check_result(operator, shape, dtype, out)
-    dtypes = [dtype]
+    results = [(shape, dtype)]
     if pool.return_indices:
         arguments.check_size(operator, "the indices", shape, INDEX)
-        dtypes.append(INDEX)
-
-    target = get_device(device)
-    if image.size == 0:
-        results = [target.memory.empty(shape, dtype) for dtype in dtypes]
-    else:
-        planned = plan_pool(pool, target.chip, variant)
-        results = _run(target, pool, planned, image, shape, dtypes, out)
-    return [operands.deliver(results[0], out), *results[1:]]
+        results.append((shape, INDEX))
+    return call(Pooling(pool, layout == "NCHW", variant), [image], results, out, device)
 
 
 def _result_dtype(operator: str, kind: Kind, dtype: DType, asked: DTypeLike | None) -> DType:
@@ -107,7 +96,7 @@ def _specify(
     if not (height and width):
         raise ValueError(f"{operator}: the image is {height}x{width}, which has nothing to pool")
     rows, columns = Axis(height, taps=height), Axis(width, taps=width)
-    pool = Pool(operator, kind, dtype, out_dtype, math.prod(outer), math.prod(inner), rows, columns)
+    pool = Pool(operator, kind, dtype, out_dtype, 1, 1, rows, columns)
     if window:
         pool = pool._replace(
             rows=_axis(operator, "rows", height, window, 0),
@@ -134,65 +123,3 @@ def _axis(operator: str, name: str, size: int, window: Window, number: int) -> A
             "with count_include_pad=False; use less padding, or let it count"
         )
     return axis
-
-
-def _run(
-    device: Device,
-    pool: Pool,
-    planned: PoolPlan,
-    image: Array,
-    shape: Shape,
-    dtypes: list[DType],
-    out: Array | None,
-) -> list[Array]:
-    source = _source(device, pool, planned, image)
-    packed_row = pool.columns.outputs * pool.channels
-    outs = (out, None)
-    written = [
-        operands.packed_target(device, shape, dtype, wanted, [source])
-        if row_elements == packed_row
-        else device.memory.empty((pool.planes * pool.rows.outputs, row_elements), dtype)
-        for dtype, row_elements, wanted in zip(
-            dtypes, planned.result_row_elements, outs, strict=False
-        )
-    ]
-    partials = [device.memory.empty((planned.partial_bytes,), U8)] if planned.partial_bytes else []
-    device.run(planned.plan, [source, *written, *partials])
-
-    return [
-        result
-        if row_elements == packed_row
-        else _compacted(device, result, shape, pool, planned, to)
-        for result, row_elements, to in zip(
-            written, planned.result_row_elements, outs, strict=False
-        )
-    ]
-
-
-def _compacted(
-    device: Device, rows: Array, shape: Shape, pool: Pool, planned: PoolPlan, out: Array | None
-) -> Array:
-    result = device.memory.empty(shape, rows.dtype) if out is None else out
-    view = _unpadded(rows, shape, pool.columns.outputs, pool, planned)
-    np.copyto(result, view)
-    count_host_work(result.nbytes)
-    return result
-
-
-def _source(device: Device, pool: Pool, planned: PoolPlan, image: Array) -> Array:
-    row_elements = planned.source_row_elements
-    if row_elements is None:
-        return operands.packed(device, image)
-    padded = device.memory.empty((pool.planes * pool.rows.size, row_elements), image.dtype)
-    view = _unpadded(padded, image.shape, pool.columns.size, pool, planned)
-    np.copyto(view, image)
-    note_copy(image, view)
-    # An array that is not in a device buffer needs this one copy in any case.
-    (count_host_work if device.memory.locate(image) else count_copy)(image.nbytes)
-    return padded
-
-
-def _unpadded(rows: Array, shape: Shape, width: int, pool: Pool, planned: PoolPlan) -> Array:
-    """A view of padded rows in the caller's shape. Splitting an axis never copies."""
-    pixels = rows[:, : width * planned.channels].reshape(len(rows), width, planned.channels)
-    return pixels[..., : pool.channels].reshape(shape)

@@ -10,7 +10,7 @@ import pytest
 
 import npu_ops as npu
 from npu_ops.cli.operators.pooling import CALLS
-from tests.pool.oracle import F16, F32, U8, check, pool, random_image
+from tests.pool.oracle import BF16, F16, F32, U8, check, pool, random_image
 
 IMAGE = np.ones((1, 4, 4), F32)
 
@@ -145,3 +145,24 @@ def test_a_second_process_builds_nothing():
         "print(p.dispatches, p.builds)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["1", "0"]
+
+
+@pytest.mark.parametrize("dtype", [F32, BF16], ids=str)
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("shape", [(1, 64, 112, 112), (2, 512, 7, 7)], ids=str)
+def test_channels_last_results_are_pooled_where_they_lie(shape, layout, dtype, device):
+    x = random_image(shape, dtype)
+    lying = npu.asarray(np.ascontiguousarray(x.transpose(0, 2, 3, 1)), device=device)
+
+    @npu.compile
+    def step(image):
+        pooled = npu.max_pool2d(image, 3, 2, 1, layout=layout, device=device)
+        return pooled, npu.global_max_pool2d(pooled, layout=layout, device=device)
+
+    with npu.profile(timed=False) as profile:
+        results = step(lying if layout == "NHWC" else lying.transpose(0, 3, 1, 2))
+    assert (profile.host_bytes, profile.copied_bytes, profile.dispatches) == (0, 0, 1)
+    pooled, greatest = (r.transpose(0, 3, 1, 2) if layout == "NHWC" else r for r in results)
+    assert pooled.transpose(0, 2, 3, 1).flags.c_contiguous
+    np.testing.assert_array_equal(pooled, pool("max", x, 3, 2, 1)[0])
+    np.testing.assert_array_equal(greatest, x.max((2, 3), keepdims=True))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import npu_ops as npu
+from npu_ops.bench.idle import IdleDevice
 from npu_ops.designs.pool.catalog import OPERATOR
 from npu_ops.devices import every_call_on
 from npu_ops.limits import MAX_WINDOW
-from npu_ops.runtime.recording import Recorder
 from tests.pool.oracle import BF16, DTYPES, F16, F32, I8, U8, check, random_image, run
 
 NHWC, INDICES = {"layout": "NHWC"}, {"return_indices": True}
@@ -118,7 +118,7 @@ def test_twenty_shapes_share_their_programs(dtype, device, device_chip):
 def test_short_pixels_stay_whole_because_dram_is_slow_on_short_runs(device, device_chip):
     call = "avg", random_image((1, 36, 130, 256), BF16), 7, 2, 3
     check(*call, **NHWC, device=device)
-    recorder = Recorder(device_chip)
-    with every_call_on(recorder):
+    idle = IdleDevice(device_chip)
+    with every_call_on(idle):
         run(*call, **NHWC)
-    assert "by 36 channels" in recorder.recorded[0].plan.tiling
+    assert "by 36 channels" in idle.last_plan.tiling
