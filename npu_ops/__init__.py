@@ -4,7 +4,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ml_dtypes import bfloat16 as bfloat16
+
     from npu_ops import post as post
+    from npu_ops.devices import is_available as is_available
     from npu_ops.hardware.errors import BuildError as BuildError
     from npu_ops.hardware.errors import DeviceError as DeviceError
     from npu_ops.hardware.errors import HardwareRuleError as HardwareRuleError
@@ -27,8 +30,11 @@ if TYPE_CHECKING:
     from npu_ops.operators.signatures import scatter_nd as scatter_nd
     from npu_ops.runtime.profiling import profile as profile
 
+    __version__: str
+
 # Names load on first use, which keeps `import npu_ops` quick.
 _NAMES_BY_MODULE = {
+    "devices": ("is_available",),
     "hardware.errors": ("BuildError", "DeviceError", "HardwareRuleError", "NpuError"),
     "operators.compiling": ("compile",),
     "operators.convolution": ("conv2d", "pack_conv2d"),
@@ -50,15 +56,21 @@ _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for nam
 _SUBMODULES = ("onnx", "post", "torch")
 
 # A star import must not hide the built-in `compile`.
-__all__ = [*(name for name in _MODULE_OF if name != "compile"), "post"]
+__all__ = [*(name for name in _MODULE_OF if name != "compile"), "bfloat16", "post"]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in _SUBMODULES:
             return importlib.import_module(f"{__name__}.{name}")
+        if name == "bfloat16":
+            return importlib.import_module("ml_dtypes").bfloat16
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("npu-ops")
         if name not in _MODULE_OF:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            from npu_ops.suggestions import no_attribute
+
+            raise no_attribute(__name__, name, __dir__())
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
         if _MODULE_OF[name].startswith("operators.") and name != "compile":
             from npu_ops.operators.tensors import taking_tensors
@@ -68,4 +80,4 @@ if not TYPE_CHECKING:
         return value
 
     def __dir__() -> list[str]:
-        return [*__all__, "compile"]
+        return sorted({*__all__, *_MODULE_OF, "__version__"})

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from npu_ops.hardware.chips import CHIPS
+from npu_ops.hardware.errors import DeviceError
 from npu_ops.runtime.buffers import HostMemory
 from npu_ops.runtime.device import Device
 from npu_ops.runtime.locks import fork_safe_lock
@@ -35,6 +36,14 @@ def get_device(name: str | None = None) -> Device:
             if name not in _opened:
                 _opened[name] = _open(name)
     return _opened[name]
+
+
+def is_available() -> bool:
+    """Whether this machine has an NPU that can be used. If not, `npu-ops doctor` says why."""
+    try:
+        return get_device("npu").name == "npu"
+    except DeviceError:
+        return False
 
 
 @contextmanager

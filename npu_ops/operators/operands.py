@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.devices import get_device
-from npu_ops.hardware.formats import Array, DType
+from npu_ops.hardware.formats import BF16, Array, DType
 from npu_ops.operators.arguments import Integers, any_array, any_dtype, check_size, integers
 from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.device import Device
-from npu_ops.runtime.profiling import count_copy
+from npu_ops.runtime.profiling import count_copy, count_host_work
 from npu_ops.runtime.recording import note_copy
 
 
@@ -23,14 +23,35 @@ def empty(shape: Integers, dtype: DTypeLike, *, device: str | None = None) -> Ar
     return _allocate("empty", get_device(device), sizes, element)
 
 
-def asarray(x: ArrayLike, *, device: str | None = None) -> Array:
-    """`x` as a NumPy array in a device buffer: itself if it is in one, otherwise a copy."""
-    if isinstance(traced := cast(Any, x), Traced):
+def asarray(x: ArrayLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Array:
+    """`x` as a NumPy array in a device buffer: itself if it is in one, otherwise a copy.
+
+    With a `dtype`, floats are rounded to it. A value that it would wrap, cut or turn into an
+    infinity is refused.
+    """
+    wanted = None if dtype is None else any_dtype("asarray", "dtype", dtype).newbyteorder("=")
+    if isinstance(traced := cast(Any, x), Traced) and (wanted is None or wanted == traced.dtype):
         return cast(Array, traced)
     target, array = get_device(device), any_array("asarray", "x", x)
+    native = array.dtype.newbyteorder("=")
+    if wanted is not None and wanted != native:
+        return _converted(array, _allocate("asarray", target, array.shape, wanted))
     if array.dtype.isnative and target.memory.locate(array):
         return array
-    return copy(array, _allocate("asarray", target, array.shape, array.dtype.newbyteorder("=")))
+    return copy(array, _allocate("asarray", target, array.shape, native))
+
+
+def _converted(source: Array, target: Array) -> Array:
+    if not all(a.dtype.kind in "biuf" or a.dtype == BF16 for a in (source, target)):
+        raise TypeError(f"asarray: it converts real numbers, not {source.dtype} to {target.dtype}")
+    with np.errstate(all="ignore"):
+        np.copyto(target, source, casting="unsafe")
+        is_exact = target.dtype.kind in "biu"
+        lost = target != source if is_exact else np.isinf(target) != np.isinf(source)
+    if lost.any():
+        raise ValueError(f"asarray: {target.dtype} cannot hold {source[lost][0]}")
+    count_host_work(target.nbytes)
+    return target
 
 
 def copy(source: Array, target: Array) -> Array:

@@ -1,0 +1,48 @@
+"""The names that people guess."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import npu_ops as npu
+from npu_ops import devices
+from npu_ops.hardware.chips import NPU2
+from npu_ops.runtime import xrt
+from tests.xrt.machine import Machine
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    assert npu.__version__ == project["project"]["version"]
+
+
+def test_an_npu_is_available_only_if_it_opens(monkeypatch, tmp_path):
+    monkeypatch.setattr(devices, "_opened", {})
+    monkeypatch.setattr(xrt, "find_npu", lambda: None)
+    assert not npu.is_available()
+    monkeypatch.setattr(xrt, "open_npu", Machine(NPU2, tmp_path).open)
+    assert npu.is_available()
+
+
+def test_an_unknown_name_suggests_the_nearest():
+    with pytest.raises(AttributeError, match="'maxpool2d'; did you mean 'max_pool2d'"):
+        _ = npu.maxpool2d
+
+
+@pytest.mark.parametrize("dtype", [npu.bfloat16, "bf16", "float32", np.int16])
+def test_asarray_converts(dtype):
+    converted = npu.asarray(np.array([[1.0, -256]]), dtype=dtype, device="sim:npu2")
+    assert converted.tolist() == [[1, -256]]
+    assert converted.itemsize == (4 if dtype == "float32" else 2)
+    assert npu.asarray(converted, dtype, device="sim:npu2") is converted
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [(300, "uint8"), (-1, "uint64"), (0.5, "int32"), (np.nan, "i8"), (1e9, "f16")],
+)
+def test_asarray_loses_no_value(value, dtype):
+    with pytest.raises(ValueError, match="cannot hold"):
+        npu.asarray([1, value], dtype, device="sim:npu2")
