@@ -35,7 +35,7 @@ CLASSES = {
     for name, value in vars(pyxrt_double).items()
     if inspect.isclass(value) and value.__module__ == pyxrt_double.__name__
 }
-SPELLINGS = {"SupportsInt": "int", "Buffer": "bytes", "buffer": "bytes"}
+SPELLINGS = {"SupportsInt": "int", "Buffer": "bytes", "buffer": "bytes", "capsule": "CapsuleType"}
 
 
 @cache

@@ -10,14 +10,15 @@ import numpy as np
 from npu_ops.hardware.errors import DeviceError
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.runtime.buffers import Block, Memory, host_block
+from npu_ops.runtime.pages import PAGE_BYTES, page_bytes_for
 from npu_ops.runtime.xrt.diagnosis import MEMLOCK_FIX
+from npu_ops.runtime.xrt.huge_pages import in_huge_pages
 from npu_ops.runtime.xrt.stack import NpuStack
 
 # Each buffer takes a page or more, and one of the process's 65,530 mappings.
 MAX_PINNED_BUFFERS = 4096
 MAX_IDLE_BYTES = 512 * 2**20
 
-_PAGE_BYTES = 4096
 _SIZES_PER_DOUBLING = 16
 _MAX_WINDOWS = 64
 
@@ -27,12 +28,19 @@ class Buffer:
 
     def __init__(self, stack: NpuStack, capacity_bytes: int) -> None:
         self._bo_type = stack.pyxrt.bo
-        self.bo = self._bo_type(stack.handle, capacity_bytes, self._bo_type.host_only, 0)
+        is_large = page_bytes_for(capacity_bytes) > PAGE_BYTES
+        wrapped = in_huge_pages(stack, capacity_bytes) if is_large else None
+        if wrapped:
+            self.bo, self.address = wrapped.bo, wrapped.address
+        else:
+            self.bo = self._bo_type(stack.handle, capacity_bytes, self._bo_type.host_only, 0)
+            self.address = np.frombuffer(self.bo.map(), np.uint8).ctypes.data
         self.capacity_bytes = capacity_bytes
-        self.address: int = np.frombuffer(self.bo.map(), np.uint8).ctypes.data
         self.reusable = True
         self.may_be_cached = True  # by the CPU, which could write a line back over the NPU's
         self._windows: dict[int, Any] = {}
+        # Attributes are freed in order, so the memory outlasts the buffer objects over it.
+        self._mapping = wrapped and wrapped.mapping
 
     def from_word(self, first_word: int) -> Any:
         """The buffer object that starts at this word.
@@ -156,4 +164,4 @@ class PinnedMemory(Memory):
 def _capacity_for(byte_count: int) -> int:
     """Sizes come in steps of at most a sixteenth, so that nearly equal results share buffers."""
     step = (1 << byte_count.bit_length()) // (2 * _SIZES_PER_DOUBLING)
-    return round_up(byte_count or 1, max(step, _PAGE_BYTES))
+    return round_up(byte_count or 1, max(step, PAGE_BYTES))

@@ -4,6 +4,7 @@ Its "xclbins" are lines of text in a test's own folder, which real XRT cannot lo
 """
 
 import contextvars
+import ctypes
 import enum
 import itertools
 import mmap
@@ -54,10 +55,14 @@ def untouched_bytes(count):
 class Pages:
     """`host` is what the CPU sees through a cache that never evicts, `dram` what the NPU sees."""
 
-    def __init__(self, machine, size):
+    def __init__(self, machine, size, address=None):
+        """With an address, the CPU's side is the caller's memory, which this does not keep."""
         self.machine = machine
         self.size = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
         self.host, self.dram, self.clean = (untouched_bytes(self.size) for _ in range(3))
+        self.is_wrapped = address is not None
+        if self.is_wrapped:
+            self.host = np.frombuffer((ctypes.c_uint8 * self.size).from_address(address), np.uint8)
         self.dram[:POISONED_BYTES] = 0xFF
 
     def sync(self, offset, size, to_device):
@@ -169,6 +174,7 @@ class Machine:
         self.during_run = lambda: None
         self.foreign_contexts = 0
         self.lockable_bytes = float("inf")
+        self.wraps_user_memory = True  # Drivers from before June 2025 do not.
 
         self.runs = self.synced_bytes = self.allocations = self.contexts_created = 0
         self.misuses = []
@@ -203,7 +209,12 @@ class Machine:
     def pinned_bytes(self):
         return sum(pages.size for pages in self.pinned)
 
-    def allocate(self, size, on_heap):
+    def wrap(self, address, size):
+        if not self.wraps_user_memory or address % mmap.PAGESIZE:
+            raise RuntimeError("DRM_IOCTL_AMDXDNA_CREATE_BO IOCTL failed (err=-22)")
+        return self.allocate(size, on_heap=False, address=address)
+
+    def allocate(self, size, on_heap, address=None):
         if size <= 0:
             raise RuntimeError("size must be a positive number")
         if on_heap:
@@ -213,7 +224,7 @@ class Machine:
         elif self.pinned_bytes + size > self.lockable_bytes:
             raise RuntimeError(f"mmap(len={size}) failed (err=-11)")
         self.allocations += 1
-        pages = Pages(self, size)
+        pages = Pages(self, size, address)
         (self.heap if on_heap else self.pinned).add(pages)
         return pages
 

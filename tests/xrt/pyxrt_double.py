@@ -6,11 +6,15 @@ The driver, the memory and the array behind it are a `tests.xrt.machine.Machine`
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import json
 import weakref
 from pathlib import Path
-from typing import overload
+from typing import TYPE_CHECKING, overload
+
+if TYPE_CHECKING:
+    from types import CapsuleType
 
 
 class xclBOSyncDirection(enum.Enum):
@@ -33,6 +37,9 @@ class xrt_info_device(enum.Enum):
 
 
 _machines = weakref.WeakValueDictionary()  # by PCI address
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class device:
@@ -122,6 +129,14 @@ class bo:
             raise RuntimeError("Invalid BO offset and size for sync'ing (err=22)")
         to_device = direction is xclBOSyncDirection.XCL_BO_SYNC_BO_TO_DEVICE
         self._pages.sync(self._offset + offset, size, to_device)
+
+
+class ext:
+    class bo(bo):
+        def __init__(self, device: device, userptr: CapsuleType, size: int):
+            self._flags, self._group = bo.host_only, 0
+            self._size, self._offset, self._is_sub = size, 0, False
+            self._pages = device._machine.wrap(_pointer_in(userptr, None), size)
 
 
 class run:

@@ -1,7 +1,9 @@
 """Device buffers on a machine whose NPU sees only what was synced."""
 
+import re
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,6 +120,41 @@ def test_a_transfer_one_word_past_its_operand_never_reaches_the_npu(machine, ope
     with pytest.raises(npu.NpuError, match="reaches word 5 of host buffer 2, which has 4"):
         copied(opened, source, target[:4])
     assert (machine.runs, target.any()) == (0, False)
+
+
+def advised_huge(address):
+    """Whether the kernel has been asked for huge pages in the mapping around this address."""
+    areas = re.findall(
+        r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S
+    )
+    (flags,) = (each for low, high, each in areas if int(low, 16) <= address < int(high, 16))
+    return "hg" in flags.split()
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs Linux's huge pages"
+)
+def test_buffers_from_two_mebibytes_up_lie_in_huge_pages(machine, opened):
+    small, large = (on_device(opened, np.arange(size // 4)) for size in (MIB, 3 * MIB))
+    assert {pages.size: pages.is_wrapped for pages in machine.pinned} == {MIB: False, 3 * MIB: True}
+    start = large.ctypes.data
+    assert start % (2 * MIB) == 0 and advised_huge(start) and advised_huge(start + 3 * MIB - 1)
+    assert not advised_huge(small.ctypes.data)
+    copied(opened, large[-9:], large[1:10])
+    assert large[:11].tolist() == [0, *range(large.size - 9, large.size), 10]
+
+
+@pytest.mark.parametrize("lacking", ["pyxrt", "driver"])
+def test_large_buffers_are_xrts_own_where_it_cannot_wrap_ours(
+    machine, opened, monkeypatch, lacking
+):
+    if lacking == "pyxrt":
+        monkeypatch.delattr(pyxrt_double, "ext")
+    else:
+        machine.wraps_user_memory = False
+    large = on_device(opened, np.arange(MIB))
+    assert [(pages.size, pages.is_wrapped) for pages in machine.pinned] == [(4 * MIB, False)]
+    assert copied(opened, large[-2:]).tolist() == [MIB - 2, MIB - 1]
 
 
 def test_offsets_past_two_gibibytes(machine):
