@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # Each of these is compiled into a program of its own.
 HARD_ACTIVATIONS = ("soft_relu", "elu", "logistic", "tanh", "sqrt", "gelu")
+_LEAST_NORMAL = 2.0**-126
 
 
 class Op(IntEnum):
@@ -54,8 +55,16 @@ def with_constant(
     return Instruction(op, left, Register.CONSTANT, left if target is None else target, bits)
 
 
-def scaling(factor: float) -> Stage:
-    return () if factor == 1 else (with_constant(Op.MUL, factor),)
+def scaling(
+    factor: float, source: Register = Register.RESULT, target: Register = Register.RESULT
+) -> Stage:
+    if 0 < abs(factor) < _LEAST_NORMAL:
+        # A core would take this factor for zero, so it is applied in two steps.
+        rest = with_constant(Op.MUL, factor / _LEAST_NORMAL, target)
+        return with_constant(Op.MUL, _LEAST_NORMAL, source, target), rest
+    return (
+        () if factor == 1 and source == target else (with_constant(Op.MUL, factor, source, target),)
+    )
 
 
 class Stages(NamedTuple):

@@ -19,7 +19,6 @@ from npu_ops.designs.gemm.epilogue import (
     Stages,
     requantizing,
     scaling,
-    with_constant,
 )
 from npu_ops.hardware.formats import BF16, F32, FLOATS, I8, I32, Array, DType
 from npu_ops.operators.arguments import shown, tensor
@@ -196,8 +195,8 @@ def _chain(
 def _adding(beta: float) -> Stage:
     if beta == 1:
         return (Instruction(Op.ADD, right=Register.OPERAND),)
-    scaled = with_constant(Op.MUL, beta, Register.OPERAND, Register.TEMPORARY)
-    return scaled, Instruction(Op.ADD, right=Register.TEMPORARY)
+    scaled = scaling(beta, Register.OPERAND, Register.TEMPORARY)
+    return *scaled, Instruction(Op.ADD, right=Register.TEMPORARY)
 
 
 def _combining(step: ElementWise) -> Instruction:

@@ -102,3 +102,10 @@ def test_scales_that_are_refused(device):
         npu.gemm(ones, ones, scale=np.ones(2, np.float16), device=device)
     with pytest.raises(ValueError, match=r"^gemm: an int32 result .* scale"):
         npu.gemm(np.int8(ones), np.int8(ones), scale=three[:2], device=device)
+
+
+@pytest.mark.parametrize("factor", [1e-40, -1e-60])
+def test_an_alpha_or_beta_below_the_normal_range_still_scales(device, factor):
+    large, c = np.float32([[2.0**62]]), np.float32([3e38])
+    got = npu.gemm(large, large, c, alpha=factor, beta=factor, device=device)
+    assert_within(got, factor * (wide(large) ** 2 + wide(c)), 2)
