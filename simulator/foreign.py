@@ -16,7 +16,14 @@ from npu_ops.simulator.compiler import host_compiler
 from npu_ops.simulator.context import Context, HostBuffer
 from npu_ops.simulator.cost.timed_cores import compile_timed
 from npu_ops.simulator.design import read_design
-from npu_ops.simulator.image import Build, Image, read_image, required_clang, write_image
+from npu_ops.simulator.image import (
+    Build,
+    Image,
+    link_cores,
+    read_image,
+    required_clang,
+    write_design,
+)
 from npu_ops.simulator.lowering import lower
 from npu_ops.simulator.sequence import RuntimeSequence
 from npu_ops.simulator.timing.playback import RunTiming, rates_of, read_timing
@@ -111,7 +118,8 @@ class ForeignDesign:
 
     def _build(self, folder: Path, kernels: Kernels, kind: Build) -> Image:
         compiler, objects = host_compiler(), self._compile(folder, kernels, kind)
-        write_image(self.name, compiler, self._lowered, objects, folder)
+        write_design(self._lowered, folder)
+        link_cores(self.name, compiler, objects, folder)
         image = read_image(folder)
         # On the chip each core has its own static variables, so each gets its own library.
         own = [

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 from collections.abc import Sequence
 from enum import Enum
 from functools import cache
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("npu_ops")
 _LIBRARY = f"cores{LIBRARY_SUFFIX}"
+_SOURCE = "bodies.cc"
 _NETLIST = "netlist.bin"
 _SYMBOLS = "bodies.json"
 _LAYOUT = "layout.json"
@@ -65,15 +67,16 @@ def read_image(folder: Path) -> Image:
     )
 
 
-def write_image(
-    what: str, compiler: Compiler, lowered: "Lowered", objects: Sequence[Path], folder: Path
-) -> None:
-    source = folder / "bodies.cc"
-    source.write_text(lowered.source, encoding="utf-8")
-    compiler.library(what, [source, *objects], folder / _LIBRARY)
+def write_design(lowered: "Lowered", folder: Path) -> None:
+    (folder / _SOURCE).write_text(lowered.source, encoding="utf-8")
     (folder / _NETLIST).write_bytes(pack(lowered.netlist))
     (folder / _SYMBOLS).write_text(json.dumps(lowered.bodies))
     (folder / _LAYOUT).write_text(json.dumps(layout_of(lowered.netlist)))
+
+
+def link_cores(what: str, compiler: Compiler, objects: Sequence[Path], folder: Path) -> None:
+    """Makes an image of a folder that holds a written design."""
+    compiler.library(what, [folder / _SOURCE, *objects], folder / _LIBRARY)
 
 
 def cached_image(program: ArrayProgram, kind: Build = Build.PLAIN) -> Entry:
@@ -81,27 +84,40 @@ def cached_image(program: ArrayProgram, kind: Build = Build.PLAIN) -> Entry:
     pricer = None if kind is Build.PLAIN else required_clang()
 
     def build(folder: Path) -> None:
-        # These load xDSL, which a cached program does without.
-        from npu_ops.simulator.design import read_design
-        from npu_ops.simulator.lowering import lower
-        from npu_ops.toolchain.emit import emit_mlir
-
         what = f"{program.name}, timed," if pricer else program.name
         _log.warning("npu-ops: building %s for sim:%s, once", what, chip)
-        mlir = emit_mlir(program)
-        with naming_program(program.name):
-            lowered = lower(read_design(mlir))
+        design = _written_design(program)
+        for name in (_SOURCE, _NETLIST, _SYMBOLS, _LAYOUT):
+            shutil.copy(design / name, folder)
         if pricer:
             kernels = _timed_kernels(pricer, program, kind, folder)
         else:
             kernels = _kernels(compiler, program)
-        write_image(program.name, compiler, lowered, [kernels], folder)
+        link_cores(program.name, compiler, [kernels], folder)
 
     chip = program.chip.name
     key = [program_key(program), compiler.key, sources_key("*.py", "timing/*.py", "include/**/*")]
     if pricer:
         key += [pricer.key, sources_key("cost/*.py")]
     return cached(f"{kind.value}-{chip}-{program.name}", key, build)
+
+
+def _written_design(program: ArrayProgram) -> Path:
+    """Cached apart, as reading MLIR is slow, and it outlasts a change to the kernels."""
+    from npu_ops.toolchain.emit import emit_mlir
+
+    mlir = emit_mlir(program)
+
+    def build(folder: Path) -> None:
+        # These load xDSL, which a cached design does without.
+        from npu_ops.simulator.design import read_design
+        from npu_ops.simulator.lowering import lower
+
+        with naming_program(program.name):
+            write_design(lower(read_design(mlir)), folder)
+
+    key = [mlir, sources_key("*.py", "timing/*.py", "../hardware/*.py")]
+    return cached(f"sim-{program.chip.name}-design", key, build).folder
 
 
 def _timed_kernels(pricer: Compiler, program: ArrayProgram, kind: Build, image: Path) -> Path:
