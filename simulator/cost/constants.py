@@ -77,8 +77,8 @@ OPERATIONS = {
     "vector_alu": Instruction({Slot.MOVE: 1}, 1),
     "shuffle": Instruction({Slot.MOVE: 1}, 1),
     "broadcast": Instruction({Slot.MOVE: 1}, 1),
-    "set_lane": Instruction({Slot.MOVE: 1}, 1),
-    "get_lane": Instruction({Slot.MOVE: 1}, 2),
+    "set_element": Instruction({Slot.MOVE: 1}, 1),
+    "get_element": Instruction({Slot.MOVE: 1}, 2),
     "get_mode": Instruction({Slot.MOVE: 1}, 1),
     "set_mode": Instruction({Slot.MOVE: 1}, 1),
     # Peano: VLDA_UPS, VSRS, VMAC, VMACf, VLDB_UNPACK.

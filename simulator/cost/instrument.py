@@ -82,7 +82,7 @@ def _additions(
     """Lines to put before statements of the block."""
     first = next(statement for statement in block.statements if statement.opcode != "phi")
     own = f"%npu.{index}"
-    additions = [(first, [*_count(f"{own}.run", 2 * index, "1"), _tick(str(cost.cycles))])]
+    additions = [(first, [*_count(f"{own}.run", 2 * index, "1"), _add_cycles(str(cost.cycles))])]
     if loop and block is loop.header:
         lines = [
             _phi(f"{own}.starts", loop, "1", "0"),
@@ -90,7 +90,7 @@ def _additions(
             _phi(f"{own}.before", loop, "0", f"{own}.trips"),
             f"  {own}.trips = add i64 {own}.before, 1",
             *_count(f"{own}.start", 2 * index + 1, f"{own}.starts"),
-            _tick(f"{own}.entry"),
+            _add_cycles(f"{own}.entry"),
         ]
         additions.insert(0, (first, lines))
         if loop.exit_test and loop.promised_trips:
@@ -115,8 +115,8 @@ def _count(name: str, counter: int, amount: str) -> list[str]:
     ]
 
 
-def _tick(cycles: str) -> str:
-    return f"  call void @npu_sim_tick(i64 {cycles})"
+def _add_cycles(cycles: str) -> str:
+    return f"  call void @npu_sim_add_cycles(i64 {cycles})"
 
 
 def _check_trips(own: str, loop: Loop) -> list[str]:

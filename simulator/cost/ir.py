@@ -92,8 +92,8 @@ class Statement:
         if self.opcode in CASTS:
             return bits_of(self.text.rpartition(" to ")[2])
         if self.opcode == "shufflevector":
-            lanes_in, lanes_out = (int(self.pieces[i][1:].split()[0]) for i in (0, 2))
-            return bits_of(self.text) // lanes_in * lanes_out
+            elements_in, elements_out = (int(self.pieces[i][1:].split()[0]) for i in (0, 2))
+            return bits_of(self.text) // elements_in * elements_out
         if self.opcode in ("getelementptr", "alloca", "icmp", "fcmp", "extractelement"):
             return 32
         if self.callee:

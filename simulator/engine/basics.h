@@ -76,7 +76,7 @@ private:
     bool ready_ = false;
 };
 
-// Picks who acts next. No verdict may depend on its choice: see clock.h.
+// Picks who acts next. No verdict may depend on its choice: see vector_clock.h.
 class Scheduler {
 public:
     // With a seed of zero the agent woken last goes first, so data is used while it is in cache.

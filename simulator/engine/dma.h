@@ -1,7 +1,7 @@
 // DMA channels, and the streams between them.
 #pragma once
 
-#include "arena.h"
+#include "tile_memory.h"
 #include "lock.h"
 #include "races.h"
 
@@ -26,18 +26,19 @@ public:
     const bool sends;
     Agent *stream = nullptr;
     Word *base = nullptr;
-    Walk walk; // has words left while a descriptor is loaded
-    Clock clock;
+    AddressGenerator addresses; // has words left while a descriptor is loaded
+    VectorClock clock;
 };
 
 // A channel of a core tile or mem tile: an endless ring of descriptors, each between two locks.
 class TileChannel final : public Channel {
 public:
-    TileChannel(Table &table, Arena &arena, std::deque<Lock> &locks)
+    TileChannel(Table &table, TileMemory &memory, std::deque<Lock> &locks)
         : Channel(table), per_object_(table.number()) {
         table.each([&] {
-            ring_.push_back({reinterpret_cast<Word *>(arena[table.number()].data), Walk(table),
-                             &locks[table.number()], &locks[table.number()], table.number()});
+            ring_.push_back({reinterpret_cast<Word *>(memory[table.number()].data),
+                             AddressGenerator(table), &locks[table.number()],
+                             &locks[table.number()], table.number()});
         });
     }
 
@@ -51,7 +52,7 @@ public:
         const Descriptor &next = ring_[current_];
         if (next.acquires->acquire(next.tokens, *stream, clock)) {
             base = next.base;
-            walk = next.walk;
+            addresses = next.addresses;
         }
     }
 
@@ -66,7 +67,7 @@ public:
     }
 
     void check_drained() const override {
-        const int64_t left = walk.words_left(), whole = ring_[current_].walk.words_left();
+        const int64_t left = addresses.words_left(), whole = ring_[current_].addresses.words_left();
         if (sends && left > 0)
             fail("data is left in ", name, " after the run: ", left, " word(s) that no one took");
         if (left > 0 && left < whole)
@@ -80,7 +81,7 @@ public:
 private:
     struct Descriptor {
         Word *base;
-        Walk walk;
+        AddressGenerator addresses;
         Lock *acquires;
         Lock *releases;
         int64_t tokens;
@@ -104,7 +105,7 @@ public:
         tokens_issued = {};
     }
 
-    void start(const Task &task, Word *data, const Clock &started) {
+    void start(const Task &task, Word *data, const VectorClock &started) {
         tasks_.tasks.push_back(&task);
         sequencer_.track.post(tasks_, 1, Track::Kind::start_task);
         queue_.push_back({&task, data, started});
@@ -115,14 +116,14 @@ public:
         if (queue_.empty())
             return;
         base = queue_.front().data;
-        walk = queue_.front().task->walk;
+        addresses = queue_.front().task->addresses;
         clock.join(queue_.front().started);
         stream->track.wait(tasks_, queue_.size() - 1);
         stream->track.add(Track::Kind::take_task, 0, &tasks_);
     }
 
     void before_moving(int64_t words) override {
-        races_.note(*queue_.front().task, walk, words, clock);
+        races_.note(*queue_.front().task, addresses, words, clock);
         clock.words[slot] += words;
     }
 
@@ -139,14 +140,14 @@ public:
     Blockage blockage() const override { return {text(name, " has no task queued"), nullptr}; }
 
     const int slot;
-    std::deque<Clock> tokens; // of finished tasks, not yet awaited
+    std::deque<VectorClock> tokens; // of finished tasks, not yet awaited
     Signal tokens_issued;
 
 private:
     struct Queued {
         const Task *task;
         Word *data;
-        Clock started;
+        VectorClock started;
     };
 
     std::deque<Queued> queue_;
@@ -173,7 +174,7 @@ public:
     }
 
     Blockage blockage() const override {
-        const auto is_empty = [](const Channel *end) { return end->walk.words_left() == 0; };
+        const auto is_empty = [](const Channel *end) { return end->addresses.words_left() == 0; };
         return (*std::find_if(ends_.begin(), ends_.end(), is_empty))->blockage();
     }
 
@@ -181,9 +182,9 @@ private:
     int64_t movable_words() {
         int64_t words = spare_.size();
         for (Channel *end : ends_) {
-            if (end->walk.words_left() == 0)
+            if (end->addresses.words_left() == 0)
                 end->load();
-            words = std::min(words, end->walk.words_left());
+            words = std::min(words, end->addresses.words_left());
         }
         return words;
     }
@@ -192,15 +193,15 @@ private:
         Channel &source = *ends_.front();
         track.add(Track::Kind::move, words);
         source.before_moving(words);
-        const Word *data = source.walk.read(source.base, words, spare_.data());
+        const Word *data = source.addresses.read(source.base, words, spare_.data());
         for (size_t index = 1; index < ends_.size(); ++index) {
             Channel &sink = *ends_[index];
             sink.clock.join(source.clock);
             sink.before_moving(words);
-            sink.walk.write(sink.base, words, data);
+            sink.addresses.write(sink.base, words, data);
         }
         for (Channel *end : ends_)
-            if (end->walk.words_left() == 0)
+            if (end->addresses.words_left() == 0)
                 end->finish();
     }
 

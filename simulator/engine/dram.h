@@ -10,7 +10,7 @@ namespace npu_sim {
 
 class Dram {
 public:
-    struct Flow {
+    struct Move {
         Track *track;
         double started_at;
         double words_left;
@@ -24,31 +24,31 @@ public:
 
     explicit Dram(double shim_words_per_cycle) : shim_words_per_cycle_(shim_words_per_cycle) {}
 
-    void add(const Flow &flow) {
-        flows_.push_back(flow);
-        is_shared_out_ = false;
+    void add(const Move &move) {
+        moves_.push_back(move);
+        has_rates_ = false;
     }
 
-    // Until the first flow is over, if none is added.
+    // Until the first move is over, if none is added.
     double cycles_left() {
-        if (!is_shared_out_)
-            share_out();
+        if (!has_rates_)
+            set_rates();
         double least = std::numeric_limits<double>::infinity();
-        for (const Flow &flow : flows_)
-            least = std::min(least, flow.words_left / flow.words_per_cycle);
+        for (const Move &move : moves_)
+            least = std::min(least, move.words_left / move.words_per_cycle);
         return least;
     }
 
     template <typename Finish> void advance(double cycles, Finish finish) {
         for (size_t index = 0; index < busy_cycles.size(); ++index)
             busy_cycles[index] += cycles * busy_fractions_[index];
-        for (Flow &flow : flows_)
-            flow.words_left -= cycles * flow.words_per_cycle;
-        std::erase_if(flows_, [&](const Flow &flow) {
-            if (flow.words_left > rounding_words)
+        for (Move &move : moves_)
+            move.words_left -= cycles * move.words_per_cycle;
+        std::erase_if(moves_, [&](const Move &move) {
+            if (move.words_left > rounding_words)
                 return false;
-            is_shared_out_ = false;
-            finish(flow);
+            has_rates_ = false;
+            finish(move);
             return true;
         });
     }
@@ -56,18 +56,18 @@ public:
 private:
     static constexpr double rounding_words = 1e-4;
 
-    // Max-min fairness: all flows speed up together, and each stops when a limit that it uses is
-    // full. A rate of zero marks a flow that is still speeding up.
-    void share_out() {
+    // Max-min fairness: all moves speed up together, and each stops when a limit that it uses is
+    // full. A rate of zero marks a move that is still speeding up.
+    void set_rates() {
         Demand used = {};
-        for (Flow &flow : flows_)
-            flow.words_per_cycle = 0;
+        for (Move &move : moves_)
+            move.words_per_cycle = 0;
         double rate = 0;
-        for (size_t rising = flows_.size(); rising > 0;) {
+        for (size_t rising = moves_.size(); rising > 0;) {
             Demand wanted = {};
-            for (const Flow &flow : flows_)
-                if (flow.words_per_cycle == 0)
-                    wanted.add(flow.per_word, 1);
+            for (const Move &move : moves_)
+                if (move.words_per_cycle == 0)
+                    wanted.add(move.per_word, 1);
             const double reached = rate;
             rate = shim_words_per_cycle_;
             int full = limits;
@@ -77,10 +77,10 @@ private:
                     full = limit;
                 }
             }
-            for (Flow &flow : flows_) {
-                if (flow.words_per_cycle == 0 && (full == limits || flow.per_word[full] > 0)) {
-                    flow.words_per_cycle = rate;
-                    used.add(flow.per_word, rate);
+            for (Move &move : moves_) {
+                if (move.words_per_cycle == 0 && (full == limits || move.per_word[full] > 0)) {
+                    move.words_per_cycle = rate;
+                    used.add(move.per_word, rate);
                     --rising;
                 }
             }
@@ -88,13 +88,13 @@ private:
         const auto fullest = [&](int end) { return *std::max_element(&used[0], &used[end]); };
         busy_fractions_ = {fullest(line_reads), fullest(first_channel), fullest(page_misses),
                            fullest(limits)};
-        is_shared_out_ = true;
+        has_rates_ = true;
     }
 
     const double shim_words_per_cycle_;
-    std::vector<Flow> flows_;
+    std::vector<Move> moves_;
     std::array<double, 4> busy_fractions_ = {};
-    bool is_shared_out_ = true;
+    bool has_rates_ = true;
 };
 
 } // namespace npu_sim

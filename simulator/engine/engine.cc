@@ -12,10 +12,10 @@ class Context {
 public:
     // The table is a netlist.Netlist, field by field.
     Context(Table table, const Body *bodies)
-        : arena_(table), sequencer_(table, arena_, locks_, races_) {
+        : memory_(table), sequencer_(table, memory_, locks_, races_) {
         table.each([&] { locks_.emplace_back(table, scheduler_); });
         table.each(
-            [&] { channels_.push_back(&tile_channels_.emplace_back(table, arena_, locks_)); });
+            [&] { channels_.push_back(&tile_channels_.emplace_back(table, memory_, locks_)); });
         table.each([&] {
             channels_.push_back(
                 &shim_channels_.emplace_back(table, races_, scheduler_, sequencer_));
@@ -26,7 +26,8 @@ public:
             table.each([&] { ends.push_back(channels_[table.number()]); });
             scheduler_.wake(streams_.emplace_back(std::move(ends), spare_));
         });
-        table.each([&] { scheduler_.wake(cores_.emplace_back(table, *bodies++, arena_, locks_)); });
+        table.each(
+            [&] { scheduler_.wake(cores_.emplace_back(table, *bodies++, memory_, locks_)); });
     }
 
     // Goes on for a moment at most, so that Python can see signals. True once the run is over.
@@ -109,7 +110,7 @@ private:
     }
 
     void check_ending() const {
-        arena_.check_guards();
+        memory_.check_guards();
         if (!sequencer_.is_done())
             fail("deadlock: ", chain_of_waits());
         sequencer_.check_ending();
@@ -138,7 +139,7 @@ private:
     Scheduler scheduler_;
     Races races_;
     std::deque<Lock> locks_;
-    Arena arena_;
+    TileMemory memory_;
     Sequencer sequencer_;
     std::deque<TileChannel> tile_channels_;
     std::deque<ShimChannel> shim_channels_;

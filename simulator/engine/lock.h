@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "basics.h"
-#include "clock.h"
+#include "vector_clock.h"
 
 namespace npu_sim {
 
@@ -14,7 +14,7 @@ public:
         : name(table.string()), value_(table.number()), tokens_(table.number()),
           counts_data_(table.number()), scheduler_(scheduler) {}
 
-    bool acquire(int64_t count, Agent &agent, Clock &clock) {
+    bool acquire(int64_t count, Agent &agent, VectorClock &clock) {
         if (value_ < count)
             return wait(agent);
         for (value_ -= count; count > 0; --count) {
@@ -33,7 +33,7 @@ public:
         return true;
     }
 
-    void release(int64_t count, Agent &agent, const Clock &clock) {
+    void release(int64_t count, Agent &agent, const VectorClock &clock) {
         if (count < 0 || value_ + count > std::ssize(tokens_))
             fail(name, " would reach ", value_ + count, ", and it holds 0 to ", tokens_.size());
         agent.track.post(released_, count);
@@ -44,13 +44,13 @@ public:
         waiters_.clear();
     }
 
-    void set(int64_t value, Agent &agent, const Clock &clock) {
+    void set(int64_t value, Agent &agent, const VectorClock &clock) {
         value_ = 0;
         release(value, agent, clock);
     }
 
     void start_run() {
-        std::fill(tokens_.begin(), tokens_.end(), Clock{});
+        std::fill(tokens_.begin(), tokens_.end(), VectorClock{});
         released_ = {};
     }
 
@@ -75,7 +75,7 @@ private:
     }
 
     int64_t value_;
-    std::vector<Clock> tokens_;
+    std::vector<VectorClock> tokens_;
     const bool counts_data_; // full objects, as opposed to free ones or a design's own signal
     size_t oldest_ = 0;
     Signal released_;

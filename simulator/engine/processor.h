@@ -1,7 +1,7 @@
 // A core: runs its translated body, and checks what the body asks of FIFOs and memory.
 #pragma once
 
-#include "arena.h"
+#include "tile_memory.h"
 #include "escape.h"
 #include "lock.h"
 
@@ -9,9 +9,9 @@ namespace npu_sim {
 
 class Processor final : public Agent, public Worker {
 public:
-    Processor(Table &table, Body body, Arena &arena, std::deque<Lock> &locks)
-        : name_(table.string()), body_(body), arena_(arena) {
-        registers = arena.reset_registers();
+    Processor(Table &table, Body body, TileMemory &memory, std::deque<Lock> &locks)
+        : name_(table.string()), body_(body), memory_(memory) {
+        registers = memory.reset_registers();
         table.each([&] {
             Port &port = ports_.emplace_back(Port{table.string(), table.number() != 0,
                                                   &locks[table.number()], &locks[table.number()],
@@ -74,9 +74,9 @@ public:
         if (!port.acquires->acquire((count - port.held) * port.tokens, *this, clock_))
             return false;
         for (; port.held < count; ++port.held) {
-            Buffer &buffer = arena_[port.object(port.held)];
+            Buffer &buffer = memory_[port.object(port.held)];
             buffer.holder = this;
-            arena_.open(buffer);
+            memory_.open(buffer);
         }
         return true;
     }
@@ -88,9 +88,9 @@ public:
             if (count > port.held)
                 fail("it releases ", count, " object(s) of ", port.name, " and holds ", port.held);
             for (int left = count; left > 0; --left, --port.held) {
-                Buffer &buffer = arena_[port.object(0)];
+                Buffer &buffer = memory_[port.object(0)];
                 buffer.holder = nullptr;
-                arena_.close(buffer);
+                memory_.close(buffer);
                 port.oldest = (port.oldest + 1) % port.objects.size();
             }
             port.releases->release(count * port.tokens, *this, clock_);
@@ -139,7 +139,7 @@ public:
     void leave() override {
         checked([&] {
             for (const Buffer *buffer : arguments_)
-                if (std::string stray = arena_.stray_store(*buffer, Arena::line_bytes);
+                if (std::string stray = memory_.stray_store(*buffer, TileMemory::line_bytes);
                     !stray.empty())
                     fail(stray);
         });
@@ -154,7 +154,7 @@ public:
                                          "store (the window of an unaligned one)"};
             const std::string what =
                 text("a ", bytes, "-byte vector ", kinds[static_cast<int>(access)]);
-            const Buffer *buffer = arena_.nearest(address);
+            const Buffer *buffer = memory_.nearest(address);
             const int64_t offset = buffer ? static_cast<const char *>(address) - buffer->data : 0;
             const std::string where =
                 buffer ? text(" at byte ", offset, " of ", buffer->name) : " of a local array";
@@ -204,7 +204,7 @@ private:
     }
 
     const Buffer &held(BufferId id) {
-        const Buffer &buffer = arena_[id];
+        const Buffer &buffer = memory_[id];
         checked([&] {
             if (buffer.is_object && buffer.holder != this)
                 fail("it uses ", buffer.name, ", which the core does not hold");
@@ -220,14 +220,14 @@ private:
 
     const std::string name_;
     const Body body_;
-    Arena &arena_;
+    TileMemory &memory_;
     std::vector<Port> ports_;
     std::vector<BufferId> buffers_;
     std::vector<Lock *> locks_;
 
     std::vector<uint64_t> frame_;
     Pause pause_ = Pause::yielded;
-    Clock clock_;
+    VectorClock clock_;
     uint64_t noted_cycles_ = 0;
     const Port *wanted_port_ = nullptr;
     const Lock *wanted_lock_ = nullptr;

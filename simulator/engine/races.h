@@ -6,7 +6,7 @@
 
 #include <map>
 
-#include "arena.h"
+#include "tile_memory.h"
 #include "task.h"
 
 namespace npu_sim {
@@ -27,14 +27,15 @@ public:
                 place.is_contested |= other.is_contested && other.group == place.group;
     }
 
-    // The task moves its next `words` words from `walk`, knowing `clock`, which counts none of
+    // The task moves its next `words` words from `addresses`, knowing `clock`, which counts none of
     // them.
-    void note(const Task &task, const Walk &walk, int64_t words, const Clock &clock) {
+    void note(const Task &task, const AddressGenerator &addresses, int64_t words,
+              const VectorClock &clock) {
         const Place &place = places_[task.buffer];
         if (!place.is_contested)
             return;
         int64_t position = clock.words[task.slot];
-        Walk(walk).advance(words, [&](int64_t offset, int64_t run) {
+        AddressGenerator(addresses).advance(words, [&](int64_t offset, int64_t run) {
             const int64_t first = place.first + offset;
             uint64_t any = 0;
             each_cell(first, run,
@@ -106,20 +107,21 @@ private:
 
     void mark(const Task &task, uint64_t *written) {
         Place &place = places_[task.buffer];
-        Walk(task.walk).advance(task.walk.words_left(), [&](int64_t offset, int64_t run) {
-            each_cell(place.first + offset, run, [&](int64_t cell, uint64_t mask) {
-                if (const uint64_t again = written[cell] & mask) {
-                    contested_.data()[cell] |= again;
-                    place.is_contested = true;
-                }
-                if (!task.fills)
-                    written[cell] |= mask;
+        AddressGenerator(task.addresses)
+            .advance(task.addresses.words_left(), [&](int64_t offset, int64_t run) {
+                each_cell(place.first + offset, run, [&](int64_t cell, uint64_t mask) {
+                    if (const uint64_t again = written[cell] & mask) {
+                        contested_.data()[cell] |= again;
+                        place.is_contested = true;
+                    }
+                    if (!task.fills)
+                        written[cell] |= mask;
+                });
             });
-        });
     }
 
     [[gnu::noinline]] void record(const Touch &touch, int64_t first, int64_t end,
-                                  const Clock &clock) {
+                                  const VectorClock &clock) {
         split_at(first);
         split_at(end);
         for (auto span = history_.lower_bound(first); first < end; first = span++->second.end) {
@@ -159,7 +161,7 @@ private:
     }
 
     void check_order(const Touch &touch, const Task &later, int64_t first, int64_t end,
-                     const Clock &clock) const {
+                     const VectorClock &clock) const {
         const Task &earlier = *touch.task;
         if (earlier.slot == later.slot || (earlier.fills && later.fills))
             return;

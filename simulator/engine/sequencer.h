@@ -10,8 +10,8 @@ namespace npu_sim {
 
 class Sequencer final : public Agent {
 public:
-    Sequencer(Table &table, Arena &arena, std::deque<Lock> &locks, Races &races)
-        : queue_depth_(table.number()), shim_descriptors_(table.number()), arena_(arena),
+    Sequencer(Table &table, TileMemory &memory, std::deque<Lock> &locks, Races &races)
+        : queue_depth_(table.number()), shim_descriptors_(table.number()), memory_(memory),
           locks_(locks), races_(races) {}
 
     void connect(ShimChannel &channel) { ports_[channel.slot].channel = &channel; }
@@ -79,12 +79,12 @@ private:
     void read_task(Table &table) {
         const int64_t index = tasks_.size(), slot = table.number(), buffer = table.number();
         const bool issues_token = table.number();
-        const Walk walk(table);
+        const AddressGenerator addresses(table);
         if (slot < 0 || slot >= shim_slots || !ports_[slot].channel)
             fail("task ", index, " uses a channel of shim tile (", slot / slots_per_shim,
                  ", 0) that no FIFO is wired to");
         Port &port = ports_[slot];
-        port.planned_words += walk.words_left();
+        port.planned_words += addresses.words_left();
         if (port.planned_words > std::numeric_limits<uint32_t>::max())
             fail(port.channel->name, " moves ", port.planned_words,
                  " words in one run, which outlasts the driver's time-out");
@@ -92,14 +92,14 @@ private:
                         static_cast<int>(slot),
                         buffer,
                         issues_token,
-                        walk,
+                        addresses,
                         &port.channel->name,
                         port.channel->sends,
                         static_cast<uint32_t>(port.planned_words)};
         if (buffer < 0 || buffer >= std::ssize(buffers_))
             fail(task.name(), " uses host buffer ", buffer, ", and the run has ", buffers_.size());
-        if (walk.end() > buffers_[buffer].words)
-            fail(task.name(), " reaches word ", walk.end(), " of host buffer ", buffer,
+        if (addresses.end() > buffers_[buffer].words)
+            fail(task.name(), " reaches word ", addresses.end(), " of host buffer ", buffer,
                  ", which has ", buffers_[buffer].words);
         tasks_.push_back(task);
         tasks_.back().host = &buffers_[buffer];
@@ -117,7 +117,7 @@ private:
             break;
         case Action::write_word:
             track.work(rates_.parameter_cycles);
-            reinterpret_cast<Word *>(arena_[step.subject].data)[step.word] =
+            reinterpret_cast<Word *>(memory_[step.subject].data)[step.word] =
                 static_cast<Word>(step.value);
             break;
         case Action::set_lock:
@@ -168,7 +168,7 @@ private:
 
     const int64_t queue_depth_;
     const int64_t shim_descriptors_;
-    Arena &arena_;
+    TileMemory &memory_;
     std::deque<Lock> &locks_;
     Races &races_;
     Port ports_[shim_slots];
@@ -177,7 +177,7 @@ private:
     std::vector<Task> tasks_;
     std::vector<Step> steps_;
     size_t next_step_ = 0;
-    Clock clock_;
+    VectorClock clock_;
     Rates rates_ = {};
 };
 

@@ -116,23 +116,23 @@ private:
     }
 
     void move_through_dram(Track &track, double words) {
-        Dram::Flow flow{&track, now_, words, {}};
+        Dram::Move move{&track, now_, words, {}};
         for (const TaskQueue *shim : track.shims)
-            traffic_.add_demand(shim->tasks.front()->slot, words, flow.per_word);
+            traffic_.add_demand(shim->tasks.front()->slot, words, move.per_word);
         track.busy_cycles += words / rates_.shim_words_per_cycle;
-        dram_.add(flow);
+        dram_.add(move);
     }
 
     void pass_time() {
-        const double flow_cycles = dram_.cycles_left();
-        const bool rings = !alarms_.empty() && alarms_.top().first - now_ <= flow_cycles;
-        if (!rings && flow_cycles == std::numeric_limits<double>::infinity())
+        const double move_cycles = dram_.cycles_left();
+        const bool rings = !alarms_.empty() && alarms_.top().first - now_ <= move_cycles;
+        if (!rings && move_cycles == std::numeric_limits<double>::infinity())
             fail("the timed run stalls where the plain one did not");
-        const double cycles = rings ? alarms_.top().first - now_ : flow_cycles;
+        const double cycles = rings ? alarms_.top().first - now_ : move_cycles;
         now_ = rings ? alarms_.top().first : now_ + cycles;
-        dram_.advance(cycles, [&](const Dram::Flow &flow) {
-            note_span(*flow.track, flow.started_at, now_);
-            ready_.push_back(flow.track);
+        dram_.advance(cycles, [&](const Dram::Move &move) {
+            note_span(*move.track, move.started_at, now_);
+            ready_.push_back(move.track);
         });
         for (; !alarms_.empty() && alarms_.top().first <= now_; alarms_.pop())
             ready_.push_back(tracks_[alarms_.top().second]);

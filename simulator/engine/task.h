@@ -1,8 +1,8 @@
 // A shim task, and the host memory that it works on.
 #pragma once
 
-#include "clock.h"
-#include "walk.h"
+#include "vector_clock.h"
+#include "address_generator.h"
 
 namespace npu_sim {
 
@@ -20,7 +20,7 @@ struct Task {
     int slot;
     int64_t buffer;
     bool issues_token;
-    Walk walk;
+    AddressGenerator addresses;
     const std::string *channel_name;
     bool fills;
     // Its channel's count of words once it is over.
@@ -29,7 +29,7 @@ struct Task {
     bool freed = false;
 
     std::string name() const { return text("task ", index, " (", *channel_name, ")"); }
-    bool is_over_by(const Clock &clock) const { return clock.words[slot] >= end_position; }
+    bool is_over_by(const VectorClock &clock) const { return clock.words[slot] >= end_position; }
 };
 
 } // namespace npu_sim

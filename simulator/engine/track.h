@@ -1,6 +1,6 @@
 // What each agent did in a run, recorded so that stopwatch.h can play it again in time.
 //
-// An agent's steps do not depend on timing (see clock.h), so one recording serves any timing.
+// An agent's steps do not depend on timing (see vector_clock.h), so one recording is enough.
 #pragma once
 
 #include <cstdint>

@@ -43,7 +43,7 @@ public:
     explicit Traffic(const Rates &rates) : rates_(rates) {}
 
     void begin(const Task &task) {
-        cursors_[task.slot] = {&task, task.walk};
+        cursors_[task.slot] = {&task, task.addresses};
         if (std::ssize(cached_until_) <= task.buffer)
             cached_until_.resize(task.buffer + 1);
         const HostBuffer &buffer = *task.host;
@@ -67,7 +67,7 @@ private:
 
     struct Cursor {
         const Task *task = nullptr;
-        Walk walk;
+        AddressGenerator addresses;
         int64_t words_ahead = 0; // They have been priced, and have not moved yet.
         Demand demand_ahead = {};
         int64_t bytes_into_run = 0;
@@ -76,12 +76,12 @@ private:
     void look_ahead(Cursor &cursor, int64_t words) {
         const Task &task = *cursor.task;
         const HostBuffer &buffer = *task.host;
-        const int64_t run_bytes = cursor.walk.run_words() * sizeof(Word);
+        const int64_t run_bytes = cursor.addresses.run_words() * sizeof(Word);
         const int page_shift = std::countr_zero(static_cast<uint64_t>(buffer.page_bytes));
         const int64_t misses_before = misses_;
         int64_t channel_bytes[dram_channels] = {};
-        words = std::min(words, cursor.walk.words_left());
-        cursor.walk.advance(words, [&](int64_t offset, int64_t count) {
+        words = std::min(words, cursor.addresses.words_left());
+        cursor.addresses.advance(words, [&](int64_t offset, int64_t count) {
             const int64_t start = (buffer.first_word + offset) * sizeof(Word),
                           end = start + count * sizeof(Word);
             for (int64_t at = start, next; at < end; at = next) {

@@ -10,15 +10,15 @@ from tests.aie_api.harness import DTYPES
 
 
 class Case(NamedTuple):
-    inputs: Sequence[tuple[str, int]]  # element type and lanes
+    inputs: Sequence[tuple[str, int]]  # element type and elements
     expression: str
     oracle: Callable | None = None
     arguments: Sequence[int] = (0,)
 
     def body(self):
         loads = "".join(
-            f"auto {name} = load_v<{lanes}>(({element} *){pointer}); "
-            for name, pointer, (element, lanes) in zip("abc", "xyz", self.inputs, strict=False)
+            f"auto {name} = load_v<{elements}>(({element} *){pointer}); "
+            for name, pointer, (element, elements) in zip("abc", "xyz", self.inputs, strict=False)
         )
         return f"{loads}auto r = {self.expression}; store_v((decltype(r)::value_type *)out, r);"
 
@@ -35,10 +35,10 @@ def unzipped(a, b, n):
     return np.concatenate([a, b]).reshape(-1, 2, n).transpose(1, 0, 2).ravel()
 
 
-def moving_cases(element, lanes):
-    one, two = [(element, lanes)], [(element, lanes)] * 2
-    chunks = [2**power for power in range(lanes.bit_length())]
-    distances = range(lanes + 1)
+def moving_cases(element, elements):
+    one, two = [(element, elements)], [(element, elements)] * 2
+    chunks = [2**power for power in range(elements.bit_length())]
+    distances = range(elements + 1)
     paired = "[&] {{ auto [p, q] = {}(a, b, n); return concat(p, q); }}()".format
     return {
         "down": Case(
@@ -47,13 +47,13 @@ def moving_cases(element, lanes):
         "up": Case(
             two,
             "shuffle_up_fill(a, b, n)",
-            lambda a, b, n: np.r_[b[lanes - n :], a[: lanes - n]],
+            lambda a, b, n: np.r_[b[elements - n :], a[: elements - n]],
             distances,
         ),
         "zip": Case(two, paired("interleave_zip"), zipped, chunks),
         "unzip": Case(two, paired("interleave_unzip"), unzipped, chunks),
         "transpose": Case(
-            one, f"transpose(a, n, {lanes} / n)", lambda a, n: a.reshape(n, -1).T.ravel(), chunks
+            one, f"transpose(a, n, {elements} / n)", lambda a, n: a.reshape(n, -1).T.ravel(), chunks
         ),
         "select": Case(
             two,
@@ -63,8 +63,8 @@ def moving_cases(element, lanes):
     }
 
 
-def ordering_cases(element, lanes):
-    three = [(element, lanes)] * 3
+def ordering_cases(element, elements):
+    three = [(element, elements)] * 3
     return {
         "max_min": Case(
             three, "min(max(a, b), c)", lambda a, b, c, n: np.minimum(np.maximum(a, b), c)
@@ -82,8 +82,8 @@ def ordering_cases(element, lanes):
     }
 
 
-def integer_cases(element, lanes):
-    two, three = [(element, lanes)] * 2, [(element, lanes)] * 3
+def integer_cases(element, elements):
+    two, three = [(element, elements)] * 2, [(element, elements)] * 3
     dtype = DTYPES[element]
     unsigned = f"u{np.dtype(dtype).itemsize}"
     return {
@@ -105,8 +105,8 @@ def integer_cases(element, lanes):
         ),
         "sum": Case(
             two,
-            f"broadcast<{element}, {lanes}>(reduce_add(a))",
-            lambda a, b, n: np.full(lanes, a.sum(dtype=dtype)),
+            f"broadcast<{element}, {elements}>(reduce_add(a))",
+            lambda a, b, n: np.full(elements, a.sum(dtype=dtype)),
         ),
     }
 
@@ -125,9 +125,9 @@ def matrix_case(m, k, n, element, out):
 
 def family(make, *rows):
     return {
-        f"{name}_{element}x{lanes}": case
-        for element, lanes in rows
-        for name, case in make(element, lanes).items()
+        f"{name}_{element}x{elements}": case
+        for element, elements in rows
+        for name, case in make(element, elements).items()
     }
 
 
@@ -231,8 +231,8 @@ NPU2_ONLY = {
 }
 
 
-def random_lanes(rng, element, lanes):
+def random_elements(rng, element, elements):
     dtype = DTYPES[element]
     if dtype in (bfloat16, np.float32):
-        return (rng.integers(-60, 60, lanes) / 8).astype(dtype)
-    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, lanes, dtype, endpoint=True)
+        return (rng.integers(-60, 60, elements) / 8).astype(dtype)
+    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, elements, dtype, endpoint=True)

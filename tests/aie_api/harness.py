@@ -41,8 +41,8 @@ void npu_sim::refuse_access(const void *, size_t bytes, size_t alignment, Access
     longjmp(stop, 1);
 }
 EXPORT void guard(uintptr_t begin, size_t bytes, const uint32_t *room) {
-    npu_sim::core.arena_begin = begin;
-    npu_sim::core.arena_bytes = bytes;
+    npu_sim::core.memory_begin = begin;
+    npu_sim::core.memory_bytes = bytes;
     npu_sim::core.room_bytes = room;
 }
 using Function = void(void *, void *, void *, void *, int);

@@ -1,4 +1,4 @@
-"""Statements that must not compile. `p` points at int16 lanes and `f` at floats."""
+"""Statements that must not compile. `p` points at int16 elements and `f` at floats."""
 
 import re
 from typing import NamedTuple
@@ -11,8 +11,8 @@ class Refusal(NamedTuple):
     chips: tuple[str, ...] = BOTH
 
 
-def shorts(lanes):
-    return f"aie::load_v<{lanes}>(p)"
+def shorts(elements):
+    return f"aie::load_v<{elements}>(p)"
 
 
 FLOATS = "aie::load_v<16>(f)"
@@ -20,8 +20,8 @@ HALVES = "aie::load_v<16>((bfloat16 *)p)"
 
 # The real headers refuse these too, which conformance checks.
 REFUSALS = {
-    "float16 lanes": Refusal("aie::vector<float16, 32> v;"),
-    "double lanes": Refusal("aie::vector<double, 8> v;"),
+    "float16 elements": Refusal("aie::vector<float16, 32> v;"),
+    "double elements": Refusal("aie::vector<double, 8> v;"),
     "64 bits": Refusal("aie::vector<int8, 8> v;"),
     "mixed types": Refusal(f"aie::add({shorts(16)}, {FLOATS});"),
     "mixed sizes": Refusal(f"aie::max({shorts(16)}, {shorts(32)});"),

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from npu_ops.simulator.compiler import host_compiler
 from tests.aie_api import oracles
-from tests.aie_api.cases import EXACT, NPU2_ONLY, SPECIAL, random_lanes
+from tests.aie_api.cases import EXACT, NPU2_ONLY, SPECIAL, random_elements
 from tests.aie_api.harness import DTYPES, CoreFaultError, Functions, aligned, timed_compiler
 from tests.aie_api.oracles import EVEN, ROUNDINGS
 
@@ -49,8 +49,8 @@ class Model(Functions):
     def evaluate(self, name, dtype, *values, **settings):
         """Short lists of values are repeated to fill their vector."""
         inputs = [
-            aligned(np.resize(np.asarray(given).astype(DTYPES[element]), lanes))
-            for given, (element, lanes) in zip(values, CASES[name].inputs, strict=True)
+            aligned(np.resize(np.asarray(given).astype(DTYPES[element]), elements))
+            for given, (element, elements) in zip(values, CASES[name].inputs, strict=True)
         ]
         out = aligned(np.zeros(512, np.uint8))
         self.call(name, [out, *inputs], **settings)
@@ -93,7 +93,7 @@ def rng():
 def test_exact_calls_agree_with_numpy(model, rng):
     for name, case in EXACT.items():
         for n in [*case.arguments] * 4:
-            inputs = [random_lanes(rng, *vector) for vector in case.inputs]
+            inputs = [random_elements(rng, *vector) for vector in case.inputs]
             expected = case.oracle(*inputs, n)
             got = model.evaluate(name, expected.dtype, *inputs, n=n)
             assert_array_equal(got[: expected.size], expected, f"{name} with n = {n}")
@@ -190,7 +190,7 @@ def test_an_infinity_spoils_its_whole_bfp16_block(npu2):
     assert np.isnan(got[:8]).all() and (got[8:64] == 1).all()
 
 
-def test_undefined_lanes_are_poisoned(model):
+def test_undefined_elements_are_poisoned(model):
     got = model.evaluate("shuffle_down_open", "f4", np.arange(16), n=14)[:16]
     assert_array_equal(got, [14, 15] + [np.nan] * 14)
 
@@ -198,7 +198,7 @@ def test_undefined_lanes_are_poisoned(model):
 @pytest.mark.parametrize(
     ("name", "n", "rule"),
     [
-        ("down_uint8x64", 65, "at most as many lanes"),
+        ("down_uint8x64", 65, "at most as many elements"),
         ("zip_uint8x64", 3, "power of two"),
         ("transpose_uint8x64", 3, "rows times columns"),
         ("parts", 4, "past the last part"),

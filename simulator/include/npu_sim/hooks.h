@@ -20,9 +20,9 @@ enum class Access : uint8_t {
 struct Core {
     // The host memory that holds every buffer, with gaps between them. A vector access outside it
     // (a local array, a constant table) is checked for alignment only.
-    uintptr_t arena_begin = 0;
-    size_t arena_bytes = 0;
-    // For each granule of the arena: how many bytes the core may touch from its start on.
+    uintptr_t memory_begin = 0;
+    size_t memory_bytes = 0;
+    // For each granule of the tiles' memory: how many bytes the core may touch from its start on.
     const uint32_t *room_bytes = nullptr;
     // Values of aie::rounding_mode and aie::saturation_mode. Zero is the chip's reset state (floor,
     // no saturation). They persist between calls and runs, so the engine keeps them per core.
@@ -36,16 +36,19 @@ struct Core {
 [[gnu::visibility("hidden")]] inline Core core;
 
 // Stops the run: the access is misaligned or leaves its buffer.
-[[noreturn, gnu::cold]] void refuse_access(const void *address, size_t bytes, size_t alignment, Access access);
+[[noreturn, gnu::cold]] void refuse_access(const void *address, size_t bytes, size_t alignment,
+                                           Access access);
 
 // Stops the run: the kernel broke `rule`, such as a lane index past the end of a vector.
 [[noreturn, gnu::cold]] void fault(const char *rule);
 
 // `alignment` is a power of two, and a multiple of granule_bytes.
-[[gnu::always_inline]] inline void check_access(const void *address, size_t bytes, size_t alignment, Access access) {
+[[gnu::always_inline]] inline void check_access(const void *address, size_t bytes, size_t alignment,
+                                                Access access) {
     const uintptr_t at = reinterpret_cast<uintptr_t>(address);
-    const uintptr_t offset = at - core.arena_begin;
-    if (at % alignment != 0 || (offset < core.arena_bytes && core.room_bytes[offset / granule_bytes] < bytes))
+    const uintptr_t offset = at - core.memory_begin;
+    if (at % alignment != 0 ||
+        (offset < core.memory_bytes && core.room_bytes[offset / granule_bytes] < bytes))
         refuse_access(address, bytes, alignment, access);
 }
 

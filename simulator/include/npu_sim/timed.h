@@ -13,7 +13,7 @@
 
 extern "C" {
 
-[[gnu::used]] inline void npu_sim_tick(uint64_t cycles) { npu_sim::core.cycles += cycles; }
+[[gnu::used]] inline void npu_sim_add_cycles(uint64_t cycles) { npu_sim::core.cycles += cycles; }
 
 [[gnu::used]] inline void npu_sim_check(const void *address, uint64_t bytes, uint64_t alignment,
                                         int stores) {

@@ -1,11 +1,11 @@
-// Choosing among lanes on the host: by index, and by the bits of a mask.
+// Choosing among elements on the host: by index, and by the bits of a mask.
 #pragma once
 
-#include "lanes.h"
+#include "elements.h"
 
 namespace aie::host {
 
-// Lane i is lane index[i] of `low` followed by `high`. Indices wrap.
+// Element i is element index[i] of `low` followed by `high`. Indices wrap.
 template <typename R> AIE_INLINE R pick(R low, R high, R index) {
 #ifndef __clang__
     return __builtin_shuffle(low, high, index);
@@ -27,15 +27,15 @@ template <typename R> AIE_INLINE R pick(R low, R high, R index) {
 #endif
 }
 
-// M lanes of `table`. `source_of` maps a register of result positions to positions in the table.
+// M elements of `table`. `source_of` maps a register of result positions to positions in the table.
 template <unsigned M, typename T, unsigned N, typename F>
-AIE_INLINE Lanes<T, M> permute(const Lanes<T, N> &table, F source_of) {
+AIE_INLINE Elements<T, M> permute(const Elements<T, N> &table, F source_of) {
     using Index = Unsigned<sizeof(T)>;
     static_assert(sizeof(T) > 1 || most(N, M) <= 256,
                   "the model shuffles at most 256 bytes at once");
     constexpr unsigned step = step_for<least(N, M), T>();
     using R = Raw<Index, step>;
-    Lanes<T, M> out;
+    Elements<T, M> out;
     AIE_UNROLL
     for (unsigned at = 0; at < M; at += step) {
         const R index = source_of(iota<Index, step>() + Index(at));
@@ -55,7 +55,7 @@ template <unsigned N>
 using MaskBits =
     std::conditional_t<N <= 32, uint32_t, std::conditional_t<N <= 64, uint64_t, unsigned __int128>>;
 
-// One bit for each lane of a comparison's result.
+// One bit for each element of a comparison's result.
 template <typename R> AIE_INLINE uint64_t bits_of(R truth) {
     constexpr unsigned count = count_of<R>;
 #if defined(__AVX512BW__) && defined(__AVX512DQ__)
@@ -79,7 +79,7 @@ template <typename R> AIE_INLINE uint64_t bits_of(R truth) {
 }
 
 template <typename F, typename T, unsigned N>
-AIE_INLINE MaskBits<N> compare(F holds, const Lanes<T, N> &a, const Lanes<T, N> &b) {
+AIE_INLINE MaskBits<N> compare(F holds, const Elements<T, N> &a, const Elements<T, N> &b) {
     constexpr unsigned step = step_for<N, T>();
     MaskBits<N> bits = 0;
     AIE_UNROLL
@@ -91,7 +91,7 @@ AIE_INLINE MaskBits<N> compare(F holds, const Lanes<T, N> &a, const Lanes<T, N> 
 }
 
 // Clang 19 to 22 swap two operands when they fold a bitwise merge with a constant into a masked
-// AVX-512 instruction. So a choice between lanes does not let them see where its lanes come from.
+// AVX-512 instruction. So a choice between elements does not let them see where they come from.
 template <typename R> AIE_INLINE R opaque(R raw) {
 #if defined(__clang__) && defined(__AVX512BW__)
     asm("" : "+v"(raw));
@@ -99,7 +99,7 @@ template <typename R> AIE_INLINE R opaque(R raw) {
     return raw;
 }
 
-// Non-zero in each lane whose bit is set.
+// Non-zero in each element whose bit is set.
 template <typename Bits, unsigned... I>
 AIE_INLINE auto spread(uint64_t bits, std::integer_sequence<unsigned, I...>) {
     constexpr unsigned count = sizeof...(I), width = 8 * sizeof(Bits);
@@ -109,12 +109,12 @@ AIE_INLINE auto spread(uint64_t bits, std::integer_sequence<unsigned, I...>) {
 }
 
 template <typename T, unsigned N>
-AIE_INLINE Lanes<T, N> blend(const Lanes<T, N> &if_clear, const Lanes<T, N> &if_set,
+AIE_INLINE Elements<T, N> blend(const Elements<T, N> &if_clear, const Elements<T, N> &if_set,
                              MaskBits<N> bits) {
     using Bits = Unsigned<sizeof(T)>;
     constexpr unsigned step = step_for<N, T>();
     using R = Raw<Bits, step>;
-    Lanes<T, N> out;
+    Elements<T, N> out;
     AIE_UNROLL
     for (unsigned at = 0; at < N; at += step) {
         const R chosen =

@@ -7,8 +7,8 @@ namespace aie::host {
 
 // Adds `product` of a (M x K) and b (K x N, or N x K if BTransposed) to c, in the order of k.
 template <unsigned M, unsigned K, unsigned N, bool BTransposed = false, typename T, typename F>
-AIE_INLINE Lanes<T, M * N> add_products(Lanes<T, M * N> c, const Lanes<T, M * K> &a,
-                                        const Lanes<T, K * N> &b, F product) {
+AIE_INLINE Elements<T, M * N> add_products(Elements<T, M * N> c, const Elements<T, M * K> &a,
+                                        const Elements<T, K * N> &b, F product) {
     AIE_UNROLL
     for (unsigned k = 0; k < K; ++k) {
         const auto column = permute<M * N>(a, [=](auto at) { return at / N * K + k; });
@@ -21,7 +21,7 @@ AIE_INLINE Lanes<T, M * N> add_products(Lanes<T, M * N> c, const Lanes<T, M * K>
 
 inline constexpr auto times = [](auto x, auto y) { return x * y; };
 
-// Each 32-bit lane holds two 16-bit integers. This is the sum of their two products, one host
+// Each 32-bit element holds two 16-bit integers. This is the sum of their two products, one host
 // instruction.
 inline constexpr auto pair_products = [](auto x, auto y) {
     using R = decltype(x);
@@ -41,17 +41,18 @@ inline constexpr auto pair_products = [](auto x, auto y) {
 };
 
 template <typename T, unsigned N>
-AIE_INLINE Lanes<uint32_t, N / 2> as_pairs(const Lanes<T, N> &bytes) {
-    return recast<uint32_t>(convert_lanes<int16_t>(bytes));
+AIE_INLINE Elements<uint32_t, N / 2> as_pairs(const Elements<T, N> &bytes) {
+    return recast<uint32_t>(convert_elements<int16_t>(bytes));
 }
 
-template <unsigned N> AIE_INLINE Lanes<float, N> float_results(const Lanes<float, N> &floats) {
+template <unsigned N>
+AIE_INLINE Elements<float, N> float_results(const Elements<float, N> &floats) {
     return map<float>([](auto raw) { return float_result(raw); }, floats);
 }
 
 template <unsigned M, unsigned K, unsigned N, typename C, typename A, typename B>
-AIE_OUT_OF_LINE Lanes<C, M * N> matrix_mac(const Lanes<C, M * N> &c, const Lanes<A, M * K> &a,
-                                           const Lanes<B, K * N> &b) {
+AIE_OUT_OF_LINE Elements<C, M * N>
+matrix_mac(const Elements<C, M * N> &c, const Elements<A, M * K> &a, const Elements<B, K * N> &b) {
     if constexpr (sizeof(A) == 1) {
         const auto paired_rows = permute<K * N>(
             b, [](auto at) { return at / (2 * N) * (2 * N) + at % 2 * N + at / 2 % N; });
@@ -59,8 +60,8 @@ AIE_OUT_OF_LINE Lanes<C, M * N> matrix_mac(const Lanes<C, M * N> &c, const Lanes
                                                    as_pairs(paired_rows), pair_products));
     } else if constexpr (std::is_integral_v<C>) {
         using U = Unsigned<sizeof(C)>; // sums wrap
-        return recast<C>(add_products<M, K, N>(recast<U>(c), recast<U>(convert_lanes<C>(a)),
-                                               recast<U>(convert_lanes<C>(b)), times));
+        return recast<C>(add_products<M, K, N>(recast<U>(c), recast<U>(convert_elements<C>(a)),
+                                               recast<U>(convert_elements<C>(b)), times));
     } else if constexpr (std::is_same_v<A, float>) {
         return float_results(
             add_products<M, K, N>(c, a, b, [](auto x, auto y) { return emulated_product(x, y); }));
@@ -70,10 +71,10 @@ AIE_OUT_OF_LINE Lanes<C, M * N> matrix_mac(const Lanes<C, M * N> &c, const Lanes
 }
 
 // 64 values in blocks of eight: 64 mantissas, then each block's exponent. The rest is unused.
-using Blocks = Lanes<int8_t, 128>;
+using Blocks = Elements<int8_t, 128>;
 inline constexpr unsigned block_values = 8, block_count = 8, block_bytes = 9, first_exponent = 64;
 
-AIE_INLINE Lanes<int32_t, 64> greatest_in_block(Lanes<int32_t, 64> values) {
+AIE_INLINE Elements<int32_t, 64> greatest_in_block(Elements<int32_t, 64> values) {
     AIE_UNROLL
     for (unsigned distance = 1; distance < block_values; distance *= 2)
         values = map<int32_t>([](auto a, auto b) { return a > b ? a : b; }, values,
@@ -101,33 +102,33 @@ template <typename Floats> AIE_OUT_OF_LINE Blocks to_blocks(const Floats &floats
         [](auto shared, auto top) { return ((top > 127) & (shared < 255)) ? shared + 1 : shared; },
         exponents, greatest_in_block(mantissas_under(exponents)));
     Blocks blocks{};
-    paste(blocks, 0, convert_lanes<int8_t>(mantissas_under(exponents)));
-    paste(blocks, first_exponent, convert_lanes<int8_t>(permute<16>(exponents, [](auto at) {
+    paste(blocks, 0, convert_elements<int8_t>(mantissas_under(exponents)));
+    paste(blocks, first_exponent, convert_elements<int8_t>(permute<16>(exponents, [](auto at) {
               return at % block_count * block_values;
           })));
     return blocks;
 }
 
-template <typename B> AIE_INLINE Lanes<uint32_t, 16> exponents_of(const B &blocks) {
-    return convert_lanes<uint32_t>(recast<uint8_t>(slice<16>(blocks, first_exponent)));
+template <typename B> AIE_INLINE Elements<uint32_t, 16> exponents_of(const B &blocks) {
+    return convert_elements<uint32_t>(recast<uint8_t>(slice<16>(blocks, first_exponent)));
 }
 
-template <typename B> AIE_INLINE Lanes<float, 64> from_blocks(const B &blocks) {
+template <typename B> AIE_INLINE Elements<float, 64> from_blocks(const B &blocks) {
     return map<float>(
         [](auto mantissa, auto exponent) {
             const auto scale = reinterpret<float>(exponent == 255 ? chip_nan : exponent << 23);
             return convert<float>(mantissa) * (1.0f / 64) * scale;
         },
-        convert_lanes<int32_t>(slice<64>(blocks, 0)),
+        convert_elements<int32_t>(slice<64>(blocks, 0)),
         permute<64>(exponents_of(blocks), [](auto at) { return at / block_values; }));
 }
 
 // The eight products of a pair of blocks sum exactly; the chip adds that sum to c.
 template <typename B>
-AIE_OUT_OF_LINE Lanes<float, 64> blocks_mac(const Lanes<float, 64> &c, const B &a,
+AIE_OUT_OF_LINE Elements<float, 64> blocks_mac(const Elements<float, 64> &c, const B &a,
                                             const B &b_transposed) {
     const auto sums =
-        add_products<8, 4, 8, true>(Lanes<uint32_t, 64>{}, as_pairs(slice<64>(a, 0)),
+        add_products<8, 4, 8, true>(Elements<uint32_t, 64>{}, as_pairs(slice<64>(a, 0)),
                                     as_pairs(slice<64>(b_transposed, 0)), pair_products);
     return map<float>(
         [](auto before, auto sum, auto row, auto column) {

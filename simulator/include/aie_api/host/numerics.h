@@ -1,4 +1,4 @@
-// How the chip rounds, saturates and treats special floats. bfloat16 lanes are held as their bits.
+// How the chip rounds, saturates and treats special floats. A bfloat16 is held as its bits.
 #pragma once
 
 #include <npu_sim/hooks.h>
@@ -61,9 +61,9 @@ template <typename R> AIE_INLINE R bias_value(Bias bias, R all) {
                                 : all >> 1;
 }
 
-// Signed lanes shifted right, each by 1 or more, under the core's rounding mode.
+// Signed elements shifted right, each by 1 or more, under the core's rounding mode.
 template <typename R> AIE_INLINE R shift_and_round(R value, R shift) {
-    using U = Unsigned<sizeof(LaneOf<R>)>;
+    using U = Unsigned<sizeof(StoredOf<R>)>;
     const RoundingRule rule = rounding_rules[npu_sim::core.rounding];
     const R all = (R)((reinterpret<U>(R{} + 1) << reinterpret<U>(shift)) - 1);
     const R kept = value >> shift;
@@ -75,12 +75,12 @@ template <typename R> AIE_INLINE R shift_and_round(R value, R shift) {
 
 // Wraps or saturates into T, under the core's saturation mode.
 template <typename T, typename Wide, unsigned N>
-AIE_INLINE Lanes<T, N> saturate(const Lanes<Wide, N> &wide) {
+AIE_INLINE Elements<T, N> saturate(const Elements<Wide, N> &wide) {
     constexpr Wide highest = Wide(Unsigned<sizeof(T)>(-1) >> std::is_signed_v<T>);
     const auto mode = saturation_mode(npu_sim::core.saturation);
     const Wide lowest = std::is_signed_v<T> ? -highest - (mode != saturation_mode::symmetric) : 0;
     if (mode == saturation_mode::none)
-        return convert_lanes<T>(wide);
+        return convert_elements<T>(wide);
     return map<T>(
         [=](auto raw) {
             const auto capped = raw > highest ? highest : raw;
@@ -90,7 +90,7 @@ AIE_INLINE Lanes<T, N> saturate(const Lanes<Wide, N> &wide) {
 }
 
 template <typename T, unsigned N>
-AIE_INLINE Lanes<T, N> shift_left(const Lanes<T, N> &in, int shift) {
+AIE_INLINE Elements<T, N> shift_left(const Elements<T, N> &in, int shift) {
     if (shift >= int(8 * sizeof(T)))
         return {};
     return map<T>([=](auto raw) { return reinterpret<Unsigned<sizeof(T)>>(raw) << shift; }, in);
@@ -99,13 +99,13 @@ AIE_INLINE Lanes<T, N> shift_left(const Lanes<T, N> &in, int shift) {
 inline constexpr int least_shift = -4, greatest_shift = 59;
 
 template <typename T, typename Wide, unsigned N>
-AIE_OUT_OF_LINE Lanes<T, N> shift_round_saturate(const Lanes<Wide, N> &wide, int shift) {
+AIE_OUT_OF_LINE Elements<T, N> shift_round_saturate(const Elements<Wide, N> &wide, int shift) {
     require(least_shift <= shift && shift <= greatest_shift, "a shift must lie between -4 and 59");
     if (shift <= 0)
         return saturate<T>(shift_left(wide, -shift));
     if constexpr (sizeof(Wide) == 4)
         if (shift >= 32)
-            return shift_round_saturate<T>(convert_lanes<int64_t>(wide), shift);
+            return shift_round_saturate<T>(convert_elements<int64_t>(wide), shift);
     return saturate<T>(
         map<Wide>([=](auto raw) { return shift_and_round(raw, decltype(raw){} + shift); }, wide));
 }
@@ -147,7 +147,7 @@ struct MagnitudeBiases {
 };
 inline constexpr MagnitudeBiases magnitude_biases;
 
-// Rounds to bfloat16 under the core's mode. The result is the high half of each lane.
+// Rounds to bfloat16 under the core's mode. The result is the high half of each element.
 template <typename R> AIE_INLINE auto round_to_high_half(R floats) {
     const auto &row = magnitude_biases.of_mode[npu_sim::core.rounding];
     const auto bits = reinterpret<uint32_t>(floats);
@@ -159,13 +159,13 @@ template <typename R> AIE_INLINE auto round_to_high_half(R floats) {
 }
 
 template <unsigned N>
-AIE_INLINE Lanes<uint16_t, N> narrow_to_bfloat16(const Lanes<float, N> &floats) {
+AIE_INLINE Elements<uint16_t, N> narrow_to_bfloat16(const Elements<float, N> &floats) {
     return map<uint16_t>([](auto raw) { return convert<uint16_t>(round_to_high_half(raw) >> 16); },
                          floats);
 }
 
 // The multiplier reads a subnormal bfloat16 as zero.
-template <unsigned N> AIE_INLINE Lanes<float, N> factors(const Lanes<uint16_t, N> &halves) {
+template <unsigned N> AIE_INLINE Elements<float, N> factors(const Elements<uint16_t, N> &halves) {
     return map<float>([](auto raw) { return flush_subnormals(widen_bfloat16(raw)); }, halves);
 }
 

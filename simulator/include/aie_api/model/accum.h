@@ -11,79 +11,81 @@ template <typename T, unsigned N> class block_vector;
 
 namespace detail {
 
-// Lanes that one instruction of the multiply-add unit covers.
-template <typename Lane>
-inline constexpr unsigned accumulator_lanes = (std::is_same_v<Lane, float> && !is_npu2 ? 64
+// Elements that one instruction of the multiply-add unit covers.
+template <typename Stored>
+inline constexpr unsigned accumulator_elements = (std::is_same_v<Stored, float> && !is_npu2 ? 64
                                                : is_npu2                               ? 256
                                                                                        : 128) /
-                                              sizeof(Lane);
+                                              sizeof(Stored);
 
-template <typename Lane>
-inline constexpr Op mac_op = std::is_same_v<Lane, float> ? Op::float_mac : Op::integer_mac;
+template <typename Stored>
+inline constexpr Op mac_op = std::is_same_v<Stored, float> ? Op::float_mac : Op::integer_mac;
 
 // A conversion moves at most one vector register; with bfloat16 on npu1, half of one.
-template <typename T, typename Lane, unsigned N>
-inline constexpr unsigned conversions = most(registers<T, N>, steps(N, accumulator_lanes<Lane>));
+template <typename T, typename Stored, unsigned N>
+inline constexpr unsigned conversions =
+    most(registers<T, N>, steps(N, accumulator_elements<Stored>));
 
 } // namespace detail
 
 template <typename Tag, unsigned N>
-class accum : public detail::RowBase<accum, Tag, typename Tag::Lane, N> {
-    using Lane = typename Tag::Lane;
+class accum : public detail::RowBase<accum, Tag, typename Tag::Stored, N> {
+    using Stored = typename Tag::Stored;
     using Op = detail::Op;
-    static constexpr bool is_float = std::is_same_v<Lane, float>;
-    static_assert(detail::is_power_of_two(N) && sizeof(Lane) * N >= (is_float ? 16 : 32),
+    static constexpr bool is_float = std::is_same_v<Stored, float>;
+    static_assert(detail::is_power_of_two(N) && sizeof(Stored) * N >= (is_float ? 16 : 32),
                   "the chip has no accumulator of this size");
 
   public:
-    using Storage = host::Lanes<Lane, N>;
+    using Storage = host::Elements<Stored, N>;
     static constexpr bool is_accum = true;
 
     accum() = default;
 
     template <typename Other>
-        requires std::is_same_v<typename Other::Lane, Lane>
+        requires std::is_same_v<typename Other::Stored, Stored>
     AIE_INLINE accum(const accum<Other, N> &other) {
-        this->lanes_ = other.lanes_;
+        this->elements_ = other.elements_;
     }
 
     template <typename T> AIE_INLINE explicit accum(const vector<T, N> &v, int shift = 0) {
         from_vector(v, shift);
     }
     template <typename T> AIE_INLINE explicit accum(const block_vector<T, N> &blocks) {
-        this->lanes_ = blocks.to_floats();
+        this->elements_ = blocks.to_floats();
     }
     template <typename T> AIE_INLINE accum &operator=(const vector<T, N> &v) {
         return from_vector(v), *this;
     }
 
     template <typename Other> AIE_INLINE auto cast_to() const {
-        return accum<Other, sizeof(Storage) / sizeof(typename Other::Lane)>::of(
-            host::recast<typename Other::Lane>(this->lanes_));
+        return accum<Other, sizeof(Storage) / sizeof(typename Other::Stored)>::of(
+            host::recast<typename Other::Stored>(this->elements_));
     }
 
     template <typename T> AIE_INLINE void from_vector(const vector<T, N> &v, int shift = 0) {
         static_assert(detail::Float<T> == is_float,
                       "integers and floats have separate accumulators");
-        constexpr unsigned count = detail::conversions<T, Lane, N>;
-        if constexpr (sizeof(T) == sizeof(Lane)) {
-            detail::require(shift == 0,
-                            "32-bit lanes enter a 32-bit accumulator without a shift; use acc64");
-            this->lanes_ = host::recast<Lane>(v.lanes_);
+        constexpr unsigned count = detail::conversions<T, Stored, N>;
+        if constexpr (sizeof(T) == sizeof(Stored)) {
+            detail::require(
+                shift == 0,
+                "32-bit elements enter a 32-bit accumulator without a shift; use acc64");
+            this->elements_ = host::recast<Stored>(v.elements_);
         } else if constexpr (is_float) {
-            this->lanes_ = detail::issue<Op::widen, count>(
-                [](const host::Lanes<uint16_t, N> &in) {
+            this->elements_ = detail::issue<Op::widen, count>(
+                [](const host::Elements<uint16_t, N> &in) {
                     return host::map<float>([](auto raw) { return host::widen_bfloat16(raw); }, in);
                 },
-                v.lanes_);
+                v.elements_);
         } else {
-            this->lanes_ = detail::issue<Op::widen, count>(
-                [](const host::Lanes<T, N> &in, int by) {
+            this->elements_ = detail::issue<Op::widen, count>(
+                [](const host::Elements<T, N> &in, int by) {
                     host::require(0 <= by && by <= host::greatest_shift,
                                   "a shift into an accumulator must lie between 0 and 59");
-                    return host::shift_left(host::convert_lanes<Lane>(in), by);
+                    return host::shift_left(host::convert_elements<Stored>(in), by);
                 },
-                v.lanes_, shift);
+                v.elements_, shift);
         }
     }
 
@@ -91,26 +93,27 @@ class accum : public detail::RowBase<accum, Tag, typename Tag::Lane, N> {
     AIE_INLINE vector<T, N> to_vector(int shift = 0) const {
         static_assert(detail::Float<T> == is_float,
                       "integers and floats have separate accumulators");
-        constexpr unsigned count = detail::conversions<T, Lane, N>;
-        if constexpr (sizeof(T) == sizeof(Lane)) {
-            detail::require(shift == 0,
-                            "32-bit lanes leave a 32-bit accumulator without a shift; use acc64");
-            return vector<T, N>::of(host::recast<T>(this->lanes_));
+        constexpr unsigned count = detail::conversions<T, Stored, N>;
+        if constexpr (sizeof(T) == sizeof(Stored)) {
+            detail::require(
+                shift == 0,
+                "32-bit elements leave a 32-bit accumulator without a shift; use acc64");
+            return vector<T, N>::of(host::recast<T>(this->elements_));
         } else if constexpr (is_float) {
             const auto body = [](const Storage &in) { return host::narrow_to_bfloat16(in); };
-            return vector<T, N>::of(detail::issue<Op::narrow, count>(body, this->lanes_));
+            return vector<T, N>::of(detail::issue<Op::narrow, count>(body, this->elements_));
         } else {
             const auto body = [](const Storage &in, int by) {
                 return host::shift_round_saturate<T>(in, by);
             };
-            return vector<T, N>::of(detail::issue<Op::narrow, count>(body, this->lanes_, shift));
+            return vector<T, N>::of(detail::issue<Op::narrow, count>(body, this->elements_, shift));
         }
     }
 
     template <detail::OneOf<bfp16ebs8> T>
         requires(is_float && detail::is_npu2)
     AIE_INLINE block_vector<T, N> to_vector() const {
-        return block_vector<T, N>::from_floats(this->lanes_);
+        return block_vector<T, N>::from_floats(this->elements_);
     }
 
     template <detail::Float T>
@@ -135,14 +138,14 @@ AIE_INLINE accum<Tag, N> from_vector(const vector<T, N> &v, int shift = 0) {
 
 template <detail::AccumTag Tag, typename T, unsigned N>
 AIE_INLINE auto vector_cast(const vector<T, N> &v) {
-    return accum<Tag, sizeof(T) * N / sizeof(typename Tag::Lane)>::of(
-        host::recast<typename Tag::Lane>(v.lanes_));
+    return accum<Tag, sizeof(T) * N / sizeof(typename Tag::Stored)>::of(
+        host::recast<typename Tag::Stored>(v.elements_));
 }
 
 template <detail::Element T, typename Tag, unsigned N>
 AIE_INLINE auto vector_cast(const accum<Tag, N> &acc) {
-    return vector<T, sizeof(typename Tag::Lane) * N / sizeof(T)>::of(
-        host::recast<detail::LaneFor<T>>(acc.lanes_));
+    return vector<T, sizeof(typename Tag::Stored) * N / sizeof(T)>::of(
+        host::recast<detail::StoredAs<T>>(acc.elements_));
 }
 
 } // namespace aie

@@ -15,13 +15,14 @@ inline constexpr auto plus = [](auto a, auto b) { return a + b; };
 inline constexpr auto minus = [](auto a, auto b) { return a - b; };
 
 // F of two rows as an accumulator computes it: integers wrap, floats flush.
-template <typename F, typename Lane, unsigned N>
-AIE_INLINE Lanes<Lane, N> accumulate(const Lanes<Lane, N> &a, const Lanes<Lane, N> &b) {
-    using Bits = host::Unsigned<sizeof(Lane)>;
-    if constexpr (std::is_same_v<Lane, float>)
+template <typename F, typename Stored, unsigned N>
+AIE_INLINE Elements<Stored, N> accumulate(const Elements<Stored, N> &a,
+                                          const Elements<Stored, N> &b) {
+    using Bits = host::Unsigned<sizeof(Stored)>;
+    if constexpr (std::is_same_v<Stored, float>)
         return host::map<float>([](auto x, auto y) { return host::float_result(F{}(x, y)); }, a, b);
     else
-        return host::map<Lane>(F{}, host::recast<Bits>(a), host::recast<Bits>(b));
+        return host::map<Stored>(F{}, host::recast<Bits>(a), host::recast<Bits>(b));
 }
 
 template <typename A, typename E> AIE_INLINE A as_accum(const E &operand) {
@@ -32,12 +33,12 @@ template <typename A, typename E> AIE_INLINE A as_accum(const E &operand) {
 }
 
 template <typename F, Accum A, typename E> AIE_INLINE A combine(F, const A &a, const E &b) {
-    using Lane = typename A::Storage::Lane;
+    using Stored = typename A::Storage::Stored;
     const auto body = [](const typename A::Storage &x, const typename A::Storage &y) {
         return accumulate<F>(x, y);
     };
-    return A::of(issue<mac_op<Lane>, steps(A::size(), accumulator_lanes<Lane>)>(
-        body, a.lanes_, as_accum<A>(b).lanes_));
+    return A::of(issue<mac_op<Stored>, steps(A::size(), accumulator_elements<Stored>)>(
+        body, a.elements_, as_accum<A>(b).elements_));
 }
 
 template <typename F, typename A, typename B>
@@ -145,7 +146,7 @@ template <detail::Integer T, unsigned N>
 AIE_INLINE vector<T, N> upshift(const vector<T, N> &v, unsigned shift) {
 #ifndef NPU_SIM_TIMED
     if (get_saturation() == saturation_mode::none && shift < 8 * sizeof(T))
-        return vector<T, N>::of(host::shift_left(v.lanes_, shift));
+        return vector<T, N>::of(host::shift_left(v.elements_, shift));
 #endif
     return accum<detail::DefaultTag<T>, N>(v, shift).template to_vector<T>();
 }
@@ -154,7 +155,7 @@ template <detail::Integer T, unsigned N>
 AIE_INLINE vector<T, N> downshift(const vector<T, N> &v, unsigned shift) {
 #ifndef NPU_SIM_TIMED
     if (get_saturation() != saturation_mode::symmetric && shift < 8 * sizeof(T))
-        return vector<T, N>::of(host::map<T>([=](auto raw) { return raw >> shift; }, v.lanes_));
+        return vector<T, N>::of(host::map<T>([=](auto raw) { return raw >> shift; }, v.elements_));
 #endif
     const rounding_mode before = swap_rounding(rounding_mode::floor);
     const auto shifted = accum<detail::DefaultTag<T>, N>(v).template to_vector<T>(shift);

@@ -19,20 +19,20 @@ template <typename T, unsigned N> class block_vector {
 
   public:
     using value_type = T;
-    host::Blocks lanes_ = host::poison<int8_t, host::Blocks::size>();
+    host::Blocks elements_ = host::poison<int8_t, host::Blocks::size>();
 
     static constexpr unsigned size() { return N; }
     static constexpr unsigned memory_bytes() { return host::block_count * host::block_bytes; }
 
-    AIE_INLINE static block_vector from_floats(const host::Lanes<float, N> &floats) {
+    AIE_INLINE static block_vector from_floats(const host::Elements<float, N> &floats) {
         return {detail::issue<detail::Op::to_blocks, 1>(
-            [](const host::Lanes<float, N> &in) { return host::to_blocks(in); }, floats)};
+            [](const host::Elements<float, N> &in) { return host::to_blocks(in); }, floats)};
     }
 
     // The chip multiplies by the identity matrix.
-    AIE_INLINE host::Lanes<float, N> to_floats() const {
+    AIE_INLINE host::Elements<float, N> to_floats() const {
         return detail::issue<detail::Op::block_mac, 1>(
-            [](const auto &in) { return host::float_results(host::from_blocks(in)); }, lanes_);
+            [](const auto &in) { return host::float_results(host::from_blocks(in)); }, elements_);
     }
 };
 
@@ -70,7 +70,7 @@ class block_vector_input_buffer_stream {
         return {detail::issue<detail::Op::load_blocks, Loads>(
             [](const int8_t *from) {
                 detail::check_blocks(from, npu_sim::Access::load);
-                return host::read_blocks<decltype(Blocks::lanes_)>(from);
+                return host::read_blocks<decltype(Blocks::elements_)>(from);
             },
             next_)};
     }
@@ -125,7 +125,7 @@ class block_vector_output_buffer_stream {
                 host::write_blocks(to, in);
                 return 0;
             },
-            next_, blocks.lanes_);
+            next_, blocks.elements_);
         seek(1);
     }
 

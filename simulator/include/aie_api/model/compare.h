@@ -33,7 +33,7 @@ AIE_INLINE auto compare(F, const A &a, const B &b) {
         return host::compare(F{}, x, y);
     };
     return mask<V::size()>::of(issue<Name, registers<typename V::value_type, V::size()>>(
-        body, lanes_of<V>(a), lanes_of<V>(b)));
+        body, elements_of<V>(a), elements_of<V>(b)));
 }
 
 template <bool Less, typename A, typename B> AIE_INLINE auto order(const A &a, const B &b) {
@@ -50,11 +50,11 @@ template <bool Less, typename A, typename B> AIE_INLINE auto second_if(const A &
     const auto chosen = issue<compare_op<T>, count>(
         [](const typename V::Storage &x, const typename V::Storage &y) {
             const auto hidden = [](auto raw) { return host::opaque(raw); };
-            return host::map<LaneFor<T>>(
+            return host::map<StoredAs<T>>(
                 [](auto p, auto q) { return Order<T, Less>{}(p, q) ? q : p; },
-                host::map<LaneFor<T>>(hidden, x), host::map<LaneFor<T>>(hidden, y));
+                host::map<StoredAs<T>>(hidden, x), host::map<StoredAs<T>>(hidden, y));
         },
-        lanes_of<V>(a), lanes_of<V>(b));
+        elements_of<V>(a), elements_of<V>(b));
     return V::of(charge<Op::vector_alu, std::is_same_v<T, float> ? count : 0>(chosen));
 }
 
@@ -85,7 +85,7 @@ AIE_ELEMENTWISE equal(const A &a, const B &b) { return eq(a, b).full(); }
 AIE_ELEMENTWISE not_equal(const A &a, const B &b) { return !equal(a, b); }
 #undef AIE_ELEMENTWISE
 
-// `if_set` in the lanes whose bit is set.
+// `if_set` in the elements whose bit is set.
 template <typename A, typename B, unsigned N>
     requires(detail::Operands<A, B> && detail::VectorAmong<A, B>::size() == N)
 AIE_INLINE auto select(const A &if_clear, const B &if_set, const mask<N> &chosen) {
@@ -95,7 +95,7 @@ AIE_INLINE auto select(const A &if_clear, const B &if_set, const mask<N> &chosen
             [](const typename V::Storage &x, const typename V::Storage &y, host::MaskBits<N> bits) {
                 return host::blend(x, y, bits);
             },
-            detail::lanes_of<V>(if_clear), detail::lanes_of<V>(if_set), chosen.bits_));
+            detail::elements_of<V>(if_clear), detail::elements_of<V>(if_set), chosen.bits_));
 }
 
 template <detail::Element T, unsigned N>

@@ -42,10 +42,10 @@ template <typename F, unsigned N>
 AIE_INLINE vector<bfloat16, N> nonlinear(F, const vector<float, N> &v) {
     static_assert(N > 0 && is_npu2, "npu1 has no exp2 and no tanh");
     return vector<bfloat16, N>::of(issue<Op::nonlinear, steps(N, 16)>(
-        [](const Lanes<float, N> &in) {
+        [](const Elements<float, N> &in) {
             return host::narrow_to_bfloat16(host::map<float>(F{}, in));
         },
-        v.lanes_));
+        v.elements_));
 }
 
 // The accuracy of the scalar unit is unpublished, so the model grants it only 12 fraction bits.
@@ -58,12 +58,12 @@ template <bool Root> AIE_INLINE float scalar_inverse(float x) {
         x);
 }
 
-// npu2 sends each lane through the scalar unit.
+// npu2 sends each element through the scalar unit.
 template <bool Root, typename T, unsigned N>
-AIE_INLINE vector<T, N> inverse_by_lane(const vector<T, N> &v) {
+AIE_INLINE vector<T, N> inverse_by_element(const vector<T, N> &v) {
     auto floats = accum<accfloat, N>(v).template to_vector<float>();
-    for (unsigned lane = 0; lane < N; ++lane)
-        floats.set(scalar_inverse<Root>(floats.get(lane)), lane);
+    for (unsigned element = 0; element < N; ++element)
+        floats.set(scalar_inverse<Root>(floats.get(element)), element);
     return accum<accfloat, N>(floats).template to_vector<T>();
 }
 
@@ -83,9 +83,9 @@ AIE_INLINE vector<T, N> shortfall(float constant, const vector<T, N> &a, const v
 template <detail::Float R = float, detail::Integer T, unsigned N>
 AIE_INLINE vector<R, N> to_float(const vector<T, N> &v, int shift = 0) {
     constexpr unsigned count =
-        detail::steps(N, detail::accumulator_lanes<float>) * (sizeof(T) == 4 ? 2 : 1);
+        detail::steps(N, detail::accumulator_elements<float>) * (sizeof(T) == 4 ? 2 : 1);
     return accum<accfloat, N>::of(detail::issue<detail::Op::to_float, count>(
-                                      [](const host::Lanes<T, N> &in, int by) {
+                                      [](const host::Elements<T, N> &in, int by) {
                                           return host::map<float>(
                                               [=](auto raw) {
                                                   return host::convert<float>(raw) *
@@ -93,23 +93,23 @@ AIE_INLINE vector<R, N> to_float(const vector<T, N> &v, int shift = 0) {
                                               },
                                               in);
                                       },
-                                      v.lanes_, shift))
+                                      v.elements_, shift))
         .template to_vector<R>();
 }
 
 template <detail::Integer R = int32, detail::Float T, unsigned N>
 AIE_INLINE vector<R, N> to_fixed(const vector<T, N> &v, int shift = 0) {
     constexpr unsigned count =
-        detail::steps(N, detail::accumulator_lanes<float>) * (sizeof(R) == 4 ? 3 : 1);
+        detail::steps(N, detail::accumulator_elements<float>) * (sizeof(R) == 4 ? 3 : 1);
     return vector<R, N>::of(detail::issue<detail::Op::to_fixed, count>(
-        [](const host::Lanes<float, N> &in, int by) {
+        [](const host::Elements<float, N> &in, int by) {
             return host::map<R>(
                 [=](auto raw) {
                     return detail::nearest_integers<R>(raw * detail::power_of_two(by));
                 },
                 in);
         },
-        accum<accfloat, N>(v).lanes_, shift));
+        accum<accfloat, N>(v).elements_, shift));
 }
 
 template <detail::OneOf<float> R = float, detail::Integer T>
@@ -134,7 +134,7 @@ template <detail::OneOf<float> T> AIE_INLINE T invsqrt(T x) {
 // npu1 guesses from the bits and takes two Newton steps (the method of Moroz and Samotyy).
 template <detail::Float T, unsigned N> AIE_INLINE vector<T, N> inv(const vector<T, N> &x) {
     if constexpr (detail::is_npu2) {
-        return detail::inverse_by_lane<false>(x);
+        return detail::inverse_by_element<false>(x);
     } else {
         using Bits = host::Unsigned<sizeof(T)>;
         auto y = sub(Bits(0x7EB53567u >> (32 - 8 * sizeof(T))), x.template cast_to<Bits>())
@@ -148,7 +148,7 @@ template <detail::Float T, unsigned N> AIE_INLINE vector<T, N> inv(const vector<
 // npu1 guesses from the bits and takes one Newton step (Kadlec's constants), which leaves 6.5e-4.
 template <detail::Float T, unsigned N> AIE_INLINE vector<T, N> invsqrt(const vector<T, N> &x) {
     if constexpr (detail::is_npu2) {
-        return detail::inverse_by_lane<true>(x);
+        return detail::inverse_by_element<true>(x);
     } else {
         constexpr float scale = 0.703952253f;
         const auto bits = vector_cast<int32>(accum<accfloat, N>(x));

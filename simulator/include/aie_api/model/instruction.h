@@ -7,7 +7,7 @@
 
 namespace aie::detail {
 
-using host::Lanes;
+using host::Elements;
 using host::least;
 using host::most;
 
@@ -18,8 +18,8 @@ enum class Op {
     vector_alu,
     shuffle,
     broadcast,
-    get_lane,
-    set_lane,
+    get_element,
+    set_element,
     widen,
     narrow,
     pack,
@@ -40,9 +40,9 @@ enum class Op {
     set_mode,
 };
 
-// How many instructions it takes to cover `lanes`.
-constexpr unsigned steps(unsigned lanes, unsigned lanes_per_step) {
-    return (lanes + lanes_per_step - 1) / lanes_per_step;
+// How many instructions it takes to cover `elements`.
+constexpr unsigned steps(unsigned elements, unsigned elements_per_step) {
+    return (elements + elements_per_step - 1) / elements_per_step;
 }
 template <typename T, unsigned N> inline constexpr unsigned registers = steps(N * sizeof(T), 64);
 
@@ -56,8 +56,9 @@ template <Op, unsigned Count, typename Body, typename... In>
 #else
 
 template <typename T> AIE_INLINE T operand(const T &scalar) { return scalar; }
-template <typename T, unsigned N> AIE_INLINE host::Raw<T, N> operand(const Lanes<T, N> &lanes) {
-    return lanes.parts[0];
+template <typename T, unsigned N>
+AIE_INLINE host::Raw<T, N> operand(const Elements<T, N> &elements) {
+    return elements.parts[0];
 }
 
 template <typename Body, typename Out, typename... In>

@@ -33,8 +33,8 @@ template <typename T = bfloat16> AIE_INLINE auto broadcast_one_to_v32bfloat16() 
 template <typename T> AIE_INLINE auto broadcast_to_v16int32(T value) {
     return aie::broadcast<std::common_type_t<T, int32>, 16>(value);
 }
-template <aie::detail::Vector V> AIE_INLINE auto extract_elem(const V &v, unsigned lane) {
-    return v.get(lane);
+template <aie::detail::Vector V> AIE_INLINE auto extract_elem(const V &v, unsigned element) {
+    return v.get(element);
 }
 
 template <aie::detail::Vector V>

@@ -1,4 +1,4 @@
-// aie::mask: one bit per lane, held in scalar registers.
+// aie::mask: one bit per element, held in scalar registers.
 #pragma once
 
 #include "types.h"
@@ -7,7 +7,7 @@ namespace aie {
 
 template <unsigned N> class mask {
     static_assert(detail::is_power_of_two(N) && N <= 128,
-                  "the model's masks are a power of two of at most 128 lanes");
+                  "the model's masks are a power of two of at most 128 elements");
     using Bits = host::MaskBits<N>;
     static constexpr Bits all = Bits(-1) >> (8 * sizeof(Bits) - N);
 
@@ -19,9 +19,9 @@ template <unsigned N> class mask {
         return of(bits & all);
     }
 
-    AIE_INLINE static Bits bit(unsigned lane) {
-        detail::require(lane < N, "mask: the index is past the last lane");
-        return Bits{1} << lane;
+    AIE_INLINE static Bits bit(unsigned element) {
+        detail::require(element < N, "mask: the index is past the last element");
+        return Bits{1} << element;
     }
 
   public:
@@ -77,9 +77,9 @@ template <unsigned N> class mask {
         return mask<M>::of(bits_ >> part * M) & mask<M>(true);
     }
 
-    AIE_INLINE bool test(unsigned lane) const { return bits_ & bit(lane); }
-    AIE_INLINE void set(unsigned lane) { bits_ |= bit(lane); }
-    AIE_INLINE void clear(unsigned lane) { bits_ &= ~bit(lane); }
+    AIE_INLINE bool test(unsigned element) const { return bits_ & bit(element); }
+    AIE_INLINE void set(unsigned element) { bits_ |= bit(element); }
+    AIE_INLINE void clear(unsigned element) { bits_ &= ~bit(element); }
     AIE_INLINE constexpr bool empty() const { return bits_ == 0; }
     AIE_INLINE constexpr bool full() const { return bits_ == all; }
 
@@ -94,16 +94,16 @@ template <unsigned N> class mask {
     AIE_INLINE constexpr mask operator~() const { return of(bits_ ^ all); }
     AIE_INLINE constexpr mask operator&(const mask &other) const { return of(bits_ & other.bits_); }
     AIE_INLINE constexpr mask operator|(const mask &other) const { return of(bits_ | other.bits_); }
-    AIE_INLINE constexpr mask operator<<(unsigned lanes) const {
-        return of(lanes < N ? bits_ << lanes & all : 0);
+    AIE_INLINE constexpr mask operator<<(unsigned elements) const {
+        return of(elements < N ? bits_ << elements & all : 0);
     }
-    AIE_INLINE constexpr mask operator>>(unsigned lanes) const {
-        return of(lanes < N ? bits_ >> lanes : 0);
+    AIE_INLINE constexpr mask operator>>(unsigned elements) const {
+        return of(elements < N ? bits_ >> elements : 0);
     }
     AIE_INLINE constexpr mask &operator&=(const mask &other) { return *this = *this & other; }
     AIE_INLINE constexpr mask &operator|=(const mask &other) { return *this = *this | other; }
-    AIE_INLINE constexpr mask &operator<<=(unsigned lanes) { return *this = *this << lanes; }
-    AIE_INLINE constexpr mask &operator>>=(unsigned lanes) { return *this = *this >> lanes; }
+    AIE_INLINE constexpr mask &operator<<=(unsigned elements) { return *this = *this << elements; }
+    AIE_INLINE constexpr mask &operator>>=(unsigned elements) { return *this = *this >> elements; }
 };
 
 } // namespace aie

@@ -13,21 +13,21 @@ inline constexpr unsigned access_alignment = least(Bytes, is_npu2 ? 64 : 32);
 template <typename L>
 AIE_INLINE L load(const void *from, npu_sim::Access access = npu_sim::Access::load) {
     npu_sim::check_access(from, sizeof(L), access_alignment<sizeof(L)>, access);
-    L lanes;
-    host::copy_bytes<sizeof(L)>(&lanes, from);
-    return lanes;
+    L elements;
+    host::copy_bytes<sizeof(L)>(&elements, from);
+    return elements;
 }
 
-template <typename L> AIE_INLINE void store(void *to, const L &lanes) {
+template <typename L> AIE_INLINE void store(void *to, const L &elements) {
     npu_sim::check_access(to, sizeof(L), access_alignment<sizeof(L)>, npu_sim::Access::store);
-    host::copy_bytes<sizeof(L)>(to, &lanes);
+    host::copy_bytes<sizeof(L)>(to, &elements);
 }
 
 #else
 
 // The cost model adds the checks after optimising, so that they do not change the code it prices.
 template <typename L> struct InMemory {
-    typedef host::Raw<typename L::Lane, L::size> type
+    typedef host::Raw<typename L::Stored, L::size> type
         __attribute__((aligned(access_alignment<sizeof(L)>), may_alias));
 };
 
@@ -35,8 +35,8 @@ template <typename L> AIE_INLINE L load(const void *from, npu_sim::Access = {}) 
     return {*(const typename InMemory<L>::type *)from};
 }
 
-template <typename L> AIE_INLINE void store(void *to, const L &lanes) {
-    *(typename InMemory<L>::type *)to = lanes.parts[0];
+template <typename L> AIE_INLINE void store(void *to, const L &elements) {
+    *(typename InMemory<L>::type *)to = elements.parts[0];
 }
 
 #endif
@@ -62,43 +62,43 @@ template <typename L> AIE_INLINE L load_unaligned(const void *from) {
     const char *window = floor_address<unit>(from);
 #ifndef NPU_SIM_TIMED
     npu_sim::check_access(window, bytes + unit, unit, npu_sim::Access::unaligned_load);
-    L lanes;
-    host::copy_bytes<sizeof(L)>(&lanes, from);
-    return lanes;
+    L elements;
+    host::copy_bytes<sizeof(L)>(&elements, from);
+    return elements;
 #else
-    using Head = Lanes<uint8_t, bytes>;
-    using Tail = Lanes<uint8_t, unit>;
+    using Head = Elements<uint8_t, bytes>;
+    using Tail = Elements<uint8_t, unit>;
     return issue<Op::shuffle, registers<uint8_t, bytes>>(
         [](const Head &head, const Tail &tail, unsigned address) {
             const struct {
                 Head head;
                 Tail tail;
             } both{head, tail};
-            L lanes;
-            host::copy_bytes<sizeof(L)>(&lanes, (const char *)&both + address % unit);
-            return lanes;
+            L elements;
+            host::copy_bytes<sizeof(L)>(&elements, (const char *)&both + address % unit);
+            return elements;
         },
         load<Head>(window), load<Tail>(window + bytes), unsigned(uintptr_t(from)));
 #endif
 }
 
 // For every 256 bits, the chip reads 64 bytes, merges and writes them back.
-template <typename L> AIE_INLINE void store_unaligned(void *to, const L &lanes) {
+template <typename L> AIE_INLINE void store_unaligned(void *to, const L &elements) {
     constexpr unsigned unit = 32;
     char *window = floor_address<unit>(to);
 #ifndef NPU_SIM_TIMED
     npu_sim::check_access(window, most(sizeof(L), unit) + unit, unit,
                           npu_sim::Access::unaligned_store);
-    host::copy_bytes<sizeof(L)>(to, &lanes);
+    host::copy_bytes<sizeof(L)>(to, &elements);
 #else
-    using Unit = Lanes<uint8_t, unit>;
-    using Window = Lanes<uint8_t, 2 * unit>;
-    using Piece = Lanes<uint8_t, least(sizeof(L), unit)>;
+    using Unit = Elements<uint8_t, unit>;
+    using Window = Elements<uint8_t, 2 * unit>;
+    using Piece = Elements<uint8_t, least(sizeof(L), unit)>;
     const unsigned offset = uintptr_t(to) % unit;
     AIE_UNROLL
     for (unsigned at = 0; at < sizeof(L); at += unit) {
         const auto piece =
-            charge<Op::shuffle, 1>(host::slice<Piece::size>(host::recast<uint8_t>(lanes), at));
+            charge<Op::shuffle, 1>(host::slice<Piece::size>(host::recast<uint8_t>(elements), at));
         const auto merged = issue<Op::vector_alu, 1>(
             [](Window old, const Piece &fresh, uint64_t chosen) {
                 host::paste(old, __builtin_ctzll(chosen), fresh);

@@ -87,7 +87,7 @@ constexpr MatrixShape find_shape(Inputs inputs, unsigned m, unsigned k, unsigned
     return {};
 }
 
-template <typename Tag> inline constexpr unsigned tag_bits = 8 * sizeof(typename Tag::Lane);
+template <typename Tag> inline constexpr unsigned tag_bits = 8 * sizeof(typename Tag::Stored);
 template <> inline constexpr unsigned tag_bits<accauto> = 0;
 
 // For timing runs too large to compute: the same instructions, and no values.
@@ -108,7 +108,7 @@ AIE_INLINE Acc blocks_mac(const Acc &c, const Blocks &a, const Blocks &b_transpo
     const auto body = [](const auto &sum, const auto &x, const auto &y) {
         return skips_products ? sum : host::blocks_mac(sum, x, y);
     };
-    return Acc::of(issue<Op::block_mac, 1>(body, c.lanes_, a.lanes_, b_transposed.lanes_));
+    return Acc::of(issue<Op::block_mac, 1>(body, c.elements_, a.elements_, b_transposed.elements_));
 }
 
 template <typename V> AIE_INLINE auto as_blocks(const V &v) {
@@ -164,14 +164,14 @@ class mmul {
         } else {
             constexpr Op name = shape.inputs == detail::Inputs::floats
                                     ? Op::float_product
-                                    : detail::mac_op<typename SumTag::Lane>;
-            charge_earlier_steps(a.lanes_, b.lanes_);
-            sums_.lanes_ = detail::issue<name, shape.multiplies>(
+                                    : detail::mac_op<typename SumTag::Stored>;
+            charge_earlier_steps(a.elements_, b.elements_);
+            sums_.elements_ = detail::issue<name, shape.multiplies>(
                 [](const auto &sums, const auto &x, const auto &y) {
                     return detail::skips_products ? sums : host::matrix_mac<M, K, N>(sums, x, y);
                 },
-                sums_.lanes_, detail::charge<Op::shuffle, shape.a_shuffles>(a.lanes_),
-                detail::charge<Op::shuffle, shape.b_shuffles>(b.lanes_));
+                sums_.elements_, detail::charge<Op::shuffle, shape.a_shuffles>(a.elements_),
+                detail::charge<Op::shuffle, shape.b_shuffles>(b.elements_));
         }
         return *this;
     }
@@ -192,8 +192,8 @@ class mmul {
             const auto columns = detail::charge<Op::shuffle, shape.a_shuffles>(a);
             AIE_UNROLL
             for (unsigned k = 0; k + 1 < K; ++k)
-                sums_.lanes_ = detail::issue<Op::float_mac, shape.multiplies>(
-                    first, sums_.lanes_,
+                sums_.elements_ = detail::issue<Op::float_mac, shape.multiplies>(
+                    first, sums_.elements_,
                     detail::issue<Op::shuffle, shape.a_shuffles>(first, columns, k),
                     detail::issue<Op::shuffle, shape.b_shuffles>(first, b, k));
         }

@@ -26,22 +26,22 @@ template <typename A, typename B>
 concept Factors = Vector<VectorAmong<A, B>> && Multipliable<Factor<A>, Factor<B>> &&
                   (!Vector<A> || !Vector<B> || A::size() == B::size());
 
-template <typename A, typename B, typename Lane>
+template <typename A, typename B, typename Stored>
 inline constexpr bool holds_products =
-    Float<A>            ? std::is_same_v<Lane, float>
-    : sizeof(Lane) == 8 ? sizeof(A) + sizeof(B) >= 4
-                        : std::is_same_v<Lane, int32_t> && sizeof(A) < 4 && sizeof(B) < 4;
+    Float<A>            ? std::is_same_v<Stored, float>
+    : sizeof(Stored) == 8 ? sizeof(A) + sizeof(B) >= 4
+                        : std::is_same_v<Stored, int32_t> && sizeof(A) < 4 && sizeof(B) < 4;
 
 // 32-bit integers are multiplied 16 bits at a time.
 template <typename A, typename B>
 inline constexpr unsigned partial_products = steps(sizeof(A), 2) * steps(sizeof(B), 2);
 
-template <typename Lane, typename A, typename B, unsigned N>
-AIE_INLINE Lanes<Lane, N> products(const Lanes<A, N> &a, const Lanes<B, N> &b) {
-    using Bits = host::Unsigned<sizeof(Lane)>;
-    if constexpr (std::is_integral_v<Lane>)
-        return host::map<Lane>(host::times, host::recast<Bits>(host::convert_lanes<Lane>(a)),
-                               host::recast<Bits>(host::convert_lanes<Lane>(b)));
+template <typename Stored, typename A, typename B, unsigned N>
+AIE_INLINE Elements<Stored, N> products(const Elements<A, N> &a, const Elements<B, N> &b) {
+    using Bits = host::Unsigned<sizeof(Stored)>;
+    if constexpr (std::is_integral_v<Stored>)
+        return host::map<Stored>(host::times, host::recast<Bits>(host::convert_elements<Stored>(a)),
+                               host::recast<Bits>(host::convert_elements<Stored>(b)));
     else if constexpr (std::is_same_v<A, float>)
         return host::map<float>([](auto x, auto y) { return host::emulated_product(x, y); }, a, b);
     else
@@ -51,27 +51,29 @@ AIE_INLINE Lanes<Lane, N> products(const Lanes<A, N> &a, const Lanes<B, N> &b) {
 // The shuffles that split a factor into the parts that the multiplier takes.
 template <typename T, unsigned N> AIE_INLINE auto split_factor(const vector<T, N> &v) {
     return charge < Op::shuffle,
-           Integer<T> && sizeof(T) == 4 ? 2 * registers<T, N> : 0 > (v.lanes_);
+           Integer<T> && sizeof(T) == 4 ? 2 * registers<T, N> : 0 > (v.elements_);
 }
 
 template <typename F, typename Tag, unsigned N, typename A, typename B>
 AIE_INLINE accum<Tag, N> multiply_into(F, const accum<Tag, N> &acc, const A &a, const B &b) {
-    using Lane = typename Tag::Lane;
+    using Stored = typename Tag::Stored;
     using TA = Factor<A>;
     using TB = Factor<B>;
     static_assert(VectorAmong<A, B>::size() == N, "the accumulator and the factors differ in size");
-    static_assert(holds_products<TA, TB, Lane>,
+    static_assert(holds_products<TA, TB, Stored>,
                   "the chip has no such product into this accumulator");
     constexpr bool is_emulated = std::is_same_v<TA, float>;
     constexpr unsigned count =
         is_emulated ? steps(N, is_npu2 ? 32 : 16)
-                    : steps(N, least(accumulator_lanes<Lane>,
+                    : steps(N, least(accumulator_elements<Stored>,
                                      Float<TA> ? 64 : 64 / least(sizeof(TA), sizeof(TB)))) *
                           partial_products<TA, TB>;
-    return accum<Tag, N>::of(issue<is_emulated ? Op::float_product : mac_op<Lane>, count>(
-        [](const Lanes<Lane, N> &sum, const Lanes<LaneFor<TA>, N> &x,
-           const Lanes<LaneFor<TB>, N> &y) { return accumulate<F>(sum, products<Lane>(x, y)); },
-        acc.lanes_, split_factor(as_vector<N>(a)), split_factor(as_vector<N>(b))));
+    return accum<Tag, N>::of(issue<is_emulated ? Op::float_product : mac_op<Stored>, count>(
+        [](const Elements<Stored, N> &sum, const Elements<StoredAs<TA>, N> &x,
+           const Elements<StoredAs<TB>, N> &y) {
+            return accumulate<F>(sum, products<Stored>(x, y));
+        },
+        acc.elements_, split_factor(as_vector<N>(a)), split_factor(as_vector<N>(b))));
 }
 
 template <typename Tag, typename A, typename B>
@@ -127,26 +129,26 @@ template <unsigned Outputs, unsigned Points, int CoeffStep, int DataStep, typena
 struct sliding_mul_xy_ops {
     static_assert(Outputs == 32 && Points == 8 && CoeffStep == 1 && DataStep == 1 &&
                       sizeof(Coeff) == 1 && sizeof(Data) == 1,
-                  "the model has sliding_mul only for 32 lanes and 8 points of bytes");
+                  "the model has sliding_mul only for 32 elements and 8 points of bytes");
     using Acc = accum<acc32, Outputs>;
 
     template <unsigned C, unsigned D>
     AIE_INLINE static Acc mac(const Acc &acc, const vector<Coeff, C> &coeff, unsigned coeff_start,
                               const vector<Data, D> &data, unsigned data_start) {
-        const auto body = [](Acc::Storage sums, const host::Lanes<Coeff, C> &weights,
-                             const host::Lanes<Data, D> &values) {
-            for (unsigned lane = 0; lane < Outputs; ++lane) {
-                auto sum = sums.template read<uint32_t>(lane);
+        const auto body = [](Acc::Storage sums, const host::Elements<Coeff, C> &weights,
+                             const host::Elements<Data, D> &values) {
+            for (unsigned element = 0; element < Outputs; ++element) {
+                auto sum = sums.template read<uint32_t>(element);
                 for (unsigned point = 0; point < Points; ++point)
                     sum += weights.template read<Coeff>(point) *
-                           values.template read<Data>((lane + point) % D);
-                sums.write(lane, sum);
+                           values.template read<Data>((element + point) % D);
+                sums.write(element, sum);
             }
             return sums;
         };
         return Acc::of(detail::issue<detail::Op::integer_mac, 1>(
-            body, acc.lanes_, shuffle_down_rotate(coeff, coeff_start).lanes_,
-            shuffle_down_rotate(data, data_start).lanes_));
+            body, acc.elements_, shuffle_down_rotate(coeff, coeff_start).elements_,
+            shuffle_down_rotate(data, data_start).elements_));
     }
 
     template <typename C, typename D>

@@ -20,18 +20,18 @@ template <unsigned N, typename E> AIE_INLINE auto as_vector(const E &operand) {
         return broadcast<Scalar<E>, N>(operand);
 }
 
-template <typename V, typename E> AIE_INLINE typename V::Storage lanes_of(const E &operand) {
-    return as_vector<V::size()>(operand).lanes_;
+template <typename V, typename E> AIE_INLINE typename V::Storage elements_of(const E &operand) {
+    return as_vector<V::size()>(operand).elements_;
 }
 
-// One instruction of the vector ALU per register, with F applied to the lanes as unsigned bits.
+// One instruction of the vector ALU per register, with F applied to the elements as unsigned bits.
 template <typename V, typename F, typename... E> AIE_INLINE V on_bits(F, const E &...operands) {
-    using Lane = typename V::Storage::Lane;
-    return V::of(issue<Op::vector_alu, registers<Lane, V::size()>>(
+    using Stored = typename V::Storage::Stored;
+    return V::of(issue<Op::vector_alu, registers<Stored, V::size()>>(
         [](const auto &...in) {
-            return host::map<Lane>(F{}, host::recast<host::Unsigned<sizeof(Lane)>>(in)...);
+            return host::map<Stored>(F{}, host::recast<host::Unsigned<sizeof(Stored)>>(in)...);
         },
-        lanes_of<V>(operands)...));
+        elements_of<V>(operands)...));
 }
 
 } // namespace aie::detail

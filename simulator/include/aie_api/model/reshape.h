@@ -1,4 +1,4 @@
-// Calls that move lanes: shifts across lanes, filters, interleaving and transposition.
+// Calls that move elements: shifts across elements, filters, interleaving and transposition.
 #pragma once
 
 #include "accum.h"
@@ -7,7 +7,7 @@ namespace aie {
 
 namespace detail {
 
-// N lanes of `low` followed by `high`, from lane `first`.
+// N elements of `low` followed by `high`, from element `first`.
 template <typename T, unsigned N>
 AIE_INLINE vector<T, N> window(const vector<T, N> &low, const vector<T, N> &high, unsigned first) {
     using L = typename vector<T, N>::Storage;
@@ -15,24 +15,24 @@ AIE_INLINE vector<T, N> window(const vector<T, N> &low, const vector<T, N> &high
         return low;
     return vector<T, N>::of(issue<Op::shuffle, registers<T, N>>(
         [](const L &a, const L &b, unsigned from) {
-            host::require(from <= N, "a shuffle moves at most as many lanes as the vector has");
+            host::require(from <= N, "a shuffle moves at most as many elements as the vector has");
             return host::permute<N>(host::join(a, b),
                                     [=](auto at) { return at + host::Unsigned<sizeof(T)>(from); });
         },
-        low.lanes_, high.lanes_, first));
+        low.elements_, high.elements_, first));
 }
 
-// Lane i of the result is the lane of `in` that SourceOf gives for i and `chunk`.
+// Element i of the result is the element of `in` that SourceOf gives for i and `chunk`.
 template <unsigned M, unsigned Count, typename SourceOf, typename T, unsigned N>
 AIE_INLINE vector<T, M> move_chunks(SourceOf, const vector<T, N> &in, unsigned chunk) {
     return vector<T, M>::of(issue<Op::shuffle, Count>(
-        [](const typename vector<T, N>::Storage &lanes, unsigned size) {
+        [](const typename vector<T, N>::Storage &elements, unsigned size) {
             host::require(is_power_of_two(size) && size <= N / 2,
-                          "a chunk is a power of two, and at most half of the lanes");
+                          "a chunk is a power of two, and at most half of the elements");
             return host::permute<M>(
-                lanes, [=](auto at) { return SourceOf{}(at, host::Unsigned<sizeof(T)>(size)); });
+                elements, [=](auto at) { return SourceOf{}(at, host::Unsigned<sizeof(T)>(size)); });
         },
-        in.lanes_, chunk));
+        in.elements_, chunk));
 }
 
 template <bool Odd> struct EveryOtherChunk {
@@ -109,15 +109,15 @@ template <typename T, unsigned N>
 AIE_INLINE vector<T, N> transpose(const vector<T, N> &v, unsigned rows, unsigned columns) {
     static_assert(sizeof(T) * N <= 128, "transpose takes at most 1024 bits");
     detail::require(rows * columns == N,
-                    "transpose: rows times columns is not the number of lanes");
+                    "transpose: rows times columns is not the number of elements");
     return vector<T, N>::of(detail::issue<detail::Op::shuffle, detail::registers<T, N>>(
-        [](const typename vector<T, N>::Storage &lanes, unsigned height) {
+        [](const typename vector<T, N>::Storage &elements, unsigned height) {
             const int down = __builtin_ctz(height), across = __builtin_ctz(N) - down;
-            return host::permute<N>(lanes, [=](auto at) {
+            return host::permute<N>(elements, [=](auto at) {
                 return ((at & host::Unsigned<sizeof(T)>(height - 1)) << across) + (at >> down);
             });
         },
-        v.lanes_, rows));
+        v.elements_, rows));
 }
 
 template <typename T, unsigned N> AIE_INLINE vector<T, N> reverse(const vector<T, N> &v) {
@@ -125,10 +125,10 @@ template <typename T, unsigned N> AIE_INLINE vector<T, N> reverse(const vector<T
     constexpr unsigned count =
         2 * __builtin_ctz(detail::least(N, native_vector_length_v<T>)) * detail::registers<T, N>;
     return vector<T, N>::of(detail::issue<detail::Op::shuffle, count>(
-        [](const typename vector<T, N>::Storage &lanes) {
-            return host::permute<N>(lanes, [](auto at) { return at ^ (N - 1); });
+        [](const typename vector<T, N>::Storage &elements) {
+            return host::permute<N>(elements, [](auto at) { return at ^ (N - 1); });
         },
-        v.lanes_));
+        v.elements_));
 }
 
 } // namespace aie

@@ -1,4 +1,4 @@
-// What vectors and accumulators share: a row of lanes that splits into parts and grows.
+// What vectors and accumulators share: a row of elements that splits into parts and grows.
 #pragma once
 
 #include "memory.h"
@@ -11,36 +11,36 @@ concept Vector = V::is_vector;
 template <typename A>
 concept Accum = A::is_accum;
 
-template <template <typename, unsigned> class Row, typename T, typename Lane, unsigned N>
-struct alignas(access_alignment<sizeof(Lane) * N>) RowBase {
+template <template <typename, unsigned> class Row, typename T, typename Stored, unsigned N>
+struct alignas(access_alignment<sizeof(Stored) * N>) RowBase {
     using value_type = T;
-    using Storage = Lanes<Lane, N>;
-    Storage lanes_ = host::poison<Lane, N>();
+    using Storage = Elements<Stored, N>;
+    Storage elements_ = host::poison<Stored, N>();
 
     static constexpr unsigned size() { return N; }
     static constexpr unsigned bits() { return 8 * sizeof(Storage); }
 
-    AIE_INLINE static Row<T, N> of(const Storage &lanes) {
+    AIE_INLINE static Row<T, N> of(const Storage &elements) {
         Row<T, N> row;
-        row.lanes_ = lanes;
+        row.elements_ = elements;
         return row;
     }
 
     template <unsigned M> AIE_INLINE Row<T, M> extract(unsigned part) const {
         static_assert(M <= N, "extract cannot grow");
         require(part < N / M, "extract: the index is past the last part");
-        return Row<T, M>::of(host::slice<M>(lanes_, part % (N / M) * M));
+        return Row<T, M>::of(host::slice<M>(elements_, part % (N / M) * M));
     }
 
     template <unsigned M> AIE_INLINE Row<T, N> &insert(unsigned part, const Row<T, M> &piece) {
         static_assert(M <= N, "insert needs a piece that fits");
         require(part < N / M, "insert: the index is past the last part");
-        host::paste(lanes_, part % (N / M) * M, piece.lanes_);
+        host::paste(elements_, part % (N / M) * M, piece.elements_);
         return static_cast<Row<T, N> &>(*this);
     }
 
     template <unsigned M> AIE_INLINE Row<T, M> grow(unsigned part = 0) const {
-        return Row<T, M>().insert(part, of(lanes_));
+        return Row<T, M>().insert(part, of(elements_));
     }
 
     template <unsigned M> AIE_INLINE Row<T, M> grow_extract(unsigned part) const {
@@ -52,9 +52,9 @@ struct alignas(access_alignment<sizeof(Lane) * N>) RowBase {
 
     template <unsigned M> AIE_INLINE Row<T, M> grow_replicate() const {
         static_assert(M >= N, "grow_replicate cannot shrink");
-        return Row<T, M>::of(issue<Op::shuffle, registers<Lane, M>>(
+        return Row<T, M>::of(issue<Op::shuffle, registers<Stored, M>>(
             [](const Storage &in) { return host::permute<M>(in, [](auto at) { return at % N; }); },
-            lanes_));
+            elements_));
     }
 };
 

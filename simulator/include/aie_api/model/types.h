@@ -1,4 +1,4 @@
-// The chip's element types and accumulator tags. It has no float16, no double and no 64-bit lanes.
+// The chip's element types and accumulator tags. It has no float16, double or 64-bit integer.
 #pragma once
 
 #include <limits>
@@ -44,16 +44,16 @@ template <> struct std::numeric_limits<bfloat16> {
 };
 
 struct acc32 {
-    using Lane = int32_t;
+    using Stored = int32_t;
 };
 struct acc48 {
-    using Lane = int64_t;
+    using Stored = int64_t;
 };
 struct acc64 {
-    using Lane = int64_t;
+    using Stored = int64_t;
 };
 struct accfloat {
-    using Lane = float;
+    using Stored = float;
 };
 struct accauto;
 
@@ -73,7 +73,7 @@ concept Element = Integer<T> || Float<T>;
 template <typename T>
 concept AccumTag = OneOf<T, acc32, acc48, acc64, accfloat>;
 
-template <typename T> using LaneFor = std::conditional_t<std::is_same_v<T, bfloat16>, uint16_t, T>;
+template <typename T> using StoredAs = std::conditional_t<std::is_same_v<T, bfloat16>, uint16_t, T>;
 
 template <typename A, typename B = A>
 using DefaultTag =

@@ -23,11 +23,11 @@ template <typename T, unsigned N> struct vector_elem_ref {
 };
 
 template <typename T, unsigned N>
-class vector : public detail::RowBase<vector, T, detail::LaneFor<T>, N> {
+class vector : public detail::RowBase<vector, T, detail::StoredAs<T>, N> {
     static_assert(detail::Element<T>, "the chip has no vector of this element type");
     static_assert(detail::is_power_of_two(N) && sizeof(T) * N >= 16,
                   "a vector is a power of two of at least 128 bits");
-    using Lane = detail::LaneFor<T>;
+    using Stored = detail::StoredAs<T>;
     using Bits = host::Unsigned<sizeof(T)>;
     using Op = detail::Op;
     using Wider = host::Unsigned<2 * sizeof(T)>;
@@ -36,7 +36,7 @@ class vector : public detail::RowBase<vector, T, detail::LaneFor<T>, N> {
     using SignedAlike = std::conditional_t<std::is_signed_v<T>, std::make_signed_t<U>, U>;
 
   public:
-    using Storage = host::Lanes<Lane, N>;
+    using Storage = host::Elements<Stored, N>;
     static constexpr bool is_vector = true;
     static constexpr unsigned bytes() { return sizeof(T) * N; }
     static constexpr unsigned type_bits() { return 8 * sizeof(T); }
@@ -47,57 +47,58 @@ class vector : public detail::RowBase<vector, T, detail::LaneFor<T>, N> {
     vector() = default;
 
     template <typename... Rest> AIE_INLINE explicit vector(T first, Rest... rest) {
-        static_assert(sizeof...(Rest) < N, "more values than lanes");
-        unsigned lane = 0;
-        set(first, lane++), (set(rest, lane++), ...);
+        static_assert(sizeof...(Rest) < N, "more values than elements");
+        unsigned element = 0;
+        set(first, element++), (set(rest, element++), ...);
     }
 
     template <typename U> AIE_INLINE auto cast_to() const {
-        return vector<U, bytes() / sizeof(U)>::of(host::recast<detail::LaneFor<U>>(this->lanes_));
+        return vector<U, bytes() / sizeof(U)>::of(
+            host::recast<detail::StoredAs<U>>(this->elements_));
     }
 
-    AIE_INLINE T get(unsigned lane) const {
-        return host::bits_as<T>(detail::issue<Op::get_lane, 1>(
+    AIE_INLINE T get(unsigned element) const {
+        return host::bits_as<T>(detail::issue<Op::get_element, 1>(
             [](const Storage &in, unsigned at) {
-                host::require(at < N, "get: the index is past the last lane");
+                host::require(at < N, "get: the index is past the last element");
                 return in.template read<Bits>(at);
             },
-            this->lanes_, lane));
+            this->elements_, element));
     }
 
-    AIE_INLINE void set(T value, unsigned lane) {
-        this->lanes_ = detail::issue<Op::set_lane, 1>(
+    AIE_INLINE void set(T value, unsigned element) {
+        this->elements_ = detail::issue<Op::set_element, 1>(
             [](Storage in, Bits bits, unsigned at) {
-                host::require(at < N, "set: the index is past the last lane");
+                host::require(at < N, "set: the index is past the last element");
                 in.write(at, bits);
                 return in;
             },
-            this->lanes_, host::bits_as<Bits>(value), lane);
+            this->elements_, host::bits_as<Bits>(value), element);
     }
 
     AIE_INLINE vector &push(T value) {
-        this->lanes_ = detail::issue<Op::shuffle, detail::registers<T, N>>(
+        this->elements_ = detail::issue<Op::shuffle, detail::registers<T, N>>(
             [](const Storage &in, Bits bits) {
                 Storage out = host::permute<N>(in, [](auto at) { return (at - 1) % N; });
                 out.write(0, bits);
                 return out;
             },
-            this->lanes_, host::bits_as<Bits>(value));
+            this->elements_, host::bits_as<Bits>(value));
         return *this;
     }
 
-    AIE_INLINE T operator[](unsigned lane) const { return get(lane); }
-    AIE_INLINE vector_elem_ref<T, N> operator[](unsigned lane) { return {*this, lane}; }
+    AIE_INLINE T operator[](unsigned element) const { return get(element); }
+    AIE_INLINE vector_elem_ref<T, N> operator[](unsigned element) { return {*this, element}; }
 
-    AIE_INLINE void load(const T *from) { this->lanes_ = detail::load<Storage>(from); }
-    AIE_INLINE void store(T *to) const { detail::store(to, this->lanes_); }
+    AIE_INLINE void load(const T *from) { this->elements_ = detail::load<Storage>(from); }
+    AIE_INLINE void store(T *to) const { detail::store(to, this->elements_); }
 
     AIE_INLINE void load_unaligned(const T *from, unsigned aligned_elems = 1) {
         detail::require_promised_alignment(from, aligned_elems * sizeof(T));
         if (is_known_aligned(aligned_elems))
             load(from);
         else
-            this->lanes_ = detail::load_unaligned<Storage>(from);
+            this->elements_ = detail::load_unaligned<Storage>(from);
     }
 
     AIE_INLINE void store_unaligned(T *to, unsigned aligned_elems = 1) const {
@@ -105,17 +106,17 @@ class vector : public detail::RowBase<vector, T, detail::LaneFor<T>, N> {
         if (is_known_aligned(aligned_elems))
             store(to);
         else
-            detail::store_unaligned(to, this->lanes_);
+            detail::store_unaligned(to, this->elements_);
     }
 
     template <typename U = SignedAlike<Wider>> AIE_INLINE vector<U, N> unpack() const {
         static_assert(detail::Integer<T> && detail::Integer<U> && sizeof(U) == 2 * sizeof(T),
                       "unpack doubles the width of integers");
-        const auto body = [](const Storage &in) { return host::convert_lanes<U>(in); };
-        // Only bytes have an instruction; wider lanes are interleaved with their sign.
+        const auto body = [](const Storage &in) { return host::convert_elements<U>(in); };
+        // Only bytes have an instruction; wider elements are interleaved with their sign.
         return vector<U, N>::of(
             detail::issue<sizeof(T) == 1 ? Op::unpack : Op::shuffle, detail::registers<U, N>>(
-                body, this->lanes_));
+                body, this->elements_));
     }
 
     template <typename U = SignedAlike<Narrower>> AIE_INLINE vector<U, N> pack() const {
@@ -127,7 +128,7 @@ class vector : public detail::RowBase<vector, T, detail::LaneFor<T>, N> {
             return host::saturate<U>(host::recast<Source>(in));
         };
         return vector<U, N>::of(
-            detail::issue<Op::pack, detail::registers<T, N>>(body, this->lanes_));
+            detail::issue<Op::pack, detail::registers<T, N>>(body, this->elements_));
     }
 
   private:
@@ -155,7 +156,7 @@ AIE_INLINE vector<detail::Scalar<E>, N> broadcast(E value) {
     using T = detail::Scalar<E>;
     using Bits = host::Unsigned<sizeof(T)>;
     return vector<T, N>::of(detail::issue<detail::Op::broadcast, 1>(
-        [](Bits bits) { return host::recast<detail::LaneFor<T>>(host::splat<N>(bits)); },
+        [](Bits bits) { return host::recast<detail::StoredAs<T>>(host::splat<N>(bits)); },
         host::bits_as<Bits>(T(value))));
 }
 

@@ -1,4 +1,4 @@
-// A DMA's address generator.
+// The words that a DMA's descriptor visits, in order.
 #pragma once
 
 #include <algorithm>
@@ -9,12 +9,12 @@
 namespace npu_sim {
 
 // Visits words as contiguous runs under nested loops, and can stop anywhere.
-class Walk {
+class AddressGenerator {
 public:
-    Walk() = default;
+    AddressGenerator() = default;
 
     // Reads a hardware.dma.Pattern.
-    explicit Walk(Table &table) : offset_(table.number()), words_left_(1) {
+    explicit AddressGenerator(Table &table) : offset_(table.number()), words_left_(1) {
         int64_t sizes[dimensions], strides[dimensions];
         for (int64_t &size : sizes)
             size = table.number();
@@ -33,7 +33,7 @@ public:
     int64_t words_left() const { return words_left_; }
     int64_t run_words() const { return run_words_; }
 
-    // One past the highest word, for a walk that has not begun.
+    // One past the highest word, before any has been visited.
     int64_t end() const {
         int64_t last = offset_;
         for (const Loop &loop : loops_)

@@ -14,12 +14,12 @@ namespace npu_sim {
 inline constexpr int shim_slots = 32;
 inline constexpr int slots_per_shim = 4;
 
-struct Clock {
+struct VectorClock {
     // For each shim channel, how many words it is known to have moved in this run.
     uint32_t words[shim_slots] = {};
 
-    void join(const Clock &other) {
-        const Clock theirs = other; // a copy cannot alias, so the loop vectorises
+    void join(const VectorClock &other) {
+        const VectorClock theirs = other; // a copy cannot alias, so the loop vectorises
         for (int slot = 0; slot < shim_slots; ++slot)
             words[slot] = words[slot] < theirs.words[slot] ? theirs.words[slot] : words[slot];
     }

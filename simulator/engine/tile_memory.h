@@ -58,12 +58,12 @@ struct Buffer {
     const Worker *holder = nullptr;
 };
 
-class Arena {
+class TileMemory {
 public:
     static constexpr int64_t line_bytes = 64;
     static constexpr int64_t guard_bytes = 1024;
 
-    explicit Arena(Table &table) {
+    explicit TileMemory(Table &table) {
         table.each([&] {
             buffers_.push_back({table.string(), table.number(), table.number() != 0, table.number(),
                                 table.string()});
@@ -85,8 +85,8 @@ public:
     Buffer &operator[](int64_t id) { return buffers_[id]; }
 
     Core reset_registers() const {
-        return {.arena_begin = reinterpret_cast<uintptr_t>(begin_),
-                .arena_bytes = bytes_,
+        return {.memory_begin = reinterpret_cast<uintptr_t>(begin_),
+                .memory_bytes = bytes_,
                 .room_bytes = room_.data()};
     }
 
