@@ -43,6 +43,14 @@ inline Words to_integer(Words x) {
   return aie::select(rounded, int32_t(0), floats::is_nan<F32>(x));
 }
 
+#ifdef GEMM_HARD
+// Inlined into a loop, its many constants would be made beforehand and spilled to the stack.
+GEMM_SHARED void activate(int32_t *target, const int32_t *source) {
+  const Words x = load_words(source);
+  store_words(target, aie::select(activations::GEMM_HARD(x), x, floats::is_nan<floats::F32>(x)));
+}
+#endif
+
 GEMM_SHARED void execute(const Instruction &instruction, int32_t *__restrict target,
                          const int32_t *__restrict left, const int32_t *__restrict right,
                          int count) {
@@ -83,9 +91,9 @@ GEMM_SHARED void execute(const Instruction &instruction, int32_t *__restrict tar
     }
     case Op::hard:
 #ifdef GEMM_HARD
-      pass.of([](Words x, Words) {
-        return aie::select(activations::GEMM_HARD(x), x, floats::is_nan<F32>(x));
-      });
+      for (int step = 0; step < steps_in<kLanes>(count); ++step) {
+        activate(target + step * kLanes, left + step * pass.left_step);
+      }
 #endif
       return;
     case Op::add_integers:
