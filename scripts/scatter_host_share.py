@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 import npu_ops as npu
-from npu_ops.designs.scatter.plan import remembered_plan
+from npu_ops.bench.idle import IdleDevice
 from npu_ops.devices import every_call_on
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import Array
+from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.runtime.instructions import encode
 from npu_ops.runtime.ranges import Syncs
-from npu_ops.runtime.recording import Recorder
 
 REPEATS = 7
 
@@ -54,26 +54,26 @@ def best_ms(work: Callable[[], object]) -> float:
 def report(case: Case) -> None:
     data = np.zeros(case.table_shape, np.float32)
     values = np.ones((len(case.rows), *case.table_shape[1:]), np.float32)
-    recorder = Recorder(NPU2)
-    with every_call_on(recorder):
+    idle = IdleDevice(NPU2)
+    with every_call_on(idle):
         table, updates = npu.asarray(data), npu.asarray(values)
 
-        def host_share() -> None:
-            last = recorder.recorded.pop().plan if recorder.recorded else None
-            npu.scatter_nd(table, case.rows[:, None], updates, "add", out=table)
-            plan = recorder.recorded[0].plan
+        def host_share(rows: Array = case.rows) -> None:
+            last = idle.last_plan
+            npu.scatter_nd(table, rows[:, None], updates, "add", out=table)
             # The NPU's device keeps this work for a plan that it has met.
-            for schedule in () if plan is last else plan.schedules:
+            for schedule in () if idle.last_plan is last else idle.last_plan.schedules:
                 encode(schedule, NPU2)
                 Syncs.of(schedule)
 
         def with_new_indices() -> None:
-            remembered_plan.cache_clear()
-            host_share()
+            forget_compiled()
+            host_share(others.pop())
 
+        others = [np.roll(case.rows, shift + 1) for shift in range(REPEATS)]
         new_ms, again_ms = best_ms(with_new_indices), best_ms(host_share)
     numpy_ms = best_ms(lambda: np.add.at(data, case.rows, values))
-    variant = recorder.recorded[0].plan.choice.variant
+    variant = idle.last_plan.choice.variant
     print(f"{case.name:<34}{variant:<9}{new_ms:>9.3f}{again_ms:>10.3f}{numpy_ms:>14.3f}")
 
 

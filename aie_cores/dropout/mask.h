@@ -1,12 +1,12 @@
 // A mask with one bit to each byte of an image: drawing rectangles in it, and filling under it.
 #pragma once
 
-#include "dropout/bytes.h"
+#include "dropout/basics.h"
 
 namespace dropout {
 
 constexpr uint32_t kWordBits = 32, kStripBits = 64;
-// Up to here, drawing in strips is quicker than storing vectors.
+// Up to this width, drawing strips of 64 bits is quicker than storing vectors.
 constexpr uint32_t kMostStripedBits = 5 * kStripBits;
 
 // Sets `width` bits, which round up to `kWords` words, in one or more rows `pitch` bits apart.
@@ -50,11 +50,11 @@ inline void draw(uint32_t *mask, uint32_t bit, uint32_t width, uint32_t rows, ui
   }
 }
 
-// A rectangle whose bits span less than a vector, drawn once at each bit of a byte. Copying it into
-// a mask is four times as quick as drawing it there.
-class Stamp {
+// A box whose bits span less than a vector, drawn beforehand at each of the eight shifts within a
+// byte. Copying it into a mask is four times as quick as drawing it there.
+class Sprite {
  public:
-  void cut(uint32_t width, uint32_t rows, uint32_t pitch) {
+  void prepare(uint32_t width, uint32_t rows, uint32_t pitch) {
 #pragma GCC unroll 1
     for (uint32_t bit = 0; bit < 8; ++bit) {
       aie::store_v(words_[bit], aie::zeros<uint32_t, kBlock / 4>());
@@ -63,23 +63,23 @@ class Stamp {
   }
 
   // It touches the block that holds `bit`, and the next.
-  void press(uint32_t *mask, uint32_t bit) const {
-    const Bytes ink = load_block(reinterpret_cast<const uint8_t *>(words_[bit % 8]));
+  void blit(uint32_t *mask, uint32_t bit) const {
+    const Bytes bits = load_block(reinterpret_cast<const uint8_t *>(words_[bit % 8]));
     const Bytes none = aie::zeros<uint8_t, kBlock>();
     uint8_t *block = reinterpret_cast<uint8_t *>(mask) + block_of(bit / 8);
     const int lead = within_block(bit / 8);
     const Bytes low = load_block(block), high = load_block(block + kBlock);
-    aie::store_v(block, aie::bit_or(low, aie::shuffle_up_fill(ink, none, lead)));
-    aie::store_v(block + kBlock, aie::bit_or(high, aie::shuffle_up_fill(none, ink, lead)));
+    aie::store_v(block, aie::bit_or(low, aie::shuffle_up_fill(bits, none, lead)));
+    aie::store_v(block + kBlock, aie::bit_or(high, aie::shuffle_up_fill(none, bits, lead)));
   }
 
  private:
   alignas(kBlock) uint32_t words_[8][kBlock / 4];
 };
 
-// What a hole becomes. The bytes of `spared` are 255 where it stays as it is, and 0 elsewhere.
+// What a hole becomes. `gaps` is 255 at the bytes between channels, which stay, and 0 elsewhere.
 struct Fill {
-  Bytes value, spared;
+  Bytes value, gaps;
 };
 
 // Copies every `step`-th vector, filled where the mask, from `bit` on, is set.
@@ -95,7 +95,7 @@ inline void fill_under(uint8_t *__restrict target, const uint8_t *__restrict sou
   const auto fill_vector = [&] {
     // Shifting the mask as bytes takes one instruction, and as bits eight.
     const Bytes holes = aie::shuffle_down_fill(as_bytes(mask), as_bytes(mask + 2), bit % kBlock);
-    aie::store_v(target, aie::select(load_block(source), fill.value, aie::lt(fill.spared, holes)));
+    aie::store_v(target, aie::select(load_block(source), fill.value, aie::lt(fill.gaps, holes)));
     source += step * kBlock, target += step * kBlock, mask += 2 * step;
   };
   if (count < kLeastTrips) {

@@ -1,23 +1,17 @@
 // Picks rows out of the words that the DMA brings, which may start at any byte and have gaps.
 #pragma once
 
-#include "dropout/bytes.h"
+#include "dropout/basics.h"
 
 namespace dropout {
 
-// As `Rows.header` in designs/dropout/streams.py lays it out. A position counts bytes of the
-// incoming stream. An offset counts bytes of the rows laid end to end, each with its padding.
-struct Rows {
-  uint32_t lead_bytes, row_bytes, pad_bytes;
-  uint32_t inner_count, inner_stride, middle_count, middle_stride, outer_stride;
-};
-
+// A position counts bytes of the input. An offset counts bytes of the padded rows, laid end to end.
 struct RowCursor {
   uint32_t inner, middle;
   uint32_t row_position, column;
 };
 
-inline RowCursor seek(const Rows &rows, uint32_t offset) {
+inline RowCursor seek(const RowLayout &rows, uint32_t offset) {
   const auto [row, column] = divide(offset, rows.row_bytes + rows.pad_bytes);
   const auto [plane, inner] = divide(row, rows.inner_count);
   const auto [outer, middle] = divide(plane, rows.middle_count);
@@ -27,12 +21,12 @@ inline RowCursor seek(const Rows &rows, uint32_t offset) {
 }
 
 // The position of the byte at an offset. Padding comes with the last byte of its row.
-inline uint32_t position_of(const Rows &rows, uint32_t offset) {
+inline uint32_t position_of(const RowLayout &rows, uint32_t offset) {
   const RowCursor at = seek(rows, offset);
   return at.row_position + lesser(at.column, rows.row_bytes - 1);
 }
 
-inline void next_row(const Rows &rows, RowCursor &at) {
+inline void next_row(const RowLayout &rows, RowCursor &at) {
   at.column = 0;
   at.row_position += rows.inner_stride;
   if (++at.inner < rows.inner_count) return;
@@ -44,7 +38,7 @@ inline void next_row(const Rows &rows, RowCursor &at) {
 }
 
 // Moves a cursor that is in a row's padding on to the next row, and returns how far that is.
-inline uint32_t skip_padding(const Rows &rows, RowCursor &at) {
+inline uint32_t skip_padding(const RowLayout &rows, RowCursor &at) {
   if (at.column < rows.row_bytes) return 0;
   const uint32_t skipped = rows.row_bytes + rows.pad_bytes - at.column;
   next_row(rows, at);
@@ -52,7 +46,7 @@ inline uint32_t skip_padding(const Rows &rows, RowCursor &at) {
 }
 
 // Copies the rows in an input object to `target`, from `end` on, and returns the new end.
-inline uint32_t append_rows(const Rows rows, RowCursor &cursor, const uint8_t *input,
+inline uint32_t append_rows(const RowLayout rows, RowCursor &cursor, const uint8_t *input,
                             uint32_t input_position, uint8_t *target, uint32_t end) {
   RowCursor at = cursor;
   for (uint32_t first; (first = at.row_position + at.column - input_position) < lane::kInBytes;) {

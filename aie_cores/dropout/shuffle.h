@@ -8,37 +8,37 @@
 #include <type_traits>
 #include <utility>
 
-#include "dropout/threes.h"
+#include "dropout/rgb.h"
 
 namespace dropout {
 
 constexpr int kTileBytes = DROPOUT_TILE_BYTES;
 constexpr int kTileRoom = kTileBytes + kSlackBytes;
 
-// Each step reads the tile and writes a spare buffer, which then is the tile.
-struct Bench {
+// Each step of a shuffle reads `tile` and writes `spare`, and `swap` then makes that the tile.
+struct PingPong {
   const uint8_t *tile;
   uint8_t *spare, *other;
 
   void swap() { *this = {spare, other, spare}; }
 };
 
-// Stretches of a tile that are `step` bytes apart: its planes, or its rows.
+// Runs of bytes in a tile that start `step` bytes apart: its planes, or its rows.
 struct Runs {
   int first, step, bytes, count;
 };
 
-[[gnu::noinline]] inline void copy_runs(Bench &bench, Runs runs, int pitch) {
-  const Bench from = bench;
+[[gnu::noinline]] inline void copy_runs(PingPong &data, Runs runs, int pitch) {
+  const PingPong from = data;
   for (int end = 0; runs.count > 0; --runs.count, end += pitch, runs.first += runs.step) {
     append(from.spare, end, from.tile, runs.first, runs.bytes);
   }
-  bench.swap();
+  data.swap();
 }
 
 // Makes the runs start the tile, `pitch` bytes apart.
-inline void line_up(Bench &bench, const Runs &runs, int pitch) {
-  if (runs.first || runs.step != pitch) copy_runs(bench, runs, pitch);
+inline void repack(PingPong &data, const Runs &runs, int pitch) {
+  if (runs.first || runs.step != pitch) copy_runs(data, runs, pitch);
 }
 
 // Calls `body` with the size of an element as a constant, for loops that unroll by it.
@@ -79,58 +79,57 @@ inline void unzip_round(uint8_t *__restrict evens, uint8_t *__restrict odds,
 inline bool is_power_of_two(uint32_t n) { return n << __builtin_clz(n) == 1u << 31; }
 
 // The number of rows or of columns is a power of two. If both are, the lesser sets the rounds.
-[[gnu::noinline]] inline void transpose(Bench &bench, uint32_t rows, uint32_t columns,
+[[gnu::noinline]] inline void transpose(PingPong &data, uint32_t rows, uint32_t columns,
                                         int element_bytes) {
   const int half = rows * columns * element_bytes / 2, odds = trips_for(half) * kBlock;
   const bool zips = !is_power_of_two(columns) || (is_power_of_two(rows) && rows <= columns);
   for (uint32_t left = zips ? rows : columns; left > 1; left /= 2) {
     if (zips) {
-      zip_round(bench.spare, bench.tile, half, element_bytes);
-      bench.swap();
+      zip_round(data.spare, data.tile, half, element_bytes);
+      data.swap();
     } else {
-      unzip_round(bench.spare, bench.spare + odds, bench.tile, half, element_bytes);
-      bench.swap();
-      line_up(bench, {0, odds, half, 2}, half);
+      unzip_round(data.spare, data.spare + odds, data.tile, half, element_bytes);
+      data.swap();
+      repack(data, {0, odds, half, 2}, half);
     }
   }
 }
 
-inline uint32_t elements_in(uint32_t bytes, uint32_t element_bytes) {
-  return bytes >> element_bytes / 2;  // an element is 1, 2 or 4 bytes
-}
+// An element is 1, 2 or 4 bytes, so a shift divides by it.
+inline uint32_t elements_in(uint32_t bytes, uint32_t size) { return bytes >> size / 2; }
 
 inline uint32_t power_of_two_for(int bytes) { return 1 << (31 - __builtin_clz(2 * bytes - 1)); }
 
-// Returns how far apart the planes then are.
-inline int to_planes(Bench &bench, int count, int plane_bytes, int element_bytes) {
+// Turns pixels of `count` elements into planes, and returns how far apart the planes are.
+inline int to_planes(PingPong &data, int count, int plane_bytes, int element_bytes) {
   if (count != 3) {
     const uint32_t pitch = power_of_two_for(plane_bytes);
-    transpose(bench, elements_in(pitch, element_bytes), count, element_bytes);
+    transpose(data, elements_in(pitch, element_bytes), count, element_bytes);
     return pitch;
   }
   const int pitch = (plane_bytes + kPairBytes - 1) & -kPairBytes;
   by_size(element_bytes, [&](auto size) {
-    transpose_threes<size, true>(bench.spare, bench.tile, plane_bytes, pitch);
+    transpose_rgb<size, true>(data.spare, data.tile, plane_bytes, pitch);
   });
-  bench.swap();
+  data.swap();
   return pitch;
 }
 
-inline void to_pixels(Bench &bench, Runs planes, int element_bytes) {
+inline void to_pixels(PingPong &data, Runs planes, int element_bytes) {
   const uint32_t pitch = power_of_two_for(planes.bytes);
   if (planes.count != 3 || pitch < kBlock) {
-    line_up(bench, planes, pitch);
-    return transpose(bench, planes.count, elements_in(pitch, element_bytes), element_bytes);
+    repack(data, planes, pitch);
+    return transpose(data, planes.count, elements_in(pitch, element_bytes), element_bytes);
   }
   if (within_block(planes.first | planes.step)) {
-    copy_runs(bench, planes, pitch);
+    copy_runs(data, planes, pitch);
     planes.first = 0, planes.step = pitch;
   }
   by_size(element_bytes, [&](auto size) {
-    const uint8_t *first = bench.tile + planes.first;
-    transpose_threes<size, false>(bench.spare, first, planes.bytes, planes.step);
+    const uint8_t *first = data.tile + planes.first;
+    transpose_rgb<size, false>(data.spare, first, planes.bytes, planes.step);
   });
-  bench.swap();
+  data.swap();
 }
 
 // Zipping a pair the wrong way round, once for each bit of an index, inverts every bit. That takes
@@ -152,12 +151,13 @@ void reverse_pairs(uint8_t *__restrict target, const uint8_t *__restrict source,
 }
 
 // Reverses the elements of each row: all of them at once, then the order of the rows.
-inline void mirror_rows(Bench &bench, int lead, int bytes, int row_bytes, int element_bytes) {
+inline void mirror_rows(PingPong &data, int lead, int bytes, int row_bytes, int element_bytes) {
   const int pairs = trips_for(uint32_t(lead + bytes + 1) / 2);
   const int rows = divide(bytes, row_bytes).quotient;
-  by_size(element_bytes, [&](auto size) { reverse_pairs<size>(bench.spare, bench.tile, pairs); });
-  bench.swap();
-  copy_runs(bench, {pairs * kPairBytes - lead - row_bytes, -row_bytes, row_bytes, rows}, row_bytes);
+  by_size(element_bytes, [&](auto size) { reverse_pairs<size>(data.spare, data.tile, pairs); });
+  data.swap();
+  const int last_row = pairs * kPairBytes - lead - row_bytes;
+  copy_runs(data, {last_row, -row_bytes, row_bytes, rows}, row_bytes);
 }
 
 }  // namespace dropout

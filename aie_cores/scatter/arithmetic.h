@@ -81,7 +81,7 @@ inline Halves finite_product(BF16, Halves larger, Halves smaller) {
 }
 
 // The conversions of common/floats.h spend most of their time on signs, infinities and NaN. These
-// leave that to their callers, who do it once and in 16-bit lanes.
+// leave that to their callers, who do it once and on 16-bit elements.
 
 // A finite magnitude is `count` times 2^(exponent - 25), and `field` is 1024 times that exponent.
 struct Parts {

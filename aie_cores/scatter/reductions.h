@@ -14,28 +14,24 @@ namespace scatter {
 using unaligned::Bytes;
 
 template <typename T>
-using Lanes = aie::vector<T, unaligned::kBlock / sizeof(T)>;
+using Vector = aie::vector<T, unaligned::kBlock / sizeof(T)>;
 
 template <typename T>
-inline Lanes<T> as(Bytes bytes) {
+inline Vector<T> as(Bytes bytes) {
   return aie::vector_cast<T>(bytes);
 }
 
-template <typename Vector>
-inline Bytes bytes_of(Vector lanes) {
-  return aie::vector_cast<uint8_t>(lanes);
+template <typename Elements>
+inline Bytes bytes_of(Elements elements) {
+  return aie::vector_cast<uint8_t>(elements);
 }
 
-// These let one piece of code serve several reductions. Each is 0 or 1.
-struct Options {
-  int32_t opposite;  // sub for add, and min for max
-  int32_t is_unsigned;
-  int32_t ignores_nan;
-};
+// The structs of a job's header, which designs/scatter/headers.py declares and explains.
+SCATTER_HEADERS
 
 template <typename T>
-inline Lanes<T> all(T value) {
-  return aie::broadcast<T, Lanes<T>::size()>(value);
+inline Vector<T> all(T value) {
+  return aie::broadcast<T, Vector<T>::size()>(value);
 }
 
 template <typename T>
@@ -45,13 +41,13 @@ inline auto all_if(int32_t flag) {
 
 // Adding this flips the top bit, in one instruction where a xor takes five.
 template <typename T>
-inline Lanes<T> top_bit_if(int32_t flag) {
+inline Vector<T> top_bit_if(int32_t flag) {
   return all(T(uint32_t(flag) << (8 * sizeof(T) - 1)));
 }
 
 template <typename T>
 struct IntegerAdd {
-  aie::mask<Lanes<T>::size()> subtracts;
+  aie::mask<Vector<T>::size()> subtracts;
 
   explicit IntegerAdd(const Options &options) : subtracts(all_if<T>(options.opposite)) {}
 
@@ -71,8 +67,8 @@ struct IntegerMul {
 
 template <typename T>
 struct IntegerMax {
-  Lanes<T> to_signed;
-  aie::mask<Lanes<T>::size()> wants_least;
+  Vector<T> to_signed;
+  aie::mask<Vector<T>::size()> wants_least;
 
   explicit IntegerMax(const Options &options)
       : to_signed(top_bit_if<T>(options.is_unsigned)), wants_least(all_if<T>(options.opposite)) {}
@@ -86,7 +82,7 @@ struct IntegerMax {
 template <typename F>
 struct FloatAdd {
   using Bits = typename F::Bits;
-  Lanes<Bits> negation;
+  Vector<Bits> negation;
 
   explicit FloatAdd(const Options &options) : negation(top_bit_if<Bits>(options.opposite)) {}
 
@@ -116,14 +112,14 @@ struct FloatMul {
 template <typename F>
 struct FloatMax {
   using Bits = typename F::Bits;
-  Lanes<Bits> negation, nan_rank;
+  Vector<Bits> negation, nan_rank;
 
   explicit FloatMax(const Options &options)
       : negation(top_bit_if<Bits>(options.opposite)),
         nan_rank(all(options.ignores_nan ? F::kSign : F::kMagnitude)) {}
 
   // The higher rank wins. The two zeros tie, so the old one stays.
-  Lanes<Bits> rank(Lanes<Bits> bits) const {
+  Vector<Bits> rank(Vector<Bits> bits) const {
     const auto size = floats::magnitude<F>(bits);
     const auto is_negative = aie::lt(aie::add(bits, negation), Bits(0));
     const auto of_number = aie::select(size, aie::neg(size), is_negative);

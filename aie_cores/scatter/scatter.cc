@@ -1,9 +1,9 @@
 // ScatterND on one lane. SCATTER_FORMAT names the float format; without it, integers of any width.
 //
-// The core holds its job's header, and after it a ring of the table's bytes. The header's commands
-// say what each byte of the input is for: an old value to load into the ring, or an update to
-// reduce into it. The header also says when each object of the ring is complete and may leave, and
-// designs/scatter/cuts.py sees that none is loaded over before it has.
+// The core keeps its job's header, and behind it a ring buffer of the table's bytes. The header's
+// commands say what each byte of the input is for: an old value to load into the ring, or an update
+// to reduce into it. The header also says when each object of the ring is complete and may leave.
+// designs/scatter/partition.py keeps windows small enough that none is overwritten before it has.
 //
 // A job with no commands replaces whole words, so its updates only pass through.
 #include "lane.h"
@@ -18,44 +18,27 @@ constexpr int kPair = 2 * kBlock;
 constexpr int kObjectBytes = lane::kInBytes;
 static_assert(lane::kOutBytes == kObjectBytes);
 
-enum Operation : int32_t { kReplace, kAdd, kMul, kMax };
-
-// After it come the count of inputs to take for each output, and then the commands.
-struct Header {
-  Operation operation;
-  int32_t element_bytes;
-  Options options;
-  int32_t outputs;
-  int32_t commands;
-  int32_t ring_offset;
-};
-
-struct Command {
-  uint32_t place;  // the offset in `held` in the low half, and the length in the high
-  uint32_t input;  // 3 bits of bytes to skip afterwards, then how many updates: none for a load
-};
-
-constexpr int kHeldBytes = SCATTER_HELD_BYTES;
+constexpr int kMemoryBytes = SCATTER_MEMORY_BYTES;
 
 struct State {
   lane::Control control;
   int32_t header_bytes;  // that have arrived
   int32_t emitted;
   int32_t emit_offset;
-  int32_t command;
+  int32_t command;  // the one in progress
   int32_t repeats_done;
   int32_t bytes_done;  // of an update that the end of an object or of the ring cut short
   int32_t skip_bytes;  // at the start of the next object
-  alignas(kBlock) uint8_t held[kHeldBytes];
+  alignas(kBlock) uint8_t memory[kMemoryBytes];
 
-  const Header &job() const { return *reinterpret_cast<const Header *>(held); }
+  const Header &job() const { return *reinterpret_cast<const Header *>(memory); }
   const int32_t *inputs() const { return reinterpret_cast<const int32_t *>(&job() + 1); }
   const Command *commands() const {
     return reinterpret_cast<const Command *>(inputs() + job().outputs);
   }
 };
 static_assert(sizeof(State) <= lane::kStateBytes);
-static_assert(kHeldBytes % kObjectBytes == 0);
+static_assert(kMemoryBytes % kObjectBytes == 0);
 
 // Updates of `bytes` each, back to back in an input object, all for the same part of the window.
 struct Updates {
@@ -75,9 +58,9 @@ __attribute__((noinline)) void copy_object(uint8_t *__restrict to, const uint8_t
   }
 }
 
-// Keeps each vector of the window in a register while all its updates pass.
+// For short or unaligned bytes. Each vector of the window stays in a register for all its updates.
 template <typename Reduction>
-__attribute__((noinline)) void fold(const Options &options, const Updates &updates) {
+__attribute__((noinline)) void reduce_bytes(const Options &options, const Updates &updates) {
   const Reduction reduction(options);
   const auto [window, to, input, from, bytes, repeats] = updates;
   for (int done = 0; done < bytes; done += kBlock) {
@@ -90,9 +73,10 @@ __attribute__((noinline)) void fold(const Options &options, const Updates &updat
   }
 }
 
+// One update, into aligned pairs of vectors. Inlined, its constants would be spilled around calls.
 template <typename Reduction>
-inline void sweep(const Options &options, uint8_t *__restrict block,
-                  const uint8_t *__restrict input, int from, int pairs) {
+__attribute__((noinline)) void reduce_pairs(const Options &options, uint8_t *__restrict block,
+                                            const uint8_t *__restrict input, int from, int pairs) {
   const Reduction reduction(options);
   const uint8_t *low = input + unaligned::block_of(from);
   const uint8_t *high = input + unaligned::block_of(from + kBlock - 1);
@@ -111,66 +95,67 @@ inline void sweep(const Options &options, uint8_t *__restrict block,
 }
 
 template <typename Reduction>
-inline void apply(const Options &options, const Updates &updates) {
-  constexpr int kLeastSweepBytes = 3 * kBlock;
+__attribute__((noinline)) void reduce_with(const Header &job, const Updates &updates) {
+  const Options &options = job.options;
+  constexpr int kLeastPairedBytes = 3 * kBlock;
   const auto [window, to, input, first, bytes, repeats] = updates;
-  if (bytes < kLeastSweepBytes) return fold<Reduction>(options, updates);
+  if (bytes < kLeastPairedBytes) return reduce_bytes<Reduction>(options, updates);
   const int head = unaligned::within_block(-to);
   const int pairs = unsigned(bytes - head) / kPair;
   const int end = head + pairs * kPair, tail = bytes - end;
   for (int left = repeats, from = first; left > 0; --left, from += bytes) {
-    if (head) fold<Reduction>(options, {window, to, input, from, head, 1});
-    sweep<Reduction>(options, window + to + head, input, from + head, pairs);
-    if (tail) fold<Reduction>(options, {window, to + end, input, from + end, tail, 1});
+    if (head) reduce_bytes<Reduction>(options, {window, to, input, from, head, 1});
+    reduce_pairs<Reduction>(options, window + to + head, input, from + head, pairs);
+    if (tail) reduce_bytes<Reduction>(options, {window, to + end, input, from + end, tail, 1});
   }
 }
 
 #ifdef SCATTER_FORMAT
-inline void calculate(const Header &job, const Updates &updates) {
+inline void reduce(const Header &job, const Updates &updates) {
   using Format = floats::SCATTER_FORMAT;
-  if (job.operation == kAdd) return apply<FloatAdd<Format>>(job.options, updates);
-  if (job.operation == kMul) return apply<FloatMul<Format>>(job.options, updates);
-  apply<FloatMax<Format>>(job.options, updates);
+  if (job.arithmetic == Arithmetic::kAdd) return reduce_with<FloatAdd<Format>>(job, updates);
+  if (job.arithmetic == Arithmetic::kMul) return reduce_with<FloatMul<Format>>(job, updates);
+  reduce_with<FloatMax<Format>>(job, updates);
 }
 #else
 template <typename T>
-inline void calculate_as(const Header &job, const Updates &updates) {
-  if (job.operation == kAdd) return apply<IntegerAdd<T>>(job.options, updates);
-  if (job.operation == kMul) return apply<IntegerMul<T>>(job.options, updates);
-  apply<IntegerMax<T>>(job.options, updates);
+inline void reduce_as(const Header &job, const Updates &updates) {
+  if (job.arithmetic == Arithmetic::kAdd) return reduce_with<IntegerAdd<T>>(job, updates);
+  if (job.arithmetic == Arithmetic::kMul) return reduce_with<IntegerMul<T>>(job, updates);
+  reduce_with<IntegerMax<T>>(job, updates);
 }
 
-inline void calculate(const Header &job, const Updates &updates) {
-  if (job.element_bytes == 4) return calculate_as<int32_t>(job, updates);
-  if (job.element_bytes == 2) return calculate_as<int16_t>(job, updates);
-  calculate_as<int8_t>(job, updates);
+inline void reduce(const Header &job, const Updates &updates) {
+  if (job.element_bytes == 4) return reduce_as<int32_t>(job, updates);
+  if (job.element_bytes == 2) return reduce_as<int16_t>(job, updates);
+  reduce_as<int8_t>(job, updates);
 }
 #endif
 
-// Obeys commands until the input object runs out. What follows the last command is padding.
-void obey(State &state, const uint8_t *input) {
+// Runs commands until the input object runs out. What follows the last command is padding.
+void run_commands(State &state, const uint8_t *input) {
   const Header &job = state.job();
   const Command *commands = state.commands();
   int index = state.command, repeats_done = state.repeats_done, bytes_done = state.bytes_done;
   int from = state.skip_bytes;
   while (from < kObjectBytes && index < job.commands) {
     const Command command = commands[index];
-    const int length = command.place >> 16, count = command.input >> 3;
-    int to = (command.place & 0xffff) + bytes_done;
-    if (to >= kHeldBytes) to -= kHeldBytes - job.ring_offset;
+    const int length = command.offset_and_length >> 16, count = command.skip_and_count >> 3;
+    int to = (command.offset_and_length & 0xffff) + bytes_done;
+    if (to >= kMemoryBytes) to -= kMemoryBytes - job.ring_offset;
     const int room = kObjectBytes - from;
-    const int bytes = least(least(length - bytes_done, room), kHeldBytes - to);
+    const int bytes = least(least(length - bytes_done, room), kMemoryBytes - to);
     int repeats = 1;
     if (count > 1 && bytes == length) {
       repeats = least(count - repeats_done, room);
       // Division is a library call, so it is kept to once an object.
       if (repeats * length > room) repeats = unsigned(room) / unsigned(length);
     }
-    if (count == 0 || job.operation == kReplace) {
+    if (count == 0 || job.arithmetic == Arithmetic::kReplace) {
       // The host keeps only the last of several replacements.
-      unaligned::copy(state.held, to, input, from, bytes);
+      unaligned::copy(state.memory, to, input, from, bytes);
     } else {
-      calculate(job, {state.held, to, input, from, bytes, repeats});
+      reduce(job, {state.memory, to, input, from, bytes, repeats});
     }
     from += bytes * repeats;
     bytes_done += bytes;
@@ -179,7 +164,7 @@ void obey(State &state, const uint8_t *input) {
     repeats_done += repeats;
     if (repeats_done < count) continue;
     repeats_done = 0;
-    from += command.input & 7;
+    from += command.skip_and_count & 7;
     ++index;
   }
   state.command = index;
@@ -201,7 +186,7 @@ void lane_start(const int32_t *__restrict header, int32_t *__restrict words) {
   state.header_bytes = kObjectBytes;
   state.emit_offset = job.ring_offset;
   state.emitted = state.command = state.repeats_done = state.bytes_done = state.skip_bytes = 0;
-  copy_object(state.held, reinterpret_cast<const uint8_t *>(header));
+  copy_object(state.memory, reinterpret_cast<const uint8_t *>(header));
 }
 
 void lane_take(const int32_t *__restrict object, int32_t *__restrict output,
@@ -210,19 +195,19 @@ void lane_take(const int32_t *__restrict object, int32_t *__restrict output,
   const uint8_t *input = reinterpret_cast<const uint8_t *>(object);
   if (!state.job().commands) return copy_object(reinterpret_cast<uint8_t *>(output), input);
   if (state.header_bytes < state.job().ring_offset) {
-    copy_object(state.held + state.header_bytes, input);
+    copy_object(state.memory + state.header_bytes, input);
     state.header_bytes += kObjectBytes;
     return;
   }
   floats::set_modes();
-  obey(state, input);
+  run_commands(state, input);
 }
 
 void lane_emit(int32_t *__restrict output, int32_t *__restrict words) {
   State &state = *reinterpret_cast<State *>(words);
   if (!state.job().commands) return;
-  copy_object(reinterpret_cast<uint8_t *>(output), state.held + state.emit_offset);
+  copy_object(reinterpret_cast<uint8_t *>(output), state.memory + state.emit_offset);
   state.emit_offset += kObjectBytes;
-  if (state.emit_offset == kHeldBytes) state.emit_offset = state.job().ring_offset;
+  if (state.emit_offset == kMemoryBytes) state.emit_offset = state.job().ring_offset;
   if (++state.emitted < state.job().outputs) state.control.inputs = state.inputs()[state.emitted];
 }

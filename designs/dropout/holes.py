@@ -1,12 +1,11 @@
 """The boxes of a batch."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-Indices: TypeAlias = NDArray[np.int64]
+from npu_ops.designs.index_arrays import Indices
 
 LEFT, TOP, RIGHT, BOTTOM = range(4)
 
@@ -24,7 +23,9 @@ class Holes:
         # Tops are below 2**32. One key sorts several times as fast as two.
         order = np.argsort((images << 32) + boxes[:, TOP], kind="stable")
         has_area = (boxes[:, RIGHT] > boxes[:, LEFT]) & (boxes[:, BOTTOM] > boxes[:, TOP])
-        return Holes(boxes, images, shared).only(order[has_area[order]])
+        kept = order[has_area[order]]
+        # They lie edge by edge in memory, which is how a plan reads them.
+        return Holes(boxes.T.take(kept, axis=1).T, images[kept], shared)
 
     def in_columns(self, start: int, stop: int) -> "Holes":
         """The holes of a strip of the images, counted from its left."""
@@ -39,18 +40,15 @@ class Holes:
         part = slice(*self.images.searchsorted([start, stop]))
         return Holes(self.boxes[part], self.images[part] - start, shared=False)
 
-    def only(self, chosen: Indices) -> "Holes":
-        # Edge by edge in memory, which is how a plan reads them.
-        return Holes(self.boxes.T.take(chosen, axis=1).T, self.images[chosen], self.shared)
-
     def __len__(self) -> int:
         return len(self.boxes)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Holes) and self._key() == other._key()
+        return isinstance(other, Holes) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(self._key)
 
+    @cached_property
     def _key(self) -> tuple[bytes, bytes, bool]:
         return self.boxes.tobytes(), self.images.tobytes(), self.shared

@@ -3,116 +3,80 @@
 It reads and writes the same words, so bytes that are not the view's go back as they came.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+import math
 
 import numpy as np
 
-from npu_ops.designs.dropout.canvas import Canvas, Segments
-from npu_ops.designs.dropout.holes import BOTTOM, TOP, Holes, Indices
+from npu_ops.designs.dropout.headers import MAX_PATTERN_BYTES, RowLayout
+from npu_ops.designs.dropout.hole_table import HoleTables, Segments
+from npu_ops.designs.dropout.holes import BOTTOM, TOP, Holes
+from npu_ops.designs.dropout.images import Images, byte_runs, word_runs
 from npu_ops.designs.dropout.passes import Pass
-from npu_ops.designs.dropout.streams import Rows, Stream, Walk
-from npu_ops.designs.dropout.views import View
-from npu_ops.hardware.dma import Loop, progressions
+from npu_ops.designs.gather_lists import GatherList
+from npu_ops.designs.index_arrays import Indices, group_bounds, ranges, steps, words_up_to
+from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.rates import TRANSFER_CYCLES, dram_cycles
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
+# Rows with gaps between them are planned one by one, and more would take longer than a copy.
+_MOST_SEPARATE_ROWS = 2**18
 
-def in_place(view: View, fill: bytes, holes: Holes) -> Pass:
-    """For a nested view with rows, and at least one hole."""
-    (height, stride), pitch = view.rows, view.columns[0] * view.unit_bytes
-    row_bytes = pitch - view.gap_bytes
-    origin = view.unit_origin
-    # Where planes share no words, one transfer takes the same band from each.
-    plane_span = (height - 1) * stride + row_bytes
-    together = _own_words(origin, plane_span, [view.planes, view.images])
-    planes, tops, heights = _bands(view, holes, 1 if together else view.planes[0])
-    adjacent = height > 1 and stride - pitch < WORD_BYTES
-    loops = [view.rows, view.planes, view.images]
-    stepped = height > 1 and not adjacent and _own_words(origin, row_bytes, loops)
-    if adjacent:
-        pitch = stride
-    elif stepped:
-        pitch = round_up(origin % WORD_BYTES + row_bytes, WORD_BYTES)
-    else:
-        planes, tops, heights = _single_rows(planes, tops, heights)
 
-    images, channels = np.divmod(planes, view.planes[0])
-    addresses = origin + images * view.images[1] + channels * view.planes[1] + tops * stride
-    lengths = (heights - 1) * pitch + row_bytes
-    shapes: list[tuple[int, tuple[Loop, ...]]]
-    if stepped:
-        firsts, words = addresses // WORD_BYTES, heights * pitch // WORD_BYTES
-        run_of = np.arange(len(firsts))
-        shapes = [(pitch // WORD_BYTES, ((n, stride // WORD_BYTES),)) for n in heights.tolist()]
-    else:
-        # The words under the bands, each once.
-        end_words = -(-(addresses + lengths) // WORD_BYTES)
-        firsts, ends, run_of = _joined(addresses // WORD_BYTES, end_words)
-        words = ends - firsts
-        shapes = [(run_words, ()) for run_words in words.tolist()]
+def can_rewrite(images: Images, fill: bytes) -> bool:
+    is_uniform = images.dense and len(fill) == images.view.itemsize
+    has_few_rows = _rows_adjoin(images) or math.prod(images.view.shape[:3]) <= _MOST_SEPARATE_ROWS
+    return images.rises and has_few_rows and (is_uniform or images.pixel_bytes <= MAX_PATTERN_BYTES)
 
-    copies, step = view.planes if together else (1, 0)
-    each_plane = ((copies, step // WORD_BYTES),) if copies > 1 else ()
-    stream = Stream(
-        _regular(
-            Walk(first, run_words, each_plane + rows)
-            for first, (run_words, rows) in zip(firsts.tolist(), shapes, strict=True)
-        )
+
+def in_place(images: Images, fill: bytes, holes: Holes, chip: Chip) -> Pass:
+    """For images that it can rewrite, and at least one hole."""
+    view, lead = images.view, images.view.offset % WORD_BYTES
+    (_, planes_per_image, height), (image_step, plane_step, stride) = (
+        view.shape[:3],
+        view.strides[:3],
     )
-    copy = np.arange(copies)[:, None]
-    run_starts = (np.cumsum(words) - words) * copies + copy * words
-    starts = addresses + (run_starts - firsts)[:, run_of] * WORD_BYTES
-    places = ((planes + copy) * height + tops) * pitch
-    order = starts.argsort(axis=None, kind="stable")
-    segments = Segments(*(each.ravel()[order] for each in (starts, starts + lengths, places)))
-    total = stream.words * WORD_BYTES
-    painting = Canvas(view, pitch, fill, holes, keeps_gaps=True), segments
-    return Pass(Rows(stream, 0, total, 0), stream, total, painting)
+    row_bytes = images.pitch_bytes - images.gap_bytes
+    planes, tops, heights = _bands(images, holes)
+    pitch = stride if height > 1 else images.pitch_bytes
+    if not _rows_adjoin(images):
+        planes, tops = planes.repeat(heights), ranges(tops, heights)
+        heights, pitch = np.ones_like(tops), round_up(lead + row_bytes, WORD_BYTES)
+    numbers, channels = np.divmod(planes, planes_per_image)
+    firsts = lead + numbers * image_step + channels * plane_step + tops * stride
+    ends = firsts + (heights - 1) * pitch + row_bytes
+
+    # No word may move twice. Rows without holes move too, where that is quicker than a transfer.
+    is_contiguous = byte_runs(view).ndim == 1
+    gap_words = is_contiguous * TRANSFER_CYCLES / dram_cycles(chip, WORD_BYTES, math.inf)
+    runs = group_bounds(firsts[1:] // WORD_BYTES > words_up_to(ends[:-1]) + gap_words)
+    gather = GatherList(firsts[runs[:-1]], ends[runs[1:] - 1])
+    shifts = gather.shifts.repeat(steps(runs))
+    starts, offsets = firsts + shifts, (planes * height + tops) * pitch
+    # One segment serves for as long as its bytes stay in step with the planes' own.
+    in_step = (steps(starts) == steps(offsets)) & (steps(planes) == 0) & (steps(tops) == 1)
+    groups = group_bounds(~(in_step | (is_contiguous and len(gather) == 1)))
+    segments = Segments(starts[groups[:-1]], (ends + shifts)[groups[1:] - 1], offsets[groups[:-1]])
+
+    last_byte = view.bounds[1] - images.gap_bytes
+    words = word_runs(view.covering_bytes()[: last_byte - (view.offset - lead)])
+    total, tables = gather.words * WORD_BYTES, HoleTables(images, fill, holes, (pitch, segments))
+    return Pass(words, RowLayout.plain(total), words, total, tables, gather=gather)
 
 
-def _bands(view: View, holes: Holes, planes: int) -> tuple[Indices, Indices, Indices]:
-    """Each run of rows with holes in an image's first planes, in order: plane, top and height."""
-    # The spare row keeps the bands of two images apart.
-    image_rows = view.rows[0] + 1
-    tops, bottoms = holes.boxes[:, [TOP, BOTTOM]].T + holes.images * image_rows
-    tops, bottoms, _ = _joined(tops, bottoms)
-    heights = bottoms - tops
-    images, tops = np.divmod(tops, image_rows)
-    repeats = np.arange(view.images[0] if holes.shared else 1)[:, None] * view.planes[0]
-    copies = (repeats + np.arange(planes)).ravel()
-    numbers = (images * view.planes[0] + copies[:, None]).ravel()
-    order = np.argsort(numbers, kind="stable")
-    return numbers[order], np.tile(tops, len(copies))[order], np.tile(heights, len(copies))[order]
+def _rows_adjoin(images: Images) -> bool:
+    return images.view.strides[2] - images.pitch_bytes < WORD_BYTES
 
 
-def _own_words(origin: int, run_bytes: int, loops: Sequence[Loop]) -> bool:
-    """Whether all runs start at the same byte of a word, and no two share a word."""
-    span = round_up(origin % WORD_BYTES + run_bytes, WORD_BYTES)
-    for count, stride in loops:
-        if count > 1 and (stride % WORD_BYTES or stride < span):
-            return False
-        span += (count - 1) * stride
-    return True
-
-
-def _single_rows(planes: Indices, tops: Indices, heights: Indices) -> tuple[Indices, ...]:
-    rows_before = np.cumsum(heights) - heights
-    rows = np.repeat(tops - rows_before, heights) + np.arange(heights.sum())
-    return np.repeat(planes, heights), rows, np.ones_like(rows)
-
-
-def _regular(walks: Iterable[Walk]) -> list[Walk]:
-    """The bands of a regular grid are alike and evenly spaced, and one transfer can visit them."""
-    joined = []
-    for (run_words, loops), alike in groupby(walks, key=lambda walk: walk[1:]):
-        for offset, (count, stride) in progressions([walk.offset for walk in alike]):
-            repeated = ((count, stride),) if count > 1 else ()
-            joined.append(Walk(offset, run_words, repeated + loops))
-    return joined
-
-
-def _joined(starts: Indices, ends: Indices) -> tuple[Indices, Indices, Indices]:
-    """The union of ranges that are sorted by their starts, and which part each falls in."""
-    reach = np.maximum.accumulate(ends)
-    opens = np.concatenate([[True], starts[1:] > reach[:-1]])
-    return starts[opens], reach[np.roll(opens, -1)], np.cumsum(opens) - 1
+def _bands(images: Images, holes: Holes) -> tuple[Indices, Indices, Indices]:
+    """Each run of rows with holes in every plane, in order: its plane, top and height."""
+    count, planes_per_image, height = images.view.shape[:3]
+    # A spare row keeps the bands of two images apart.
+    tops, bottoms = holes.boxes[:, [TOP, BOTTOM]].T + holes.images * (height + 1)
+    lowest = np.maximum.accumulate(bottoms)
+    bands = group_bounds(tops[1:] > lowest[:-1])
+    heights = lowest[bands[1:] - 1] - tops[bands[:-1]]
+    numbers, tops = np.divmod(tops[bands[:-1]], height + 1)
+    copies = np.arange(planes_per_image * (count if holes.shared else 1))
+    planes = (numbers * planes_per_image + copies[:, None]).ravel()
+    order = planes.argsort(kind="stable")
+    return planes[order], tops[order % len(tops)], heights[order % len(tops)]

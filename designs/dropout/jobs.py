@@ -2,61 +2,42 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import accumulate, pairwise
+from operator import mul
 
 import numpy as np
 
-from npu_ops.designs.dropout.capacities import JOB_BYTES, OBJECT_BYTES, SIZES, TABLE_BYTES
-from npu_ops.designs.dropout.holes import Indices
+from npu_ops.designs.dropout import headers
+from npu_ops.designs.dropout.headers import OBJECT_BYTES, SIZES, FillLayout, MaskLayout, TableLayout
+from npu_ops.designs.dropout.hole_table import Table
 from npu_ops.designs.dropout.passes import Pass
-from npu_ops.designs.dropout.streams import ENDLESS
-from npu_ops.designs.lane_jobs import Job, Queues
+from npu_ops.designs.gather_lists import GatherList
+from npu_ops.designs.headers import words as header_words
+from npu_ops.designs.lane_jobs import Access, Job, lane_schedules
 from npu_ops.designs.lanes import lanes
 from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, Chip
-from npu_ops.hardware.formats import Array
-from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
+from npu_ops.hardware.dma import linear
+from npu_ops.hardware.schedule import Schedule
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up, words_for
+from npu_ops.hardware.views import View, as_operands
 
-SOURCE, TARGET = 1, 2
-
-_TABLE_WORDS = TABLE_BYTES // WORD_BYTES
-_BOX_WORDS, _SEGMENT_WORDS = 4, 5
-# A smaller share of a lane would take longer to issue than to run.
-_MIN_SHARE_WORDS = 2 * SIZES.out_words
-# If even this much meets more boxes than a table holds, it is a few rows that have them all.
-_MIN_JOB_WORDS = SIZES.out_words // 2
-# Keeps a job well inside one instruction stream.
+# With less, a lane's transfers would take longer to issue than to run.
+_MIN_LANE_WORDS = 2 * SIZES.out_words
+# This keeps a job well inside one instruction stream.
 _MAX_JOB_TRANSFERS = 2048
-# Upper estimates, for the driver's time-out.
-_CYCLES_PER_WORD = 8
-_CYCLES_PER_PIECE = 500  # a row, or one plane of a tile
-
-_NOTHING: Indices = np.zeros(0, np.int64)
-# These end a table's segments and its boxes, so that a core need not count them.
-_LAST_SEGMENT, _LAST_BOX = (ENDLESS,), (ENDLESS,) * _BOX_WORDS
+# Upper estimates for the driver's time-out: for a word, and for starting a row or a tile's plane.
+_WORD_CYCLES, _RUN_CYCLES = 8, 500
 
 
-class PassJobs(NamedTuple):
-    queues: Queues
-    left_over: Indices  # the numbers of the boxes that some job had no room for
-
-
-class _Table(NamedTuple):
-    fill: Indices = _NOTHING
-    segments: Indices = _NOTHING
-    boxes: Array = _NOTHING
-    left_over: Indices = _NOTHING
-    cycles: int = 0
-
-
-def pass_jobs(chip: Chip, work: Pass, source: int, target: int) -> PassJobs:
-    """For a pass from one host buffer to another."""
-    cutter = _Cutter(work, source, target)
+def pass_schedules(work: Pass, chip: Chip) -> tuple[Schedule, ...]:
+    """Their operands are the pass's source and its target."""
+    source, target = as_operands(work.source, work.target)
+    work = work._replace(source=source, target=source if work.gather else target)
     queues = [
-        [job for words in pairwise(edges) for job in cutter.jobs(*words)]
+        [job for words in pairwise(edges) for job in _jobs(work, *words)]
         for edges in _job_edges(work, len(lanes(chip)))
     ]
-    return PassJobs(queues, np.unique(np.concatenate(cutter.left_over)))
+    return lane_schedules(chip, SIZES, queues)
 
 
 def _job_edges(work: Pass, lane_count: int) -> Iterator[list[int]]:
@@ -64,99 +45,81 @@ def _job_edges(work: Pass, lane_count: int) -> Iterator[list[int]]:
 
     Lanes wait for each other's instructions, so all get the same ranges, but for the last.
     """
-    words, steps = work.target.words, _steps(work)
-    share = max(_MIN_SHARE_WORDS, ceildiv(words, lane_count))
-    share = next(round_up(share, step) for step in steps if -share % step <= share // 32)
-    most = share
-    if work.painting:
-        canvas, segments = work.painting
-        table_words = canvas.box_words.size + 2 * _SEGMENT_WORDS * len(segments.starts)
-        room = _TABLE_WORDS - canvas.fill_words.size
-        most = max(_MIN_JOB_WORDS, words * room * 15 // 16 // table_words)
-    length = share if most >= share else next(most - most % step for step in steps if step <= most)
-    for first in range(0, words, share):
-        end = min(first + share, words)
+    words = words_for(work.out_bytes)
+    # A job that is cut at a whole step of a loop needs fewer transfers. The longest is best.
+    counts = (n for view in (work.source, work.target) for n in accumulate(view.shape[:-1], mul))
+    whole = (math.lcm(ceildiv(work.out_bytes, n), WORD_BYTES) // WORD_BYTES for n in counts)
+    steps = sorted({1, SIZES.out_words, *whole}, reverse=True)
+    per_lane = max(_MIN_LANE_WORDS, ceildiv(words, lane_count))
+    per_lane = next(round_up(per_lane, n) for n in steps if -per_lane % n <= per_lane // 32)
+    most = words_for(work.holes.job_bytes(work.out_bytes)) if work.holes else words
+    length = per_lane
+    if most < min(per_lane, words):
+        length = next(most - most % step for step in steps if step <= most)
+    for first in range(0, words, per_lane):
+        end = min(first + per_lane, words)
         yield [*range(first, end, length), end]
 
 
-def _steps(work: Pass) -> list[int]:
-    """Lengths in words, best first. A job cut at a multiple of one needs fewer transfers."""
-    steps = {1, SIZES.out_words}
-    for stream in (work.rows.stream, work.target):
-        count = 1
-        for times, _ in stream.walks[0].loops if len(stream.walks) == 1 else ():
-            count *= times
-            steps.add(math.lcm(ceildiv(work.out_bytes, count), WORD_BYTES) // WORD_BYTES)
-    return sorted(steps, reverse=True)
+def _jobs(work: Pass, first_word: int, end_word: int) -> Iterator[Job]:
+    """One job for these words if a core can hold and finish it, or else those of each half."""
+    job = _job(work, first_word * WORD_BYTES, min(end_word * WORD_BYTES, work.out_bytes))
+    is_brief = job and len(job.reads) + len(job.writes) <= _MAX_JOB_TRANSFERS
+    if job and is_brief and job.cycles <= RUN_CYCLE_BUDGET:
+        yield job
+        return
+    middle = (first_word + end_word) // 2
+    yield from _jobs(work, first_word, middle)
+    yield from _jobs(work, middle, end_word)
 
 
-class _Cutter:
-    def __init__(self, work: Pass, source: int, target: int) -> None:
-        self._work, self._source, self._target = work, source, target
-        self.left_over: list[Indices] = []
+def _job(work: Pass, start: int, stop: int) -> Job | None:
+    rows, holes, tiling = work.rows, work.holes, work.tiling
+    first_tile, end_tile = tiling.around(start, stop)
+    low, high = first_tile.in_offset, end_tile.in_offset
+    # Holes are filled on the side of a shuffle that has pixels.
+    filled = (low, high) if tiling.pixel_elements else (first_tile.out_offset, end_tile.out_offset)
+    if not (table := holes.table(*filled) if holes else Table()):
+        return None
+    first_word = rows.position_of(low) // WORD_BYTES
+    end_word = rows.position_of(high - 1) // WORD_BYTES + 1
 
-    def jobs(self, first_word: int, end_word: int) -> Iterator[Job]:
-        """One job for these words if a core can hold and finish it, or else those of each half."""
-        start, stop = first_word * WORD_BYTES, min(end_word * WORD_BYTES, self._work.out_bytes)
-        table = self._table(start, stop)
-        small = end_word - first_word <= _MIN_JOB_WORDS
-        if table and (small or not len(table.left_over)):
-            job = self._job(start, stop, table)
-            brief = len(job.reads) + len(job.writes) <= _MAX_JOB_TRANSFERS
-            if brief and (small or job.cycles <= RUN_CYCLE_BUDGET):
-                self.left_over.append(table.left_over)
-                yield job._replace(cycles=min(job.cycles, RUN_CYCLE_BUDGET))
-                return
-        middle = (first_word + end_word) // 2
-        yield from self.jobs(first_word, middle)
-        yield from self.jobs(middle, end_word)
+    def inputs_before(outputs: int) -> int:
+        _, needed = tiling.around(start, min(start + outputs * OBJECT_BYTES, stop))
+        last_word = rows.position_of(needed.in_offset - 1) // WORD_BYTES
+        return (last_word - first_word) // SIZES.in_words + 1
 
-    def _table(self, start: int, stop: int) -> _Table | None:
-        """None if the segments would crowd out the boxes."""
-        if self._work.painting is None:
-            return _Table()
-        canvas, everything = self._work.painting
-        low, high = self._work.tiles.painted_for(start, stop)
-        segments = everything.between(low, high)
-        segment_words = canvas.segment_words(segments).ravel()
-        if segment_words.size > _TABLE_WORDS // 2:
-            return None
-        taken = canvas.fill_words.size + segment_words.size + len(_LAST_SEGMENT + _LAST_BOX)
-        room = (_TABLE_WORDS - taken) // canvas.box_words.shape[1]
-        met = canvas.boxes_met(segments)
-        boxes = canvas.box_words.take(met[:room], axis=0)
-        cycles = canvas.drawing_cycles(segments, met[:room])
-        cycles += canvas.rows_in(high - low) * _CYCLES_PER_PIECE
-        return _Table(canvas.fill_words, segment_words, boxes.ravel(), met[room:], cycles)
+    segments_at, boxes_at, bitmap_at, end = accumulate(part.size * WORD_BYTES for part in table[:4])
+    header = headers.Job(
+        *(start, stop, first_word * WORD_BYTES, first_tile, rows, tiling),
+        TableLayout(segments_at, boxes_at, bitmap_at if table.bitmap.size else 0, end),
+        *((holes.mask_layout, holes.fill_layout) if holes else (MaskLayout(), FillLayout())),
+    )
+    runs = (high - low) // min(rows.row_bytes, tiling.plane_bytes or OBJECT_BYTES) + 1
+    words = end_word - first_word + (stop - start) // WORD_BYTES
+    return Job(
+        np.concatenate([header_words(header), *table[:4]], dtype=np.uint32, casting="unsafe"),
+        _accesses(work.source, first_word, end_word, work.gather),
+        _accesses(work.target, start // WORD_BYTES, words_for(stop), work.gather),
+        table.cycles + words * _WORD_CYCLES + runs * _RUN_CYCLES,
+        inputs_before,
+    )
 
-    def _job(self, start: int, stop: int, table: _Table) -> Job:
-        rows, target, _, painting, tiles = self._work
-        first_tile, end_tile = tiles.around(start, stop)
-        low, high = first_tile.in_offset, end_tile.in_offset
-        first_word = rows.position_of(low) // WORD_BYTES
-        end_word = rows.position_of(high - 1) // WORD_BYTES + 1
 
-        def inputs_before(outputs: int) -> int:
-            _, needed = tiles.around(start, min(start + outputs * OBJECT_BYTES, stop))
-            last_word = rows.position_of(needed.in_offset - 1) // WORD_BYTES
-            return (last_word - first_word) // SIZES.in_words + 1
+def _accesses(words: View, start: int, stop: int, gather: GatherList | None = None) -> list[Access]:
+    """The transfers for a range of a view's words, counted in C order or along a gather list."""
+    if gather:
+        return gather.accesses(words.buffer, start, stop)
+    if words.ndim == 1:
+        return [(words.buffer, linear(words.offset // WORD_BYTES + start, stop - start))]
+    size = words.size // words.shape[0]
 
-        boxes_word = table.fill.size + table.segments.size + len(_LAST_SEGMENT)
-        layout = table.fill.size, boxes_word, boxes_word + table.boxes.size + len(_LAST_BOX)
-        figures = [start, stop, first_word * WORD_BYTES, *first_tile]
-        figures += [*(word * WORD_BYTES for word in layout), *rows.header, *tiles]
-        # With no segment, a core never looks at the canvas.
-        figures += painting[0].header if painting else ()
-        figures += [0] * (JOB_BYTES // WORD_BYTES - len(figures))
-        header = figures, table.fill, table.segments, _LAST_SEGMENT, table.boxes, _LAST_BOX
+    def part_of(index: int) -> list[Access]:
+        low, high = max(start - index * size, 0), min(stop - index * size, size)
+        return _accesses(words[index], low, high) if low < high else []
 
-        written = target.between(start // WORD_BYTES, ceildiv(stop, WORD_BYTES))
-        pieces = (high - low) // min(rows.row_bytes, tiles.plane_bytes or OBJECT_BYTES) + 1
-        words = end_word - first_word + (stop - start) // WORD_BYTES
-        return Job(
-            np.concatenate(header, dtype=np.uint32, casting="unsafe"),
-            [(self._source, pattern) for pattern in rows.stream.between(first_word, end_word)],
-            [(self._target, pattern) for pattern in written],
-            cycles=table.cycles + words * _CYCLES_PER_WORD + pieces * _CYCLES_PER_PIECE,
-            inputs_before=inputs_before,
-        )
+    first, last = ceildiv(start, size), stop // size
+    if first > last:
+        return part_of(last)
+    whole = ((words.buffer, pattern) for pattern in words[first:last].patterns())
+    return [*part_of(first - 1), *whole, *part_of(last)]

@@ -1,24 +1,25 @@
 """Small runs that take each of the kernel's vector loops, checked against NumPy's slicing."""
 
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.dropout.capacities import OBJECT_BYTES, SIZES
+from npu_ops.designs.dropout.headers import OBJECT_BYTES
 from npu_ops.designs.dropout.holes import Holes
-from npu_ops.designs.dropout.jobs import SOURCE, TARGET, pass_jobs
-from npu_ops.designs.dropout.passes import shuffled, streamed
-from npu_ops.designs.dropout.views import View
-from npu_ops.designs.lane_jobs import lane_schedules
+from npu_ops.designs.dropout.images import Images
+from npu_ops.designs.dropout.jobs import pass_schedules
+from npu_ops.designs.dropout.passes import copy_passes, keeps_order
 from npu_ops.designs.lanes import lanes
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.formats import U8, U16, U32, Array, DType
+from npu_ops.hardware.views import View
 from npu_ops.toolchain.program import KnownAnswer
 
 _HEIGHT, _WIDTH = 7, 16
 _UNLIKE_BOXES = ((1, 2, 6, 5), (4, 3, _WIDTH, _HEIGHT))
-_STAMPED_BOXES = ((1, 0, 3, 2), (9, 1, 11, 3))
+_SPRITE_BOXES = ((1, 0, 3, 2), (9, 1, 11, 3))
 
 
 class _Case(NamedTuple):
@@ -32,7 +33,7 @@ class _Case(NamedTuple):
 
 def known_answers(chip: Chip) -> list[KnownAnswer]:
     cases = [
-        _Case(U8, 3, from_pixels=True, to_pixels=True, boxes=_STAMPED_BOXES),
+        _Case(U8, 3, from_pixels=True, to_pixels=True, boxes=_SPRITE_BOXES),
         _Case(U8, 3, from_pixels=False, to_pixels=False),
         _Case(U32, 8, from_pixels=True, to_pixels=True),
     ]
@@ -55,15 +56,16 @@ def _known_answer(chip: Chip, case: _Case) -> KnownAnswer:
     for left, top, right, bottom in boxes:
         expected[:, :, top:bottom, left:right] = fill[:, None, None]
 
-    def stored(array: Array, as_pixels: bool) -> Array:
-        return np.ascontiguousarray(np.moveaxis(array, 1, -1) if as_pixels else array)
+    def stored(array: Array, as_pixels: bool) -> tuple[Array, View]:
+        array = np.ascontiguousarray(np.moveaxis(array, 1, -1) if as_pixels else array)
+        view = View.contiguous(0, array.shape, dtype)
+        return array, view.transpose(0, 3, 1, 2) if as_pixels else view
 
-    view = View((count, 0), (channels, 0), (_HEIGHT, 0), (_WIDTH, 0), dtype.itemsize)
+    (before, read), (expected, written) = stored(images, from_pixels), stored(expected, to_pixels)
+    source, target = Images.of(read[..., ::-1] if mirrored else read), Images.of(written)
     holes = Holes.sorted(boxes, np.zeros(len(boxes), np.int64), shared=True)
-    passes = streamed if from_pixels == to_pixels and not mirrored else shuffled
-    source = view.packed(from_pixels)._replace(mirrored=mirrored)
-    (work,) = passes(source, view.packed(to_pixels), fill.tobytes(), holes)
-    (schedule,) = lane_schedules(chip, SIZES, pass_jobs(chip, work, SOURCE, TARGET).queues)
-    expected = stored(expected, to_pixels)
-    operands = [stored(images, from_pixels), np.zeros_like(expected)]
+    allocate, shuffles = partial(View.contiguous, 0), not keeps_order(source, target)
+    (work,) = copy_passes(source, target, fill.tobytes(), holes, allocate, shuffles=shuffles)
+    (schedule,) = pass_schedules(work, chip)
+    operands = [before, np.zeros_like(expected)]
     return KnownAnswer(schedule, operands, lambda after: np.array_equal(after[1], expected))

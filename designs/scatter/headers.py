@@ -1,46 +1,97 @@
-"""A job's header, as aie_cores/scatter/scatter.cc reads it."""
+"""What the host and the kernel agree on: a core's capacities, and a job's header.
 
+A header is a `Header`, then how many input objects to take for each output, then the `Command`s.
+"""
+
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.scatter.destinations import Numbers
-from npu_ops.designs.scatter.reductions import Reduction
-from npu_ops.designs.scatter.spec import HELD_BYTES, OBJECT_BYTES
+from npu_ops.designs.headers import Unsigned, declarations, word_count, words
+from npu_ops.designs.index_arrays import Indices, steps
+from npu_ops.designs.lanes import LaneSizes
+from npu_ops.hardware.chips import KIB, VECTOR_BYTES
+from npu_ops.hardware.formats import DType
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
-_FIXED_WORDS, _COMMAND_WORDS = len(Reduction._fields) + 3, 2
+# Objects are small so that a window can be large: each window costs a transfer of updates.
+OBJECT_BYTES = 2 * KIB
+# This holds the header, and the rest of it is a ring buffer for the windows.
+MEMORY_BYTES = 52 * KIB
+SIZES = LaneSizes(OBJECT_BYTES, OBJECT_BYTES, state_bytes=MEMORY_BYTES + VECTOR_BYTES)
 
 
-class Commands(NamedTuple):
-    """Each takes the next bytes of the input for some bytes of the stream of table words."""
+class Arithmetic(IntEnum):
+    REPLACE = 0
+    ADD = 1
+    MUL = 2
+    MAX = 3
 
-    first_bytes: Numbers
-    lengths: Numbers
-    repeats: Numbers  # how many updates follow one another; 0 loads the old values instead
-    skips: Numbers  # the bytes after it that only fill words, at most 6
+
+REDUCTIONS = {
+    "update": Arithmetic.REPLACE,
+    **dict.fromkeys(["add", "sub"], Arithmetic.ADD),
+    "mul": Arithmetic.MUL,
+    **dict.fromkeys(["max", "min", "fmax", "fmin"], Arithmetic.MAX),
+}
+
+
+class Options(NamedTuple):
+    """These let one piece of code serve several reductions."""
+
+    opposite: bool  # sub for add, and min for max
+    is_unsigned: bool
+    ignores_nan: bool
+
+
+class Header(NamedTuple):
+    arithmetic: Arithmetic
+    element_bytes: int
+    options: Options
+    outputs: int = 0
+    commands: int = 0
+    ring_offset: int = OBJECT_BYTES
+
+    @staticmethod
+    def of(reduction: str, dtype: DType) -> "Header":
+        opposite, ignores_nan = reduction in ("sub", "min", "fmin"), reduction in ("fmax", "fmin")
+        options = Options(opposite, dtype.kind == "u", ignores_nan)
+        return Header(REDUCTIONS[reduction], dtype.itemsize, options)
+
+
+class Command(NamedTuple):
+    """It takes the input's next bytes for a range of the core's memory."""
+
+    offset_and_length: Unsigned  # 16 bits each
+    # 3 bits for the padding that follows, then how many updates. None means the old values.
+    skip_and_count: Unsigned
+
+
+DEFINES: dict[str, str | int] = {
+    **SIZES.defines,
+    "SCATTER_MEMORY_BYTES": MEMORY_BYTES,
+    "SCATTER_HEADERS": declarations(Arithmetic, Options, Header, Command),
+}
 
 
 def header_bytes(outputs: int, commands: int) -> int:
     """What a header takes of the core's memory."""
-    return round_up((_FIXED_WORDS + outputs + commands * _COMMAND_WORDS) * WORD_BYTES, OBJECT_BYTES)
+    count = word_count(Header) + outputs + commands * word_count(Command)
+    return round_up(count * WORD_BYTES, OBJECT_BYTES)
 
 
-def passing_header(reduction: Reduction, outputs: int) -> tuple[int, ...]:
-    return (*reduction, outputs, 0, OBJECT_BYTES)
+def with_commands(header: Header, inputs_before: Indices, commands: Indices) -> Indices:
+    """The words of a whole header. `inputs_before` counts, from 0, the objects that follow it.
 
-
-def reducing_header(reduction: Reduction, inputs_before: Numbers, commands: Commands) -> Numbers:
-    """`inputs_before` counts, for each output object, the objects that follow the header."""
-    outputs, count = len(inputs_before), len(commands.lengths)
-    listed_bytes = header_bytes(outputs, count)
-    header = np.empty(_FIXED_WORDS + outputs + count * _COMMAND_WORDS, np.int64)
-    header[:_FIXED_WORDS] = (*reduction, outputs, count, listed_bytes)
-    inputs, listed = header[_FIXED_WORDS:][:outputs], header[_FIXED_WORDS + outputs :]
-    inputs[:] = inputs_before
-    inputs[1:] -= inputs_before[:-1]
-    inputs[0] += listed_bytes // OBJECT_BYTES - 1
-    in_ring = (commands.first_bytes - commands.first_bytes[0]) % (HELD_BYTES - listed_bytes)
-    listed[0::2] = in_ring + listed_bytes | commands.lengths << 16
-    listed[1::2] = commands.skips | commands.repeats << 3
-    return header
+    `commands` has a row each for their positions, lengths, counts of updates and padding.
+    """
+    positions, lengths, counts, skips = commands
+    ring = header_bytes(header.outputs, len(lengths))
+    inputs = steps(inputs_before)
+    inputs[0] += ring // OBJECT_BYTES - 1
+    offsets = ring + (positions - positions[0]) % (MEMORY_BYTES - ring)
+    listed = np.empty((len(lengths), word_count(Command)), np.int64)
+    listed[:, 0], listed[:, 1] = offsets | lengths << 16, skips | counts << 3
+    fixed = words(header._replace(commands=len(lengths), ring_offset=ring))
+    return np.concatenate([fixed, inputs, listed.ravel()])

@@ -1,152 +1,181 @@
-"""The lanes' jobs. A job reads a window of old values, then its updates, then the next window."""
+"""From a scatter to its schedules. A job reads a window of old values, and then its updates."""
 
-from itertools import pairwise
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.lane_jobs import Job
-from npu_ops.designs.scatter.cuts import WORD_CYCLES, Cutter
-from npu_ops.designs.scatter.destinations import Flags, Numbers, ranges, running_totals, steps
-from npu_ops.designs.scatter.headers import Commands, passing_header, reducing_header
-from npu_ops.designs.scatter.reductions import Operation, Reduction, vector_cycles
-from npu_ops.designs.scatter.spans import Visit
-from npu_ops.designs.scatter.spec import OBJECT_BYTES, SIZES, TABLE, Scatter
-from npu_ops.designs.scatter.updates import Feed, Staging, Targets, feed_in_place, gathered_feed
+from npu_ops.designs.headers import words
+from npu_ops.designs.index_arrays import Flags, Indices, steps
+from npu_ops.designs.lane_jobs import Job, lane_schedules
+from npu_ops.designs.lanes import lanes
+from npu_ops.designs.scatter.destinations import Destinations
+from npu_ops.designs.scatter.headers import OBJECT_BYTES, SIZES, Arithmetic, Header, with_commands
+from npu_ops.designs.scatter.partition import WORD_CYCLES, Partitioner, most_updates_per_row
+from npu_ops.designs.scatter.table_words import TableWords, addressed_words, all_words
+from npu_ops.designs.scatter.updates import RowParts, Staging, UpdateWords, where_they_lie
 from npu_ops.hardware.chips import VECTOR_BYTES, Chip
-from npu_ops.hardware.sizes import WORD_BYTES, ceildiv
+from npu_ops.hardware.formats import F16, FLOATS
+from npu_ops.hardware.schedule import Schedule
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, fewest_in_whole_words
+from npu_ops.hardware.views import View
 
-# An upper estimate, beside the work on its vectors.
-_COMMAND_CYCLES = 250
-# Each update of a row that is not whole words needs a command of its own to be read where it lies.
-_LEAST_UNGATHERED_BYTES, _MOST_UNGATHERED_REPEATS = 1024, 8
+# Upper estimates: for starting a command, and for one update of one vector, with DRAM's wait.
+_COMMAND_CYCLES, _NATIVE_CYCLES, _EMULATED_CYCLES = 250, 50, 200
+# Untouched words are cheaper to carry through a window than to give transfers, up to this many.
+_DENSE_GAP_WORDS = 4096
+# Planning this many rows at a time keeps its arrays in the CPU's cache.
+_ROWS_AT_ONCE = 2**16
 
 
-def scatter_jobs(
-    scatter: Scatter, visit: Visit, old_buffer: int, staging: Staging, chip: Chip
-) -> list[Job]:
-    row_bytes, reduction = scatter.table.row_bytes, scatter.reduction
-    counts, sources = visit.destinations.counts, visit.destinations.sources
-    per_vector = vector_cycles(scatter.reduction_name, scatter.table.dtype)
-    odd_rows = row_bytes % WORD_BYTES != 0
+class Scatter(NamedTuple):
+    """The views are packed, and named as the plan's transfers name them."""
+
+    reduction: str
+    destinations: Destinations
+    old: View  # another than `table` only if the scatter is dense
+    table: View  # a matrix of rows
+    updates: View
+    staging: View  # its size is known only once it has been planned
+    dense: bool = False
+
+    @property
+    def row_bytes(self) -> int:
+        return self.table.shape[1] * self.table.itemsize
+
+    @property
+    def header(self) -> Header:
+        return Header.of(self.reduction, self.table.dtype)
+
+    @property
+    def vector_cycles(self) -> int:
+        """The chips have no f16 and no exact f32 product, so those take many instructions."""
+        emulated = {Arithmetic.MUL: FLOATS, Arithmetic.ADD: [F16]}.get(self.header.arithmetic, ())
+        return _EMULATED_CYCLES if self.table.dtype in emulated else _NATIVE_CYCLES
+
+
+def scatter_schedules(scatter: Scatter, chip: Chip) -> tuple[tuple[Schedule, ...], Staging]:
+    staging, rounds = Staging(), []
+    most_updates = most_updates_per_row(scatter.row_bytes, scatter.vector_cycles)
+    for part in scatter.destinations.rounds(most_updates):
+        jobs = (_jobs(scatter, table, staging, chip) for table in _table_words(scatter, part))
+        rounds.append(_balanced(chain.from_iterable(jobs), len(lanes(chip))))
+        scatter = scatter._replace(old=scatter.table)
+    return lane_schedules(chip, SIZES, *rounds), staging
+
+
+def _table_words(scatter: Scatter, part: Destinations) -> Iterator[TableWords]:
+    """No two of them share a word."""
+    row_bytes = scatter.row_bytes
+    if not scatter.dense:
+        yield addressed_words(part, row_bytes)
+        return
+    step = fewest_in_whole_words(row_bytes)
+    edges = part.rows[_ROWS_AT_ONCE::_ROWS_AT_ONCE] // step * step
+    for rows in pairwise([0, *edges.tolist(), scatter.table.shape[0]]):
+        if scatter.old == scatter.table:
+            yield addressed_words(part.between(*rows), row_bytes, _DENSE_GAP_WORDS)
+        else:
+            yield all_words(part.between(*rows), row_bytes, *rows)
+
+
+def _balanced(jobs: Iterable[Job], lane_count: int) -> list[list[Job]]:
+    """Each job, longest first, goes to the lane that has least to do."""
+    queues: list[list[Job]] = [[] for _ in range(lane_count)]
+    loads = [(0, lane) for lane in range(lane_count)]
+    for job in sorted(jobs, key=lambda job: -job.cycles):
+        cycles, lane = loads[0]
+        queues[lane].append(job)
+        heapq.heapreplace(loads, (cycles + job.cycles, lane))
+    return [queue for queue in queues if queue]
+
+
+def _jobs(scatter: Scatter, table: TableWords, staging: Staging, chip: Chip) -> Iterator[Job]:
+    row_bytes, header, per_vector = scatter.row_bytes, scatter.header, scatter.vector_cycles
+    counts, sources = table.destinations.counts, table.destinations.sources
     # Where updates replace every word, they only pass through, and the old values are not read.
-    passing = (
-        reduction.operation is Operation.REPLACE
-        and not odd_rows
-        and len(counts) * row_bytes == visit.spans.words * WORD_BYTES
-    )
-    one_by_one = (
-        odd_rows
-        and row_bytes >= _LEAST_UNGATHERED_BYTES
-        and counts.max() <= _MOST_UNGATHERED_REPEATS
-    )
+    fills_words = len(counts) * row_bytes == table.gather.words * WORD_BYTES
+    passes = header.arithmetic is Arithmetic.REPLACE and fills_words and not row_bytes % WORD_BYTES
 
-    joins = _joins_previous(visit, counts, row_bytes) | passing
-    row_commands = np.where(joins, 0, counts if one_by_one else 1)
+    joins = _joins_previous(table, counts, row_bytes) | passes
     row_cycles = np.where(
         joins,
         ceildiv(row_bytes * per_vector, VECTOR_BYTES),
         _COMMAND_CYCLES + counts * (ceildiv(row_bytes, VECTOR_BYTES) * per_vector),
     )
-    cuts = Cutter(visit, row_bytes, row_commands, row_cycles).cuts(chip, windowed=not passing)
-    targets, rows = _targets(visit, row_bytes, cuts.words * WORD_BYTES, one_by_one=bool(one_by_one))
-    feed = feed_in_place(targets, sources, row_bytes, cuts.windows)
-    feed = feed or gathered_feed(targets, sources, staging)
+    partitioner = Partitioner(table, row_bytes, ~joins, row_cycles)
+    edges, job_windows = partitioner.partition(chip, windowed=not passes)
+    parts = RowParts.of(table, row_bytes, edges * WORD_BYTES)
+    found = where_they_lie(parts, sources, row_bytes, job_windows)
+    source = scatter.updates if found else scatter.staging
+    updates = found or staging.add(parts, sources)
+    commands = None if passes else _Commands(parts, joins, edges * WORD_BYTES, updates)
 
-    table_words, feed_words = cuts.words.tolist(), feed.words.tolist()
-    listing = None if passing else _Listing(targets, joins[rows], cuts.words, feed, per_vector)
-    jobs = []
-    for first, end in pairwise(cuts.windows):
+    table_edges, update_edges = edges.tolist(), updates.words.tolist()
+    for first, end in pairwise(job_windows):
         reads = []
         for window in range(first, end):
-            if listing:
-                reads += visit.spans.accesses(old_buffer, *table_words[window : window + 2])
-            reads += feed.spans.accesses(feed.buffer, *feed_words[window : window + 2])
-        writes = visit.spans.accesses(TABLE, table_words[first], table_words[end])
-        words = table_words[end] - table_words[first]
-        header = passing_header(reduction, ceildiv(words, SIZES.out_words))
-        job = Job(header, reads, writes, words * WORD_CYCLES, lambda outputs: outputs)
-        jobs.append(listing.reducing(job, reduction, first, end) if listing else job)
-    return jobs
+            if commands:
+                reads += table.gather.accesses(
+                    scatter.old.buffer, *table_edges[window : window + 2]
+                )
+            reads += updates.gather.accesses(source.buffer, *update_edges[window : window + 2])
+        writes = table.gather.accesses(scatter.table.buffer, table_edges[first], table_edges[end])
+        count = table_edges[end] - table_edges[first]
+        own, cycles = header._replace(outputs=ceildiv(count, SIZES.out_words)), count * WORD_CYCLES
+        if not commands:
+            yield Job(words(own), reads, writes, cycles, lambda outputs: outputs)
+            continue
+        listed, inputs_before = commands.of_windows(first, end, own.outputs)
+        _, lengths, repeats, _ = listed
+        vectors = int((lengths + (VECTOR_BYTES - 1)) // VECTOR_BYTES @ repeats)
+        cycles += len(lengths) * _COMMAND_CYCLES + vectors * per_vector
+        header_words = with_commands(own, inputs_before, listed)
+        yield Job(header_words, reads, writes, cycles, inputs_before.tolist().__getitem__)
 
 
-def _joins_previous(visit: Visit, counts: Numbers, row_bytes: int) -> Flags:
+def _joins_previous(table: TableWords, counts: Indices, row_bytes: int) -> Flags:
     """Which rows can share the command of the row before them."""
     once = counts == 1
-    joins = once[1:] & once[:-1] & (steps(visit.offsets) == row_bytes)
+    joins = once[1:] & once[:-1] & (steps(table.positions) == row_bytes)
     if row_bytes % WORD_BYTES:
-        joins &= steps(visit.destinations.sources[visit.destinations.bounds[:-1]]) == 1
+        joins &= steps(table.destinations.sources[table.destinations.bounds[:-1]]) == 1
     return np.concatenate(([False], joins))
 
 
-def _targets(
-    visit: Visit, row_bytes: int, cut_bytes: Numbers, *, one_by_one: bool
-) -> tuple[Targets, Numbers]:
-    """The targets, and the destination of each."""
-    offsets, update_bounds = visit.offsets, visit.destinations.bounds
-    destinations = np.arange(len(offsets))
-    if one_by_one:
-        destinations = destinations.repeat(steps(update_bounds))
-        offsets, update_bounds = offsets[destinations], np.arange(len(destinations) + 1)
-    firsts = offsets.searchsorted(cut_bytes[:-1] - row_bytes, "right")
-    per_window = offsets.searchsorted(cut_bytes[1:]) - firsts
-    picked = ranges(firsts, per_window)
-    offsets = offsets[picked]
-    first_bytes = np.maximum(offsets, cut_bytes[:-1].repeat(per_window))
-    lengths = np.minimum(offsets + row_bytes, cut_bytes[1:].repeat(per_window)) - first_bytes
-    updates = update_bounds[picked], steps(update_bounds)[picked]
-    bounds = running_totals(per_window)
-    targets = Targets(first_bytes, lengths, first_bytes - offsets, *updates, bounds)
-    return targets, destinations[picked]
+class _Commands:
+    """For each window, one command that loads it, and then those that update its row parts."""
 
-
-class _Listing:
-    """The commands of all windows: for each, one to load it, and then those of its targets."""
-
-    def __init__(
-        self, targets: Targets, joins: Flags, cut_words: Numbers, feed: Feed, per_vector: int
-    ) -> None:
-        starts = np.append(~joins, True)
-        starts[targets.bounds] = True
-        leaders = starts[:-1].nonzero()[0]
-        leaders_before = leaders.searchsorted(targets.bounds)
+    def __init__(self, parts: RowParts, joins: Flags, edges: Indices, updates: UpdateWords) -> None:
+        starts = np.append(~joins[parts.destinations], True)
+        starts[parts.bounds] = True
+        leaders = starts[:-1].nonzero()[0]  # the first part of each command
+        leaders_before = leaders.searchsorted(parts.bounds)
         self._bounds = leaders_before + np.arange(len(leaders_before))
-        self._cut_bytes = cut_bytes = cut_words * WORD_BYTES
-        self._per_vector = per_vector
-        is_target = np.ones(self._bounds[-1], bool)
-        is_target[self._bounds[:-1]] = False
-
-        def merged(of_loads: Numbers | int, of_targets: Numbers) -> Numbers:
-            numbers = np.empty(len(is_target), np.int64)
-            numbers[self._bounds[:-1]], numbers[is_target] = of_loads, of_targets
-            return numbers
-
-        lengths = merged(steps(cut_bytes), np.add.reduceat(targets.lengths, leaders))
-        repeats = merged(0, targets.counts[leaders])
+        loads, is_update = self._bounds[:-1], np.ones(self._bounds[-1], bool)
+        is_update[loads] = False
+        self._commands = np.zeros((4, len(is_update)), np.int64)
+        positions, lengths, counts, skips = self._commands
+        positions[loads], positions[is_update] = edges[:-1], parts.positions[leaders]
+        lengths[loads], lengths[is_update] = steps(edges), np.add.reduceat(parts.lengths, leaders)
+        counts[is_update] = parts.counts[leaders]
         # Where each command's bytes start in the input, were all the jobs one.
-        loads = cut_bytes + feed.words * WORD_BYTES
-        updates = feed.first_bytes[leaders] + cut_bytes[1:].repeat(steps(leaders_before))
-        self._inputs = np.append(merged(loads[:-1], updates), loads[-1])
-        skips = steps(self._inputs) - lengths * np.maximum(repeats, 1)
-        first_bytes = merged(cut_bytes[:-1], targets.first_bytes[leaders])
-        self._commands = Commands(first_bytes, lengths, repeats, skips)
-
-    def reducing(self, job: Job, reduction: Reduction, first_window: int, end_window: int) -> Job:
-        """The job, with the commands of those windows."""
-        first, end = self._bounds[first_window], self._bounds[end_window]
-        commands = Commands(*(numbers[first:end] for numbers in self._commands))
-        first_bytes, lengths, repeats, skips = commands
-
-        # An object leaves once the last command that starts before its end has got that far.
-        end_byte = self._cut_bytes[end_window]
-        object_ends = np.arange(first_bytes[0], end_byte, OBJECT_BYTES) + OBJECT_BYTES
-        last = first_bytes.searchsorted(object_ends) - 1
-        beyond = np.maximum(first_bytes[last] + lengths[last] - object_ends, 0)
-        needed = self._inputs[first + 1 + last] - skips[last] - beyond - self._inputs[first]
-        inputs_before = (needed + (OBJECT_BYTES - 1)) // OBJECT_BYTES
-
-        vectors = int(((lengths + (VECTOR_BYTES - 1)) // VECTOR_BYTES) @ repeats)
-        return job._replace(
-            header=reducing_header(reduction, inputs_before, commands),
-            cycles=job.cycles + len(lengths) * _COMMAND_CYCLES + vectors * self._per_vector,
-            inputs_before=[0, *inputs_before.tolist()].__getitem__,
+        self._inputs = inputs = np.empty(len(is_update) + 1, np.int64)
+        inputs[self._bounds] = edges + updates.words * WORD_BYTES
+        inputs[:-1][is_update] = updates.positions[leaders] + edges[1:].repeat(
+            steps(leaders_before)
         )
+        skips[:] = steps(inputs) - lengths * np.maximum(counts, 1)
+
+    def of_windows(self, first: int, end: int, outputs: int) -> tuple[Indices, Indices]:
+        """Their commands, and how many input objects come before 0, 1, ... output objects."""
+        first, end = self._bounds[first], self._bounds[end]
+        positions, lengths, _, skips = commands = self._commands[:, first:end]
+        # An object leaves once the last command that starts before its end has got that far.
+        object_ends = positions[0] + OBJECT_BYTES * np.arange(1, outputs + 1)
+        last = positions.searchsorted(object_ends) - 1
+        beyond = np.maximum(positions[last] + lengths[last] - object_ends, 0)
+        needed = self._inputs[first + 1 + last] - skips[last] - beyond - self._inputs[first]
+        return commands, np.concatenate(([0], (needed + (OBJECT_BYTES - 1)) // OBJECT_BYTES))

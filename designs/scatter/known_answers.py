@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npu_ops.designs.scatter.destinations import addresses
-from npu_ops.designs.scatter.runs import scatter_runs
-from npu_ops.designs.scatter.spec import Scatter, Table
+from npu_ops.designs.scatter.destinations import grouped, sort_keys
+from npu_ops.designs.scatter.jobs import Scatter, scatter_schedules
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.formats import DType
+from npu_ops.hardware.sizes import WORD_BYTES
+from npu_ops.hardware.views import View, as_operands
 from npu_ops.toolchain.program import KnownAnswer
 
 _TABLE_ROWS = 6
@@ -38,11 +39,13 @@ def _known_answer(
     else:
         expected[list(rows)] = updates
 
-    keys = addresses(np.array(rows), np.arange(len(rows)))
-    scatter = Scatter(Table(dtype, _TABLE_ROWS, table[0].nbytes), keys, name, in_place=True)
-    (schedule,), staging = scatter_runs(scatter, chip, dense=False)
-    staged = np.zeros(staging.buffer_bytes, np.uint8)
-    staging.fill(staged, updates.view(np.uint8))
+    keys = sort_keys(np.array(rows), np.arange(len(rows)))
+    views = (View.contiguous(0, array.shape, dtype) for array in (table, updates, updates))
+    table_view, lying, gathered = as_operands(*views)
+    scatter = Scatter(name, grouped(keys), table_view, table_view, lying, gathered)
+    (schedule,), staging = scatter_schedules(scatter, chip)
+    staged = np.zeros(staging.nbytes + WORD_BYTES, np.uint8)
+    staging.fill(staged, updates)
     return KnownAnswer(
-        schedule, [table, staged, updates], lambda after: np.array_equal(after[0], expected)
+        schedule, [table, updates, staged], lambda after: np.array_equal(after[0], expected)
     )

@@ -3,12 +3,21 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.designs.dropout.catalog import DTYPES
-from npu_ops.designs.dropout.holes import Holes, Indices
-from npu_ops.devices import get_device
+from npu_ops.designs.dropout.catalog import DTYPES, VARIANTS
+from npu_ops.designs.dropout.holes import Holes
+from npu_ops.designs.index_arrays import Indices
 from npu_ops.hardware.formats import Array, DType
+from npu_ops.hardware.views import Shape
 from npu_ops.limits import MAX_FILL_CHANNELS, check_limit
-from npu_ops.operators.arguments import LAYOUTS, Integers, any_array, one_of, shown, tensor
+from npu_ops.operators.arguments import (
+    LAYOUTS,
+    MAX_PICTURE_CHANNELS,
+    Integers,
+    any_array,
+    one_of,
+    shown,
+    tensor,
+)
 from npu_ops.operators.dropout_boxes import (
     Boxes,
     Seed,
@@ -18,11 +27,10 @@ from npu_ops.operators.dropout_boxes import (
     regions,
     whole_numbers,
 )
-from npu_ops.operators.dropout_operands import run_dropout
+from npu_ops.operators.dropout_lowering import OPERATOR, GridDropout
 from npu_ops.operators.operands import check_result
-
-_NAME = "grid_dropout"
-_MOST_CHANNELS_GUESSED = 4
+from npu_ops.operators.repeats import remembered
+from npu_ops.pipeline.graph import call
 
 
 def grid_dropout(
@@ -47,35 +55,12 @@ def grid_dropout(
     with the far ends excluded; holes are clipped to the `roi`. `fill` is one value or one for each
     channel. Every other pixel is copied bit for bit, into `out_layout` if that is given.
     """
-    array = tensor(_NAME, "images", images, DTYPES)
-    layout = _layout(array, layout)
-    out_layout = layout if out_layout is None else one_of(_NAME, "out_layout", out_layout, LAYOUTS)
-    source = _as_nchw(array, layout)
-    count, channels, height, width = source.shape
-    shape = tuple(source.shape["NCHW".index(axis)] for axis in out_layout)[-array.ndim :]
-    check_result(_NAME, shape, array.dtype, out)
-    fill_values = _fill_values(fill, array.dtype, channels)
-
-    if (grid is None) == (boxes is None):
-        raise ValueError(f"{_NAME}: give exactly one of grid and boxes")
-    areas = regions(_NAME, roi, np.array([[height, width]], np.int64), count)
-    if grid is not None:
-        if rng is not None and array.size:
-            areas = np.broadcast_to(areas, (count, 4))
-        rows, columns = cells_of(_NAME, grid)
-        # A cell is at least a pixel, so any more lie outside the image.
-        cells = min(rows, max(height, 1)), min(columns, max(width, 1))
-        holes = _holes_of(grid_of(_NAME, areas, cells, ratio, rng))
-    elif rng is not None:
-        raise ValueError(f"{_NAME}: rng moves the holes of a grid, and boxes stay where they are")
-    else:
-        holes = given_holes(_NAME, boxes, areas, count)
-
-    target = get_device(device)
-    result = target.memory.empty(shape, array.dtype) if out is None else out
-    if result.size:
-        run_dropout(target, source, _as_nchw(result, out_layout), fill_values, holes, variant)
-    return result
+    x = tensor(OPERATOR, "images", images, DTYPES)
+    options = grid, ratio, roi, boxes, fill, rng, layout, out_layout, variant
+    operation = remembered(_operation, x.shape, x.dtype, *options)
+    shape = operation.result_shape(x.shape)
+    check_result(OPERATOR, shape, x.dtype, out)
+    return call(operation, [x], [(shape, x.dtype)], out, device)[0]
 
 
 def grid_boxes(
@@ -102,38 +87,71 @@ def grid_boxes(
     return np.ascontiguousarray(boxes if extents.ndim == 2 else boxes.reshape(-1, 4))
 
 
-def _layout(array: Array, layout: str | None) -> str:
-    if array.ndim not in (3, 4):
-        hint = "; add a channel axis with images[..., None]" if array.ndim == 2 else ""
-        raise ValueError(f"{_NAME}: images must have 3 or 4 axes, not shape {array.shape}{hint}")
+def _operation(
+    shape: Shape,
+    dtype: DType,
+    grid: Integers | None,
+    ratio: float,
+    roi: ArrayLike | None,
+    boxes: Boxes | None,
+    fill: ArrayLike,
+    rng: Seed | None,
+    layout: str | None,
+    out_layout: str | None,
+    variant: str | None,
+) -> GridDropout:
+    layout = _layout(shape, layout)
+    out_layout = one_of(
+        OPERATOR, "out_layout", layout if out_layout is None else out_layout, LAYOUTS
+    )
+    if variant is not None:
+        variant = one_of(OPERATOR, "variant", variant, [row.name for row in VARIANTS])
+    count, channels, height, width = ((1, *shape)[-4:][layout.index(axis)] for axis in "NCHW")
+    fill_bytes = _fill_values(fill, dtype, channels).tobytes()
+
+    if (grid is None) == (boxes is None):
+        raise ValueError(f"{OPERATOR}: give exactly one of grid and boxes")
+    areas = regions(OPERATOR, roi, np.array([[height, width]], np.int64), count)
+    if grid is not None:
+        if rng is not None and all(shape):
+            areas = np.broadcast_to(areas, (count, 4))
+        rows, columns = cells_of(OPERATOR, grid)
+        # A cell is at least a pixel, so any more lie outside the image.
+        cells = min(rows, max(height, 1)), min(columns, max(width, 1))
+        grids = grid_of(OPERATOR, areas, cells, ratio, rng)
+        images = np.arange(len(grids)).repeat(grids.shape[1])
+        holes = Holes.sorted(grids.reshape(-1, 4), images, shared=len(grids) == 1)
+    elif rng is not None:
+        raise ValueError(f"{OPERATOR}: rng moves a grid's holes, and boxes stay where they are")
+    else:
+        holes = given_holes(OPERATOR, boxes, areas, count)
+    return GridDropout(layout, out_layout, fill_bytes, holes, variant)
+
+
+def _layout(shape: Shape, layout: str | None) -> str:
+    if len(shape) not in (3, 4):
+        hint = "; add a channel axis with images[..., None]" if len(shape) == 2 else ""
+        raise ValueError(f"{OPERATOR}: images must have 3 or 4 axes, not shape {shape}{hint}")
     if layout is not None:
-        return one_of(_NAME, "layout", layout, LAYOUTS)
-    if array.shape[-1] > _MOST_CHANNELS_GUESSED:
+        return one_of(OPERATOR, "layout", layout, LAYOUTS)
+    if shape[-1] > MAX_PICTURE_CHANNELS:
         raise ValueError(
-            f"{_NAME}: shape {array.shape} would have {array.shape[-1]} channels as NHWC; "
+            f"{OPERATOR}: shape {shape} would have {shape[-1]} channels as NHWC; "
             "say which layout it is with layout='NCHW' or layout='NHWC'"
         )
     return "NHWC"
 
 
-def _as_nchw(array: Array, layout: str) -> Array:
-    batch = np.asarray(array)[None] if array.ndim == 3 else np.asarray(array)
-    return batch.transpose([layout.index(axis) for axis in "NCHW"])
-
-
-def _holes_of(grids: Indices) -> Holes:
-    images = np.repeat(np.arange(len(grids)), grids.shape[1])
-    return Holes.sorted(grids.reshape(-1, 4), images, shared=len(grids) == 1)
-
-
 def _fill_values(fill: ArrayLike, dtype: DType, channels: int) -> Array:
     """One value if all channels share it. A float may round, but not to infinity."""
-    given = any_array(_NAME, "fill", fill)
+    given = any_array(OPERATOR, "fill", fill)
     if given.dtype.kind not in "biuf" and given.dtype not in DTYPES:
-        raise TypeError(f"{_NAME}: fill must be real numbers of at most 64 bits, not {shown(fill)}")
+        raise TypeError(
+            f"{OPERATOR}: fill must be real numbers of at most 64 bits, not {shown(fill)}"
+        )
     if given.ndim > 1 or given.size not in (1, channels):
         raise ValueError(
-            f"{_NAME}: fill is one value, or one for each of {channels} channels, "
+            f"{OPERATOR}: fill is one value, or one for each of {channels} channels, "
             f"not shape {given.shape}"
         )
     given = given.ravel()
@@ -142,8 +160,8 @@ def _fill_values(fill: ArrayLike, dtype: DType, channels: int) -> Array:
         wanted, held = given.astype(np.float64), values.astype(np.float64)
     lost = held != wanted if dtype.kind in "iu" else np.isinf(held) != np.isinf(wanted)
     if lost.any():
-        raise ValueError(f"{_NAME}: {dtype} cannot hold the fill {given[lost][0]}")
+        raise ValueError(f"{OPERATOR}: {dtype} cannot hold the fill {given[lost][0]}")
     if values.tobytes() == values[:1].tobytes() * len(values):
         return values[:1]
-    check_limit(_NAME, "the number of fill values", len(values), MAX_FILL_CHANNELS)
+    check_limit(OPERATOR, "the number of fill values", len(values), MAX_FILL_CHANNELS)
     return values

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.designs.dropout.holes import Holes, Indices
+from npu_ops.designs.dropout.holes import Holes
+from npu_ops.designs.index_arrays import Indices
 from npu_ops.limits import MAX_BATCH_BOXES, MAX_BOXES, check_limit
 from npu_ops.operators.arguments import Integers, any_array, per_axis, shown
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.designs.scatter.destinations import Numbers
-from npu_ops.designs.scatter.plan import OPERATOR
+from npu_ops.designs.index_arrays import Indices
 from npu_ops.hardware.formats import Array
 from npu_ops.limits import MAX_INDEX_TUPLES, MAX_RANK, check_limit
 from npu_ops.operators.arguments import any_array
+from npu_ops.operators.scatter_lowering import OPERATOR
 
 
 def index_tuples(indices: ArrayLike, data_rank: int) -> Array:
@@ -37,7 +37,7 @@ def check_tuple_count(shape: Sequence[int]) -> None:
     check_limit(OPERATOR, "the count of index tuples", math.prod(shape), MAX_INDEX_TUPLES)
 
 
-def row_numbers(indices: Array, shape: Sequence[int], *, drop: bool) -> tuple[Numbers, Numbers]:
+def row_numbers(indices: Array, shape: Sequence[int], *, drop: bool) -> tuple[Indices, Indices]:
     """The row that each tuple addresses, and the tuple's own number, for the tuples that count."""
     count = math.prod(indices.shape[:-1])
     rows = np.zeros(count, np.int64)

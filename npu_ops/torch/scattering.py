@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npu_ops.designs.scatter.reductions import DTYPES
+from npu_ops.designs.scatter.catalog import DTYPES
 from npu_ops.hardware.formats import BF16, F16, Array
 from npu_ops.networks.graph import Standalone
 from npu_ops.operators.scatter import scatter_nd

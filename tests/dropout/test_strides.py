@@ -6,9 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npu_ops as npu
-from npu_ops.designs.dropout.holes import Holes
-from npu_ops.designs.dropout.in_place import in_place
-from npu_ops.designs.dropout.views import View
 from tests.dropout.oracle import DTYPES, LAYOUTS, assert_same_bits, check, noise, relaid, sliced
 
 
@@ -179,16 +176,13 @@ def test_in_place_with_more_bands_than_a_job_holds(device):
 
 
 @pytest.mark.parametrize("crop", [np.s_[:], np.s_[:, :, 2:-1, 3:-2]])
-def test_in_place_takes_a_band_of_every_plane_in_one_transfer(crop, device):
+def test_in_place_on_many_planes(crop, device):
     parent = npu.asarray(noise((2, 5, 300, 204)), device=device)
     images, expected = parent[crop], parent.copy()
     boxes = npu.grid_boxes([images.shape[2:]] * 2, 5, rng=0)
     expected[crop] = sliced(images, boxes, range(5), "NCHW")
     check(images, boxes, device, fill=range(5), layout="NCHW", out=images)
     assert_same_bits(parent, expected)
-    view = View((1, 0), (5, 300 * 204), (300, 204), (204, 1), element_bytes=1)
-    holes = Holes.sorted(np.array([[0, 0, 1, 9], [0, 20, 1, 25]]), np.zeros(2, int), shared=True)
-    assert len(in_place(view, b"\0", holes).target.walks) == 2
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
@@ -201,7 +195,7 @@ def test_three_channels_backwards(chosen, dtype, device):
 def test_the_array_mirrors_wide_rows_in_strips(device):
     images = npu.asarray(noise((1, 400, 3840, 3)), device=device)[:, :, ::-1]
     counts = check(images, [[*BOXES, (1900, 7, 2100, 30)]], device)
-    assert (counts.dispatches, counts.host_bytes) == (2, 0)
+    assert (counts.dispatches, counts.host_bytes) == (1, 0)
 
 
 def test_the_array_writes_rows_of_whole_words_itself(device):

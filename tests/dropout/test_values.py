@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 
 import npu_ops as npu
-from npu_ops.designs.dropout import plan
-from npu_ops.designs.dropout.jobs import pass_jobs
-from npu_ops.designs.dropout.program import dropout_program
+from npu_ops.designs.dropout.catalog import dropout_program
 from npu_ops.devices import get_device
-from npu_ops.operators import dropout_operands
+from npu_ops.operators import dropout_lowering
+from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.runtime.plan import Choice, Plan
 from tests.dropout.oracle import DTYPES, LAYOUTS, assert_same_bits, check, noise, relaid, sliced
 from tests.peer_cases import peer_cases
@@ -74,14 +73,14 @@ def test_every_type_and_layout_shares_one_program(dtype, device):
 @pytest.fixture
 def planned(monkeypatch):
     """The passes of the test's calls."""
-    passes = []
+    passes, pass_schedules = [], dropout_lowering.pass_schedules
 
-    def noting_the_pass(chip, work, *buffers):
+    def noting_the_pass(work, chip):
         passes.append(work)
-        return pass_jobs(chip, work, *buffers)
+        return pass_schedules(work, chip)
 
-    monkeypatch.setattr(plan, "pass_jobs", noting_the_pass)
-    monkeypatch.setattr(plan, "_MAX_CACHED_HOLES", -1)
+    monkeypatch.setattr(dropout_lowering, "pass_schedules", noting_the_pass)
+    forget_compiled()
     return passes
 
 
@@ -137,14 +136,43 @@ def test_many_images_with_holes_of_their_own_take_one_run(layout, device):
 def test_more_boxes_in_a_row_than_a_core_holds(out_layout, device, planned):
     boxes = [[(x, x % 3, x + 1, 3) for x in range(0, 4000, 2)], [(1, 1, 9, 2)]]
     check(noise((2, 3, 4000, 3)), boxes, device, fill=[1, 2, 3], out_layout=out_layout)
-    assert len(planned) > 2
+    assert len(planned) == 1
 
 
-def test_boxes_that_all_overlap_take_passes_in_proportion(monkeypatch, planned):
-    monkeypatch.setattr(plan, "_LEFT_OVER_AT_ONCE", 1000)
-    boxes = [[(x % 50, 0, x % 50 + 1, 2) for x in range(4000)] + [(60, 1, 61, 2)]]
-    check(noise((1, 2, 64, 3)), boxes, "sim:npu1")
-    assert 1 < len(planned) < 10
+def crowded_boxes(count, height, width, largest, seed=0):
+    """They differ in size, so that no sprite can draw them."""
+    random = np.random.default_rng(seed)
+    corners = random.integers(0, (width, height), (count, 2))
+    return np.hstack([corners, corners + random.integers(1, largest + 1, (count, 2))])
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "largest"),
+    [
+        ((2, 224, 224, 3), 10_000, 100),
+        ((2, 224, 224, 3), 3000, 4),
+        ((1, 2, 60_000, 1), 9000, 9),  # rows longer than a mask
+        ((40, 30, 31, 2), 700, 1),
+        ((40, 40, 41, 2), 700, 2),  # many planes in one job
+    ],
+)
+@pytest.mark.parametrize("route", ["NHWC", "NCHW", "to NHWC", "to NCHW", "in place", "cropped"])
+def test_any_number_of_boxes_takes_one_run(shape, count, largest, route, device):
+    layout = "NCHW" if route in ("NCHW", "to NHWC") else "NHWC"
+    images = npu.asarray(in_layout(shape, layout), device=device)
+    images = images[:, :, 3:-2] if route == "cropped" else images
+    boxes = crowded_boxes(count, *shape[1:3], largest)
+    options = {"fill": np.arange(shape[3]), "layout": layout}
+    options["out_layout"] = route.removeprefix("to ") if route.startswith("to ") else layout
+    holes = sliced(np.ones((1, *shape[1:3], 1), np.uint8), [boxes.tolist()]) == 0
+    pixels = relaid(images, layout, "NHWC")
+    expected = np.where(holes[:, :, : pixels.shape[2]], np.uint8(options["fill"]), pixels)
+    out = images if route in ("in place", "cropped") else None
+    given = boxes if largest == 2 else [boxes] * shape[0]
+    with npu.profile(timed=False) as counts:
+        result = npu.grid_dropout(images, boxes=given, out=out, device=device, **options)
+    assert_same_bits(relaid(result, options["out_layout"], "NHWC"), expected)
+    assert (counts.dispatches, counts.host_bytes) == (1, 0)
 
 
 def test_a_grid_finer_than_the_images_costs_no_more_than_their_pixels():
@@ -156,8 +184,8 @@ def test_a_grid_finer_than_the_images_costs_no_more_than_their_pixels():
 @pytest.mark.parametrize(
     ("shape", "grid"),
     [
-        ((400, 29, 31, 3), 4),  # stamped, over several masks in each lane
-        ((9, 50, 92, 1), 4),  # a stamp of 471 bits, and 472 is the most
+        ((400, 29, 31, 3), 4),  # as sprites, over several masks in each lane
+        ((9, 50, 92, 1), 4),  # a sprite of 471 bits, and 472 is the most
         ((9, 50, 99, 1), 4),  # 507 bits, which would not fit once shifted
         ((6, 7, 7, 96), 2),  # planes that are stacked
     ],
@@ -169,8 +197,8 @@ def test_grids_on_small_images(shape, grid, layout, device):
     assert_same_bits(npu.grid_dropout(images, grid, layout=layout, device=device), expected)
 
 
-def test_stamps_in_a_row_may_come_from_right_to_left(device):
-    # Each row outlasts an object, so the core paints its start before it has read its end.
+def test_sprites_in_a_row_may_come_from_right_to_left(device):
+    # Each row outlasts an object, so the core fills its start before it has read its end.
     boxes = [[(x, y, x + 2, y + 1) for y in range(3) for x in range(9000, 0, -500)]]
     check(noise((1, 3, 9002, 1)), boxes, device)
 
@@ -181,15 +209,41 @@ def test_boxes_of_every_width_at_every_bit_of_a_mask(device):
     check(noise((len(widths), 35, 1153, 1)), boxes, device)
 
 
-def test_large_batches_need_no_buffer_of_their_size(device, monkeypatch):
-    monkeypatch.setattr(dropout_operands, "_MAX_TEMPORARY_BYTES", 2**16)
+def test_a_large_batch_needs_no_temporary_of_its_size(device, monkeypatch, planned):
+    monkeypatch.setattr(dropout_lowering, "_MAX_TEMPORARY_BYTES", 2**16)
     shape = (10, 75, 61, 3)
-    images, boxes = noise(shape), random_grid(shape, 3)
-    assert check(images, boxes, device).dispatches == 1
-    counts = check(images, boxes, device, out_layout="NCHW")
-    assert (counts.dispatches, counts.host_bytes) == (3, 0)
-    assert check(images, boxes, device, out=np.empty_like(images)).dispatches == 3
-    check(images, boxes, device, out=images[::-1])
+    counts = check(noise(shape), random_grid(shape, 3), device, out_layout="NCHW")
+    assert (counts.dispatches, counts.host_bytes, len(planned)) == (1, 0, 6)
+    assert max(work.out_bytes for work in planned) < 2**16 * 1.1
+
+
+def test_calls_link_inside_a_compiled_function(device):
+    images, boxes = noise((3, 75, 61, 3)), random_grid((3, 75, 61), 3)
+
+    @npu.compile
+    def augment(x, holes):
+        planes = npu.grid_dropout(x[:, 1:], boxes=holes, fill=4, out_layout="NCHW", device=device)
+        return npu.grid_dropout(planes, boxes=[(0, 2, 9, 5)], layout="NCHW", out=planes)
+
+    with npu.profile(timed=False) as counts:
+        result = augment(images, boxes)
+    planes = sliced(images[:, 1:], boxes, 4, out_layout="NCHW")
+    assert_same_bits(result, sliced(planes, [[(0, 2, 9, 5)]] * 3, layout="NCHW"))
+    assert counts.dispatches == 1
+
+
+def test_a_repeated_call_sees_options_that_changed_in_place(device):
+    images, boxes, random = (
+        noise((1, 8, 8, 1), "f4"),
+        np.array([[1, 1, 3, 3]]),
+        np.random.default_rng(0),
+    )
+    for fill in (0.0, -0.0):
+        check(images, [boxes], device, fill=fill)
+    boxes += 2
+    check(images, [boxes], device, fill=-0.0)
+    drawn = {npu.grid_dropout(images, 2, rng=random, device=device).tobytes() for _ in range(4)}
+    assert len(drawn) == 4
 
 
 def test_the_most_fill_values(device):

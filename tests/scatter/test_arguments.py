@@ -150,6 +150,24 @@ def test_out_may_overlap_the_inputs(device, resident):
         assert_same(whole[out], expected(start[data], indices, start[1:], "sub"))
 
 
+def test_calls_link_inside_a_compiled_function(device):
+    rng = np.random.default_rng(2)
+    start, updates = random_values(rng, (9, 8), np.int32), random_values(rng, (3, 8), np.int32)
+    table, indices = npu.asarray(start, device=device), np.array([[7], [2], [7]])
+
+    @npu.compile
+    def step(table, indices, updates):
+        npu.scatter_nd(table, indices, updates, "add", out=table, device=device)
+        return npu.scatter_nd(table, [[0]], table[2:3])
+
+    with npu.profile(timed=False) as counts:
+        result = step(table, indices, updates)
+    added = expected(start, indices, updates, "add")
+    assert_same(table, added)
+    assert_same(result, expected(added, np.array([[0]]), added[2:3], "update"))
+    assert counts.dispatches == 1
+
+
 def test_command_line(device, tmp_path):
     arrays = {"data": np.ones(3, F32), "indices": [[2], [7], [2]], "updates": F32.type([1, 2, 3])}
     for name, array in arrays.items():

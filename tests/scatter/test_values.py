@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,10 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import npu_ops as npu
-from npu_ops.designs.scatter.program import program_for
-from npu_ops.designs.scatter.reductions import DTYPES
+from npu_ops.designs.scatter import jobs
+from npu_ops.designs.scatter.catalog import DTYPES, scatter_program
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import BF16, F16, F32, FLOATS, I8
+from npu_ops.pipeline.compiler import forget_compiled
 from tests.peer_cases import peer_cases
 from tests.scatter.oracle import (
     REDUCTIONS,
@@ -169,7 +172,7 @@ def test_work_that_spans_objects_windows_and_lanes(device, layout, variant, repe
 
 @pytest.mark.parametrize("dtype", [*FLOATS, I8], ids=str)
 def test_known_answers_hold_after_their_run_and_not_before(device, device_chip, dtype):
-    target, program = get_device(device), program_for(device_chip, dtype)
+    target, program = get_device(device), scatter_program(device_chip, dtype)
     for schedule, operands, holds in program.known_answers():
         arrays = [npu.asarray(operand, device=device) for operand in operands]
         assert not holds(arrays)
@@ -226,21 +229,23 @@ def test_a_million_adds_with_zipf_indices(device):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_row_with_too_many_updates_for_one_run_keeps_their_order(device, variant, monkeypatch):
-    monkeypatch.setattr("npu_ops.designs.scatter.cuts._MOST_SHARE_CYCLES", 4000)
+def test_a_row_with_too_many_updates_for_one_job_keeps_their_order(device, variant, monkeypatch):
+    monkeypatch.setattr("npu_ops.designs.scatter.partition._MOST_JOB_CYCLES", 4000)
+    forget_compiled()
     rng = np.random.default_rng(4)
     data, updates = random_values(rng, (9, 5), F32), random_values(rng, (500, 5), F32)
     indices = rng.choice([0, 3, 3, 3, 8], (500, 1))
     table = npu.asarray(data, device=device)
-    with npu.profile(timed=False) as counts:
+    with patch.object(jobs, "lane_schedules", wraps=jobs.lane_schedules) as schedules:
         result = npu.scatter_nd(table, indices, updates, "add", device=device, variant=variant)
-    assert counts.dispatches > 2
+    _, _, *rounds = schedules.call_args_list[0].args
+    assert len(rounds) > 2
     assert_same(result, expected(data, indices, updates, "add"))
 
 
 @pytest.mark.parametrize("in_place", [False, True])
 def test_rows_that_are_planned_in_parts_may_share_words(device, in_place, monkeypatch):
-    monkeypatch.setattr("npu_ops.designs.scatter.runs._ROWS_AT_ONCE", 50)
+    monkeypatch.setattr("npu_ops.designs.scatter.jobs._ROWS_AT_ONCE", 50)
     rng = np.random.default_rng(5)
     data, updates = random_values(rng, (301, 3), I8), random_values(rng, (600, 3), I8)
     indices = rng.integers(0, len(data), (600, 1))

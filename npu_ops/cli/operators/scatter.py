@@ -7,7 +7,7 @@ import typer
 import npu_ops as npu
 from npu_ops.cli.calls import Call
 from npu_ops.cli.options import Variant
-from npu_ops.designs.scatter.reductions import REDUCTIONS
+from npu_ops.designs.scatter.headers import REDUCTIONS
 
 
 def scatter_nd(

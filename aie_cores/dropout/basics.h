@@ -16,6 +16,9 @@ using unaligned::kBlock;
 using unaligned::load_block;
 using unaligned::within_block;
 
+// The structs of a job's header, which designs/dropout/headers.py declares and explains.
+DROPOUT_HEADERS
+
 // A loop is pipelined only if it is known to run about this often.
 constexpr uint32_t kPipelinedTrips = 6;
 // The core's own buffers have this much to spare, so that a short loop can run on that far.
@@ -45,9 +48,9 @@ inline Division divide(uint32_t amount, uint32_t by) {
   unaligned::copy(target, target_offset, source, source_offset, count);
 }
 
-// A copy with no branches, for short rows. It spoils the target's slack after the last byte, and
-// reads a block before the first and as far past the last. A source with no room for that gives its
-// size, a power of two, and those reads wrap around.
+// A copy with no branches, for short rows. It overwrites up to kSlackBytes after the last byte, and
+// reads a block before the first and as far past the last. For a source with no room for that,
+// kSourceBytes is its size, a power of two, and those reads wrap around.
 template <int kSourceBytes = 0>
 inline void append(uint8_t *__restrict target, int end, const uint8_t *__restrict source, int first,
                    int count) {

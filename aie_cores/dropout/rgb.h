@@ -1,37 +1,37 @@
 // Shuffles of three channels. They are the commonest, and would take the most rounds in shuffle.h.
 #pragma once
 
-#include "dropout/bytes.h"
+#include "dropout/basics.h"
 
 namespace dropout {
 
 constexpr int kPairBytes = 2 * kBlock;
 
-// All the rounds that transpose three pairs of vectors.
+// Transposes three pairs of vectors, by the rounds of zips that shuffle.h describes.
 template <int kElementBytes, bool kToPlanes>
-[[gnu::always_inline]] inline void weave(Bytes (&vectors)[6]) {
+[[gnu::always_inline]] inline void zip_rounds(Bytes (&vectors)[6]) {
 #pragma GCC unroll 8
   for (int run = kElementBytes; run < kPairBytes; run *= 2) {
-    Bytes woven[6];
+    Bytes zipped[6];
 #pragma GCC unroll 3
     for (int i = 0; i < 3; ++i) {
       if constexpr (kToPlanes) {
         const auto [low, high] = aie::interleave_zip(vectors[i], vectors[3 + i], kElementBytes);
-        woven[2 * i] = low, woven[2 * i + 1] = high;
+        zipped[2 * i] = low, zipped[2 * i + 1] = high;
       } else {
         const auto [even, odd] =
             aie::interleave_unzip(vectors[2 * i], vectors[2 * i + 1], kElementBytes);
-        woven[i] = even, woven[3 + i] = odd;
+        zipped[i] = even, zipped[3 + i] = odd;
       }
     }
 #pragma GCC unroll 6
-    for (int i = 0; i < 6; ++i) vectors[i] = woven[i];
+    for (int i = 0; i < 6; ++i) vectors[i] = zipped[i];
   }
 }
 
 // Takes a pair of vectors of each plane at a time, so that the rounds stay in the registers.
 template <int kElementBytes, bool kToPlanes>
-void transpose_threes(uint8_t *__restrict target, const uint8_t *__restrict source, int plane_bytes,
+void transpose_rgb(uint8_t *__restrict target, const uint8_t *__restrict source, int plane_bytes,
                       int plane_step) {
   const int source_step = kToPlanes ? kPairBytes : plane_step;
   const int target_step = kToPlanes ? plane_step : kPairBytes;
@@ -41,7 +41,7 @@ void transpose_threes(uint8_t *__restrict target, const uint8_t *__restrict sour
     for (int i = 0; i < 6; ++i) {
       vectors[i] = load_block(source + i / 2 * source_step + i % 2 * kBlock);
     }
-    weave<kElementBytes, kToPlanes>(vectors);
+    zip_rounds<kElementBytes, kToPlanes>(vectors);
 #pragma GCC unroll 6
     for (int i = 0; i < 6; ++i) {
       aie::store_v(target + i / 2 * target_step + i % 2 * kBlock, vectors[i]);
@@ -53,7 +53,8 @@ void transpose_threes(uint8_t *__restrict target, const uint8_t *__restrict sour
 
 // Swaps the first and last channel of each pixel. It reads a block beyond each end.
 template <int kElementBytes>
-void reverse_threes(uint8_t *__restrict target, const uint8_t *__restrict source, uint32_t bytes) {
+void swap_red_and_blue(uint8_t *__restrict target, const uint8_t *__restrict source,
+                       uint32_t bytes) {
   // Of a vector that starts a pixel, the bytes of every third element.
   constexpr uint64_t kFirsts = kElementBytes == 1   ? 0x9249249249249249
                                : kElementBytes == 2 ? 0x30c30c30c30c30c3

@@ -1,0 +1,224 @@
+"""Lowers a dropout onto the caller's own views where the DMA rules allow, and onto copies if not.
+
+Axes here are always (images, channels, rows, columns). A layout is only a set of strides.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_ops.designs.dropout.catalog import IN_PLACE, SHUFFLE, VARIANTS, Dropout, dropout_program
+from npu_ops.designs.dropout.holes import BOTTOM, LEFT, RIGHT, TOP, Holes
+from npu_ops.designs.dropout.images import Images
+from npu_ops.designs.dropout.in_place import can_rewrite, in_place
+from npu_ops.designs.dropout.jobs import pass_schedules
+from npu_ops.designs.dropout.passes import Pass, copy_passes, keeps_order
+from npu_ops.designs.dropout.tiles import most_tile_pixels
+from npu_ops.designs.variants import choose
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, fewest_in_whole_words, round_up
+from npu_ops.hardware.views import Shape, View
+from npu_ops.operators.repeats import DataDependent
+from npu_ops.pipeline.lowering import Lowering, Refusal
+from npu_ops.runtime.plan import Plan
+
+OPERATOR = "grid_dropout"
+
+_IMAGES, _CHANNELS, _ROWS, _COLUMNS = range(4)
+# A batch that takes several passes goes this much at a time, so that its temporaries stay small.
+_MAX_TEMPORARY_BYTES = 2**25
+# For a smaller strip of columns, the host's copy is quicker.
+_MIN_STRIP_BYTES, _MIN_STRIP_COLUMNS = 2**21, 32
+
+
+@dataclass(frozen=True)
+class GridDropout(DataDependent):
+    layout: str
+    out_layout: str
+    fill: bytes  # one element, or one for each channel
+    holes: Holes
+    variant: str | None
+
+    @property
+    def entries(self) -> int:
+        return len(self.holes)
+
+    def result_shape(self, shape: Shape) -> Shape:
+        axes = self.layout[-len(shape) :]
+        return tuple([shape[axes.index(axis)] for axis in self.out_layout[-len(shape) :]])
+
+    def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
+        return [0] if self.holes.shared and inputs[0].ndim == 4 else []
+
+    def lower(
+        self, lowering: Lowering, inputs: Sequence[View], out: View | None
+    ) -> Sequence[View] | Refusal:
+        (x,) = inputs
+        result = out or lowering.empty(self.result_shape(x.shape), x.dtype)
+        if not x.size:
+            return [result]
+        views = _as_nchw(x, self.layout), _as_nchw(result, self.out_layout)
+        work = _upright(_Work(lowering, *views, self.fill, self.holes, self.variant))
+        return work.lower() or [result]
+
+
+class _Work(NamedTuple):
+    lowering: Lowering
+    x: View
+    result: View
+    fill: bytes
+    holes: Holes
+    variant: str | None
+
+    def lower(self) -> Refusal | None:
+        x, result, target = self.x, self.result, self._images(self.result)
+        may_rewrite = x.same_elements(result) and self.variant in (None, IN_PLACE.name)
+        if target and may_rewrite and can_rewrite(target, self.fill):
+            chip = self.lowering.chip
+            passes = [in_place(target, self.fill, self.holes, chip)] if self.holes else []
+            return self._run(Dropout(target, target, in_place=True), passes)
+        # If they overlap, all of the source must be read before any of the result is written.
+        if not x.overlaps(result):
+            if edges := self._strip_edges():
+                return _lower_each([self._columns(*strip) for strip in pairwise(edges)])
+            if target and target.writing():
+                return self._lower_copy(target)
+        temporary = self._packed_like(result)
+        refusal = self._replace(result=temporary).lower()
+        self._move(temporary, result)
+        return refusal
+
+    def _lower_copy(self, target: Images) -> Refusal | None:
+        x, source = self.x, self._images(self.x)
+        if not (source and (passes := self._passes(source, target))):
+            # The host's copy keeps the order of the source, unless a core could not then change it.
+            for order_of in (x, self.result):
+                source = Images.of(staged := self._packed_like(order_of))
+                if passes := self._passes(source, target):
+                    break
+            self._move(x, x := staged)
+        assert source
+        count = x.shape[_IMAGES]
+        # A group of images starts on a word if the batch does.
+        step = fewest_in_whole_words(x.nbytes // count)
+        size = max(step, _MAX_TEMPORARY_BYTES * count // x.nbytes // step * step)
+        if len(passes) > 1 and count > size:
+            whole = self._replace(x=x)
+            return _lower_each([whole._batch(at, at + size) for at in range(0, count, size)])
+        return self._run(Dropout(source, target), passes)
+
+    def _passes(self, source: Images, target: Images) -> list[Pass]:
+        shuffles = self.variant == SHUFFLE.name or not keeps_order(source, target)
+        allocate = self.lowering.empty
+        return copy_passes(source, target, self.fill, self.holes, allocate, shuffles=shuffles)
+
+    def _run(self, call: Dropout, passes: Sequence[Pass]) -> Refusal | None:
+        chip = self.lowering.chip
+        try:
+            _, choice = choose(OPERATOR, VARIANTS, call, chip, self.variant)
+        except ValueError as error:
+            return Refusal(str(error))
+        assert passes or call.in_place, "a packed copy in the result's order can always be run"
+        for work in passes:
+            text = f"{work.out_bytes:,} bytes" + ("" if work.holes else ", only moved")
+            if tile_bytes := work.tiling.plane_bytes:
+                text += f", shuffled in tiles of {tile_bytes // self.x.itemsize} pixels"
+            needed = min(work.out_bytes, self.result.nbytes) if work.holes else 0
+            schedules = pass_schedules(work, chip)
+            plan = Plan(dropout_program(chip), schedules, choice, text, needed, needed)
+            self.lowering.run(plan, [work.source, work.target])
+        return None
+
+    def _strip_edges(self) -> list[int]:
+        """Columns from 0 to the width, if strips keep most of the work from the host."""
+        source, target = self._images(self.x), self._images(self.result)
+        width = self.x.shape[_COLUMNS]
+        if not target or self.x.nbytes < _MIN_STRIP_BYTES or width < _MIN_STRIP_COLUMNS:
+            return []
+
+        def can_write(start: int, stop: int) -> bool:
+            return bool(Images.of(self.result[..., start:stop], owns_end=False).writing())
+
+        if not target.writing():
+            # Only the few columns that share words with other arrays then go through the host.
+            for start, spare in product(range(WORD_BYTES), repeat=2):
+                if can_write(start, width - spare):
+                    return sorted({0, start, width - spare, width})
+        elif source and source.mirrored and source.interleaved == target.interleaved:
+            # A core mirrors only rows that fit a tile.
+            most = most_tile_pixels(source, target)
+            if _MIN_STRIP_COLUMNS <= most < width <= most * self.x.nbytes // _MIN_STRIP_BYTES:
+                step = round_up(ceildiv(width, ceildiv(width, most)), WORD_BYTES)
+                return [*range(0, width, step), width] if can_write(0, step) else []
+        return []
+
+    def _columns(self, start: int, stop: int) -> "_Work":
+        x, result = self.x[..., start:stop], self.result[..., start:stop]
+        return _upright(self._replace(x=x, result=result, holes=self.holes.in_columns(start, stop)))
+
+    def _batch(self, start: int, stop: int) -> "_Work":
+        x, result = self.x[start:stop], self.result[start:stop]
+        return self._replace(x=x, result=result, holes=self.holes.in_images(start, stop))
+
+    def _images(self, view: View) -> Images | None:
+        """None unless it is on the device, aligned and in native byte order."""
+        steps = (stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1)
+        is_plain = view.dtype.isnative and not math.gcd(view.offset, *steps) % view.itemsize
+        if not (is_plain and self.lowering.on_device(view)):
+            return None
+        return Images.of(view, owns_end=self.lowering.owns_end(view))
+
+    def _packed_like(self, view: View) -> View:
+        (count, channels, height, width), dtype = view.shape, view.dtype.newbyteorder("=")
+        if _channels_are_inner(view):
+            return _as_nchw(self.lowering.empty((count, height, width, channels), dtype), "NHWC")
+        return self.lowering.empty(view.shape, dtype)
+
+    def _move(self, source: View, target: View) -> None:
+        """Crossing into or out of device memory is a plain copy. More is the host's work."""
+        has_order = min(source.shape[_CHANNELS], source.shape[_COLUMNS]) > 1
+        reorders = has_order and _channels_are_inner(source) != _channels_are_inner(target)
+        crosses = self.lowering.on_device(source) != self.lowering.on_device(target)
+        self.lowering.copy(source, target, plain=crosses and not reorders)
+
+
+def _lower_each(parts: Sequence[_Work]) -> Refusal | None:
+    return next(filter(None, map(_Work.lower, parts)), None)
+
+
+def _as_nchw(view: View, layout: str) -> View:
+    return (view if view.ndim == 4 else view[None]).transpose(*map(layout.index, "NCHW"))
+
+
+def _channels_are_inner(view: View) -> bool:
+    return abs(view.strides[_CHANNELS]) <= abs(view.strides[_COLUMNS])
+
+
+def _upright(work: _Work) -> _Work:
+    """The same work, seen so that the result's addresses rise along rows and then down them."""
+    _, x, result, fill, holes, _ = work
+    count, _, height, width = result.shape
+    backwards = [stride < 0 for stride in result.strides]
+    row_step, column_step = map(abs, result.strides[_ROWS:])
+    transposed = height > 1 and (width == 1 or row_step < column_step)
+    if not (any(backwards) or transposed):
+        return work
+
+    flips = tuple(slice(None, None, -1 if flipped else 1) for flipped in backwards)
+    x, result, boxes, images = x[flips], result[flips], holes.boxes.copy(), holes.images
+    if backwards[_IMAGES] and not holes.shared:
+        images = count - 1 - images
+    if backwards[_CHANNELS]:
+        fill = np.frombuffer(fill, x.dtype)[::-1].tobytes()
+    if backwards[_ROWS]:
+        boxes[:, [TOP, BOTTOM]] = height - boxes[:, [BOTTOM, TOP]]
+    if backwards[_COLUMNS]:
+        boxes[:, [LEFT, RIGHT]] = width - boxes[:, [RIGHT, LEFT]]
+    if transposed:
+        x, result = x.swapaxes(_ROWS, _COLUMNS), result.swapaxes(_ROWS, _COLUMNS)
+        boxes = boxes[:, [TOP, LEFT, BOTTOM, RIGHT]]
+    holes = Holes.sorted(boxes, images, holes.shared)
+    return work._replace(x=x, result=result, fill=fill, holes=holes)
