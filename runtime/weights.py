@@ -48,10 +48,13 @@ def frozen_bytes(memory: Memory, byte_count: int, fill: Callable[[Array], object
     """Read-only bytes in an arena, which `fill` writes once and no run has to sync."""
     arena, offset = _room(memory, byte_count)
     address = arena.block.address + offset
-    fill(bytes_at(address, byte_count, arena))
-    memory.flush(arena.block, offset, byte_count)
     frozen = bytes_at(address, byte_count, arena, writeable=False)
     weakref.finalize(frozen.base, arena.freed.append, (offset, byte_count)).atexit = False
+    try:
+        fill(bytes_at(address, byte_count, arena))
+    finally:
+        # Even after Ctrl-C, as the buffer's next user takes it to have no dirty cache lines.
+        memory.flush(arena.block, offset, byte_count)
     return frozen
 
 

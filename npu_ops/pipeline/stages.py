@@ -72,6 +72,10 @@ def order_in_stages(
         stage.on_array.append(task)
         stage.arenas = list(dict.fromkeys([*stage.arenas, *arenas_of(task, arenas)]))
         running.add(task)
+    for stage in stages:
+        if _written_buffers(stage.meanwhile) & _written_buffers(stage.on_array):
+            # The two could share a cache line, which the CPU would write back over the result.
+            stage.before, stage.meanwhile = stage.before + stage.meanwhile, []
     return [*stages, Stage(before=postponed)] if postponed else stages
 
 
@@ -104,6 +108,10 @@ def can_repeat(stage: Stage, first_written_here: set[int]) -> bool:
             return False
         earlier.add(task)
     return True
+
+
+def _written_buffers(tasks: Iterable[Task]) -> set[int]:
+    return {view.buffer for task in tasks for view in task.writes}
 
 
 def _fits(stage: Stage, task: ArrayTask, arenas: Mapping[int, Arena]) -> bool:

@@ -16,7 +16,8 @@ from npu_ops.pipeline.arenas import Holds
 from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.pipeline.graph import Graph
 from npu_ops.runtime import budget
-from npu_ops.runtime.weights import frozen_copy, is_frozen
+from npu_ops.runtime.buffers import HostMemory
+from npu_ops.runtime.weights import frozen_bytes, frozen_copy, is_frozen
 from tests.gemm.oracle import BF16
 from tests.pipeline.test_compile import counted, exact, integers
 from tests.xrt.machine import Fault, Machine
@@ -166,6 +167,41 @@ def test_a_large_call_copies_while_it_runs(laptop, patch, monkeypatch, out, faul
     assert copied[0] < copied[1] < counts.copied_bytes
 
 
+@given(
+    st.integers(2, 21),
+    st.sampled_from([None, np.asarray, npu.asarray]),
+    st.sampled_from(["no batch", "batch of one", "whole batch", "pool"]),
+)
+def test_parts_of_any_size_make_up_the_call(laptop, patch, count, place, operand):
+    patch(steps, "_LEAST_PART_BYTES", 16)
+    a, b, c = integers(0, count, 3, 3, 3), integers(1, 3, 3), integers(2, count, 3, 3, 3)
+    with devices.every_call_on(devices.get_device("npu")):
+        out = place and place(np.zeros_like(a))
+        if operand == "pool":
+            got, expected = npu.max_pool2d(a, 1, layout="NCHW", out=out), exact(a)
+        else:
+            c = {"no batch": c[0], "batch of one": c[:1], "whole batch": c}[operand]
+            got, expected = npu.gemm(a, b, c, out=out), exact(a) @ exact(b) + exact(c)
+    assert np.array_equal(exact(got), expected)
+
+
+def test_the_host_does_not_write_beside_a_run_in_the_same_cache_line(laptop, patch):
+    """Of three parts of 54 bytes, only the last can be written by the array where it belongs."""
+    patch(steps, "_LEAST_PART_BYTES", 16)
+    x, out = integers(0, 3, 3, 3, 3), npu.empty((3, 3, 3, 3), BF16, device="npu")
+    graph = Graph(devices.get_device("npu"))
+    with graph.tracing():
+        npu.max_pool2d(x, 1, layout="NCHW", out=out)
+    stages = graph.compile().stages
+    for stage in stages:
+        by_host, by_array = (
+            {view.buffer for task in tasks for view in task.writes}
+            for tasks in (stage.meanwhile, stage.on_array)
+        )
+        assert not by_host & by_array
+    assert any(stage.meanwhile for stage in stages)
+
+
 def test_a_large_call_past_the_pinning_budget(laptop, patch, monkeypatch):
     monkeypatch.setitem(devices._opened, "npu", laptop.open(pinning_budget_bytes=0))
     patch(steps, "_LEAST_PART_BYTES", 4096)
@@ -198,6 +234,16 @@ def test_weights_that_come_and_go_keep_their_values(sizes):
         weight = frozen_copy(memory, np.full(size + 1, number, np.uint8))
         kept += [(number, weight)] * keep
     assert all((w == n).all() and is_frozen(memory, w) and not w.flags.writeable for n, w in kept)
+
+
+def test_a_weight_whose_filling_is_interrupted_is_flushed_and_freed(patch):
+    memory, flushed = HostMemory(), []
+    anchor = frozen_copy(memory, np.zeros(1, np.uint8))
+    patch(memory, "flush", lambda block, offset, count: flushed.append((offset, count)))
+    with pytest.raises(ZeroDivisionError):
+        frozen_bytes(memory, 100, lambda flat: 1 / 0)
+    assert flushed == [(64, 100)]
+    assert frozen_copy(memory, np.zeros(1, np.uint8)).ctypes.data == anchor.ctypes.data + 64
 
 
 def test_the_room_of_a_freed_weight_is_used_again():
