@@ -36,7 +36,7 @@ def any_array(operator: str, name: str, value: Any) -> Array:
     A traced array gives its values if it is an argument that no step has written to.
     """
     if isinstance(value, Traced):
-        if value.known is None or value.graph.may_have_changed(value.known):
+        if value.known is None or value.graph.may_have_changed(value):
             raise TypeError(
                 f"{operator}: the host must read {name}, which npu.compile is tracing and has not "
                 "computed yet; compute it outside the function"

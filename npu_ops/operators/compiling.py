@@ -12,6 +12,7 @@ from npu_ops.devices import get_device
 from npu_ops.hardware.formats import DType
 from npu_ops.hardware.views import Shape
 from npu_ops.operators.arguments import any_array, shown
+from npu_ops.operators.containers import Containers, refill, replace_within
 from npu_ops.operators.tensors import checked_array_view, mark_written, tensor_view
 from npu_ops.pipeline.graph import Graph, TensorType, accepted, traced_graph
 from npu_ops.pipeline.lowering import Operation
@@ -39,11 +40,14 @@ def compile(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
         if traced_graph():
             return function(*args, **kwargs)
         graph = _CallGraph()
-        traced_args, traced_kwargs = _mapped(graph.argument, (args, kwargs))
-        with graph.tracing():
-            result = function(*traced_args, **traced_kwargs)
-        finished: Result = graph.finish(result)
-        return finished
+        try:
+            traced_args, traced_kwargs = graph.containers.copied(graph.argument, (args, kwargs))
+            with graph.tracing():
+                result = function(*traced_args, **traced_kwargs)
+            finished: Result = graph.finish(result, (traced_args, traced_kwargs))
+            return finished
+        finally:
+            graph.release()
 
     return compiled
 
@@ -56,6 +60,7 @@ class _CallGraph(Graph):
         self._made: list[weakref.ref[Traced]] = []
         self._arguments: dict[int, tuple[Traced, Any]] = {}  # by the stand-in's id
         self._has_tensors = False
+        self.containers = Containers()
 
     def argument(self, value: Any) -> Any:
         torch = sys.modules.get("torch")
@@ -80,14 +85,31 @@ class _CallGraph(Graph):
             return super().add(operation, [*map(self._as_it_is_now, inputs)], results, out)
         # The function can read such an `out` whenever it likes, so it is written at once.
         traced = super().add(operation, inputs, results, out)
-        self._run([alive for made in self._made if (alive := made()) is not None])
+        alive = [each for made in self._made if (each := made()) is not None]
+        self._made = [*map(weakref.ref, alive)]
+        self._run(alive)
         return traced
 
-    def finish(self, result: Any) -> Any:
-        returned: list[Traced] = []
-        _mapped(lambda leaf: returned.append(leaf) if isinstance(leaf, Traced) else None, result)
-        self._run(returned)
-        return _mapped(self._returned, result)
+    def finish(self, result: Any, arguments: Any) -> Any:
+        """Run the steps, and put arrays where the function has returned or stored stand-ins."""
+        changed, wanted = self.containers.changed(), []
+
+        def note(leaf: Any) -> Any:
+            if isinstance(leaf, Traced) and id(leaf) not in self._arguments:
+                wanted.append(leaf)
+            return leaf
+
+        reachable = result, arguments, self.containers.copies()
+        replace_within(note, reachable, set())
+        self._run(wanted)
+        result, *_ = replace_within(self._returned, reachable, set())
+        for container, contents in changed:
+            refill(container, contents)
+        return result
+
+    def release(self) -> None:
+        """The stand-ins refer back to the graph, so its arrays would wait for the collector."""
+        self.arrays, self._arguments, self.containers = [], {}, Containers()
 
     def _as_it_is_now(self, array: Any) -> Any:
         """The function may change an array that it closes over before the step runs."""
@@ -125,7 +147,7 @@ class _CallGraph(Graph):
 
     def _returned(self, leaf: Any) -> Any:
         if not isinstance(leaf, Traced):
-            return leaf
+            return self.containers.original(leaf)
         if id(leaf) in self._arguments:
             return self._arguments[id(leaf)][1]
         assert leaf.known is not None
@@ -135,14 +157,3 @@ class _CallGraph(Graph):
         traced = super()._new(value, shape, dtype)
         self._made.append(weakref.ref(traced))
         return traced
-
-
-def _mapped(change: Callable[[Any], Any], tree: Any) -> Any:
-    """Tuples, lists and dictionaries, nested in any way, with each leaf changed."""
-    if type(tree) is dict:
-        return {key: _mapped(change, value) for key, value in tree.items()}
-    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
-        return type(tree)(*(_mapped(change, entry) for entry in tree))
-    if type(tree) in (tuple, list):
-        return type(tree)(_mapped(change, entry) for entry in tree)
-    return change(tree)

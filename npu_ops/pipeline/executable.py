@@ -53,7 +53,9 @@ class Executable:
         self.plans = [plan for plan in plans if plan]
         self._programs = [*dict.fromkeys(plan.program for plan in self.plans)]
         self.outputs = outputs
-        self._input_with = {view: index for index, view in enumerate(inputs.views)}
+        self._inputs_with: dict[View, list[int]] = {}
+        for index, view in enumerate(inputs.views):
+            self._inputs_with.setdefault(view, []).append(index)
         self._indices = {arena: n for n, arena in enumerate(sizes, start=len(inputs.views))}
         self._outputs = [*map(self._binding, outputs)]
 
@@ -112,8 +114,14 @@ class Executable:
         return _BoundTask(task, [*map(self._binding, task.writes + task.reads)])
 
     def _binding(self, view: View) -> Binding:
-        if (index := self._input_with.get(view)) is not None:
-            return lambda bound: bound[index]
+        match self._inputs_with.get(view):
+            case [index]:
+                return lambda bound: bound[index]
+            case [first, *others]:
+                # These are one array under several names, some of which may be read-only.
+                return lambda bound: next(
+                    (bound[index] for index in others if bound[index].flags.writeable), bound[first]
+                )
         shape, dtype, strides = view.shape, view.dtype, view.strides
         arena, start = self.places[view.buffer]
         if arena not in self._indices:

@@ -14,14 +14,17 @@ from npu_ops.hardware.views import Shape
 from npu_ops.pipeline.compiler import compile_graph
 from npu_ops.pipeline.executable import Executable
 from npu_ops.pipeline.lowering import Operation, Refusal
-from npu_ops.pipeline.signatures import Signature, aliases_of, layout_of, weights_of
+from npu_ops.pipeline.signatures import Signature, aliases_of, layout_of, shares_arenas, weights_of
 from npu_ops.pipeline.steps import Step
 from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.device import Device
 
 TensorType = tuple[Shape, DType]
 
-_LEAKED = "a traced array was kept past the end of its function, so it has no values"
+_LEAKED = (
+    "a traced array was kept past the end of its function, or passed to another thread, so it has "
+    "no values; return it from the function instead"
+)
 
 _tracing: ContextVar["Graph | None"] = ContextVar("traced_graph", default=None)
 traced_graph = _tracing.get
@@ -54,11 +57,12 @@ def run_step(
     values = tuple(range(-1, -1 - len(inputs), -1))
     arrays = inputs if out is None else [*inputs, np.asarray(out)]
     layouts = tuple([layout_of(device.memory, array) for array in arrays])
+    weights = weights_of(device.memory, inputs) if shares_arenas(1, len(inputs)) else ()
     if out is None:
-        step, signature = Step(operation, values), Signature(layouts)
+        step, signature = Step(operation, values), Signature(layouts, (), weights)
     else:
         step = Step(operation, values, ~len(values))
-        signature = Signature(layouts, aliases_of(arrays, [len(values)]))
+        signature = Signature(layouts, aliases_of(arrays, [len(values)]), weights)
     compiled = compile_graph((step,), None, signature, device.chip, device.asynchronous)
     outputs = accepted(compiled).run(device, arrays)
     return outputs if out is None else [out, *outputs[1:]]
@@ -124,8 +128,12 @@ class Graph:
         traced = [self._new(value, *kind) for value, kind in enumerate(results, start=first)]
         return traced if out is None else [out, *traced[1:]]
 
-    def may_have_changed(self, array: Array) -> bool:
-        """Whether a step so far writes to that memory."""
+    def may_have_changed(self, array: Any) -> bool:
+        """Whether a step so far writes to that memory, or to the input that it was taken from."""
+        if isinstance(array, Traced):
+            if ~array.base >= len(self.arrays):
+                raise TypeError(_LEAKED)
+            array = self.arrays[~array.base]
         return any(np.may_share_memory(array, self.arrays[index]) for index in self.written)
 
     def compile(
@@ -134,10 +142,11 @@ class Graph:
         """For `run(graph.device, graph.arrays)`. No `outputs` means every step's results."""
         values = None if outputs is None else self.values_of(outputs)
         device, steps = self.device, self.steps_among(())
+        shared = shares_arenas(len(steps), len(self.arrays))
         signature = Signature(
             tuple([layout_of(device.memory, array) for array in self.arrays]),
             aliases_of(self.arrays, self.written),
-            weights_of(device.memory, self.arrays) if len(steps) > 1 else (),
+            weights_of(device.memory, self.arrays) if shared else (),
         )
         return compile_graph(steps, values, signature, chip or device.chip, device.asynchronous)
 

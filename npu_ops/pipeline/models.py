@@ -7,7 +7,7 @@ from npu_ops.pipeline.compiler import compile_graph
 from npu_ops.pipeline.executable import Executable
 from npu_ops.pipeline.graph import Graph, accepted, run_step
 from npu_ops.pipeline.lowering import Operation, Refusal
-from npu_ops.pipeline.signatures import Signature, aliases_of, layout_of, weights_of
+from npu_ops.pipeline.signatures import Signature, aliases_of, layout_of, shares_arenas, weights_of
 from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.profiling import Profile, profile
 
@@ -34,7 +34,8 @@ class GraphFunction:
         memory = self.device.memory
         self._layouts = [layout_of(memory, array) for array in graph.arrays]
         self._arrays = [None if n in self._indices else a for n, a in enumerate(graph.arrays)]
-        self._weights = weights_of(memory, self._arrays) if len(self.steps) > 1 else ()
+        shared = shares_arenas(len(self.steps), len(self._arrays))
+        self._weights = weights_of(memory, self._arrays) if shared else ()
         self._compiled: dict[object, Executable | Refusal] = {}
 
     def __call__(self, *inputs: Array) -> list[Array]:

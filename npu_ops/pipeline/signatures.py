@@ -8,7 +8,7 @@ import numpy as np
 from npu_ops.hardware.formats import Array, DType
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
-from npu_ops.pipeline.arenas import Arena, Holds, Place
+from npu_ops.pipeline.arenas import MOST_ARENAS, Arena, Holds, Place
 from npu_ops.pipeline.lowering import Buffer
 from npu_ops.runtime.buffers import Memory
 
@@ -54,6 +54,14 @@ def aliases_of(
         for index, first in enumerate(groups)
         if first != index
     )
+
+
+def shares_arenas(step_count: int, input_count: int) -> bool:
+    """Whether runs reach packed weights through their arenas, which puts their offsets in the key.
+
+    A lone step with a buffer for each operand does not, so that layers of one shape share a plan.
+    """
+    return step_count > 1 or input_count >= MOST_ARENAS
 
 
 def weights_of(memory: Memory, arrays: Sequence[Array | None]) -> tuple[tuple[int, int, int], ...]:
