@@ -23,9 +23,9 @@ def test_the_page_makes_a_working_operator(tmp_path):
     names = package / "__init__.py"
     names.write_text(names.read_text().replace(f"{table} = {{", f"{table} = {{{entry}"))
 
-    x = np.random.default_rng(0).standard_normal((7, 5001), np.float32)
+    x = np.random.default_rng(0).integers(-999, 999, (7, 5001), np.int16)
     np.save(tmp_path / "x.npy", x)
     command = [sys.executable, "-c", "from npu_ops.cli.main import main; main()"]
-    command += ["run", "absolute", "x.npy", "y.npy", "--device", "sim:npu2"]
+    command += ["run", "clamp", "x.npy", "y.npy", "--low", "-300", "--device", "sim:npu2"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert np.array_equal(np.load(tmp_path / "y.npy"), abs(x))
+    assert np.array_equal(np.load(tmp_path / "y.npy"), x.clip(-300, 255))
