@@ -1,5 +1,6 @@
 """What the simulator and the NPU have in common."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -77,8 +78,10 @@ class Device(ABC):
         timed = bool(profiles) and any(counts.timed for counts in profiles)
         for schedule in plan.schedules:
             _check_extents(plan, schedule, regions)
+            start = time.perf_counter()
             report = self.dispatch(plan.program, schedule, regions, timed=timed)
             for counts in profiles:
+                counts.dispatch_us += 1e6 * (time.perf_counter() - start)
                 self._count(counts, plan, schedule, report)
         for counts in profiles:
             counts.needed_read_bytes += plan.needed_read_bytes

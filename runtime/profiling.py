@@ -30,6 +30,7 @@ class Profile:
     # Modelled cache flushes around modelled runs. They are the host's, and not in modelled_us.
     sync_us: float = 0.0
     measured_us: float | None = None
+    dispatch_us: float = field(default=0, repr=False, compare=False)  # on the host's clock
     # How long each part of the machine is busy in modelled_us. docs/cost-model.md names them.
     busy_us: dict[str, float] = field(default_factory=dict)
 

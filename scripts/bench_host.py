@@ -58,6 +58,9 @@ class IdleNpu(XrtDevice):
         )
         super().__init__(NpuStack(pyxrt, loads, NPU2, {}), pinning_budget_bytes=2**34)
 
+    def build(self, program, *, timed):
+        return False
+
     def prepare(self, program):
         self._tested[program.name] = Path(program.name)
         return SimpleNamespace(built=False)

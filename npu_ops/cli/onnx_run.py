@@ -31,10 +31,10 @@ def run_onnx(
 ) -> None:
     """Run an ONNX model, and report where each node ran."""
     try:
-        import onnx
-    except ImportError:
-        raise NpuError("this command needs onnx: pip install 'npu-ops[onnx]'") from None
-    from npu_ops.onnx import Backend
+        from npu_ops.onnx import Backend
+    except ModuleNotFoundError as error:
+        raise NpuError(f"this command needs {error.name}: pip install 'npu-ops[onnx]'") from None
+    import onnx
 
     if out:
         check_writable(out)

@@ -11,8 +11,8 @@ from npu_ops.hardware.formats import Array
 
 # The framework's own values, by name.
 Values: TypeAlias = Mapping[str, Any]
-# An operator call that fuses with nothing, from a device's name to its outputs.
-Standalone: TypeAlias = Callable[[str | None], Sequence[Array]]
+# An operator call that fuses with nothing, which gives its outputs.
+Call: TypeAlias = Callable[[], Sequence[Array]]
 
 # Stands for the input of a fused node, which never leaves the cores.
 RUNNING_RESULT = object()
@@ -21,19 +21,29 @@ RUNNING_RESULT = object()
 class Role(Enum):
     """What a rule's `describe` returns. The letters spell chains."""
 
-    CONVOLUTION = "C"  # a products.Convolution
-    MATMUL = "M"  # a products.MatrixProduct
-    STANDALONE = "S"  # a Standalone
+    CONVOLUTION = "C"  # a products.Product
+    MATMUL = "M"  # a products.Product
+    POOL = "P"  # a Call
+    INDEXING = "I"  # an Indexing
     BATCH_NORM = "N"  # a products.BatchNorm
-    RESHAPE = "R"  # a products.Reshape
+    RESHAPE = "R"  # its input, reshaped
+    TRANSPOSE = "T"  # its input, transposed
     ACTIVATION = "A"  # a post-op
     ELEMENT_WISE = "E"  # a post-op
 
 
 PRODUCTS = (Role.CONVOLUTION, Role.MATMUL)
-HEADS = (*PRODUCTS, Role.STANDALONE)
+HEADS = (*PRODUCTS, Role.POOL, Role.INDEXING)
+VIEWS = (Role.RESHAPE, Role.TRANSPOSE)
 # A matrix product's first element-wise step may be its bias.
 _CHAIN = re.compile("CN?A?E?A?|M(N|R?E?)A?E?A?")
+
+
+class Indexing(NamedTuple):
+    """The results of operators for which the host works on indices, so that the node runs alone."""
+
+    results: Sequence[Array]  # traced
+    finish: Callable[[Sequence[Array]], Sequence[Array]] = list  # from their values to its outputs
 
 
 class Rule(NamedTuple):
@@ -51,34 +61,55 @@ class Node:
     operator: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]  # "" for one that nothing reads
-    on_cpu: Callable[[Values], Sequence[Any]]
+    source: Any  # the framework's own node
     role: Role | None = None
     describe: Callable[[Values], Any] | None = None
     weights: tuple[str, ...] = ()
-    cpu_reason: str = "the array has no such operator"
-    comparable: bool = True  # a report may run `on_cpu` too, to time it
-    in_place: bool = False  # on the array, it overwrites one of the network's inputs
+    # It writes to an input or draws random numbers, so no other node may move past it.
+    has_effects: bool = False
+    note: str | None = None  # on why it has no role
+
+    @property
+    def cpu_reason(self) -> str:
+        """Why it is on the CPU, if the array has not refused it."""
+        if self.role is None:
+            return self.note or "the array has no such operator"
+        if self.role in VIEWS:
+            return "a view, which moves no data"
+        return (
+            "it fuses only behind a product, as the one reader of its result, in the order "
+            "batch norm, activation, element-wise step, activation"
+        )
+
+
+class Refusal(NamedTuple):
+    """Why a node that has a role must run on the CPU all the same."""
+
+    node: Node
+    reason: str
 
 
 Chain: TypeAlias = tuple[Node, ...]
 
 
-def fused_chains(nodes: Sequence[Node], outputs: Collection[str]) -> list[Chain]:
+def fused_chains(
+    nodes: Sequence[Node], outputs: Collection[str], refused: Collection[Node]
+) -> list[Chain]:
     """Every node once, in running order. A chain runs where its last node stood."""
     reads = Counter([*outputs, *(name for node in nodes for name in node.inputs)])
     chains: dict[Node, Chain] = {}  # by last node
     growing: dict[str, Chain] = {}  # by its result, which only one node reads
     for node in nodes:
-        if node.in_place:
+        if node.has_effects:
             # Another input may be the same memory, so no product may wait until after the write.
             growing.clear()
         chain: Chain = (node,)
-        for name in node.inputs:
+        for name in () if node in refused else node.inputs:
             if name in growing and _extends(growing[name], node):
                 chain = (*chains.pop(growing[name][-1]), node)
                 break
         chains[node] = chain
-        if chain[0].role in PRODUCTS and reads[node.outputs[0]] == 1:
+        if chain[0].role in PRODUCTS and node not in refused and reads[node.outputs[0]] == 1:
             growing[node.outputs[0]] = chain
     return list(chains.values())
 

@@ -1,196 +1,114 @@
-"""Runs a network's chains: on the array as far as each will go, and the rest in its framework."""
+"""Runs a network's parts in turn, and cuts it anew when the array refuses a node."""
 
-from collections import ChainMap
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from npu_ops.designs.gemm.spec import PRECISIONS
-from npu_ops.devices import get_device
-from npu_ops.hardware.formats import Array
-from npu_ops.networks import products
-from npu_ops.networks.graph import (
-    HEADS,
-    PRODUCTS,
-    RUNNING_RESULT,
-    Chain,
-    Node,
-    Role,
-    Values,
-    fused_chains,
-)
-from npu_ops.networks.report import Placement, Report, best_time_us, open_report
-from npu_ops.networks.weights import PreparedWeights
-from npu_ops.operators.arguments import one_of
-from npu_ops.operators.post_ops import Activation, OnProgram
-from npu_ops.runtime.profiling import profile
-
-# Rules and operators refuse their arguments with these, before anything is written.
-_REFUSALS = (ValueError, TypeError, IndexError)
-_UNFUSED = (
-    "it fuses only behind a product, as the one reader of its result, in the order "
-    "batch norm, activation, element-wise step, activation"
-)
+from npu_ops.networks.array_part import ArrayPart
+from npu_ops.networks.framework import Framework, Options, Runner
+from npu_ops.networks.graph import Node, Refusal
+from npu_ops.networks.indexing_part import run_indexing
+from npu_ops.networks.parts import Part, cut
+from npu_ops.networks.report import open_report, untimed
+from npu_ops.pipeline.lowering import Operation
 
 
-class Options(NamedTuple):
-    device: str | None = None
-    precision: str = "highest"
-    frozen_weights: bool = False
-
-    def checked(self, caller: str) -> "Options":
-        """A bad option must fail here. Later, it would pass for a reason to stay on the CPU."""
-        get_device(self.device)
-        if not isinstance(self.frozen_weights, bool):
-            raise TypeError(f"{caller}: frozen_weights is {self.frozen_weights!r}, not a bool")
-        return self._replace(precision=one_of(caller, "precision", self.precision, PRECISIONS))
-
-
-class Framework:
-    """How a framework holds its values. This one holds NumPy arrays."""
-
-    def from_array(self, array: Array) -> Any:
-        return array
-
-    def laid_out(self, name: str, value: Any) -> Any:
-        """A node's output, in the order in memory that its readers rely on."""
-        return value
-
-    def owner(self, weight: Any) -> object:
-        """What lives for as long as the weight's memory does."""
-        return weight
-
-    def version(self, weight: Any) -> int | None:
-        """A count of the writes that the framework has seen, or None if it keeps none."""
-        return 0
-
-
-class _Attempt(NamedTuple):
-    nodes: Chain = ()  # that ran on the array
-    results: Sequence[Array] = ()
-    refusal: str | None = None  # of the next node
+@dataclass
+class _Step:
+    part: Part
+    finished: list[str]  # the values that no later part reads
+    runner: Runner | None = None
 
 
 class Network:
+    """Shapes and types are known only in a run, so the first run finds what the array refuses."""
+
     def __init__(
         self,
         nodes: Sequence[Node],
         outputs: Collection[str],
-        constants: Collection[str],
         framework: Framework,
         options: Options,
     ) -> None:
-        """`constants` names the values that are worth preparing once."""
-        self._constants, self._framework, self._options = constants, framework, options
-        self._chains = fused_chains(nodes, outputs)
-        self._weights = {node: PreparedWeights() for node in nodes if node.role in PRODUCTS}
-        # A program with an epilogue runs plainer products too, so products stay on the last one.
-        self._program = [OnProgram("fused")] if len(self._weights) > 1 else []
+        self._nodes, self._outputs = nodes, outputs
+        self._framework, self._options = framework, options
+        self._runners: dict[Part, Runner] = {}
+        self._operations: dict[Part, list[Operation]] = {}
+        self._keep({})
 
-        last_uses = {
-            name: chain
-            for chain in self._chains
-            for node in chain
-            for name in (*node.inputs, *node.outputs)
-            if name not in outputs
-        }
-        self._finished: dict[Chain, list[str]] = {chain: [] for chain in self._chains}
-        for name, chain in last_uses.items():
-            self._finished[chain].append(name)
+    def prepare(self) -> None:
+        """Make now what the first run would make before it knows any shape."""
+        for step in self._plan[0]:
+            self._runner(step.part)
 
     def run(self, values: dict[str, Any]) -> None:
         """Add the outputs to `values`, and drop each other value after its last use."""
-        report = open_report()
-        for chain in self._chains:
-            if report is None:
-                attempt = self._on_array(chain, values)
-            else:
-                attempt = self._reported(report, chain, values)
-            if attempt.nodes:
-                results = [*map(self._framework.from_array, attempt.results)]
-                self._store(attempt.nodes[-1], results, values)
-            self._on_cpu(chain[len(attempt.nodes) :], values)
-            for name in self._finished[chain]:
+        if report := open_report():
+            report.time(partial(self._run, values))
+        else:
+            self._run(values)
+
+    def _run(self, values: dict[str, Any]) -> None:
+        steps, known = self._plan
+        refused, to_run = known, steps[::-1]
+        while to_run:
+            step = to_run[-1]
+            step.runner = step.runner or self._runner(step.part)
+            refusal = step.runner(values)
+            if refusal and not step.part.is_indexing:
+                refused = {**refused, refusal.node: refusal.reason}
+                left = {node for each in to_run for node in each.part.nodes}
+                to_run = self._cut([node for node in self._nodes if node in left], refused)[::-1]
+                continue
+            if refusal:
+                # The reason may lie in the values, so the next run asks the array again.
+                self._instead_on_cpu(step.part, refusal, values)
+            elif not step.part.on_array:
+                _report_on_cpu(step.part, refused)
+            for name in to_run.pop().finished:
                 values.pop(name, None)
+        # Bad input is refused too, but then the framework raises, and nothing is remembered.
+        if refused is not known:
+            self._keep(refused)
 
-    def _on_cpu(self, nodes: Chain, values: dict[str, Any]) -> None:
-        for node in nodes:
-            self._store(node, node.on_cpu(values), values)
+    def _instead_on_cpu(self, part: Part, refusal: Refusal, values: dict[str, Any]) -> None:
+        try:
+            self._runner(part._replace(on_array=False))(values)
+        except ValueError as error:
+            raise ValueError(f"{error}; nor can the array run it: {refusal.reason}") from None
+        _report_on_cpu(part, {refusal.node: refusal.reason})
 
-    def _store(self, node: Node, results: Sequence[Any], values: dict[str, Any]) -> None:
-        for name, result in zip(node.outputs, results, strict=False):
-            if name:
-                values[name] = self._framework.laid_out(name, result)
+    def _keep(self, refused: Mapping[Node, str]) -> None:
+        steps = self._cut(self._nodes, refused)
+        self._plan = steps, refused
+        parts = [step.part for step in steps]
+        self._runners = {part: self._runners[part] for part in parts if part in self._runners}
 
-    def _on_array(self, chain: Chain, values: dict[str, Any]) -> _Attempt:
-        """Shapes and types are known only now, so this is where a chain is cut short."""
-        if chain[0].role not in HEADS:
-            return _Attempt(refusal=_UNFUSED if chain[0].role else chain[0].cpu_reason)
-        refusal = None
-        for length in range(len(chain), 0, -1):
-            try:
-                return _Attempt(chain[:length], self._bound(chain[:length], values)(), refusal)
-            except _REFUSALS as error:
-                refusal = str(error)
-        return _Attempt(refusal=refusal)
+    def _cut(self, nodes: Sequence[Node], refused: Collection[Node]) -> list[_Step]:
+        with untimed():
+            steps = [_Step(part, []) for part in cut(nodes, self._outputs, refused)]
+        last_readers = {name: step for step in steps for name in step.part.inputs}
+        for name, step in last_readers.items():
+            if name not in self._outputs:
+                step.finished.append(name)
+        return steps
 
-    def _bound(self, chain: Chain, values: dict[str, Any]) -> Callable[[], Sequence[Array]]:
-        """The chain's one operator call, with its weights prepared."""
-        device, precision, _ = self._options
-        layer = _described(chain[0], values)
-        if chain[0].role is Role.STANDALONE:
-            return partial(layer, device)
-        products.check_product(layer)
-        inner = dict.fromkeys((node.outputs[0] for node in chain), RUNNING_RESULT)
-        steps = [_described(node, ChainMap(inner, values)) for node in chain[1:]]
-        norm = steps.pop(0) if steps and chain[1].role is Role.BATCH_NORM else None
-        prepared = self._prepared(chain, layer, norm, values)
-
-        def call() -> list[Array]:
-            result = products.run_product(layer, prepared, steps + self._program, precision, device)
-            for step in steps:
-                if isinstance(step, Activation) and step.hard:
-                    self._program = [OnProgram(step.name)]
-            return [result]
-
-        return call
-
-    def _prepared(
-        self, chain: Chain, layer: products.Product, norm: products.BatchNorm | None, values: Values
-    ) -> products.Prepared | None:
-        head = chain[0]
-        names = head.weights + chain[1].weights if norm else head.weights[:1]
-        prepare = partial(products.prepare, layer, norm, self._options.device)
-        if not all(name in self._constants for name in names):
-            return prepare() if norm else None
-        versions = [self._framework.version(values[name]) for name in names]
-        trusted = self._options.frozen_weights and None not in versions
-        memory = get_device(self._options.device).memory
-        settings = memory, norm and norm.epsilon, versions if trusted else None
-        owner = self._framework.owner(values[names[0]])
-        sources = products.weight_sources(layer, norm)
-        return self._weights[head].get(owner, sources, settings, prepare, compare=not trusted)
-
-    def _reported(self, report: Report, chain: Chain, values: dict[str, Any]) -> _Attempt:
-        if report.timed and chain[0].role in PRODUCTS:
-            # Keep what only a first call does out of the reported time.
-            with suppress(*_REFUSALS):
-                self._bound(chain, values)
-        with profile(timed=report.timed) as counts:
-            attempt = self._on_array(chain, values)
-        fused, left = attempt.nodes, chain[len(attempt.nodes) :]
-        if fused:
-            cpu_us = None
-            if report.timed and fused[0].comparable:
-                cpu_us = best_time_us(lambda: self._on_cpu(fused, dict(values)))
-            report.add_call([(node.name, node.operator) for node in fused], counts, cpu_us)
-        for node in left:
-            reason = attempt.refusal if node is left[0] else f"{left[0].name} ran on the CPU"
-            report.placements.append(Placement(node.name, node.operator, False, reason=reason))
-        return attempt
+    def _runner(self, part: Part) -> Runner:
+        if (runner := self._runners.get(part)) is None:
+            if part.is_indexing:
+                runner = partial(run_indexing, part, self._framework, self._options)
+            elif part.on_array:
+                runner = ArrayPart(part, self._framework, self._options, self._operations)
+            else:
+                with untimed():
+                    runner = self._framework.on_cpu(part)
+            self._runners[part] = runner
+        return runner
 
 
-def _described(node: Node, values: Values) -> Any:
-    assert node.describe is not None
-    return node.describe(values)
+def _report_on_cpu(part: Part, refused: Mapping[Node, str]) -> None:
+    if report := open_report():
+        with untimed():
+            for node in part.nodes:
+                report.add_on_cpu(node, refused.get(node, node.cpu_reason))

@@ -7,7 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from npu_ops.runtime.profiling import Profile, profile
+from npu_ops.networks.graph import Chain, Node
+from npu_ops.runtime.profiling import Profile
 
 _CPU_RUNS = 3
 _LONG_RUN_US = 50_000
@@ -39,19 +40,53 @@ class Report:
     timed: bool
     placements: list[Placement] = field(default_factory=list)
     context_switches: int = 0
+    dispatches: int = 0
+    total_us: float | None = None  # the array's runs and syncs, and the host's measured part
+    cpu_us: float | None = None  # the whole model in its own framework
+    array_multiply_adds: int = 0
+    cpu_multiply_adds: int = 0
+    untimed_us: float = field(default=0, repr=False)
 
-    def add_call(
-        self, nodes: Sequence[tuple[str, str]], counts: Profile, cpu_us: float | None = None
+    @property
+    def array_share(self) -> float:
+        """Of the multiply-adds."""
+        return self.array_multiply_adds / max(1, self.array_multiply_adds + self.cpu_multiply_adds)
+
+    def time(self, run: Callable[[], object]) -> None:
+        """Add to `total_us` the time of the call, less what it did inside `untimed`."""
+        untimed_us = self.untimed_us
+        call_us = _time_us(run)
+        if self.timed:
+            self.total_us = (self.total_us or 0) + call_us - (self.untimed_us - untimed_us)
+
+    def add_cpu_us(self, time_us: float) -> None:
+        self.cpu_us = (self.cpu_us or 0) + time_us
+
+    def add_run(self, counts: Profile) -> None:
+        self.dispatches += counts.dispatches
+        self.context_switches += counts.context_switches
+        self.array_multiply_adds += counts.multiply_adds
+        if self.timed and counts.modelled_us is not None:
+            # The model's time replaces the simulator's own. The host's part is being measured.
+            runs_us = counts.modelled_us - counts.busy_us["host"] + counts.sync_us
+            self.total_us = (self.total_us or 0) + runs_us - counts.dispatch_us
+
+    def add_on_cpu(self, node: Node, reason: str) -> None:
+        self.placements.append(Placement(node.name, node.operator, False, reason=reason))
+
+    def add_chain(
+        self, chain: Chain, steps: Sequence[Profile], cpu_us: float | None, is_empty: bool
     ) -> None:
-        """One call of an operator, from the name and the operator of each node that it ran."""
-        if not counts.dispatches:
-            reason = "it left the array nothing to compute"
-            self.placements += [Placement(*node, False, reason=reason) for node in nodes]
+        if is_empty:
+            for node in chain:
+                self.add_on_cpu(node, "it left the array nothing to compute")
             return
-        head, *fused = nodes
-        times_us = counts.modelled_us, counts.measured_us, cpu_us
-        self.placements.append(Placement(*head, True, None, None, *times_us))
-        self.placements += [Placement(*node, True, fused_into=head[0]) for node in fused]
+        head, *fused = chain
+        modelled_us = sum(step.modelled_us or 0 for step in steps) or None
+        measured_us = sum(step.measured_us or 0 for step in steps) or None
+        times_us = modelled_us, measured_us, cpu_us
+        self.placements.append(Placement(head.name, head.operator, True, None, None, *times_us))
+        self.placements += [Placement(n.name, n.operator, True, head.name) for n in fused]
 
     def __str__(self) -> str:
         measured = any(each.measured_us is not None for each in self.placements)
@@ -83,22 +118,35 @@ def reporting(*, timed: bool) -> Iterator[Report]:
     report = Report(timed)
     token = _open.set(report)
     try:
-        with profile(timed=False) as counts:
-            yield report
-        report.context_switches = counts.context_switches
+        yield report
     finally:
         _open.reset(token)
 
 
+@contextmanager
+def untimed() -> Iterator[None]:
+    """Keep out of the open report what only a first call or a report does."""
+    report, start = _open.get(), time.perf_counter()
+    token = _open.set(None)
+    try:
+        yield
+    finally:
+        _open.reset(token)
+        if report:
+            report.untimed_us += (time.perf_counter() - start) * 1e6
+
+
 def best_time_us(run: Callable[[], object]) -> float:
-    times_us = []
-    for _ in range(_CPU_RUNS):
-        start = time.perf_counter()
-        run()
-        times_us.append((time.perf_counter() - start) * 1e6)
-        if times_us[-1] > _LONG_RUN_US:
-            break
+    times_us = [_time_us(run)]
+    while len(times_us) < _CPU_RUNS and (len(times_us) < 2 or times_us[-1] < _LONG_RUN_US):
+        times_us.append(_time_us(run))
     return min(times_us)
+
+
+def _time_us(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return (time.perf_counter() - start) * 1e6
 
 
 def _note(placement: Placement, source: str) -> str:

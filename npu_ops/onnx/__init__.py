@@ -1,5 +1,6 @@
-"""An ONNX backend, with ONNX's standard interface."""
+"""Runs ONNX models, through ONNX Runtime's interface or through ONNX's standard one."""
 
 from npu_ops.onnx.backend import Backend, PreparedModel
+from npu_ops.onnx.session import InferenceSession
 
-__all__ = ["Backend", "PreparedModel"]
+__all__ = ["Backend", "InferenceSession", "PreparedModel"]

@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from npu_ops.designs.pool.spec import Axis
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import ceildiv
-from npu_ops.networks.graph import Standalone
+from npu_ops.networks.graph import Call, Indexing
 from npu_ops.networks.windows import Numbers, Window, pool_windows
 from npu_ops.operators import pooling
 from npu_ops.runtime.profiling import count_host_work
@@ -52,39 +50,15 @@ def window_of(
     return Window(kernel, strides, same.get(auto_pad, [0, 0] * len(sizes)), dilations, False)
 
 
-def check_axes(label: str, operator: str, axes: int) -> None:
-    if axes > 2:
-        raise ValueError(
-            f"onnx: {operator} {label!r} is {axes}-D pooling, which the array lacks and ONNX's "
-            "evaluator cannot be trusted with; only 1-D and 2-D pooling run"
-        )
+def _maximum(x: Array, storage_order: int = 0, **attributes: Any) -> Call:
+    return pool_windows(pooling.max_pool2d, x, window_of(x, **attributes))
 
 
-def lp_pool_on_cpu(x: Array, p: float = 2, **attributes: Any) -> Array:
-    """The evaluator multiplies a mean by the window's size, which is wrong in ceil mode."""
-    kernel, strides, padding, dilations, ceil_mode = window_of(x, **attributes)
-    sums = np.abs(x.astype(np.float64)) ** p
-    for number, size in enumerate(x.shape[2:]):
-        before, after = padding[number :: len(kernel)]
-        axis = Axis(size, 1, kernel[number], strides[number], dilations[number], before, after)
-        axis = axis.with_outputs(ceil_mode)
-        lines = np.moveaxis(sums, 2 + number, -1)
-        edges = (before, max(0, axis.extent - before - size))
-        lines = np.pad(lines, [(0, 0)] * (x.ndim - 1) + [edges])[..., : axis.extent]
-        windows = sliding_window_view(lines, axis.span, -1)[..., :: axis.stride, :: axis.dilation]
-        sums = np.moveaxis(windows.sum(-1), -1, 2 + number)
-    roots: Array = sums ** (1 / p)
-    return roots.astype(x.dtype)
+def maximum_with_indices(x: Array, storage_order: int = 0, **attributes: Any) -> Indexing:
+    pool = pool_windows(pooling.max_pool2d, x, window_of(x, **attributes), return_indices=True)
 
-
-def _maximum(
-    x: Array, storage_order: int = 0, return_indices: bool = False, **attributes: Any
-) -> Standalone:
-    window = window_of(x, **attributes)
-    pool = pool_windows(pooling.max_pool2d, x, window, return_indices=return_indices)
-
-    def with_flat_indices(device: str | None) -> Sequence[Array]:
-        values, indices = pool(device)
+    def with_flat_indices(results: Sequence[Array]) -> Sequence[Array]:
+        values, indices = results
         saw_only_padding = indices < 0
         if storage_order and x.ndim == 4:
             rows, columns = np.divmod(indices, x.shape[3])
@@ -93,21 +67,21 @@ def _maximum(
         count_host_work(indices.nbytes)
         return values, np.where(saw_only_padding, -1, indices + planes * math.prod(x.shape[2:]))
 
-    return with_flat_indices if return_indices else pool
+    return Indexing(pool(), with_flat_indices)
 
 
-def _average(x: Array, count_include_pad: int = 0, **attributes: Any) -> Standalone:
+def _average(x: Array, count_include_pad: int = 0, **attributes: Any) -> Call:
     window = window_of(x, **attributes)
     return pool_windows(pooling.avg_pool2d, x, window, count_include_pad=bool(count_include_pad))
 
 
-def _l2(x: Array, p: float = 2, **attributes: Any) -> Standalone:
+def _l2(x: Array, p: float = 2, **attributes: Any) -> Call:
     if p != 2:
         raise ValueError(f"p is {p}, and the array pools with p = 2")
     return pool_windows(pooling.l2_pool2d, x, window_of(x, **attributes))
 
 
-POOLS: dict[str, Callable[..., Standalone]] = {
+POOLS: dict[str, Callable[..., Call]] = {
     f"{scope}{kind}Pool": describe
     for scope in ("", "Global")
     for kind, describe in (("Max", _maximum), ("Average", _average), ("Lp", _l2))

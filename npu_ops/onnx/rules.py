@@ -1,23 +1,26 @@
 """The ONNX operators that run on the array. Each function has its operator's inputs and attributes.
 
-An attribute that a function does not name keeps the node on the CPU. Those of Conv and ScatterND
-raise only for a node that ONNX's definition does not allow.
+An attribute that a function does not name keeps the node on the CPU.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from npu_ops import post
 from npu_ops.hardware.formats import Array
 from npu_ops.networks.graph import Role, Rule
 from npu_ops.networks.products import (
     BatchNorm,
-    Convolution,
-    MatrixProduct,
+    Product,
     clip,
+    convolution,
     element_wise,
     gelu,
+    matmul,
 )
 from npu_ops.networks.windows import Numbers
 from npu_ops.onnx.pooling import POOLS, window_of
@@ -32,18 +35,39 @@ def _conv(
     group: int = 1,
     kernel_shape: Numbers | None = None,
     **attributes: Any,
-) -> Convolution:
+) -> Product:
     if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
         raise ValueError(f"its kernel_shape is not that of its weight, {weight.shape}")
-    window = window_of(x, weight.shape[2:], **attributes)
-    return Convolution(x, weight, bias, window.stride, window.padding, window.dilation, group)
+    return convolution(x, weight, bias, window_of(x, weight.shape[2:], **attributes), group)
 
 
 def _gemm(
     a: Array, b: Array, c: Array | None = None, alpha: float = 1, beta: float = 1, **flags: int
-) -> MatrixProduct:
-    a = a.mT if flags.get("transA") and a.ndim > 1 else a
-    return MatrixProduct(a, b.T if flags.get("transB") else b, c, alpha, beta)
+) -> Product:
+    if b.ndim != 2:
+        raise ValueError("its B is not a matrix")
+    if flags.get("transA") and a.ndim > 1:
+        a = a.transpose(*range(a.ndim - 2), -1, -2)
+    b = b.T if flags.get("transB") else b
+    return matmul(a, b, c, alpha, beta)
+
+
+def _flatten(x: Array, axis: int = 1) -> Array:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
+    return x.reshape([size if size or allowzero else x.shape[at] for at, size in enumerate(shape)])
+
+
+def _reshaping(function: Callable[..., Array]) -> Callable[..., Array]:
+    """NumPy works out the new shape, on an array with no data."""
+
+    def reshaped(x: Array, axes: Numbers | None = None) -> Array:
+        given = None if axes is None else tuple(map(int, axes))
+        return x.reshape(function(np.broadcast_to(0, x.shape), given).shape)
+
+    return reshaped
 
 
 def _batch_norm(
@@ -100,10 +124,16 @@ _ELEMENT_WISE = {
 RULES = {
     "Conv": Rule(Role.CONVOLUTION, _conv, (1, 2)),
     "Gemm": Rule(Role.MATMUL, _gemm, (1, 2)),
-    "MatMul": Rule(Role.MATMUL, MatrixProduct, (1,)),
+    "MatMul": Rule(Role.MATMUL, matmul, (1,)),
     "BatchNormalization": Rule(Role.BATCH_NORM, _batch_norm, (1, 2, 3, 4)),
-    "ScatterND": Rule(Role.STANDALONE, scatter),
-    **{op: Rule(Role.STANDALONE, make) for op, make in POOLS.items()},
+    "ScatterND": Rule(Role.INDEXING, scatter),
+    "Flatten": Rule(Role.RESHAPE, _flatten),
+    "Reshape": Rule(Role.RESHAPE, _reshape),
+    "Squeeze": Rule(Role.RESHAPE, _reshaping(np.squeeze)),
+    "Unsqueeze": Rule(Role.RESHAPE, _reshaping(np.expand_dims)),
+    "Identity": Rule(Role.TRANSPOSE, lambda x: x),
+    "Transpose": Rule(Role.TRANSPOSE, lambda x, perm=None: x.transpose(perm)),
+    **{op: Rule(Role.POOL, make) for op, make in POOLS.items()},
     **{op: Rule(Role.ACTIVATION, make) for op, make in _ACTIVATIONS.items()},
     **{op: Rule(Role.ELEMENT_WISE, partial(_combine, make)) for op, make in _ELEMENT_WISE.items()},
 }

@@ -5,55 +5,53 @@ import math
 import numpy as np
 
 from npu_ops.hardware.formats import F32, Array
-from npu_ops.networks.graph import Standalone
+from npu_ops.networks.graph import Indexing
 from npu_ops.operators.scatter import scatter_nd
 from npu_ops.operators.scatter_indices import index_tuples, row_numbers
 from npu_ops.runtime.profiling import count_host_work
 
-_REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
+REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")
 # A float32 this large has no fraction, so adding it and taking it away rounds to an integer.
 _ROUNDING_SHIFT = 1.5 * 2**23
 # Up to here, float32's errors cannot move a quotient to another integer.
 _LARGEST_INTEGER_SUM = 2**19
 
 
-def scatter(data: Array, indices: Array, updates: Array, reduction: str = "none") -> Standalone:
-    if reduction not in _REDUCTIONS:
-        raise ValueError(f"reduction {reduction!r} is not one of {', '.join(_REDUCTIONS)}")
+def scatter(data: Array, indices: Array, updates: Array, reduction: str = "none") -> Indexing:
     indices = index_tuples(indices, data.ndim)
     expected = indices.shape[:-1] + data.shape[indices.shape[-1] :]
     if updates.shape != expected:
         raise ValueError(f"its updates have shape {updates.shape}, and must have {expected}")
     if reduction == "mean":
-        return lambda device: [_mean(data, indices, updates, device)]
+        return _mean(data, indices, updates)
     name = "update" if reduction == "none" else reduction
-    return lambda device: [scatter_nd(data, indices, updates, name, device=device)]
+    return Indexing([scatter_nd(data, indices, updates, name)])
 
 
-def _mean(data: Array, indices: Array, updates: Array, device: str | None) -> Array:
+def _mean(data: Array, indices: Array, updates: Array) -> Indexing:
     """The host counts the indices, and the array sums and scales, in float32."""
     rows, _ = row_numbers(indices, data.shape, drop=False)
     rows, repeats = np.unique(rows, return_counts=True)
     _check_mean_fits(data, updates, int(repeats.max(initial=0)))
-    table = scatter_nd(_converted(data), indices, _converted(updates), "add", device=device)
+    table = scatter_nd(_converted(data), indices, _converted(updates), "add")
     axes = indices.shape[-1]
     slices = table.reshape(math.prod(data.shape[:axes]), math.prod(data.shape[axes:]))
 
     def apply(reduction: str, numbers: Array | float) -> None:
         """To each addressed slice, one number."""
         operands = np.broadcast_to(np.asarray(numbers, F32), (slices.shape[1], len(rows))).T
-        scatter_nd(slices, rows[:, None], operands, reduction, out=slices, device=device)
+        scatter_nd(slices, rows[:, None], operands, reduction, out=slices)
 
     if data.dtype == F32:
         apply("mul", 1 / (repeats + 1))
-        return table
+        return Indexing([table])
     # ONNX rounds down: floor(sum / n) is the integer nearest to (sum - (n - 1) / 2) / n.
     apply("sub", repeats / 2)
     apply("mul", 1 / (repeats + 1))
     apply("add", _ROUNDING_SHIFT)
     apply("sub", _ROUNDING_SHIFT)
     count_host_work(table.nbytes)
-    return table.astype(data.dtype)
+    return Indexing([table], lambda results: [results[0].astype(data.dtype)])
 
 
 def _check_mean_fits(data: Array, updates: Array, repeats: int) -> None:

@@ -46,14 +46,7 @@ class ElementWise:
         return self.op.name.lower()
 
 
-@dataclass(frozen=True)
-class OnProgram:
-    """Computes nothing, but keeps a call on the program that a network's other layers use."""
-
-    kind: str  # "fused", or a hard activation's name
-
-
-PostOp: TypeAlias = Activation | ElementWise | OnProgram
+PostOp: TypeAlias = Activation | ElementWise
 
 
 class Fusion(NamedTuple):
@@ -134,10 +127,7 @@ def fuse(
     scale: Array | None = None,
 ) -> Fusion:
     steps = list(post_ops) if isinstance(post_ops, Iterable) else [post_ops]
-    kinds = [each.kind for each in steps if isinstance(each, OnProgram)]
-    first, step, second = _chain(
-        product.operator, [s for s in steps if not isinstance(s, OnProgram)]
-    )
+    first, step, second = _chain(product.operator, steps)
     if beta == 0:
         bias = None
     stages = Stages(
@@ -155,7 +145,7 @@ def fuse(
             f"{product.operator}: {' and '.join(sorted(hard))} cannot be fused in one call, as "
             "each needs an array program of its own; apply one of them afterwards"
         )
-    epilogue = Epilogue(stages, next(iter([*hard, *kinds]), None))
+    epilogue = Epilogue(stages, next(iter(hard), None))
     if product.dtype == I8:
         epilogue = _of_integers(product, epilogue, alpha, beta, bias)
     operand = product.operand(f"the operand of {step.name}", step.operand) if step else None

@@ -1,6 +1,7 @@
 """The backend. AOTAutograd gives it graphs of ATen operators in which nothing is written twice."""
 
 import logging
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -12,9 +13,10 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 from torch.fx.node import map_arg
 
-from npu_ops.networks.network import Network, Options
-from npu_ops.networks.report import Report, reporting
-from npu_ops.torch.layouts import TorchValues
+from npu_ops.networks.framework import Options
+from npu_ops.networks.network import Network
+from npu_ops.networks.report import Report, best_time_us, open_report, reporting, untimed
+from npu_ops.torch.framework import PyTorch
 from npu_ops.torch.nodes import constants, translated
 
 _NAME = "npu_ops backend"
@@ -22,9 +24,16 @@ _log = logging.getLogger("npu_ops")
 
 
 def backend(
-    module: GraphModule, example_inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` may hold "device", "precision" and "frozen_weights"."""
+    """`options` may hold "device", "precision" and "frozen_weights".
+
+    `mode` tunes PyTorch's own compiler, so it changes nothing here.
+    """
     for name in options or {}:
         if name not in Options._fields:
             raise ValueError(
@@ -44,7 +53,7 @@ def backend(
 def report(compiled: Callable[..., Any], *inputs: Any, timed: bool = True, **named: Any) -> Report:
     """Call a compiled model once, and tell where each of its nodes ran.
 
-    With `timed`, each layer on the array also runs in PyTorch, for comparison.
+    With `timed`, the model and each of its layers also run in PyTorch, for comparison.
     """
     with reporting(timed=timed) as collected:
         compiled(*inputs, **named)
@@ -75,16 +84,20 @@ def _compile(
     (output,) = graph.find_nodes(op="output")
     metadata = TracingContext.get().fw_metadata
     weights = [inputs[index] for index in metadata.static_input_indices] if metadata else []
+    attributes = {
+        node.name: operator.attrgetter(node.target)(module)
+        for node in graph.find_nodes(op="get_attr")
+    }
+    outputs = {node.name for node in output.all_input_nodes}
     network = Network(
-        translated(module),
-        {node.name for node in output.all_input_nodes},
-        constants(graph, weights),
-        TorchValues(graph),
-        options,
+        translated(graph), outputs, PyTorch(graph, constants(graph, weights)), options
     )
 
     def run(arguments: list[torch.Tensor]) -> Any:
-        values = dict(zip(inputs, arguments, strict=True))
+        values = dict(zip(inputs, arguments, strict=True), **attributes)
+        if (report := open_report()) and report.timed:
+            with untimed():
+                report.add_cpu_us(_eager_us(module, arguments))
         arguments.clear()
         network.run(values)
         return map_arg(output.args[0], lambda node: values[node.name])
@@ -92,3 +105,13 @@ def _compile(
     # Arguments come as one list, so that each can be freed after its last use.
     vars(run)["_boxed_call"] = True
     return run
+
+
+def _eager_us(module: GraphModule, arguments: Sequence[Any]) -> float:
+    """It changes neither the inputs that the graph writes to nor the random numbers to come."""
+    copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    written = {copy.args[0] for copy in copies}
+    inputs = zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True)
+    spare = [value.clone() if node in written else value for node, value in inputs]
+    with torch.random.fork_rng(devices=()):
+        return best_time_us(lambda: module(*spare))

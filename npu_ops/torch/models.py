@@ -1,7 +1,11 @@
 """The two networks of the examples and of `npu-ops bench`. They start with random weights."""
 
+import io
+import warnings
 from collections import OrderedDict
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 
@@ -51,3 +55,15 @@ def mnist_network() -> nn.Module:
         *(nn.Conv2d(8, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Flatten(), nn.Linear(16 * 7 * 7, 10)),
     )
+
+
+def as_onnx(model: nn.Module, images: Tensor) -> bytes:
+    """With one input, "x", of any batch size."""
+    file: Any = io.BytesIO()
+    # PyTorch deprecates this exporter, but the other one needs ONNX Script.
+    with warnings.catch_warnings(action="ignore"):
+        axes = {"x": {0: "batch"}}
+        torch.onnx.export(
+            model, (images,), file, input_names=["x"], dynamic_axes=axes, dynamo=False
+        )
+    return bytes(file.getvalue())

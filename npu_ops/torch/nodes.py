@@ -9,28 +9,29 @@ from typing import Any
 import torch
 from torch import fx
 from torch.fx.node import map_arg
+from torch.utils.flop_counter import flop_registry
 
 from npu_ops.networks.graph import Node, Role, Values
-from npu_ops.operators.tensors import array_view
-from npu_ops.torch.rules import RULES, SCATTERS
+from npu_ops.torch.rules import RULES
 
 aten = torch.ops.aten
 
 # How Dynamo spells the way to a submodule: L['self'].layer1[0].conv1, among others.
 _PATH_PART = re.compile(r"\w+")
 _PATH_NOISE = {"L", "G", "self", "fn", "getattr", "_modules"}
+_VIEWED_DTYPES = (
+    *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
+    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint32, torch.uint16, torch.uint8),
+)
 _FAST_PATHS = dict.fromkeys(
     ("_native_multi_head_attention", "_transformer_encoder_layer_fwd"),
     "it hides its linear layers; call torch.backends.mha.set_fastpath_enabled(False)",
 )
 
 
-def translated(module: fx.GraphModule) -> list[Node]:
-    return [
-        _call(node) if node.op == "call_function" else _attribute(module, node)
-        for node in module.graph.nodes
-        if node.op in ("call_function", "get_attr") and not _is_unpacked_output(node)
-    ]
+def translated(graph: fx.Graph) -> list[Node]:
+    calls = [node for node in graph.nodes if node.op == "call_function"]
+    return [_call(node) for node in calls if not _is_unpacked_output(node)]
 
 
 def constants(graph: fx.Graph, weights: Iterable[str]) -> set[str]:
@@ -44,9 +45,22 @@ def constants(graph: fx.Graph, weights: Iterable[str]) -> set[str]:
     return names
 
 
-def _attribute(module: fx.GraphModule, node: fx.Node) -> Node:
-    value = operator.attrgetter(str(node.target))(module)
-    return Node(node.name, "constant", (), (node.name,), lambda _: [value], cpu_reason="a constant")
+def evaluated(node: fx.Node, values: Values) -> Sequence[Any]:
+    """The node's outputs, from PyTorch."""
+    function = _write_back if node.target is aten.copy_.default else node.target
+    assert callable(function)
+    result = _apply(function, node, values)
+    return result if _is_unpacked(node) else [result]
+
+
+def multiply_adds(node: fx.Node, values: Values, result: Any) -> int:
+    """Of a product or an attention that ran in PyTorch."""
+    kind = getattr(node.target, "overloadpacket", None)
+    if kind is aten._scaled_dot_product_flash_attention_for_cpu:
+        kind = aten._scaled_dot_product_flash_attention
+    if kind not in flop_registry:
+        return 0
+    return int(_apply(partial(flop_registry[kind], out_val=result), node, values)) // 2
 
 
 def _call(node: fx.Node) -> Node:
@@ -54,43 +68,44 @@ def _call(node: fx.Node) -> Node:
     map_arg((node.args, node.kwargs), lambda source: inputs.append(source.name))
     outputs = _outputs(node)
     name = _shortened(getattr(node.target, "__name__", str(node.target)).partition(".")[0])
-    described = partial(Node, _label(node), name, tuple(inputs), outputs, partial(_on_cpu, node))
+    described = partial(Node, _label(node), name, tuple(inputs), outputs, node)
     rule = RULES.get(node.target)
-    if rule is None or (rule.role is Role.RESHAPE and not _follows_a_product(node)):
-        reason = "a view, which moves no data" if _is_view(node) else _FAST_PATHS.get(name)
-        return described(cpu_reason=reason) if reason else described()
+    if rule is None:
+        note = "a view, which moves no data" if _is_view(node) else _FAST_PATHS.get(name)
+        return described(has_effects=_has_effects(node), note=note)
 
+    if not all(_is_plain(source.meta.get("val")) for source in node.all_input_nodes):
+        return described(note="an input is not a plain tensor on the CPU")
     extras = {}
-    if rule.role is Role.STANDALONE and any(outputs[1:]):
+    if rule.role is Role.POOL and any(outputs[1:]):
         extras["return_indices"] = True
-    if in_place := node.target in SCATTERS and _may_overwrite_its_table(node):
+    if in_place := rule.role is Role.INDEXING and _may_overwrite_its_table(node):
         extras["in_place"] = True
     weights = [node.args[at] for at in rule.weight_positions]
     return described(
         rule.role,
-        partial(_apply, partial(rule.describe, **extras), node, _as_array),
+        partial(_apply, partial(rule.describe, **extras), node),
         tuple(weight.name for weight in weights if isinstance(weight, fx.Node)),
-        comparable=not in_place,
-        in_place=in_place,
+        has_effects=in_place,
     )
 
 
-def _apply(
-    function: Callable[..., Any], node: fx.Node, convert: Callable[[Any], Any], values: Values
-) -> Any:
-    args, kwargs = map_arg((node.args, node.kwargs), lambda source: convert(values[source.name]))
+def _apply(function: Callable[..., Any], node: fx.Node, values: Values) -> Any:
+    args, kwargs = map_arg((node.args, node.kwargs), lambda source: values[source.name])
     return function(*args, **kwargs)
 
 
-def _as_array(value: Any) -> Any:
-    return array_view("an input", value) if isinstance(value, torch.Tensor) else value
+def _is_plain(traced: object) -> bool:
+    """Whether it is a number, or a tensor that NumPy can view."""
+    if not isinstance(traced, torch.Tensor):
+        return True
+    is_dense = traced.device.type == "cpu" and traced.layout is torch.strided
+    return is_dense and traced.dtype in _VIEWED_DTYPES and not traced.is_neg()
 
 
-def _on_cpu(node: fx.Node, values: Values) -> Sequence[Any]:
-    function = _write_back if node.target is aten.copy_.default else node.target
-    assert callable(function)
-    result = _apply(function, node, lambda value: value, values)
-    return result if _is_unpacked(node) else [result]
+def _has_effects(node: fx.Node) -> bool:
+    """A node that nothing reads is a check or a write. A custom operator may do anything."""
+    return not node.users or node.is_impure() or getattr(node.target, "namespace", "aten") != "aten"
 
 
 def _write_back(target: torch.Tensor, source: torch.Tensor, *options: bool) -> torch.Tensor:
@@ -122,11 +137,6 @@ def _outputs(node: fx.Node) -> tuple[str, ...]:
 
 def _is_view(node: fx.Node) -> bool:
     return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
-
-
-def _follows_a_product(node: fx.Node) -> bool:
-    rule = RULES.get(node.all_input_nodes[0].target)
-    return rule is not None and rule.role is Role.MATMUL
 
 
 def _may_overwrite_its_table(node: fx.Node) -> bool:

@@ -1,12 +1,12 @@
 """ATen's pooling operators, and the reductions that pool a whole image."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from npu_ops.hardware.formats import Array
-from npu_ops.networks.graph import Standalone
+from npu_ops.networks.graph import Call
 from npu_ops.networks.products import check_is_float
-from npu_ops.networks.windows import Numbers, Window, pool_image, pool_windows
+from npu_ops.networks.windows import Numbers, Window, pool_windows
 from npu_ops.operators import pooling
 
 
@@ -23,7 +23,7 @@ def maximum(
     dilation: Numbers = (1,),
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Standalone:
+) -> Call:
     window = _window(kernel, stride, padding, dilation, ceil_mode)
     return pool_windows(pooling.max_pool2d, x, window, return_indices=return_indices)
 
@@ -36,7 +36,7 @@ def average(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
-) -> Standalone:
+) -> Call:
     if divisor_override is not None:
         raise ValueError("it overrides the divisor")
     check_is_float(x)
@@ -44,19 +44,19 @@ def average(
     return pool_windows(pooling.avg_pool2d, x, window, count_include_pad=count_include_pad)
 
 
-def adaptive_maximum(x: Array, sizes: Numbers, return_indices: bool = False) -> Standalone:
+def adaptive_maximum(x: Array, sizes: Numbers, return_indices: bool = False) -> Call:
     return maximum(x, _equal_windows(x, sizes), return_indices=return_indices)
 
 
-def adaptive_average(x: Array, sizes: Numbers) -> Standalone:
+def adaptive_average(x: Array, sizes: Numbers) -> Call:
     return average(x, _equal_windows(x, sizes))
 
 
-def amax(x: Array, dim: Numbers = (), keepdim: bool = False) -> Standalone:
+def amax(x: Array, dim: Numbers = (), keepdim: bool = False) -> Call:
     return _whole_image(pooling.global_max_pool2d, x, dim, keepdim)
 
 
-def mean(x: Array, dim: Numbers | None, keepdim: bool = False, dtype: object = None) -> Standalone:
+def mean(x: Array, dim: Numbers | None, keepdim: bool = False, dtype: object = None) -> Call:
     if dtype is not None:
         raise ValueError("it names a type for the result")
     check_is_float(x)
@@ -77,12 +77,9 @@ def _equal_windows(x: Array, sizes: Numbers) -> list[int]:
     return [extent // size for extent, size in pairs]
 
 
-def _whole_image(operator: Callable[..., Any], x: Array, dim: Numbers, keepdim: bool) -> Standalone:
+def _whole_image(operator: Callable[..., Any], x: Array, dim: Numbers, keepdim: bool) -> Call:
     if x.ndim not in (3, 4) or sorted(axis % x.ndim - x.ndim for axis in dim) != [-2, -1]:
         raise ValueError("it reduces other axes than an image's rows and columns")
 
-    def run(device: str | None) -> Sequence[Array]:
-        (pooled,) = pool_image(operator, x, device=device)
-        return [pooled if keepdim else pooled[..., 0, 0]]
-
-    return run
+    shape = (*x.shape[:-2], 1, 1) if keepdim else x.shape[:-2]
+    return lambda: [operator(x, layout="NCHW").reshape(shape)]

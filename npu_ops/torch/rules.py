@@ -11,13 +11,14 @@ from npu_ops.hardware.formats import Array
 from npu_ops.networks.graph import Role, Rule
 from npu_ops.networks.products import (
     BatchNorm,
-    Convolution,
-    MatrixProduct,
-    Reshape,
+    Product,
     clip,
+    convolution,
     element_wise,
     gelu,
+    matmul,
 )
+from npu_ops.networks.windows import Window
 from npu_ops.operators.post_ops import Activation, ElementWise
 from npu_ops.torch import pooling, scattering
 
@@ -37,21 +38,22 @@ def _convolution(
     transposed: bool,
     output_padding: Sequence[int],
     groups: int,
-) -> Convolution:
+) -> Product:
     if transposed:
         raise ValueError("it is transposed")
+    if not x.shape[1]:
+        raise ValueError("it has no input channels, for which PyTorch gives no output channels")
     stride, padding, dilation = (
         pooling.per_axis(numbers, x.ndim - 2) for numbers in (stride, padding, dilation)
     )
-    return Convolution(x, weight, bias, stride, [*padding, *padding], dilation, groups)
+    window = Window(weight.shape[2:], stride, [*padding, *padding], dilation)
+    return convolution(x, weight, bias, window, groups)
 
 
-def _addmm(
-    bias: Array, x: Array, weight: Array, beta: float = 1, alpha: float = 1
-) -> MatrixProduct:
+def _addmm(bias: Array, x: Array, weight: Array, beta: float = 1, alpha: float = 1) -> Product:
     if alpha == 0:
         raise ValueError("alpha is 0, with which PyTorch may skip the product and its NaNs")
-    return MatrixProduct(x, weight, bias, alpha, beta)
+    return matmul(x, weight, bias, alpha, beta)
 
 
 def _batch_norm(
@@ -125,27 +127,68 @@ _POOLS: dict[object, Callable[..., Any]] = {
     aten.max_pool2d_with_indices.default: pooling.maximum,
     aten.mean.dim: pooling.mean,
 }
-SCATTERS: dict[object, Callable[..., Any]] = {
+_SCATTERS: dict[object, Callable[..., Any]] = {
     aten.index_add.default: scattering.index_add,
     aten.index_copy.default: scattering.index_copy,
     aten.index_put.default: scattering.index_put,
 }
-_RESHAPE = Rule(Role.RESHAPE, lambda x, shape: Reshape(shape))
+
+
+def _transpose(x: Array, first: int = 0, second: int = -1) -> Array:
+    axes = list(range(x.ndim))
+    axes[first], axes[second] = axes[second], axes[first]
+    return x.transpose(axes)
+
+
+def _reshaping(method: Callable[..., torch.Tensor]) -> Callable[..., Array]:
+    """PyTorch works out the new shape, on a tensor with no data."""
+    return lambda x, *args: x.reshape(method(torch.empty(x.shape, device="meta"), *args).shape)
+
+
+def _expand(x: Array, sizes: Sequence[int], implicit: bool = False) -> Array:
+    """`matmul` expands its operands even if they have the shape already."""
+    if tuple(sizes) != x.shape:
+        raise ValueError("a view that repeats its input")
+    return x
+
+
+_RESHAPES: dict[object, Callable[..., Array]] = {
+    aten._unsafe_view.default: lambda x, shape: x.reshape(shape),
+    aten.view.default: lambda x, shape: x.reshape(shape),
+    **{
+        op: _reshaping(op)
+        for op in (
+            aten.squeeze.default,
+            aten.squeeze.dim,
+            aten.squeeze.dims,
+            aten.unsqueeze.default,
+        )
+    },
+}
+_TRANSPOSES: dict[object, Callable[..., Array]] = {
+    # `reshape` clones what it cannot view. Between array steps, strides are ours to choose.
+    aten.clone.default: lambda x, memory_format=None: x,
+    aten.expand.default: _expand,
+    aten.permute.default: lambda x, axes: x.transpose(axes),
+    aten.t.default: _transpose,
+    aten.transpose.int: _transpose,
+}
 
 RULES: dict[object, Rule] = {
     aten.convolution.default: Rule(Role.CONVOLUTION, _convolution, (1, 2)),
-    aten.mm.default: Rule(Role.MATMUL, MatrixProduct, (1,)),
-    aten.bmm.default: Rule(Role.MATMUL, MatrixProduct, (1,)),
-    aten.mv.default: Rule(Role.MATMUL, MatrixProduct, (1,)),
-    aten.dot.default: Rule(Role.MATMUL, MatrixProduct, (1,)),
+    aten.mm.default: Rule(Role.MATMUL, matmul, (1,)),
+    aten.bmm.default: Rule(Role.MATMUL, matmul, (1,)),
+    aten.mv.default: Rule(Role.MATMUL, matmul, (1,)),
+    aten.dot.default: Rule(Role.MATMUL, matmul, (1,)),
     aten.addmm.default: Rule(Role.MATMUL, _addmm, (2, 0)),
     aten.baddbmm.default: Rule(Role.MATMUL, _addmm, (2, 0)),
     aten._native_batch_norm_legit_no_training.default: Rule(
         Role.BATCH_NORM, _batch_norm, (1, 2, 3, 4)
     ),
-    aten.view.default: _RESHAPE,
-    aten._unsafe_view.default: _RESHAPE,
+    **{op: Rule(Role.RESHAPE, make) for op, make in _RESHAPES.items()},
+    **{op: Rule(Role.TRANSPOSE, make) for op, make in _TRANSPOSES.items()},
     **{op: Rule(Role.ACTIVATION, make) for op, make in _ACTIVATIONS.items()},
     **{op: Rule(Role.ELEMENT_WISE, partial(_combine, make)) for op, make in _ELEMENT_WISE.items()},
-    **{op: Rule(Role.STANDALONE, make) for op, make in (_POOLS | SCATTERS).items()},
+    **{op: Rule(Role.POOL, make) for op, make in _POOLS.items()},
+    **{op: Rule(Role.INDEXING, make) for op, make in _SCATTERS.items()},
 }

@@ -6,7 +6,7 @@ import numpy as np
 
 from npu_ops.designs.scatter.catalog import DTYPES
 from npu_ops.hardware.formats import BF16, F16, Array
-from npu_ops.networks.graph import Standalone
+from npu_ops.networks.graph import Indexing
 from npu_ops.operators.scatter import scatter_nd
 from npu_ops.operators.scatter_indices import check_tuple_count
 
@@ -17,7 +17,7 @@ def index_put(
     values: Array,
     accumulate: bool = False,
     in_place: bool = False,
-) -> Standalone:
+) -> Indexing:
     """None among the indices takes a whole axis."""
     if table.dtype not in DTYPES:
         raise ValueError(f"the array has no {table.dtype}")
@@ -34,18 +34,18 @@ def index_put(
     whole_axes = np.indices(table.shape[:first] + (1,) * len(picked), sparse=True)[:first]
     tuples = np.stack(np.broadcast_arrays(*whole_axes, *given.values()), axis=-1)
     reduction, out = "add" if accumulate else "update", table if in_place else None
-    return lambda device: [scatter_nd(table, tuples, updates, reduction, out=out, device=device)]
+    return Indexing([scatter_nd(table, tuples, updates, reduction, out=out)])
 
 
 def index_copy(
     table: Array, dim: int, index: Array, source: Array, in_place: bool = False
-) -> Standalone:
+) -> Indexing:
     return index_put(table, _along(table, dim, index, source), source, False, in_place)
 
 
 def index_add(
     table: Array, dim: int, index: Array, source: Array, alpha: float = 1, in_place: bool = False
-) -> Standalone:
+) -> Indexing:
     if alpha != 1:
         raise ValueError("its alpha is not 1")
     if table.dtype in (F16, BF16):

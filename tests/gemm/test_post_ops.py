@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import npu_ops as npu
 from npu_ops import post
-from npu_ops.operators.post_ops import OnProgram
 from tests.gemm.oracle import (
     ACTIVATIONS,
     BF16,
@@ -177,12 +176,3 @@ def _acl_step(step, random, dtype):
     operand, order = sample(random, step["shape"], dtype), -1 if step["position"] else 1
     post_op = getattr(post, step["op"])(operand, step["position"])
     return post_op, lambda x: ELEMENT_WISE[step["op"]](*(x, wide(operand))[::order])
-
-
-@pytest.mark.parametrize("kind", ["fused", "gelu"])
-def test_a_plain_call_can_stay_on_a_networks_program(device, kind):
-    ones = np.ones((2, 2), np.float32)
-    with npu.profile(timed=False) as counts:
-        got = npu.gemm(ones, -ones, post_ops=[OnProgram(kind)], device=device)
-    assert (got == -2).all()
-    assert counts.programs == {f"gemm-flexible-f32-highest-{kind}"}

@@ -27,7 +27,7 @@ def agrees(model, *inputs, compiled=None, tolerance=1e-4):
     """Results, their strides and writes to the inputs must be PyTorch's. Gives the report."""
     ours, theirs = ([each.clone() for each in inputs] for _ in range(2))
     with reporting(timed=False) as report:
-        result = (compiled or compile_for_array(model))(*ours)
+        result = (compile_for_array(model) if compiled is None else compiled)(*ours)
     expected = model(*theirs)
     close = {"atol": tolerance, "rtol": tolerance, "equal_nan": True}
     torch.testing.assert_close((result, ours), (expected, theirs), **close)

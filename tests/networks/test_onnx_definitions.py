@@ -1,4 +1,4 @@
-"""Single nodes against ONNX's definitions, where its node tests or evaluator fall short."""
+"""Single nodes against ONNX's definitions, where its node tests fall short."""
 
 import numpy as np
 import pytest
@@ -23,12 +23,7 @@ def random(*shape):
 
 # Equal sizes let an operand broadcast along the wrong axis.
 X, VECTOR, PLANES, WEIGHT = random(2, 4, 4, 4) - 1, random(4), random(4, 4, 4), random(4, 2, 3, 3)
-CHANNELS = VECTOR[:, None, None]
-CORRECTED = [
-    ("Add", 6, [X, VECTOR], {"broadcast": 1, "axis": 1}, X + CHANNELS),
-    ("Sub", 6, [X, VECTOR], {"broadcast": 1}, X - VECTOR),
-    ("Less", 6, [X + 1, VECTOR], {"broadcast": 1, "axis": 1}, X + 1 < CHANNELS),
-    ("PRelu", 6, [X, VECTOR], {}, fn.prelu(X, VECTOR)),
+DEFINED = [
     ("PRelu", 7, [X, VECTOR], {}, torch.where(X > 0, X, X * VECTOR)),
     ("Softmax", 12, [X], {}, X.flatten(1).softmax(1).view_as(X)),
     ("Softmax", 13, [X], {}, X.softmax(-1)),
@@ -52,7 +47,7 @@ CORRECTED = [
 ]
 
 
-@pytest.mark.parametrize(("operator", "opset", "inputs", "attributes", "expected"), CORRECTED)
+@pytest.mark.parametrize(("operator", "opset", "inputs", "attributes", "expected"), DEFINED)
 def test_operators_mean_what_their_opset_defines(operator, opset, inputs, attributes, expected):
     (result,) = run(operator, opset, *inputs, **attributes)
     np.testing.assert_allclose(result, expected.numpy(), 1e-4, 1e-5, strict=True)
@@ -60,16 +55,16 @@ def test_operators_mean_what_their_opset_defines(operator, opset, inputs, attrib
 
 FILTERS, ONE = random(3, 4, 2, 2), [[1]]
 REFUSED = [
-    ("Conv", 22, [X, FILTERS], {"pads": [1, 1]}, "not those of 2 axes"),
-    ("Conv", 22, [X, FILTERS], {"auto_pad": "same"}, "no auto_pad 'same'"),
-    ("Conv", 22, [X, FILTERS], {"kernel_shape": [1, 4]}, "not that of its weight"),
-    ("MaxPool", 22, [X], {"kernel_shape": [2, 2], "pads": [1, 0]}, "not those of 2 axes"),
-    ("GlobalLpPool", 22, [PLANES[0]], {}, "not a batch of images"),
-    ("GlobalMaxPool", 22, [X[None]], {}, "3-D pooling"),
-    ("ScatterND", 18, [VECTOR, [[4]], VECTOR[:1]], {}, "out of bounds"),
-    ("ScatterND", 18, [VECTOR, ONE, VECTOR], {}, r"must have \(1,\)"),
-    ("ScatterND", 18, [VECTOR, ONE, VECTOR[:1]], {"reduction": "sum"}, "'sum' is not one of"),
-    ("BatchNormalization", 9, [X, *[VECTOR] * 4], {"outputs": 5}, "training"),
+    ("Conv", 22, [X, FILTERS], {"pads": [1, 1]}, "pads"),
+    ("Conv", 22, [X, FILTERS], {"auto_pad": "same"}, "Unknown AutoPadType"),
+    ("Conv", 22, [X, FILTERS], {"kernel_shape": [1, 4]}, "kernel_shape"),
+    ("MaxPool", 22, [X], {"kernel_shape": [2, 2], "pads": [1, 0]}, "pads"),
+    ("GlobalMaxPool", 22, [PLANES[0]], {}, "dimension"),
+    ("AveragePool", 22, [X.double()], {"kernel_shape": [2, 2]}, "implementation"),
+    ("ScatterND", 18, [VECTOR, [[4]], VECTOR[:1]], {}, "invalid indice"),
+    ("ScatterND", 18, [VECTOR, ONE, VECTOR], {}, "updates"),
+    ("ScatterND", 18, [VECTOR, ONE, VECTOR[:1]], {"reduction": "sum"}, "'sum', which is not"),
+    ("Add", 6, [X, VECTOR], {"broadcast": 1, "axis": 1}, "implementation"),
 ]
 
 
@@ -101,7 +96,7 @@ def test_the_array_divides_a_mean(dtype):
     with npu.profile(timed=False) as counted:
         result, placement = scattered_mean(data.astype(dtype), rows, updates.astype(dtype))
     assert placement.on_array
-    assert counted.dispatches > 1
+    assert counted.needed_write_bytes > data.size * 4, "the array writes sums, and then quotients"
     divide = np.divide if dtype is np.float32 else np.floor_divide
     np.testing.assert_allclose(
         result, divide(sums, counts[:, None]).astype(dtype), 2e-7, strict=True
@@ -109,7 +104,6 @@ def test_the_array_divides_a_mean(dtype):
 
 
 @pytest.mark.parametrize("large", [np.int64(2**24 + 1), np.int64(-(2**62)), np.float32(3e38)])
-def test_a_mean_too_large_for_the_array_is_right_and_reported_on_the_cpu(large):
-    result, placement = scattered_mean(np.full(1, large), np.zeros(3, int), np.full(3, large))
-    assert result == large
-    assert "too large" in placement.reason
+def test_a_mean_too_large_for_the_array_is_refused(large):
+    with pytest.raises(ValueError, match=r"ScatterND 'y0' cannot run.*too large for float32"):
+        scattered_mean(np.full(1, large), np.zeros(3, int), np.full(3, large))

@@ -1,4 +1,4 @@
-"""Whole ONNX models, against PyTorch. ONNX's evaluator is no oracle for pooling."""
+"""Whole ONNX models, against PyTorch and known values."""
 
 import numpy as np
 import onnx
@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 import npu_ops as npu
 from npu_ops.cli.main import make_app
 from npu_ops.onnx import Backend
-from tests.networks.compiled import on_array, reason
+from npu_ops.torch.models import as_onnx, resnet18
+from tests.networks.compiled import on_array, reason, with_statistics
 
 
 def model_of(graph, opset=22, **initializers):
@@ -58,7 +59,15 @@ def test_a_residual_network_fuses(opset):
     pooled = fn.max_pool2d((x + normalised(fn.conv2d(x, w, padding=1), **norm)).relu(), 2)
     expected = fn.leaky_relu(fn.linear(normalised(pooled, **norm).mean((2, 3)), matrix, bias), 0.5)
     report = agrees(model_of(graph, opset, w=w, matrix=matrix, bias=bias, **norm), [x], expected)
-    assert [each.node for each in report.placements if not each.on_array] == ["f", "h", "i"]
+    assert [each.node for each in report.placements if not each.on_array] == ["i", "f"]
+
+
+@torch.no_grad()
+def test_resnet_takes_few_dispatches():
+    model, x = with_statistics(resnet18(width=4, classes=10)), torch.randn(2, 3, 48, 40)
+    report = agrees(onnx.load_model_from_string(as_onnx(model, x)), [x], model(x))
+    assert report.array_share == 1
+    assert report.dispatches <= 5
 
 
 def test_a_1d_convolution_a_scaled_gemm_and_their_post_ops():
@@ -97,7 +106,7 @@ def test_indices_count_through_the_whole_tensor_in_either_order():
         assert torch.equal(flat[indices], fn.max_pool2d(x, 2))
 
 
-def test_pooling_in_a_branch_or_a_function_is_not_the_evaluators():
+def test_a_function_is_inlined_and_a_branch_reads_what_is_around_it():
     graph = """net (float[1, 1, 2, 2] x, bool go) => (float[1, 1, 1, 1] y, float[1, 1, 1, 1] z) {
         a = Neg (x)
         y = If (go) <
@@ -108,11 +117,16 @@ def test_pooling_in_a_branch_or_a_function_is_not_the_evaluators():
     }
     <domain: "own", opset_import: ["": 22]>
     Pool (i) => (o) { o = MaxPool <kernel_shape = [2, 2]> (i) }"""
-    x, nan = torch.tensor([[[[9, torch.nan], [1, -5]]]]), torch.full((1, 1, 1, 1), torch.nan)
-    with npu.profile(timed=False) as counts:
-        report = agrees(model_of(graph), [x, torch.tensor(True)], nan, nan)
-    assert counts.dispatches == 4
-    assert on_array(report) == ["MaxPool"] * 2
+    x = torch.tensor([[[[9.0, 2], [1, -5]]]])
+    y, z = (torch.full((1, 1, 1, 1), value) for value in (5.0, 9.0))
+    assert on_array(agrees(model_of(graph), [x, torch.tensor(True)], y, z)) == ["MaxPool"]
+
+
+def test_a_functions_attribute_keeps_its_default():
+    graph = """net (float[1] x) => (float[1] y) { y = own.Leak (x) }
+    <domain: "own", opset_import: ["": 22]>
+    Leak <slope: float = 0.5> (i) => (o) { o = LeakyRelu <alpha: float = @slope> (i) }"""
+    agrees(model_of(graph), [torch.tensor([-4.0])], torch.tensor([-2.0]))
 
 
 def test_another_norm_is_right_in_ceil_mode():
@@ -122,14 +136,7 @@ def test_another_norm_is_right_in_ceil_mode():
     agrees(model_of(graph), [torch.tensor([[[1.0, -2, 3, 4, 5]]])], torch.tensor([[[3.0, 7, 5]]]))
 
 
-def test_pooling_in_a_type_that_the_array_lacks_is_refused():
-    node = onnx.helper.make_node("AveragePool", ["x"], ["y"], kernel_shape=[2])
-    assert Backend.run_node(node, [np.float32([[[1, 2]]])])["y"] == 1.5
-    with pytest.raises(ValueError, match=r"onnx: AveragePool 'y' cannot run: .*float64"):
-        Backend.run_node(node, [np.ones((1, 1, 2))])
-
-
-def test_what_the_array_lacks_runs_in_the_evaluator():
+def test_what_the_array_lacks_runs_in_onnx_runtime():
     graph = """net (float[1, 2, 3, 3] x, int64[2, 2] n) => (float[1, 2, 2, 2] y, int64[2, 2] z) {
         y = Conv <group = 2> (x, w)
         z = MatMul (n, n)
@@ -138,6 +145,7 @@ def test_what_the_array_lacks_runs_in_the_evaluator():
     report = agrees(model_of(graph, w=w), [x, n], fn.conv2d(x, w, groups=2), n @ n)
     assert "2 groups" in reason(report, "Conv")
     assert "int64" in reason(report, "MatMul")
+    assert (report.array_share, report.cpu_multiply_adds) == (0, 8 * 4 + 4 * 2)
 
 
 @pytest.fixture

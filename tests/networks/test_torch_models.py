@@ -4,6 +4,7 @@ import copy
 import gc
 import weakref
 from functools import partial
+from itertools import groupby
 
 import pytest
 import torch
@@ -11,11 +12,14 @@ from torch import nn
 from torch.nn import functional as fn
 
 import npu_ops as npu
+from npu_ops.bench.idle import IdleDevice
 from npu_ops.bench.workload import all_workloads
 from npu_ops.devices import every_call_on, get_device
 from npu_ops.hardware.chips import NPU2
 from npu_ops.networks.report import Placement, Report
-from npu_ops.runtime.recording import Recorder
+from npu_ops.operators.matmul import Multiply
+from npu_ops.pipeline.compiler import forget_compiled
+from npu_ops.pipeline.lowering import Refusal
 from npu_ops.torch.models import mnist_network, resnet18
 from tests.aie_api.harness import timed_compiler
 from tests.networks.compiled import agrees, compile_for_array, on_array, reason, with_statistics
@@ -30,9 +34,10 @@ def small_network():
 def test_resnet_runs_on_the_array_in_few_contexts(dtype, tolerance):
     model = with_statistics(resnet18(width=4, classes=10)).to(dtype)
     report = agrees(model, torch.randn(2, 3, 48, 40).to(dtype), tolerance=tolerance)
-    assert {each.operator for each in report.placements if not each.on_array} == {"t", "view"}
-    assert sum(each.on_array and not each.fused_into for each in report.placements) == 23
-    assert 4 <= report.context_switches <= 5
+    assert {each.operator for each in report.placements if not each.on_array} == {"t"}
+    assert sum(each.on_array and not each.fused_into for each in report.placements) == 24
+    assert report.context_switches <= report.dispatches <= 5
+    assert report.array_share == 1
 
 
 def test_mnist_network_on_every_device(device):
@@ -76,7 +81,7 @@ def test_changed_weights_are_noticed(change):
     compiled = compile_for_array(model)
     agrees(model, x, compiled=compiled)
     change(model)
-    assert len(on_array(agrees(model, x, compiled=compiled))) == 4
+    assert len(on_array(agrees(model, x, compiled=compiled))) == 5
 
 
 @pytest.mark.parametrize("frozen", [False, True])
@@ -240,7 +245,9 @@ def test_inference_mode_autocast_and_empty_batches():
         model = small_network()
         agrees(model, torch.randn(0, 3, 4, 4))
         with torch.autocast("cpu", torch.bfloat16):
-            assert len(on_array(agrees(model, torch.randn(2, 3, 4, 4), tolerance=0.03))) == 4
+            report = agrees(model, torch.randn(2, 3, 4, 4), tolerance=0.03)
+    assert on_array(report) == ["convolution", "addmm"]
+    assert "not constants" in reason(report, "batch_norm")
 
 
 @torch.no_grad()
@@ -251,7 +258,59 @@ def test_the_products_of_a_network_share_one_program(kind):
     compiled(x)
     with npu.profile(timed=False) as counts:
         compiled(x)
-    assert (counts.dispatches, counts.context_switches) == (3, 0)
+    assert (counts.dispatches, counts.context_switches) == (1, 0)
+
+
+@torch.no_grad()
+def test_parts_share_a_program_with_later_parts():
+    layers = nn.Linear(8, 8, bias=False), nn.Softmax(1), nn.Linear(8, 8), nn.GELU()
+    compiled, x = compile_for_array(nn.Sequential(*layers)), torch.randn(2, 8)
+    compiled(x)
+    report = npu.torch.report(compiled, x, timed=False)
+    assert (report.dispatches, report.context_switches) == (2, 0)
+
+
+def test_views_between_products_do_not_cut_a_part():
+    def heads(x, w):
+        q, k = ((x @ each).view(2, 8, 2, 4).transpose(1, 2) for each in (w, w.T))
+        return (q @ k.mT).squeeze().flatten(1).unsqueeze(0) @ x.view(-1, 1)
+
+    report = agrees(heads, torch.randn(2, 8, 8), torch.randn(8, 8) / 8)
+    ran_on = [each.on_array for each in report.placements]
+    assert [on_array for on_array, _ in groupby(ran_on)] in ([False, True], [False, True, False])
+    assert {"transpose", "clone", "bmm"} < set(on_array(report))
+
+
+@torch.no_grad()
+def test_graphs_and_shapes_share_one_prepared_weight():
+    model = nn.Linear(256, 256)
+    for number, frozen in enumerate([False, True, False], start=1):
+        compiled = compile_for_array(model, dynamic=False, frozen_weights=frozen)
+        with npu.profile(timed=False) as counts:
+            agrees(model, torch.randn(number, 256), compiled=compiled)
+        assert (counts.copied_bytes + counts.host_bytes > 2.5 * model.weight.nbytes) == (
+            number == 1
+        )
+        assert (counts.copied_bytes > model.weight.nbytes / 2) <= (number == 1)
+    with npu.profile(timed=False) as counts:
+        compiled(torch.randn(3, 256))
+    assert counts.host_bytes == model.weight.nbytes + model.bias.nbytes
+
+
+def test_a_planners_fault_is_an_error_and_its_refusal_a_reason(monkeypatch):
+    def broken(*_):
+        raise ValueError("a fault")
+
+    a, b = torch.randn(3, 17), torch.randn(17, 2)
+    forget_compiled()
+    monkeypatch.setattr(Multiply, "lower", broken)
+    with pytest.raises(ValueError, match="a fault"):
+        compile_for_array(torch.mm)(a, b)
+    monkeypatch.setattr(Multiply, "lower", lambda *_: Refusal("too odd"))
+    try:
+        assert reason(agrees(torch.mm, a, b), "mm") == "too odd"
+    finally:
+        forget_compiled()
 
 
 @torch.no_grad()
@@ -261,6 +320,24 @@ def test_the_precision_reaches_the_array(kind):
         compile_for_array(kind(8, 8).bfloat16(), precision="fast")(torch.ones(8, 8).bfloat16())
     assert all("-fast-" in program for program in counts.programs)
     assert counts.dispatches == 1
+
+
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_a_mode_is_accepted(mode):
+    compiled = torch.compile(torch.mm, backend="npu_ops", mode=mode)
+    assert on_array(agrees(torch.mm, torch.eye(2), torch.eye(2), compiled=compiled)) == ["mm"]
+
+
+def test_random_numbers_are_drawn_in_the_models_order():
+    def noisy(x):
+        first = torch.rand(2, 2)
+        return (torch.rand(2, 2) @ x).sin() @ x + first.cos().relu() * 3
+
+    results = []
+    for function in (noisy, compile_for_array(noisy)):
+        torch.manual_seed(1)
+        results.append(function(torch.eye(2)))
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("options", [{"device": "gpu"}, {"precision": "low"}, {"devise": "npu"}])
@@ -290,6 +367,31 @@ def test_the_report_does_not_credit_the_array_with_an_empty_result():
     assert "nothing to compute" in reason(report, "mm")
 
 
+def test_the_arrays_share_counts_the_products_that_stay_in_pytorch():
+    def mixed(x, w):
+        y = fn.conv2d(x, w, groups=4)
+        return fn.scaled_dot_product_attention(y, y, y) @ x[0, 0]
+
+    report = agrees(mixed, torch.randn(1, 4, 8, 8), torch.randn(4, 1, 1, 1))
+    on_the_array, grouped, attention = 256 * 8, 256, 2 * 256 * 8
+    assert report.array_share == on_the_array / (on_the_array + grouped + attention)
+
+
+@torch.no_grad()
+def test_a_timed_report_changes_the_inputs_and_the_random_numbers_once():
+    def step(x):
+        return x.add_(1) + torch.rand(2)
+
+    compiled, x = compile_for_array(step), torch.zeros(2)
+    compiled(x)
+    torch.manual_seed(1)
+    npu.torch.report(compiled, x)
+    after = torch.rand(2)
+    torch.manual_seed(1)
+    assert torch.equal(after, [torch.rand(2), torch.rand(2)][1])
+    assert x.tolist() == [2, 2]
+
+
 def test_the_report_marks_what_is_slower_than_the_cpu():
     rows = [Placement(f"n{us}", "mm", True, modelled_us=70, cpu_us=us) for us in (5, 500)]
     _, slow, quick, _ = str(Report(True, rows)).splitlines()
@@ -310,9 +412,12 @@ def test_only_a_timed_report_models_time(monkeypatch):
     monkeypatch.setattr(simulator, "dispatch", spy)
     compiled, x = compile_for_array(nn.MaxPool2d(2)), torch.randn(1, 2, 8, 8)
     compiled(x)
-    (pool,) = npu.torch.report(compiled, x).placements
-    assert timed_runs == [False, True]
+    report = npu.torch.report(compiled, x)
+    (pool,) = report.placements
+    assert timed_runs == [False, True, True]
     assert pool.cpu_us > 0
+    assert report.cpu_us > 0
+    assert report.total_us > 0
     with npu.profile() as counts:
         npu.max_pool2d(x, 2)
     assert pool.modelled_us >= counts.modelled_us > 0
@@ -320,8 +425,7 @@ def test_only_a_timed_report_models_time(monkeypatch):
 
 def test_the_bench_has_both_networks():
     chosen = {each.name: each for each in all_workloads()}
-    for name, dispatches in (("networks/resnet18-bf16", 23), ("networks/mnist-f32", 5)):
-        recorder = Recorder(NPU2)
-        with every_call_on(recorder):
+    for name, dispatches in (("networks/resnet18-bf16", 5), ("networks/mnist-f32", 5)):
+        with every_call_on(IdleDevice(NPU2)), npu.profile(timed=False) as counts:
             chosen[name].prepare().call()
-        assert len(recorder.recorded) == dispatches
+        assert counts.dispatches == dispatches

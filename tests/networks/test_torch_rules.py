@@ -1,10 +1,13 @@
 """Each ATen operator runs on the array with PyTorch's values, or stays on the CPU and says why."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as fn
 
+from npu_ops.networks.report import reporting
 from tests.networks.compiled import agrees, compile_for_array, on_array, reason, with_statistics
 
 
@@ -125,23 +128,74 @@ def test_an_activation_fuses_across_the_reshape_of_a_batch(kind):
     ],
     ids=["conv2d", "conv1d", "linear"],
 )
-def test_batch_norm_folds(make, shape):
+def test_batch_norm_fuses(make, shape):
     report = agrees(with_statistics(nn.Sequential(*make(), nn.ReLU())), torch.randn(shape))
     assert len(on_array(report)) == 3
 
 
-def test_batch_norm_over_another_axis_is_not_folded():
+def test_batch_norm_over_another_axis_is_not_fused():
     model = with_statistics(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
     assert on_array(agrees(model, torch.randn(4, 4, 4))) == ["addmm", "view"]
 
 
-def test_a_fold_that_would_overflow_is_not_made():
+def test_a_batch_norm_whose_scale_would_overflow_is_not_fused():
     model = nn.Sequential(nn.Conv2d(1, 1, 1, bias=False), nn.BatchNorm2d(1)).eval()
-    model[0].weight.data.fill_(1e30)
-    model[1].weight.data.fill_(1e30)
+    model[1].weight.data.fill_(1e37)
+    model[1].running_var.fill_(0)
     report = agrees(model, torch.full((1, 1, 2, 2), 1e-30))
     assert on_array(report) == ["convolution"]
     assert "not be finite" in report.placements[-1].reason
+
+
+@torch.no_grad()
+def test_batch_norm_is_not_rounded_into_the_weights():
+    model = nn.Sequential(nn.Conv2d(2, 1, 1, bias=False), nn.BatchNorm2d(1)).eval().bfloat16()
+    model[0].weight.fill_(1)
+    model[1].running_mean.fill_(200)
+    model[1].running_var.fill_(0.01)
+    x = torch.full((1, 2, 1, 1), 100).bfloat16()
+    assert on_array(agrees(model, x, tolerance=1e-3)) == ["convolution", "batch_norm"]
+    assert compile_for_array(model)(x).item() == 0
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("gamma", "offset"), [(1e-4, 0), (1, 0), (1, 300)])
+@pytest.mark.parametrize("is_linear", [True, False])
+def test_batch_norm_is_as_accurate_as_in_eager_mode(dtype, gamma, offset, is_linear):
+    layers = (nn.Linear(1024, 32), nn.BatchNorm1d(32, momentum=1))
+    x = torch.randn(64, 1024) * 60 + offset
+    if not is_linear:
+        layers = (nn.Conv2d(16, 32, 3), nn.BatchNorm2d(32, momentum=1))
+        x = x.view(4, 16, 32, 32)
+    model = nn.Sequential(*layers)
+    model[1].weight.fill_(gamma)
+    model(x)
+    model, x = model.eval().to(dtype), x.to(dtype)
+    truth = copy.deepcopy(model).double()(x.double())
+    with reporting(timed=False) as report:
+        ours = (compile_for_array(model)(x) - truth).norm()
+    assert "batch_norm" in on_array(report)
+    assert ours <= 1.5 * (model(x) - truth).norm()
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (fn.conv2d, [(1, 0, 3, 3), (2, 0, 2, 2)]),
+        (fn.conv1d, [(1, 0, 3), (2, 0, 2)]),
+        (fn.conv2d, [(0, 2, 3, 3), (2, 2, 2, 2)]),
+        (lambda a, b: (a @ b + 1).relu(), [(2, 0), (0, 3)]),
+        (torch.bmm, [(0, 2, 2), (0, 2, 3)]),
+        (lambda x: x.mean((2, 3)), [(1, 2, 0, 3)]),
+        (lambda x: x.amax((2, 3)), [(1, 0, 2, 3)]),
+        (lambda x: fn.adaptive_avg_pool2d(x, (0, 1)), [(1, 2, 2, 3)]),
+    ],
+)
+def test_an_empty_axis_gives_eagers_result(function, shapes):
+    inputs = [*map(torch.randn, shapes)]
+    result = compile_for_array(function)(*inputs)
+    torch.testing.assert_close(result, function(*inputs), equal_nan=True)
 
 
 ROWS = torch.tensor([0, 0, 1])

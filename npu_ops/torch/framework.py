@@ -1,41 +1,76 @@
-"""Activations stay as the array wrote them until they reach a reader that relies on strides."""
+"""Runs a part in PyTorch, and gives the array's results the strides that their readers rely on."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
 from npu_ops.hardware.formats import Array
-from npu_ops.networks.graph import Role
-from npu_ops.networks.network import Framework
-from npu_ops.operators.tensors import tensor_view
+from npu_ops.networks.framework import Runner
+from npu_ops.networks.graph import VIEWS, Role
+from npu_ops.networks.parts import Part
+from npu_ops.networks.report import open_report
+from npu_ops.operators.tensors import array_view, tensor_view
+from npu_ops.torch.nodes import evaluated, multiply_adds
 from npu_ops.torch.rules import RULES
 
 # Stands for a size that depends on data, when strides are put in order.
 _UNKNOWN_SIZE = 1024
 
 
-class TorchValues(Framework):
-    def __init__(self, graph: fx.Graph) -> None:
+class PyTorch:
+    def __init__(self, graph: fx.Graph, constants: Collection[str]) -> None:
+        self.constants = constants
         self._axis_orders = {
             node.name: _axis_order(traced)
             for node in graph.nodes
-            if _takes_any_strides(_producer(node))
+            if (_role(node) in VIEWS or _takes_any_strides(_producer(node)))
             and isinstance(traced := node.meta.get("val"), torch.Tensor)
             and traced.layout is torch.strided
             and not all(map(_takes_any_strides, node.users))
         }
-        # A reshape that was fused gives a new tensor, in place of a view of the product.
-        for node in graph.nodes:
-            if _role(node) is Role.RESHAPE and _role(node.all_input_nodes[0]) is Role.MATMUL:
-                self._axis_orders[node.name] = _axis_order(node.meta["val"])
 
-    def from_array(self, array: Array) -> torch.Tensor:
-        return tensor_view(array)
+    def on_cpu(self, part: Part) -> Runner:
+        nodes, kept = part.nodes, {*part.inputs, *part.outputs}
+        last_uses = {name: node for node in nodes for name in (*node.inputs, *node.outputs)}
+        finished: dict[object, list[str]] = {node: [] for node in nodes}
+        for name in last_uses.keys() - kept:
+            finished[last_uses[name]].append(name)
 
-    def laid_out(self, name: str, value: Any) -> Any:
+        def run(values: dict[str, Any]) -> None:
+            report = open_report()
+            for node in nodes:
+                results = evaluated(node.source, values)
+                if report:
+                    report.cpu_multiply_adds += multiply_adds(node.source, values, results[0])
+                for name, result in zip(node.outputs, results, strict=False):
+                    values[name] = result if node.role in VIEWS else self._laid_out(name, result)
+                for name in finished[node]:
+                    del values[name]
+
+        return run
+
+    def to_array(self, value: Any) -> Any:
+        return array_view("an input", value) if isinstance(value, torch.Tensor) else value
+
+    def from_array(self, name: str, array: Array) -> Any:
+        return self._laid_out(name, tensor_view(array))
+
+    def owner(self, weight: torch.Tensor) -> object:
+        return weight.untyped_storage()
+
+    def places(self, weights: Sequence[torch.Tensor]) -> Hashable:
+        return tuple([(weight.data_ptr(), weight.shape) for weight in weights])
+
+    def versions(self, weights: Sequence[torch.Tensor]) -> list[int] | None:
+        try:
+            return [weight._version for weight in weights]
+        except RuntimeError:  # A tensor that was made in inference mode has none.
+            return None
+
+    def _laid_out(self, name: str, value: Any) -> Any:
         order = self._axis_orders.get(name)
         if order is None:
             return value
@@ -46,12 +81,6 @@ class TorchValues(Framework):
         if value.permute(order).is_contiguous():
             return value.as_strided(value.shape, strides).detach()
         return value.new_empty_strided(value.shape, strides).copy_(value)
-
-    def owner(self, weight: torch.Tensor) -> object:
-        return weight.untyped_storage()
-
-    def version(self, weight: torch.Tensor) -> int | None:
-        return None if weight.is_inference() else weight._version
 
 
 def _role(node: fx.Node) -> Role | None:
@@ -66,7 +95,7 @@ def _producer(node: fx.Node) -> fx.Node:
 def _takes_any_strides(node: fx.Node) -> bool:
     """Whether the node reads values alone, and gives a new, dense tensor."""
     if _role(node):
-        return _role(node) is not Role.RESHAPE
+        return _role(node) not in VIEWS
     if not isinstance(node.target, torch._ops.OpOverload) or node.target._schema.is_mutable:
         return False
     is_pointwise = torch.Tag.pointwise in node.target.tags and not node.target.is_view

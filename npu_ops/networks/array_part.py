@@ -1,0 +1,161 @@
+"""Runs a part of a network on the array, as a graph that is traced once for each set of shapes."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npu_ops.devices import get_device
+from npu_ops.hardware.formats import Array
+from npu_ops.networks.framework import Framework, Options
+from npu_ops.networks.graph import Node, Refusal, Values
+from npu_ops.networks.parts import Part, part_of
+from npu_ops.networks.report import Report, best_time_us, open_report, untimed
+from npu_ops.networks.tracing import Tracer
+from npu_ops.networks.weights import Weight, digest, removing_with
+from npu_ops.pipeline import lowering
+from npu_ops.pipeline.graph import Graph
+from npu_ops.pipeline.models import GraphFunction
+from npu_ops.runtime.device import Device
+from npu_ops.runtime.profiling import Profile, profile
+
+_MOST_SHAPES = 64
+
+
+class _Traced(NamedTuple):
+    function: GraphFunction
+    heads: Sequence[Node]  # of each step's chain
+    empty: Sequence[Node]  # the heads of the chains that have nothing to compute
+    parts_seen: int  # when its programs were chosen
+
+
+class _Model(NamedTuple):
+    """One set of weights. PyTorch runs all modules of a class through one graph."""
+
+    versions: Sequence[int]
+    by_shapes: dict[Hashable, _Traced]
+    watchers: object
+
+
+class ArrayPart:
+    """`operations` is shared by a network's parts, so that they can share their programs."""
+
+    def __init__(
+        self,
+        part: Part,
+        framework: Framework,
+        options: Options,
+        operations: dict[Part, list[lowering.Operation]],
+    ) -> None:
+        self._part, self._framework, self._options = part, framework, options
+        self._operations = operations
+        self._weights = [name for name in part.inputs if name in framework.constants]
+        self._inputs = [name for name in part.inputs if name not in framework.constants]
+        self._models: dict[Hashable, _Model] = {}
+
+    def __call__(self, values: dict[str, Any]) -> Refusal | None:
+        framework, device = self._framework, get_device(self._options.device)
+        given = [framework.to_array(values[name]) for name in self._inputs]
+        model = self._model([values[name] for name in self._weights])
+        key = device, *map(_what_a_trace_depends_on, given)
+        traced = model.by_shapes.get(key)
+        arrays = [each for each in given if _is_operand(each)]
+        if traced is None or traced.parts_seen != len(self._operations):
+            with untimed():
+                made = self._traced(device, given, arrays, values, model.versions)
+            if isinstance(made, Refusal):
+                return made
+            if len(model.by_shapes) == _MOST_SHAPES:
+                model.by_shapes.clear()
+            traced = model.by_shapes[key] = made
+        if report := open_report():
+            results = self._reported(report, traced, arrays, values)
+        else:
+            results = traced.function(*arrays)
+        for name, result in zip(self._part.outputs, results, strict=True):
+            values[name] = framework.from_array(name, result)
+        return None
+
+    def _model(self, weights: Sequence[Any]) -> _Model:
+        framework = self._framework
+        versions = framework.versions(weights) if self._options.frozen_weights else None
+        if versions is None:
+            versions = [digest(framework.to_array(weight)) for weight in weights]
+        model = self._models.get(key := framework.places(weights))
+        if model is None or model.versions != versions:
+            watchers = removing_with(map(framework.owner, weights), self._models, key)
+            model = self._models[key] = _Model(versions, {}, watchers)
+        return model
+
+    def _traced(
+        self,
+        device: Device,
+        given: Sequence[Any],
+        arrays: Sequence[Array],
+        values: Values,
+        versions: Sequence[int],
+    ) -> _Traced | Refusal:
+        part, framework, graph = self._part, self._framework, Graph(device)
+        weights = {
+            name: Weight(framework.to_array(values[name]), framework.owner(values[name]), version)
+            for name, version in zip(self._weights, versions, strict=True)
+        }
+        named: dict[str, Any] = dict(zip(self._inputs, given, strict=True))
+        inputs = {name: graph.input(each) for name, each in named.items() if _is_operand(each)}
+        named |= inputs
+        tracer = Tracer(graph, named, weights, self._options.precision)
+        if refusal := tracer.trace(part.chains):
+            return refusal
+
+        beside = [op for other, ops in [*self._operations.items()] if other != part for op in ops]
+        function = GraphFunction(
+            graph, [*inputs.values()], [named[n] for n in part.outputs], beside
+        )
+        compiled = function.compile(*arrays)
+        if isinstance(compiled, lowering.Refusal):
+            return Refusal(tracer.heads[compiled.step], compiled.reason)
+        self._operations.setdefault(part, [step.operation for step in graph.steps])
+        empty = [chain[0] for chain in part.chains if not named[chain[-1].outputs[0]].size]
+        return _Traced(function, tracer.heads, empty, len(self._operations))
+
+    def _reported(
+        self, report: Report, traced: _Traced, arrays: Sequence[Array], values: Values
+    ) -> list[Array]:
+        with profile(timed=report.timed) as counts:
+            results = traced.function(*arrays)
+        with untimed():
+            report.add_run(counts)
+            steps: dict[Node, list[Profile]] = {}
+            cpu_us = cpu_times_us(self._framework, self._part, values) if report.timed else {}
+            if report.timed:
+                profiles = traced.function.profile_steps(*arrays, timed=True)
+                for head, step in zip(traced.heads, profiles, strict=True):
+                    steps.setdefault(head, []).append(step)
+            for chain in self._part.chains:
+                head = chain[0]
+                report.add_chain(chain, steps.get(head, ()), cpu_us.get(head), head in traced.empty)
+        return results
+
+
+def cpu_times_us(framework: Framework, part: Part, given: Values) -> Mapping[Node, float]:
+    """Of each chain in the framework, by its head."""
+    values, times_us = dict(given), {}
+    # ONNX Runtime lacks a few operators and types that the array has.
+    with suppress(ValueError):
+        for chain in part.chains:
+            alone = part_of([(node,) for node in chain], chain[-1].outputs, on_array=False)
+            times_us[chain[0]] = best_time_us(partial(framework.on_cpu(alone), values))
+    return times_us
+
+
+def _is_operand(value: object) -> bool:
+    """The array reads no int64, so such an input is a shape."""
+    return isinstance(value, np.ndarray) and value.dtype != np.int64
+
+
+def _what_a_trace_depends_on(value: Any) -> Hashable:
+    if not isinstance(value, np.ndarray):
+        return repr(value)
+    return value.shape, value.dtype, None if _is_operand(value) else value.tobytes()

@@ -1,0 +1,50 @@
+"""What a network needs from PyTorch or ONNX Runtime, and the options that both backends take."""
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from npu_ops.designs.gemm.spec import PRECISIONS
+from npu_ops.devices import get_device
+from npu_ops.hardware.formats import Array
+from npu_ops.networks.graph import Refusal
+from npu_ops.networks.parts import Part
+from npu_ops.operators.arguments import one_of
+
+# Adds a part's outputs to the values. An array part may refuse a node instead.
+Runner: TypeAlias = Callable[[dict[str, Any]], Refusal | None]
+
+
+class Options(NamedTuple):
+    device: str | None = None
+    precision: str = "highest"
+    frozen_weights: bool = False
+
+    def checked(self, caller: str) -> "Options":
+        """A bad option must fail here. Later, it would pass for a reason to stay on the CPU."""
+        get_device(self.device)
+        if not isinstance(self.frozen_weights, bool):
+            raise TypeError(f"{caller}: frozen_weights is {self.frozen_weights!r}, not a bool")
+        return self._replace(precision=one_of(caller, "precision", self.precision, PRECISIONS))
+
+
+class Framework(Protocol):
+    @property
+    def constants(self) -> Collection[str]:
+        """The names of the values that are worth preparing once."""
+
+    def on_cpu(self, part: Part) -> Runner: ...
+
+    def to_array(self, value: Any) -> Any:
+        """A tensor as a NumPy array in the same memory, and any other value as it is."""
+
+    def from_array(self, name: str, array: Array) -> Any:
+        """A result of the array, as its readers in the framework expect it."""
+
+    def owner(self, weight: Any) -> object:
+        """What lives for as long as the weight's memory does."""
+
+    def places(self, weights: Sequence[Any]) -> Hashable:
+        """What tells these weights from others, for as long as their owners live."""
+
+    def versions(self, weights: Sequence[Any]) -> Sequence[int] | None:
+        """Counts of the writes that the framework has seen, or None if it keeps none."""

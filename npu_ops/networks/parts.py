@@ -1,0 +1,93 @@
+"""Cuts a network into parts for the array, and as few parts for the CPU as can be."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from npu_ops.networks.graph import HEADS, VIEWS, Chain, Node, Role, fused_chains
+
+
+class Part(NamedTuple):
+    """Nodes that run together. On the CPU, each chain is one node."""
+
+    on_array: bool
+    chains: tuple[Chain, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]  # that a later part or the caller reads
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for chain in self.chains for node in chain]
+
+    @property
+    def is_indexing(self) -> bool:
+        return self.on_array and self.chains[0][0].role is Role.INDEXING
+
+
+def part_of(chains: Sequence[Chain], read_later: Collection[str], *, on_array: bool) -> Part:
+    nodes = [node for chain in chains for node in chain]
+    made = dict.fromkeys(name for node in nodes for name in node.outputs if name)
+    inputs = dict.fromkeys(name for node in nodes for name in node.inputs if name not in made)
+    outputs = [name for name in made if name in read_later]
+    return Part(on_array, tuple(chains), tuple(inputs), tuple(outputs))
+
+
+def cut(nodes: Sequence[Node], outputs: Collection[str], refused: Collection[Node]) -> list[Part]:
+    """The parts in running order."""
+    chains = fused_chains(nodes, outputs, refused)
+    on_array = _on_array(chains, outputs, refused)
+    parts, read_later = [], set(outputs)
+    for group in reversed([*_groups(chains, on_array)]):
+        parts.append(part_of(group, read_later, on_array=group[0] in on_array))
+        read_later.update(parts[-1].inputs)
+    return parts[::-1]
+
+
+def _on_array(
+    chains: Sequence[Chain], outputs: Collection[str], refused: Collection[Node]
+) -> set[Chain]:
+    """Products and pools, and the views that lead from one to others alone."""
+    on_array: set[Chain] = set()
+    from_array: set[str] = set()
+    for chain in chains:
+        head = chain[0]
+        is_view = head.role in VIEWS and head.inputs[0] in from_array
+        if head not in refused and (head.role in HEADS or is_view):
+            on_array.add(chain)
+            if head.role is not Role.INDEXING:
+                from_array.update(chain[-1].outputs)
+    read_by_host = set(outputs)
+    for chain in reversed(chains):
+        head = chain[0]
+        if head.role in VIEWS and head.outputs[0] in read_by_host:
+            on_array.discard(chain)
+        if chain not in on_array or head.role is Role.INDEXING:
+            read_by_host.update(head.inputs)
+    return on_array
+
+
+def _groups(chains: Sequence[Chain], on_array: Collection[Chain]) -> Iterator[list[Chain]]:
+    """The array and the CPU take turns, and each chain runs in the latest turn that it can.
+
+    Turns count back from the end, and the array has the even ones.
+    """
+    turns: dict[int, list[Chain]] = defaultdict(list)
+    first_read: dict[str, int] = defaultdict(int)
+    latest = 0
+    for chain in reversed(chains):
+        turn = max([latest, *(first_read[name] for name in chain[-1].outputs)])
+        if chain[0].has_effects:
+            turn = max([turn, *turns])
+        turn += (turn + (chain not in on_array)) % 2
+        if chain[0].has_effects:
+            latest = turn
+        turns[turn].append(chain)
+        for name in (name for node in chain for name in node.inputs):
+            first_read[name] = max(first_read[name], turn)
+
+    def if_alone(chain: Chain) -> Chain | None:
+        return chain if chain in on_array and chain[0].role is Role.INDEXING else None
+
+    for turn in sorted(turns, reverse=True):
+        yield from (list(group) for _, group in groupby(reversed(turns[turn]), if_alone))

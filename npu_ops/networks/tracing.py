@@ -1,0 +1,103 @@
+"""Traces a part's chains into the pipeline's graph, by calling the ordinary operators."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from npu_ops.hardware.formats import FLOATS, Array
+from npu_ops.networks.graph import PRODUCTS, RUNNING_RESULT, VIEWS, Chain, Node, Refusal, Role
+from npu_ops.networks.products import BatchNorm, Product
+from npu_ops.networks.weights import Weight, prepared, room_for
+from npu_ops.pipeline.graph import Graph
+from npu_ops.runtime.weights import frozen_copy
+
+# Rules and operators refuse their arguments with these. Tracing plans nothing, so no fault of a
+# planner can pass for a refusal.
+REFUSALS = (ValueError, TypeError, IndexError)
+
+
+class Tracer:
+    """`arrays` has the part's other inputs, and gains each chain's results."""
+
+    def __init__(
+        self, graph: Graph, arrays: dict[str, Any], weights: Mapping[str, Weight], precision: str
+    ) -> None:
+        self._graph, self._arrays, self._weights = graph, arrays, weights
+        self._precision, self._memory = precision, graph.device.memory
+        self._arena = room_for(self._memory, weights.values())
+        self.heads: list[Node] = []  # of the chain that made each of the graph's steps
+
+    def trace(self, chains: Sequence[Chain]) -> Refusal | None:
+        with self._graph.tracing():
+            for chain in chains:
+                if refusal := self._add(chain):
+                    return refusal
+                self.heads += [chain[0]] * (len(self._graph.steps) - len(self.heads))
+        return None
+
+    def _add(self, chain: Chain) -> Refusal | None:
+        node = head = chain[0]
+        try:
+            layer = self._described(head)
+            for previous, node in pairwise(chain):
+                layer = self._fused(layer, head, previous.outputs[0], node)
+            node = head
+            if head.role in PRODUCTS:
+                results = [self._with_packed_weight(layer, head).run(self._precision)]
+            else:
+                results = [layer] if head.role in VIEWS else layer()
+        except REFUSALS as error:
+            return Refusal(node, str(error))
+        self._arrays.update(zip(chain[-1].outputs, results, strict=False))
+        return None
+
+    def _described(self, node: Node, **fused: Any) -> Any:
+        assert node.describe is not None
+        weights = {name: self._weight(node, name) for name in node.inputs if name in self._weights}
+        return node.describe(ChainMap(fused, weights, self._arrays))
+
+    def _weight(self, node: Node, name: str) -> Array:
+        """What a run reads as it is must lie on the device, so that no call has to copy it."""
+        weight = self._weights[name]
+        is_converted = node.role is Role.BATCH_NORM or name in node.weights[:1]
+        if is_converted or weight.array.dtype not in FLOATS:
+            return weight.array
+        return prepared([weight], self._memory, lambda: frozen_copy(self._memory, weight.array))
+
+    def _fused(self, product: Product, head: Node, result: str, node: Node) -> Product:
+        if node.role is Role.RESHAPE:
+            reshaped = self._described(node, **{result: np.broadcast_to(0, product.shape)})
+            return product._replace(shape=reshaped.shape)
+        step = self._described(node, **{result: RUNNING_RESULT})
+        if node.role is Role.ACTIVATION:
+            return product.with_activation(step)
+        if node.role is Role.ELEMENT_WISE:
+            return product.with_element_wise(step)
+        return self._with_batch_norm(product, step, head.weights[1:] + node.weights)
+
+    def _with_batch_norm(self, product: Product, norm: BatchNorm, names: Sequence[str]) -> Product:
+        product.check_batch_norm(norm)
+        if not all(name in self._weights for name in names):
+            raise ValueError("its statistics, or the product's bias, are not constants")
+
+        def prepare() -> list[Array]:
+            return [frozen_copy(self._memory, each) for each in product.scale_and_bias(norm)]
+
+        given = tuple(each is None for each in (product.bias, *norm))
+        settings = self._memory, norm.epsilon, product.beta, given
+        scale, bias = prepared([self._weights[name] for name in names], settings, prepare)
+        return product._replace(scale=scale, bias=bias, beta=1.0)
+
+    def _with_packed_weight(self, product: Product, head: Node) -> Product:
+        if (weight := self._weights.get(head.weights[0])) is None:
+            return product
+        device = self._graph.device
+        packed = prepared(
+            [weight._replace(array=product.weight)],
+            (self._memory, device.chip.name, head.role, self._precision),
+            lambda: product.packed_weight(self._precision, device.name),
+        )
+        return product._replace(weight=packed)

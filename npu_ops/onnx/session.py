@@ -1,0 +1,138 @@
+"""`InferenceSession`, with the interface of ONNX Runtime's."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from npu_ops.networks.framework import Options
+from npu_ops.networks.network import Network
+from npu_ops.networks.parts import part_of
+from npu_ops.networks.report import Report, best_time_us, open_report, reporting, untimed
+from npu_ops.onnx.framework import OnnxRuntime
+from npu_ops.onnx.inputs import checked_feeds, read_only
+from npu_ops.onnx.model import Model, taken_apart
+from npu_ops.onnx.nodes import translated, weight_makers
+from npu_ops.onnx.values import type_text
+
+
+class NodeArg(NamedTuple):
+    """An input or an output, as ONNX Runtime describes it."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+class InferenceSession:
+    """An ONNX model that runs on the array as far as it can, and otherwise in ONNX Runtime."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes | onnx.ModelProto,
+        *,
+        device: str | None = None,
+        precision: str = "highest",
+    ) -> None:
+        self._options = Options(device, precision, frozen_weights=True).checked("onnx")
+        self._model = model = taken_apart(_loaded(path_or_bytes))
+        self.inputs = [value for name, value in model.inputs.items() if name not in model.constants]
+        self.output_names = [value.name for value in model.outputs]
+        # By the names of the initializers that a run replaces.
+        self._graphs = {frozenset[str](): _Graph(model, frozenset(), self._options)}
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [*map(_described, self.inputs)]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [*map(_described, self._model.outputs)]
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+        """The outputs with these names, or all of them, for the inputs by name."""
+        wanted = output_names or self.output_names
+        if unknown := [name for name in wanted if name not in self.output_names]:
+            raise ValueError(
+                f"onnx: the model has no output {unknown[0]!r}; it gives {self.output_names}"
+            )
+        feeds = checked_feeds(input_feed, self.inputs, self._model.inputs)
+        replaced = frozenset(name for name in feeds if name in self._model.constants)
+        if replaced not in self._graphs:
+            self._graphs[replaced] = _Graph(self._model, replaced, self._options)
+        values = self._graphs[replaced].run(feeds)
+        return [_handed_over(values[name]) for name in wanted]
+
+    def report(self, input_feed: Mapping[str, Any], *, timed: bool = True) -> Report:
+        """Run once, and tell where each node ran.
+
+        With `timed`, the model and each of its layers also run in ONNX Runtime, for comparison.
+        """
+        with reporting(timed=timed) as collected:
+            self.run(None, input_feed)
+        return collected
+
+
+class _Graph:
+    """The model's network, with the weights that it computes from constants made once."""
+
+    def __init__(self, model: Model, replaced: frozenset[str], options: Options) -> None:
+        nodes, outputs = translated(model), {value.name for value in model.outputs}
+        self._constants = {n: value for n, value in model.constants.items() if n not in replaced}
+        self._whole = part_of([(node,) for node in nodes], outputs, on_array=False)
+        self._plain = OnnxRuntime(model, nodes, dict(self._constants))
+        framework = OnnxRuntime(model, nodes, self._constants)
+        self._made_once = dict.fromkeys(weight_makers(nodes, self._constants))
+        nodes = [node for node in nodes if node not in self._made_once]
+        if self._made_once:
+            read = outputs.union(*(node.inputs for node in nodes))
+            made: dict[str, Any] = {}
+            framework.on_cpu(part_of([(n,) for n in self._made_once], read, on_array=False))(made)
+            self._constants.update({name: read_only(value) for name, value in made.items()})
+        self._network = Network(nodes, outputs, framework, options)
+        self._network.prepare()
+
+    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        if report := open_report():
+            for node in self._made_once:
+                report.add_on_cpu(node, "a constant, made once")
+        values = self._constants | feeds
+        self._network.run(values)
+        if report and report.timed:
+            # ONNX Runtime lacks a few operators and types that the array has.
+            with untimed(), suppress(ValueError):
+                whole = self._plain.on_cpu(self._whole)
+                report.add_cpu_us(best_time_us(lambda: whole(dict(feeds))))
+        return values
+
+
+def _loaded(source: object) -> onnx.ModelProto:
+    if isinstance(source, onnx.ModelProto):
+        return source
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise TypeError(f"onnx: the model is a {type(source).__name__}; pass its path or its bytes")
+    try:
+        if isinstance(source, bytes):
+            return onnx.load_model_from_string(source)
+        return onnx.load(source, format="protobuf")
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        where = "these bytes" if isinstance(source, bytes) else os.fspath(source)
+        raise ValueError(f"onnx: cannot read the model in {where}: {error}") from None
+
+
+def _described(value: onnx.ValueInfoProto) -> NodeArg:
+    axes = value.type.tensor_type.shape.dim
+    shape = [
+        a.dim_value if a.HasField("dim_value") and a.dim_value >= 0 else a.dim_param or None
+        for a in axes
+    ]
+    return NodeArg(value.name, type_text(value.type), shape)
+
+
+def _handed_over(value: Any) -> Any:
+    """In C order, and never the model's own constant or the caller's input, which are read-only."""
+    if isinstance(value, list):
+        return [*map(_handed_over, value)]
+    return np.require(value, requirements=["C", "W"]) if isinstance(value, np.ndarray) else value

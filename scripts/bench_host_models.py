@@ -1,0 +1,101 @@
+"""The host's share of a model's call, beside its targets: python scripts/bench_host_models.py
+
+ResNet-18 runs with frozen weights, on the idle NPU of bench_host.py. With `--download`, it also
+measures MiniLM from ONNX and five tokens of distilgpt2, whose files come from Hugging Face.
+"""
+
+import sys
+import time
+from contextlib import contextmanager
+from statistics import median
+from unittest import mock
+
+import numpy as np
+import onnxruntime as ort
+import torch
+from bench_host import IdleNpu, cpu_seconds, resident_bytes, show
+
+import npu_ops as npu
+from npu_ops.devices import every_call_on
+from npu_ops.networks.network import Network
+from npu_ops.pipeline import steps
+from npu_ops.torch.models import as_onnx, resnet18
+
+
+@contextmanager
+def seconds_in(owner, name):
+    """The CPU time of each call of that function."""
+    function, times = getattr(owner, name), []
+
+    def timed(*arguments):
+        start = time.process_time()
+        result = function(*arguments)
+        times.append(time.process_time() - start)
+        return result
+
+    with mock.patch.object(owner, name, timed):
+        yield times
+
+
+def resnet(name, call):
+    """Only `Network.run` is timed, which leaves out the framework's guards and recompiling."""
+    x = torch.ones(2, 3, 224, 224)
+    call(x)
+    with npu.profile(timed=False) as counts:
+        call(x)
+    show(f"ResNet-18 from {name}: dispatches", counts.dispatches, "", "5 or less")
+    with mock.patch("numpy.copyto", lambda *_, **__: None), seconds_in(Network, "run") as calls:
+        for _ in range(200):
+            call(x)
+    show("  a repeated call, without the input's copy", 1e6 * median(calls), "us", "300 or less")
+    totals, rests = [], []
+    for batch in range(3, 8):
+        with seconds_in(Network, "run") as calls, seconds_in(steps, "cached_lower") as planning:
+            call(torch.ones(batch, 3, 224, 224))
+        totals.append(sum(calls))
+        rests.append(sum(calls) - sum(planning))
+    show("  a new batch", 1e3 * median(totals), "ms", "50 or less")
+    show("  the same, without the operators' planning", 1e3 * median(rests), "ms", "50 or less")
+
+
+def minilm():
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    ids = np.random.default_rng(0).integers(1000, 20000, (8, 34))
+    feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    for name, make in (("in ONNX Runtime", ort), ("the host's share", npu.onnx)):
+        session = make.InferenceSession(path)
+        seconds = min(cpu_seconds(lambda s=session: s.run(None, feeds)) for _ in range(10))
+        show(f"MiniLM in f32, 8 x 34 tokens: {name}", 1e3 * seconds, "ms", "ours below theirs")
+
+
+def distilgpt2():
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+
+    def generate():
+        model.generate(torch.arange(8)[None], min_new_tokens=5, max_new_tokens=5, pad_token_id=0)
+        return resident_bytes("VmRSS") / 1e9
+
+    show("distilgpt2, five tokens: the process in eager mode", generate(), "GB", "none")
+    model.forward = torch.compile(model.forward, backend="npu_ops")
+    show("  the same through the backend", generate(), "GB", "one more copy of the weights")
+
+
+@torch.no_grad()
+def main():
+    with every_call_on(IdleNpu()):
+        if "--download" in sys.argv:
+            distilgpt2()
+            minilm()
+        model = resnet18().eval()
+        options = {"frozen_weights": True}
+        resnet("PyTorch", torch.compile(model, backend="npu_ops", dynamic=True, options=options))
+        session = npu.onnx.InferenceSession(as_onnx(model, torch.ones(1, 3, 224, 224)))
+        resnet("ONNX", lambda x: session.run(None, {"x": x.numpy()}))
+
+
+if __name__ == "__main__":
+    main()
