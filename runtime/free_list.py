@@ -16,8 +16,9 @@ class FreeList:
 
     def take(self, byte_count: int) -> int | None:
         """The offset of that many bytes, or None if there is no room."""
+        size = aligned(byte_count)
         for index, (start, end) in enumerate(self._free):
-            if (taken_to := start + aligned(byte_count)) <= end:
+            if (taken_to := start + size) <= end:
                 self._free[index : index + 1] = [(taken_to, end)] if taken_to < end else []
                 return start
         return None

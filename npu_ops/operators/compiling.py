@@ -59,18 +59,18 @@ class _CallGraph(Graph):
         super().__init__()
         self._made: list[weakref.ref[Traced]] = []
         self._arguments: dict[int, tuple[Traced, Any]] = {}  # by the stand-in's id
-        self._has_tensors = False
         self.containers = Containers()
 
     def argument(self, value: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch and isinstance(value, torch.Tensor):
-            array, self._has_tensors = checked_array_view("compile: an argument", value), True
+            array = checked_array_view("compile: an argument", value)
         elif isinstance(value, np.ndarray):
             array = any_array("compile", "an argument", value)
         else:
             return value
         traced = self.input(array)
+        traced.is_tensor = not isinstance(value, np.ndarray)
         self._arguments[id(traced)] = traced, value
         return traced
 
@@ -81,13 +81,17 @@ class _CallGraph(Graph):
         results: Sequence[TensorType],
         out: Any = None,
     ) -> list[Traced]:
-        if out is None or isinstance(out, Traced):
-            return super().add(operation, [*map(self._as_it_is_now, inputs)], results, out)
-        # The function can read such an `out` whenever it likes, so it is written at once.
-        traced = super().add(operation, inputs, results, out)
-        alive = [each for made in self._made if (each := made()) is not None]
-        self._made = [*map(weakref.ref, alive)]
-        self._run(alive)
+        # The function can read an `out` that is not traced at any time, so it is written at once.
+        runs_now = out is not None and not isinstance(out, Traced)
+        kept = inputs if runs_now else [*map(self._as_it_is_now, inputs)]
+        traced = super().add(operation, kept, results, out)
+        if any(isinstance(array, Traced) and array.is_tensor for array in (*inputs, out)):
+            for result in traced[out is not None :]:
+                result.is_tensor = True
+        if runs_now:
+            alive = [each for made in self._made if (each := made()) is not None]
+            self._made = [*map(weakref.ref, alive)]
+            self._run(alive)
         return traced
 
     def finish(self, result: Any, arguments: Any) -> Any:
@@ -151,7 +155,7 @@ class _CallGraph(Graph):
         if id(leaf) in self._arguments:
             return self._arguments[id(leaf)][1]
         assert leaf.known is not None
-        return tensor_view(leaf.known) if self._has_tensors else leaf.known
+        return tensor_view(leaf.known) if leaf.is_tensor else leaf.known
 
     def _new(self, value: int, shape: Shape, dtype: DType) -> Traced:
         traced = super()._new(value, shape, dtype)

@@ -5,11 +5,12 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from npu_ops.hardware.formats import BF16, I16, Array, dtype_named
+from npu_ops.pipeline.traced import Traced
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -134,6 +135,8 @@ class _TensorCall:
     def _result(self, array: Array) -> object:
         if id(array) in self._given:
             return self._given[id(array)]
+        if isinstance(traced := cast(object, array), Traced):
+            traced.is_tensor = True
         # A packed weight is read-only, which a tensor cannot be, and a traced array has no memory.
         is_plain = isinstance(array, np.ndarray) and array.flags.writeable
         return tensor_view(np.asarray(array)) if is_plain else array

@@ -28,6 +28,7 @@ class Traced:
         self.graph, self.value, self.shape, self.dtype = graph, value, shape, dtype
         self.base = value  # the value that it is a view of
         self.known: Array | None = None  # the caller's array, if it is an input or a view of one
+        self.is_tensor = False  # whether the plain function would have a PyTorch tensor here
 
     @property
     def ndim(self) -> int:
@@ -47,7 +48,7 @@ class Traced:
 
     @property
     def T(self) -> "Traced":  # noqa: N802
-        return self.transpose()
+        return self.permute()
 
     @property
     def mT(self) -> "Traced":  # noqa: N802
@@ -67,6 +68,10 @@ class Traced:
         return self.reshape(self._outline().squeeze(axis).shape)
 
     def transpose(self, *axes: Any) -> "Traced":
+        """PyTorch's swaps two axes, while NumPy's lists them all."""
+        return self.swapaxes(*axes) if self.is_tensor else self.permute(*axes)
+
+    def permute(self, *axes: Any) -> "Traced":
         # Each axis of this array has a length that names it.
         named = np.broadcast_to(np.False_, range(self.ndim))
         order = named.transpose(*axes).shape
@@ -75,7 +80,7 @@ class Traced:
     def swapaxes(self, first: int, second: int) -> "Traced":
         axes = [*range(self.ndim)]
         axes[first], axes[second] = axes[second], axes[first]
-        return self.transpose(axes)
+        return self.permute(axes)
 
     def __getitem__(self, index: Any) -> "Traced":
         entries = index if isinstance(index, tuple) else (index,)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import npu_ops as npu
 from tests.gemm.oracle import BF16
@@ -95,6 +96,22 @@ def test_the_host_does_not_read_stale_values_through_a_reshape_that_copies():
 
     with pytest.raises(TypeError, match="has not computed yet"):
         pack_result(X.copy())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda array, tensor: doubled(tensor.transpose(0, 1)),
+        lambda array, tensor: doubled(tensor).transpose(-2, -1).permute(1, 0).T,
+        lambda array, tensor: doubled(array.transpose(0, 1)),
+        lambda array, tensor: npu.gemm(array, torch.eye(3, dtype=torch.bfloat16)).transpose(0, 1),
+    ],
+)
+def test_tensors_and_arrays_each_keep_their_kind_and_their_transpose(function):
+    arguments = X, torch.arange(9, dtype=torch.bfloat16).reshape(3, 3)
+    got, expected = npu.compile(function)(*arguments), function(*arguments)
+    assert type(got) is type(expected)
+    assert got.tolist() == expected.tolist()
 
 
 def test_a_lone_call_copies_none_of_its_packed_operands(device):
