@@ -21,12 +21,15 @@ VIEWS = (
     lambda x: x[None, ..., ::-1][0],
 )
 CLIP = post.clip(-3, 3)  # It keeps every value a small whole number, and so exact.
+ROWS = np.array([[2], [0], [2]])
 
 
 def on_array(device):
     images = {"layout": "NCHW", "device": device}
     return SimpleNamespace(
         pool=lambda x, out: npu.max_pool2d(x, 3, 1, 1, out=out, **images),
+        dropout=lambda x, out: npu.grid_dropout(x, boxes=[(1, 0, 3, 2)], fill=1, out=out, **images),
+        scatter=lambda x, y, out: npu.scatter_nd(x, ROWS, y, out=out, device=device),
         gemm=lambda x, y, z, out: npu.gemm(
             x, y, post_ops=[post.add(z), CLIP], out=out, device=device
         ),
@@ -52,7 +55,15 @@ def finished(sums, z, out):
     return delivered(np.clip(sums + z.astype(float), -3, 3), out)
 
 
+def replaced(x, index, values, out):
+    result = x.copy()
+    result[index] = values
+    return delivered(result, out)
+
+
 IN_NUMPY = SimpleNamespace(
+    dropout=lambda x, out: replaced(x, np.s_[..., :2, 1:], 1, out),
+    scatter=lambda x, y, out: replaced(x, [0, 2], y[1:], out),
     pool=lambda x, out: delivered(windows(x, -np.inf).max((4, 5)), out),
     gemm=lambda x, y, z, out: finished(x.astype(float) @ y.astype(float), z, out),
     conv=lambda x, y, z, out: finished(
@@ -62,9 +73,11 @@ IN_NUMPY = SimpleNamespace(
 
 operands = st.tuples(st.integers(0, 11), st.sampled_from(VIEWS))
 steps = st.tuples(
-    st.sampled_from(["pool", "pool part", "gemm", "gemm rows", "gemm packed", "conv"]),
+    st.sampled_from(
+        ["pool", "pool part", "gemm", "gemm rows", "gemm packed", "conv", "dropout", "scatter"]
+    ),
     st.tuples(operands, operands, operands),
-    st.none() | operands,
+    st.none() | st.just("in place") | operands,
 )
 # An argument's store, of which two are on the device, and its first element there.
 arguments = st.tuples(st.integers(0, 2), st.sampled_from([0, 0, 1, 2, 81, 82, 128]))
@@ -78,9 +91,11 @@ def run(ops, graph, returned, weight, closed_over, *given):
 
     for kind, inputs, target in graph:
         x, y, z = (pick(*each) for each in inputs)
-        out = target and pick(*target)
-        if kind == "pool":
-            values.append(ops.pool(x, out))
+        out = x if target == "in place" else target and pick(*target)
+        if kind in ("pool", "dropout"):
+            values.append(getattr(ops, kind)(x, out))
+        elif kind == "scatter":
+            values.append(ops.scatter(x, y, out))
         elif kind == "pool part":
             ops.pool(x[:2], None if out is None else out[1:])
         elif kind == "gemm rows":
