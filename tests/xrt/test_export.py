@@ -101,6 +101,15 @@ def test_gemm_whose_rows_are_padded(laptop, tmp_path):
     np.testing.assert_array_equal(c, a.astype(np.int32) @ b)
 
 
+def test_dropout(laptop, tmp_path):
+    options = "--box", "1,2,5,7", "--fill", "1,2,3", "--layout", "NHWC"
+    export(tmp_path / "dropout", "grid-dropout", "2x17x19x3:u8", *options)
+    images = RNG.integers(0, 256, (2, 17, 19, 3), np.uint8)
+    (result,) = replay(laptop, tmp_path / "dropout", images=images)
+    images[:, 2:7, 1:5] = 1, 2, 3
+    np.testing.assert_array_equal(result, images)
+
+
 def test_scatter_says_which_tensors_are_fixed(laptop, tmp_path):
     rows, updates = np.array([[7], [2], [7]]), RNG.integers(0, 9, (3, 5)).astype(np.float32)
     files = [tmp_path / "rows.npy", tmp_path / "updates.npy"]
