@@ -97,6 +97,11 @@ def _with_one_arena_fewer(graph: Lowering, task: ArrayTask, arenas: dict[int, Ar
         arena = arenas[view.buffer]
         if arena not in (target, *written) and arena.holds is not Holds.ACTIVATIONS:
             movable[arena].append(view)
+    if not movable:
+        # The host cannot copy tensors that are never synced, so two of their arenas become one.
+        kept, merged, *_ = (a for a in arenas_of(task, arenas) if a.holds is Holds.ACTIVATIONS)
+        arenas |= {buffer: kept for buffer, arena in arenas.items() if arena == merged}
+        return task
     smallest = min(movable, key=lambda arena: sum(view.nbytes for view in movable[arena]))
     earlier_runs = (each for each in graph.tasks if isinstance(each, ArrayTask))
     placed = {view.buffer for each in earlier_runs for view in each.operands}

@@ -11,7 +11,7 @@ import npu_ops as npu
 from npu_ops import devices, post
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.schedule import Transfer, Wait
-from npu_ops.pipeline import linking, steps
+from npu_ops.pipeline import arenas, linking, steps
 from npu_ops.pipeline.arenas import Holds
 from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.pipeline.graph import Graph
@@ -116,6 +116,19 @@ def test_a_graph_with_more_arrays_than_a_run_has_buffers_is_split(device):
     expected = product(lambda a, b: np.clip(a @ b, -1, 1), *map(exact, arrays))
     assert np.array_equal(exact(got), expected)
     assert 1 < counts.dispatches < 6
+
+
+def test_a_step_that_reads_more_large_activations_than_a_run_has_buffers(patch):
+    patch(arenas, "_MOST_SHARED_BYTES", 0)
+    x, weights = integers(0, 32, 32), [integers(seed, 32, 32) for seed in range(1, 5)]
+
+    @npu.compile
+    def combined(x):
+        a, b, c, d = (npu.gemm(x, weight, post_ops=SIGNS) for weight in weights)
+        return npu.gemm(a, b, c, post_ops=post.add(d))
+
+    a, b, c, d = (np.clip(exact(x) @ exact(weight), -1, 1) for weight in weights)
+    assert np.array_equal(exact(combined(x)), a @ b + c + d)
 
 
 def test_weights_and_activations_are_not_synced(laptop):
