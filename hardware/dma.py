@@ -27,6 +27,7 @@ MEM_TILE = TileLimits("mem tile", 6, 48, 64, 4, 2**17 - 1, 1023, 2**17)
 SHIM_TILE = TileLimits("shim tile", 2, 16, 16, 3, 2**32 - 1, 1023, 2**20)
 
 Loop = tuple[int, int]  # count, stride in words
+Four = tuple[int, int, int, int]
 _ONCE: Loop = (1, 0)
 
 
@@ -34,8 +35,8 @@ class Pattern(NamedTuple):
     """The words that one shim descriptor visits, outermost dimension first, as IRON takes them."""
 
     offset: int
-    sizes: tuple[int, int, int, int]
-    strides: tuple[int, int, int, int]
+    sizes: Four
+    strides: Four
 
     @property
     def words(self) -> int:

@@ -5,9 +5,10 @@ The layout follows mlir-aie's TxnEncoding.h, and the registers are those of a sh
 
 import struct
 from collections import defaultdict, deque
+from functools import lru_cache
 
 from npu_ops.hardware.chips import CORE_ROWS, HOST_BUFFERS, NPU1, NPU2, RUN_TRANSFER_BUDGET, Chip
-from npu_ops.hardware.dma import MAX_ITERATIONS, SHIM_TILE, Pattern
+from npu_ops.hardware.dma import MAX_ITERATIONS, SHIM_TILE, Four, Pattern
 from npu_ops.hardware.errors import HardwareRuleError
 from npu_ops.hardware.schedule import Port, Schedule, Transfer, Wait
 from npu_ops.hardware.sizes import WORD_BYTES
@@ -42,16 +43,16 @@ _ADDRESSABLE_WORDS = 2**32 // WORD_BYTES
 
 
 def encode(schedule: Schedule, chip: Chip) -> bytes:
-    stream = _Stream(chip, schedule.awaited)
+    encoder = _Encoder(chip, schedule.awaited)
     for step in schedule.steps:
         if isinstance(step, Transfer):
-            stream.start(step)
+            encoder.start(step)
         else:
-            stream.wait(step)
-    return stream.finish()
+            encoder.wait(step)
+    return encoder.finish()
 
 
-class _Stream:
+class _Encoder:
     def __init__(self, chip: Chip, awaited: frozenset[int]) -> None:
         self._chip = chip
         self._awaited = awaited
@@ -62,7 +63,7 @@ class _Stream:
         self._tokens: defaultdict[Port, deque[int]] = defaultdict(deque)
 
     def start(self, transfer: Transfer) -> None:
-        port, buffer, pattern = transfer
+        port, buffer, (offset, sizes, strides) = transfer
         if buffer >= HOST_BUFFERS:
             raise HardwareRuleError(f"{port.fifo}: a run has {HOST_BUFFERS} host buffers at most")
         task, descriptor = len(self._tasks), self._take_descriptor(port)
@@ -70,10 +71,14 @@ class _Stream:
 
         tile = port.column << _COLUMN_SHIFT
         address = tile + _DESCRIPTORS + descriptor * _DESCRIPTOR_BYTES
-        registers = _descriptor_registers(port, pattern, self._burst)
-        offset_bytes = pattern.offset * WORD_BYTES
+        length, reach, registers = _descriptor(port.fifo, sizes, strides, self._burst)
+        if not 0 <= offset <= _ADDRESSABLE_WORDS - reach:
+            raise HardwareRuleError(f"{port.fifo}: no shim descriptor can hold {transfer.pattern}")
+        offset_bytes = offset * WORD_BYTES
         self._operations += (
-            _BLOCK_WRITE.pack(_BLOCK_WRITE_OPCODE, address, _BLOCK_WRITE.size, *registers),
+            _BLOCK_WRITE.pack(
+                _BLOCK_WRITE_OPCODE, address, _BLOCK_WRITE.size, length, offset_bytes, *registers
+            ),
             _PATCH_ADDRESS.pack(
                 _PATCH_ADDRESS_OPCODE,
                 _PATCH_ADDRESS.size,
@@ -85,7 +90,7 @@ class _Stream:
 
         control = tile + (_FILL_CONTROL if port.fills else _DRAIN_CONTROL)
         control += port.channel * _CHANNEL_BYTES
-        push = descriptor | (pattern.sizes[0] - 1) << _REPEAT_SHIFT
+        push = descriptor | (sizes[0] - 1) << _REPEAT_SHIFT
         if task in self._awaited:
             push |= _ISSUE_TOKEN
             self._tokens[port].append(task)
@@ -137,35 +142,38 @@ class _Stream:
         return descriptor
 
 
-def _descriptor_registers(port: Port, pattern: Pattern, burst: int) -> tuple[int, ...]:
-    """The eight words of a shim descriptor. The firmware patches the buffer's address in."""
-    iterations, planes, rows, run = pattern.sizes
-    iteration_stride, plane_stride, row_stride, word_stride = pattern.strides
-    length = planes * rows * run
-    fits = pattern.offset >= 0 and word_stride == 1 and 1 <= iterations <= MAX_ITERATIONS
-    end = pattern.offset + length
+# A model's run has thousands of transfers, but few shapes of them.
+@lru_cache(maxsize=1024)
+def _descriptor(
+    fifo: str, sizes: Four, strides: Four, burst: int
+) -> tuple[int, int, tuple[int, ...]]:
+    """A shim descriptor's length, how far it reaches, and the six words after its address."""
+    pattern = Pattern(0, sizes, strides)
+    iterations, planes, rows, run = sizes
+    iteration_stride, plane_stride, row_stride, word_stride = strides
+    reach = length = planes * rows * run
+    fits = word_stride == 1 and 1 <= iterations <= MAX_ITERATIONS
 
     inner = middle = outer = iteration = 0
     if (rows > 1 and row_stride != run) or (planes > 1 and plane_stride != rows * run):
         fits &= max(rows, run) <= SHIM_TILE.max_wrap
         inner = run << _WRAP_SHIFT
-        middle = rows << _WRAP_SHIFT | _step(port, rows, row_stride)
-        outer = _step(port, planes, plane_stride)
-        end = pattern.end
+        middle = rows << _WRAP_SHIFT | _step(fifo, rows, row_stride)
+        outer = _step(fifo, planes, plane_stride)
+        reach = pattern.end
     # A repeat is the queue's doing: the descriptor stays where it is.
     if iterations > 1 and iteration_stride:
-        iteration = (iterations - 1) << _WRAP_SHIFT | _step(port, iterations, iteration_stride)
-        end = pattern.end
+        iteration = (iterations - 1) << _WRAP_SHIFT | _step(fifo, iterations, iteration_stride)
+        reach = pattern.end
 
-    if not (fits and 0 < length <= SHIM_TILE.max_length_words and end <= _ADDRESSABLE_WORDS):
-        raise HardwareRuleError(f"{port.fifo}: no shim descriptor can hold {pattern}")
-    offset_bytes = pattern.offset * WORD_BYTES
-    return length, offset_bytes, 0, inner, burst | middle, _UPSIZE_IN_NOC | outer, iteration, _VALID
+    if not (fits and 0 < length <= SHIM_TILE.max_length_words):
+        raise HardwareRuleError(f"{fifo}: no shim descriptor can hold {pattern}")
+    return length, reach, (0, inner, burst | middle, _UPSIZE_IN_NOC | outer, iteration, _VALID)
 
 
-def _step(port: Port, count: int, stride_words: int) -> int:
+def _step(fifo: str, count: int, stride_words: int) -> int:
     if count == 1:
         return 0
     if not 1 <= stride_words <= SHIM_TILE.max_stride_words:
-        raise HardwareRuleError(f"{port.fifo}: a shim cannot stride by {stride_words} words")
+        raise HardwareRuleError(f"{fifo}: a shim cannot stride by {stride_words} words")
     return stride_words - 1

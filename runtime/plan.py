@@ -27,7 +27,8 @@ class Plan:
     needed_read_bytes: int  # what any implementation must read and write: the roofline's traffic
     needed_write_bytes: int
     multiply_adds: int = 0
-    # What it reads of its outputs it has first written, so a failed call can be repeated.
+    # What it reads of its outputs it has first written, so a failed run can be repeated. The linker
+    # works this out, except for a step that reads and writes the caller's own array.
     starts_afresh: bool = False
     parts: tuple["Plan", ...] = ()  # of a linked plan: those of its steps
 

@@ -1,5 +1,6 @@
 """Which words of each operand a run touches, so that a sync flushes those and little else."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -14,25 +15,8 @@ Span = tuple[int, int]  # the first word, and one past the last
 _GAP_WORDS = 256
 
 
-class Traffic(NamedTuple):
-    """The patterns of some schedules, by operand, counted from 0."""
-
-    reads: dict[int, list[Pattern]]
-    writes: dict[int, list[Pattern]]
-
-    @classmethod
-    def of(cls, schedules: Iterable[Schedule]) -> "Traffic":
-        traffic = cls({}, {})
-        for schedule in schedules:
-            for port, buffer, pattern in schedule.transfers():
-                if buffer != CONTROL:
-                    side = traffic.reads if port.fills else traffic.writes
-                    side.setdefault(buffer - 1, []).append(pattern)
-        return traffic
-
-
 class Syncs(NamedTuple):
-    """Spans by operand.
+    """Spans by operand, counted from 0.
 
     Words that a run only writes are flushed before it too. Otherwise a line that the CPU has
     dirtied could be written back later, over the result.
@@ -42,8 +26,13 @@ class Syncs(NamedTuple):
     after: dict[int, list[Span]]
 
     @classmethod
-    def of(cls, schedule: Schedule) -> "Syncs":
-        reads, writes = Traffic.of([schedule])
+    def of(cls, schedule: Schedule, synced: Sequence[bool]) -> "Syncs":
+        """`synced` says of each operand whether the CPU touches it."""
+        reads: defaultdict[int, list[Pattern]] = defaultdict(list)
+        writes: defaultdict[int, list[Pattern]] = defaultdict(list)
+        for port, buffer, pattern in schedule.transfers():
+            if buffer != CONTROL and synced[buffer - 1]:
+                (reads if port.fills else writes)[buffer - 1].append(pattern)
         after = {operand: spans(patterns) for operand, patterns in writes.items()}
         before = {
             operand: _joined(spans(patterns) + after.get(operand, []))

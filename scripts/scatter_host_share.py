@@ -64,7 +64,7 @@ def report(case: Case) -> None:
             # The NPU's device keeps this work for a plan that it has met.
             for schedule in () if idle.last_plan is last else idle.last_plan.schedules:
                 encode(schedule, NPU2)
-                Syncs.of(schedule)
+                Syncs.of(schedule, [True] * 4)
 
         def with_new_indices() -> None:
             forget_compiled()

@@ -1,6 +1,6 @@
-"""Gets arrays into device buffers, and results into `out`, copying only where it must."""
+"""Arrays in device buffers, and the check of a call's `out`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -12,7 +12,6 @@ from npu_ops.operators.arguments import Integers, any_array, any_dtype, check_si
 from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.device import Device
 from npu_ops.runtime.profiling import count_copy, count_host_work
-from npu_ops.runtime.recording import note_copy
 
 
 def empty(shape: Integers, dtype: DTypeLike, *, device: str | None = None) -> Array:
@@ -38,7 +37,10 @@ def asarray(x: ArrayLike, dtype: DTypeLike | None = None, *, device: str | None 
         return _converted(array, _allocate("asarray", target, array.shape, wanted))
     if array.dtype.isnative and target.memory.locate(array):
         return array
-    return copy(array, _allocate("asarray", target, array.shape, native))
+    copy = _allocate("asarray", target, array.shape, native)
+    np.copyto(copy, array, casting="equiv")
+    count_copy(copy.nbytes)
+    return copy
 
 
 def _converted(source: Array, target: Array) -> Array:
@@ -52,40 +54,6 @@ def _converted(source: Array, target: Array) -> Array:
         raise ValueError(f"asarray: {target.dtype} cannot hold {source[lost][0]}")
     count_host_work(target.nbytes)
     return target
-
-
-def copy(source: Array, target: Array) -> Array:
-    np.copyto(target, source, casting="equiv")
-    count_copy(target.nbytes)
-    note_copy(source, target)
-    return target
-
-
-def is_packed(device: Device, array: Array) -> bool:
-    """Whether the array is in a device buffer, C-contiguous and starting on a word."""
-    region = device.memory.locate(array) if array.flags.c_contiguous else None
-    return region is not None and not region.lead_bytes
-
-
-def owns_its_words(device: Device, array: Array) -> bool:
-    """Whether the array is packed, and a run that writes its words changes no other's bytes."""
-    region = device.memory.locate(array) if array.flags.c_contiguous else None
-    return region is not None and not (region.lead_bytes or region.foreign_tail_bytes)
-
-
-def same_elements(a: Array, b: Array) -> bool:
-    """Whether two views put every index at the same address, so that a call works in place."""
-    if (a.shape, a.dtype, a.ctypes.data) != (b.shape, b.dtype, b.ctypes.data):
-        return False
-    steps = zip(a.shape, a.strides, b.strides, strict=True)
-    return all(size == 1 or a_step == b_step for size, a_step, b_step in steps)
-
-
-def packed(device: Device, array: Array) -> Array:
-    """The array if it is packed, and otherwise a copy that is."""
-    if is_packed(device, array):
-        return array
-    return copy(array, device.memory.empty(array.shape, array.dtype))
 
 
 def check_result(operator: str, shape: tuple[int, ...], dtype: DType, out: Any) -> None:
@@ -105,24 +73,6 @@ def check_result(operator: str, shape: tuple[int, ...], dtype: DType, out: Any) 
         raise ValueError(f"{operator}: out is read-only")
     if not out.flags.forc and _axes_interleave(out):
         raise ValueError(f"{operator}: out is a broadcast or window view, whose elements overlap")
-
-
-def packed_target(
-    device: Device, shape: tuple[int, ...], dtype: DType, out: Array | None, read: Iterable[Array]
-) -> Array:
-    """Where a run may write whole words: `out` if that harms nothing else, or a new buffer."""
-    if (
-        out is not None
-        and out.dtype == dtype
-        and owns_its_words(device, out)
-        and not any(np.may_share_memory(out, array) for array in read)
-    ):
-        return out
-    return device.memory.empty(shape, dtype)
-
-
-def deliver(result: Array, out: Array | None) -> Array:
-    return result if out is None or out is result else copy(result, out)
 
 
 def _axes_interleave(array: Array) -> bool:

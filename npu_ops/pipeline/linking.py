@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import count, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -69,40 +69,33 @@ def _joined(parts: Sequence[_Part]) -> Schedule:
     schedules = [part.schedule for part in parts]
     parameters = np.concatenate([schedule.parameters for schedule in schedules])
     steps: list[Transfer | Wait] = []
-    ports: list[Port] = []  # of each task so far
-    unfinished: Counter[Port] = Counter()
     barrier: list[Wait] = []  # the last waits of the part before, which are still to be added
-    first_parameter = 0
-
-    def add_wait(wait: Wait) -> None:
-        steps.append(wait)
-        unfinished.subtract(ports[task] for task in wait.finished)
-
+    unfinished: Counter[Port] = Counter()  # the tasks that those waits finish
+    first_parameter = first_task = 0
     for part in parts:
         transfers = _relocated(part, first_parameter, len(parameters))
-        first_parameter += len(part.schedule.parameters)
-        early = _early_fills(part, unfinished) if barrier else []
-        order = [*early, *(task for task in range(len(transfers)) if task not in early)]
-        renumbered = {task: number for number, task in enumerate(order, start=len(ports))}
-        ports += (transfers[task].port for task in order)
-        unfinished.update(transfer.port for transfer in transfers)
-        steps += (transfers[task] for task in early)
-        for wait in barrier:
-            add_wait(wait)
+        early = _early_fills(part, unfinished) if barrier else {}
+        steps += [*(transfers[task] for task in early), *barrier]
+        later = count(len(early))
+        numbers = [
+            first_task + (early[n] if n in early else next(later)) for n in range(len(transfers))
+        ]
 
-        barrier, task = [], 0
+        barrier, unfinished, task = [], Counter(), 0
         for step in part.schedule.steps:
             if isinstance(step, Transfer):
                 if task not in early:
                     steps.append(transfers[task])
                 task += 1
                 continue
-            finished = sorted(renumbered[each] for each in step.finished)
-            wait = Wait(renumbered[step.task], tuple(finished))
-            if barrier or (task == len(transfers) and not ports[wait.task].fills):
+            wait = Wait(numbers[step.task], tuple(sorted([numbers[n] for n in step.finished])))
+            if task == len(transfers) and (barrier or not transfers[step.task].port.fills):
                 barrier.append(wait)
+                unfinished.update(transfers[n].port for n in step.finished)
             else:
-                add_wait(wait)
+                steps.append(wait)
+        first_parameter += len(part.schedule.parameters)
+        first_task += len(transfers)
     return Schedule(
         (*steps, *barrier),
         parameters,
@@ -124,17 +117,20 @@ def _relocated(part: _Part, first_parameter: int, first_scratch: int) -> list[Tr
     return transfers
 
 
-def _early_fills(part: _Part, unfinished: Counter[Port]) -> list[int]:
-    """The headers and weights that can be queued ahead of the barrier, so that cores idle less."""
+def _early_fills(part: _Part, unfinished: Counter[Port]) -> dict[int, int]:
+    """The headers and weights that can be queued ahead of the barrier, so that cores idle less.
+
+    It maps each such task to its place among them.
+    """
     room: dict[Port, int] = {}
-    early = []
+    early: dict[int, int] = {}
     leading = takewhile(lambda step: isinstance(step, Transfer), part.schedule.steps)
     for task, (_, transfer) in enumerate(zip(leading, part.schedule.transfers(), strict=False)):
         port, buffer, pattern = transfer
         is_scratch = buffer == CONTROL and pattern.end > len(part.schedule.parameters)
         left = room.get(port, QUEUE_DEPTH - unfinished[port])
         if left and port.fills and buffer in part.ready and not is_scratch:
-            early.append(task)
+            early[task] = len(early)
             room[port] = left - 1
         else:
             room[port] = 0  # A port's transfers keep their order.

@@ -23,7 +23,7 @@ _INSTRUCTIONS_ARGUMENT = 1
 FIRST_OPERAND_ARGUMENT = 4
 
 
-class Stream(NamedTuple):
+class LoadedSchedule(NamedTuple):
     """A schedule, ready to run."""
 
     instructions: Any
@@ -47,11 +47,11 @@ class Contexts:
         self._xclbins: dict[Path, Any] = {}
         # A kernel keeps its context alive.
         self._kernels: dict[Path, Any] = {}
-        self._streams: OrderedDict[tuple[Path, Schedule], Stream] = OrderedDict()
+        self._streams: OrderedDict[object, LoadedSchedule] = OrderedDict()
         self._held_bytes = 0
 
-    def stream(self, xclbin: Path, schedule: Schedule) -> Stream:
-        key = (xclbin, schedule)
+    def stream(self, xclbin: Path, schedule: Schedule, synced: list[bool]) -> LoadedSchedule:
+        key = (xclbin, schedule, *synced)
         if stream := self._streams.get(key):
             self._streams.move_to_end(key)
             return stream
@@ -59,11 +59,11 @@ class Contexts:
         room = MAX_STREAM_BYTES - len(instructions) - schedule.control_words * WORD_BYTES
         while self._streams and (len(self._streams) >= MAX_STREAMS or self._held_bytes > room):
             self._held_bytes -= self._streams.popitem(last=False)[1].held_bytes
-        stream = self._streams[key] = self._load(xclbin, schedule, instructions)
+        stream = self._streams[key] = self._load(xclbin, schedule, instructions, synced)
         self._held_bytes += stream.held_bytes
         return stream
 
-    def new_run(self, xclbin: Path, stream: Stream) -> Any:
+    def new_run(self, xclbin: Path, stream: LoadedSchedule) -> Any:
         """It lacks only its operands."""
         run = self._stack.pyxrt.run(self._kernels[xclbin])
         run.set_arg(0, RUN_INSTRUCTIONS)
@@ -106,7 +106,9 @@ class Contexts:
             self._xclbins[path] = xclbin
         return pyxrt.kernel(pyxrt.hw_context(device, self._xclbins[path].get_uuid()), KERNEL_NAME)
 
-    def _load(self, xclbin: Path, schedule: Schedule, instructions: bytes) -> Stream:
+    def _load(
+        self, xclbin: Path, schedule: Schedule, instructions: bytes, synced: list[bool]
+    ) -> LoadedSchedule:
         pyxrt = self._stack.pyxrt
         to_device = pyxrt.xclBOSyncDirection.XCL_BO_SYNC_BO_TO_DEVICE
         group = self._kernel(xclbin).group_id(_INSTRUCTIONS_ARGUMENT)
@@ -118,4 +120,4 @@ class Contexts:
         np.asarray(control).view(np.uint32)[: len(schedule.parameters)] = schedule.parameters
         # Scratch too, which may hold dirty lines from the buffer's last use.
         control.handle.bo.sync(to_device, control.used_bytes, 0)
-        return Stream(bo, len(instructions), control, Syncs.of(schedule))
+        return LoadedSchedule(bo, len(instructions), control, Syncs.of(schedule, synced))

@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from npu_ops.hardware.errors import DeviceError
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.schedule import Schedule
@@ -21,7 +19,7 @@ from npu_ops.runtime.buffers import Region
 from npu_ops.runtime.device import Device, Meanwhile, RunReport
 from npu_ops.runtime.locks import FORK_ADVICE
 from npu_ops.runtime.plan import Plan
-from npu_ops.runtime.ranges import Span, Traffic
+from npu_ops.runtime.ranges import Span
 from npu_ops.runtime.xrt.contexts import FIRST_OPERAND_ARGUMENT, Contexts
 from npu_ops.runtime.xrt.memory import PinnedMemory
 from npu_ops.runtime.xrt.runs import RunError, do_all, keep_forever, run_to_end
@@ -78,7 +76,7 @@ class XrtDevice(Device):
         try:
             self._run_on(plan, regions)
         except RunError as error:
-            self._retry(plan, operands, regions, error)
+            self._retry(plan, regions, error)
         for index in written.intersection(staged):
             unstage(regions[index], operands[index])
 
@@ -110,10 +108,8 @@ class XrtDevice(Device):
         self._tested[program.name] = artifacts.xclbin
         return artifacts
 
-    def _retry(
-        self, plan: Plan, operands: Sequence[Array], regions: Sequence[Region], failure: RunError
-    ) -> None:
-        if not plan.starts_afresh and _is_in_place(plan, operands):
+    def _retry(self, plan: Plan, regions: Sequence[Region], failure: RunError) -> None:
+        if not plan.starts_afresh:
             raise DeviceError(
                 f"{failure}. It updates its result in place, so it was not tried again: "
                 f"{_UNDEFINED}, and no other array has changed"
@@ -163,7 +159,9 @@ class XrtDevice(Device):
     def _submit(
         self, xclbin: Path, schedule: Schedule, regions: Sequence[Region]
     ) -> tuple[Any, float]:
-        stream = self._contexts.stream(xclbin, schedule)
+        stream = self._contexts.stream(
+            xclbin, schedule, [region.block.synced for region in regions]
+        )
         run = self._contexts.new_run(xclbin, stream)
         for argument, region in enumerate(regions, start=FIRST_OPERAND_ARGUMENT):
             run.set_arg(argument, _buffer(region).from_word(region.first_word))
@@ -197,21 +195,9 @@ def _buffer(region: Region) -> Any:
 def _sync(regions: Sequence[Region], spans: Mapping[int, Sequence[Span]], direction: Any) -> None:
     for operand, pieces in spans.items():
         region = regions[operand]
-        if not region.block.synced:
-            continue
         sync = _buffer(region).bo.sync
         for start, end in pieces:
             sync(direction, (end - start) * WORD_BYTES, (region.first_word + start) * WORD_BYTES)
-
-
-def _is_in_place(plan: Plan, operands: Sequence[Array]) -> bool:
-    """Whether the result depends on what an output held before: it is read, or partly kept."""
-    reads, writes = Traffic.of(plan.schedules)
-    return any(
-        sum(pattern.words for pattern in patterns) * WORD_BYTES < operands[index].nbytes
-        or any(np.may_share_memory(operands[index], operands[read]) for read in reads)
-        for index, patterns in writes.items()
-    )
 
 
 _open_devices: weakref.WeakSet[XrtDevice] = weakref.WeakSet()

@@ -16,7 +16,7 @@ _words_by_operand: WeakKeyDictionary[Schedule, Counter[int]] = WeakKeyDictionary
 def sync_us(schedule: Schedule, operands: Sequence[Region]) -> float:
     if (words := _words_by_operand.get(schedule)) is None:
         words = Counter[int]()
-        for spans_by_operand in Syncs.of(schedule):
+        for spans_by_operand in Syncs.of(schedule, [True] * len(operands)):
             for operand, spans in spans_by_operand.items():
                 words[operand] += sum(end - start for start, end in spans)
         _words_by_operand[schedule] = words

@@ -4,21 +4,20 @@ import numpy as np
 import pytest
 
 import npu_ops as npu
+from npu_ops.bench.idle import IdleDevice
 from npu_ops.designs.gemm import jobs, plan
 from npu_ops.designs.gemm.catalog import OPERATOR
 from npu_ops.devices import every_call_on, get_device
 from npu_ops.pipeline.compiler import forget_compiled
-from npu_ops.runtime.recording import Recorder
 from tests.gemm.oracle import BF16, assert_product, assert_within, convolved, sample
 
 
 def planned(chip, function, shapes, dtype, transposed=False, **options):
-    recorder = Recorder(chip)
-    with every_call_on(recorder):
+    idle = IdleDevice(chip)
+    with every_call_on(idle):
         first, second = (npu.empty(shape, dtype) for shape in shapes)
         function(first, second.T if transposed else second, **options)
-    ((recorded, _),) = recorder.recorded
-    return recorded
+    return idle.last_plan
 
 
 def traffic(recorded):

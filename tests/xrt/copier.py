@@ -55,14 +55,15 @@ def copy_schedule(chip, read, write, parameters=()):
     return sequencer.finish(np.array(parameters, np.uint32), scratch_words=0, cores=1)
 
 
-def plan_of(chip, *schedules, name="copy"):
-    return Plan(copy_program(chip, name), schedules, Choice("copy", {}), "", 0, 0)
+def plan_of(chip, *schedules, name="copy", starts_afresh=False):
+    program = copy_program(chip, name)
+    return Plan(program, schedules, Choice("copy", {}), "", 0, 0, starts_afresh=starts_afresh)
 
 
 @cache
 def whole_copy(chip, words, name="copy"):
     schedule = copy_schedule(chip, (1, linear(0, words)), (2, linear(0, words)))
-    return plan_of(chip, schedule, name=name)
+    return plan_of(chip, schedule, name=name, starts_afresh=True)
 
 
 def on_device(device, values):

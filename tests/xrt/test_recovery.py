@@ -4,7 +4,7 @@ import gc
 import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +13,8 @@ import pytest
 import npu_ops as npu
 from npu_ops.hardware.chips import CHIPS
 from npu_ops.hardware.dma import linear
+from npu_ops.pipeline.graph import run_step
+from npu_ops.pipeline.lowering import Operation
 from npu_ops.runtime.xrt import runs
 from tests.xrt import pyxrt_double
 from tests.xrt.copier import check_copy, copied, copy_schedule, on_device, plan_of
@@ -57,27 +59,39 @@ def test_a_second_failure_raises_and_the_device_goes_on(machine, warm, fault, me
     assert len(machine.contexts) == 1, kept
 
 
-@pytest.mark.parametrize("reads", ["the output", "a view of the output", "another array"])
-def test_a_run_in_place_is_never_repeated(machine, warm, reads):
+@dataclass(frozen=True)
+class Copies(Operation):
+    """From each view to the next: an input, any temporaries and `out`."""
+
+    temporaries: int = 0
+
+    def lower(self, lowering, inputs, out):
+        views = [
+            *inputs,
+            *(lowering.empty(out.shape, out.dtype) for _ in range(self.temporaries)),
+            out,
+        ]
+        accesses = [(number, linear(0, out.size)) for number in range(1, len(views) + 1)]
+        passes = [copy_schedule(lowering.chip, *pair) for pair in itertools.pairwise(accesses)]
+        lowering.run(plan_of(lowering.chip, *passes), views)
+        return [out]
+
+
+@pytest.mark.parametrize("source", [np.s_[4:12], np.s_[8:]], ids=["itself", "a view of it"])
+def test_a_run_that_reads_its_output_is_never_repeated(machine, warm, source):
     data = on_device(warm, np.arange(16))
-    other = data[8:] if reads == "a view of the output" else on_device(warm, np.arange(8))
-    source, words = (1, 16) if reads == "the output" else (2, 8)
-    out = data[4:12] if reads == "a view of the output" else data
-    schedule = copy_schedule(warm.chip, (source, linear(0, words)), (1, linear(0, words)))
     runs_before = machine.runs
     machine.faults.append(Fault.TIMEOUT)
     with pytest.raises(npu.DeviceError, match=r"in place.*`out` holds is undefined"):
-        warm.run(plan_of(warm.chip, schedule), [out, other])
+        run_step(Copies(), [data[source]], data[4:12], warm)
     assert machine.runs == runs_before + 1
     check_copy(warm)
 
 
 def test_a_call_that_reads_its_own_temporary_is_repeated(machine, warm):
-    source, temporary, out = (on_device(warm, np.arange(8) + first) for first in (0, 10, 20))
-    passes = [copy_schedule(warm.chip, (n, linear(0, 8)), (n + 1, linear(0, 8))) for n in (1, 2)]
-    plan = replace(plan_of(warm.chip, passes[0]), schedules=tuple(passes), starts_afresh=True)
+    source, out = (on_device(warm, np.arange(8) + first) for first in (0, 20))
     machine.faults.append(Fault.TIMEOUT)
-    warm.run(plan, [source, temporary, out])
+    run_step(Copies(temporaries=1), [source], out, warm)
     assert out.tolist() == list(range(8))
 
 
@@ -93,7 +107,7 @@ def test_a_plan_of_several_runs_survives_a_failure_in_its_second(machine, warm):
     halves = [copy_schedule(warm.chip, (1, linear(at, 4)), (2, linear(at, 4))) for at in (0, 4)]
     out = on_device(warm, np.zeros(8))
     machine.faults.extend([Fault.NONE, Fault.ERROR])
-    warm.run(plan_of(warm.chip, *halves), [on_device(warm, np.arange(8)), out])
+    warm.run(plan_of(warm.chip, *halves, starts_afresh=True), [on_device(warm, np.arange(8)), out])
     assert out.tolist() == list(range(8))
 
 
