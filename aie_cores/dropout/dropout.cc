@@ -69,8 +69,8 @@ const uint8_t *shuffled_tile(State &s, int in_bytes, int out_bytes) {
     repack(data, {lead, in_bytes, in_bytes, 1}, in_bytes);
     s.holes.copy_filled(data.spare, data.tile, in_bytes);
     data.swap();
-    if (tiles.pixel_elements == 3 && tiles.channels == 3 && step < 0 && tiles.to_pixels) {
-      by_size(size, [&](auto n) { swap_red_and_blue<n>(data.spare, data.tile, in_bytes); });
+    if (tiles.pixel_elements * size == 3 && tiles.channels == 3 && step < 0 && tiles.to_pixels) {
+      swap_red_and_blue(data.spare, data.tile, in_bytes);
       return data.spare;
     }
     const int pitch = to_planes(data, tiles.pixel_elements, tiles.plane_bytes, size);

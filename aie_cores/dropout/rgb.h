@@ -51,29 +51,22 @@ void transpose_rgb(uint8_t *__restrict target, const uint8_t *__restrict source,
   }
 }
 
-// Swaps the first and last channel of each pixel. It reads a block beyond each end.
-template <int kElementBytes>
-void swap_red_and_blue(uint8_t *__restrict target, const uint8_t *__restrict source,
-                       uint32_t bytes) {
-  // Of a vector that starts a pixel, the bytes of every third element.
-  constexpr uint64_t kFirsts = kElementBytes == 1   ? 0x9249249249249249
-                               : kElementBytes == 2 ? 0x30c30c30c30c30c3
-                                                    : 0xf00f00f00f00f00f;
+// Swaps the first and last byte of each three. It reads a block beyond each end.
+inline void swap_red_and_blue(uint8_t *__restrict target, const uint8_t *__restrict source,
+                              uint32_t bytes) {
   const auto thirds = [](int n) {
-    return aie::mask<kBlock>::from_uint64(kFirsts << n % 3 * kElementBytes);
+    return aie::mask<kBlock>::from_uint64(0x9249249249249249 << n % 3);
   };
-  constexpr int kApart = 2 * kElementBytes;
-  // How many elements later the first whole pixel starts in each vector than in the one before.
-  constexpr int kMoved = 3 - kBlock / kElementBytes % 3;
   LOOP_AT_LEAST(2)
   for (int left = greater(bytes, 6 * kBlock); left > 0; left -= 3 * kBlock) {
+    // The first whole pixel of each vector starts two bytes later than that of the one before.
 #pragma GCC unroll 3
     for (int i = 0; i < 3; ++i, source += kBlock, target += kBlock) {
       const Bytes here = load_block(source);
-      const Bytes ahead = aie::shuffle_down_fill(here, load_block(source + kBlock), kApart);
-      const Bytes behind = aie::shuffle_up_fill(here, load_block(source - kBlock), kApart);
-      const Bytes begun = aie::select(here, ahead, thirds(i * kMoved));
-      aie::store_v(target, aie::select(begun, behind, thirds(i * kMoved + 2)));
+      const Bytes ahead = aie::shuffle_down_fill(here, load_block(source + kBlock), 2);
+      const Bytes behind = aie::shuffle_up_fill(here, load_block(source - kBlock), 2);
+      const Bytes begun = aie::select(here, ahead, thirds(2 * i));
+      aie::store_v(target, aie::select(begun, behind, thirds(2 * i + 2)));
     }
   }
 }

@@ -1,6 +1,7 @@
 """The tables that tell cores what to fill: the host's side of `aie_cores/dropout/hole_filler.h`."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -189,13 +190,18 @@ class HoleTables:
         """The finished mask, with a bit for each byte. It is drawn by planes or long rows."""
         pitch, bits = self.mask_layout.pitch_bytes, np.zeros(8 * byte_count, bool)
         piece_bytes = pitch if pitch > WINDOW_BYTES else self._plane_bytes
+
+        @lru_cache(maxsize=1)
+        def covered(left: int, top: int, height: int, width: int) -> Flags:
+            return _covered(boxes - np.array([left, top] * 2), height, width)
+
         for start, end, offset in zip(*(each.tolist() for each in segments), strict=True):
             while count := min(end - start, piece_bytes - offset % piece_bytes):
                 row, column = divmod(offset, pitch)
-                height, top = ceildiv(column + count, pitch), self._box_row(row)
+                height = ceildiv(column + count, pitch)
                 left, width = (column, count) if height == 1 else (0, pitch)
-                covered = _covered(boxes - np.array([left, top] * 2), height, width)
-                bits[8 * _BITMAP_MARGIN + start :][:count] = covered[column - left :][:count]
+                piece = covered(left, self._box_row(row), height, width)
+                bits[8 * _BITMAP_MARGIN + start :][:count] = piece[column - left :][:count]
                 start, offset = start + count, offset + count
         return np.packbits(bits, bitorder="little").view(U32)
 

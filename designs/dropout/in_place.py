@@ -12,10 +12,8 @@ from npu_ops.designs.dropout.hole_table import HoleTables, Segments
 from npu_ops.designs.dropout.holes import BOTTOM, TOP, Holes
 from npu_ops.designs.dropout.images import Images, byte_runs, word_runs
 from npu_ops.designs.dropout.passes import Pass
-from npu_ops.designs.gather_lists import GatherList
+from npu_ops.designs.gather_lists import BYTES_WORTH_A_TRANSFER, GatherList
 from npu_ops.designs.index_arrays import Indices, group_bounds, ranges, steps, words_up_to
-from npu_ops.hardware.chips import Chip
-from npu_ops.hardware.rates import TRANSFER_CYCLES, dram_cycles
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
 # Rows with gaps between them are planned one by one, and more would take longer than a copy.
@@ -28,7 +26,7 @@ def can_rewrite(images: Images, fill: bytes) -> bool:
     return images.rises and has_few_rows and (is_uniform or images.pixel_bytes <= MAX_PATTERN_BYTES)
 
 
-def in_place(images: Images, fill: bytes, holes: Holes, chip: Chip) -> Pass:
+def in_place(images: Images, fill: bytes, holes: Holes) -> Pass:
     """For images that it can rewrite, and at least one hole."""
     view, lead = images.view, images.view.offset % WORD_BYTES
     (_, planes_per_image, height), (image_step, plane_step, stride) = (
@@ -47,7 +45,7 @@ def in_place(images: Images, fill: bytes, holes: Holes, chip: Chip) -> Pass:
 
     # No word may move twice. Rows without holes move too, where that is quicker than a transfer.
     is_contiguous = byte_runs(view).ndim == 1
-    gap_words = is_contiguous * TRANSFER_CYCLES / dram_cycles(chip, WORD_BYTES, math.inf)
+    gap_words = is_contiguous * BYTES_WORTH_A_TRANSFER // WORD_BYTES
     runs = group_bounds(firsts[1:] // WORD_BYTES > words_up_to(ends[:-1]) + gap_words)
     gather = GatherList(firsts[runs[:-1]], ends[runs[1:] - 1])
     shifts = gather.shifts.repeat(steps(runs))

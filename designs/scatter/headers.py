@@ -19,7 +19,8 @@ from npu_ops.hardware.sizes import WORD_BYTES, round_up
 OBJECT_BYTES = 2 * KIB
 # This holds the header, and the rest of it is a ring buffer for the windows.
 MEMORY_BYTES = 52 * KIB
-SIZES = LaneSizes(OBJECT_BYTES, OBJECT_BYTES, state_bytes=MEMORY_BYTES + VECTOR_BYTES)
+# The emulated float sums and products spill about 1 KiB of constants to the stack.
+SIZES = LaneSizes(OBJECT_BYTES, OBJECT_BYTES, MEMORY_BYTES + VECTOR_BYTES, stack_bytes=3 * KIB)
 
 
 class Arithmetic(IntEnum):

@@ -115,13 +115,14 @@ def _jobs(scatter: Scatter, table: TableWords, staging: Staging, chip: Chip) -> 
 
     table_edges, update_edges = edges.tolist(), updates.words.tolist()
     for first, end in pairwise(job_windows):
-        reads = []
+        reads, loaded = [], table_edges[first]
         for window in range(first, end):
-            if commands:
-                reads += table.gather.accesses(
-                    scatter.old.buffer, *table_edges[window : window + 2]
-                )
-            reads += updates.gather.accesses(source.buffer, *update_edges[window : window + 2])
+            start, stop = update_edges[window : window + 2]
+            # Windows that have no updates are loaded in one transfer with the next.
+            if commands and (start < stop or window == end - 1):
+                reads += table.gather.accesses(scatter.old.buffer, loaded, table_edges[window + 1])
+                loaded = table_edges[window + 1]
+            reads += updates.gather.accesses(source.buffer, start, stop)
         writes = table.gather.accesses(scatter.table.buffer, table_edges[first], table_edges[end])
         count = table_edges[end] - table_edges[first]
         own, cycles = header._replace(outputs=ceildiv(count, SIZES.out_words)), count * WORD_CYCLES

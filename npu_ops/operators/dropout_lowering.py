@@ -77,8 +77,7 @@ class _Work(NamedTuple):
         x, result, target = self.x, self.result, self._images(self.result)
         may_rewrite = x.same_elements(result) and self.variant in (None, IN_PLACE.name)
         if target and may_rewrite and can_rewrite(target, self.fill):
-            chip = self.lowering.chip
-            passes = [in_place(target, self.fill, self.holes, chip)] if self.holes else []
+            passes = [in_place(target, self.fill, self.holes)] if self.holes else []
             return self._run(Dropout(target, target, in_place=True), passes)
         # If they overlap, all of the source must be read before any of the result is written.
         if not x.overlaps(result):
