@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from npu_ops.operators.signatures import rms_pool2d as rms_pool2d
     from npu_ops.operators.signatures import scatter_nd as scatter_nd
     from npu_ops.runtime.profiling import profile as profile
+    from npu_ops.transforms import GridDropout as GridDropout
 
     __version__: str
 
@@ -51,6 +52,7 @@ _NAMES_BY_MODULE = {
     ),
     "operators.scatter": ("scatter_nd",),
     "runtime.profiling": ("profile",),
+    "transforms": ("GridDropout",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 _SUBMODULES = ("onnx", "post", "torch")

@@ -3,6 +3,8 @@
 from functools import cache, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from npu_ops.aie_cores import CORES_FOLDER
 from npu_ops.designs.catalog import Operator
 from npu_ops.designs.dropout.headers import DEFINES, SIZES
@@ -13,10 +15,11 @@ from npu_ops.designs.dropout.tiles import tiling_for
 from npu_ops.designs.lanes import lane_design
 from npu_ops.designs.variants import Variant
 from npu_ops.hardware.chips import Chip
-from npu_ops.hardware.formats import BF16, F16, F32, I8, U8
+from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, U8
 from npu_ops.toolchain.program import ArrayProgram
 
-DTYPES = (U8, I8, F32, F16, BF16)
+PIXEL_DTYPES = (U8, I8, F32, F16, BF16)
+DTYPES = (*PIXEL_DTYPES, I32, np.dtype(np.int64))
 
 
 class Dropout(NamedTuple):

@@ -200,7 +200,7 @@ class HoleTables:
                 row, column = divmod(offset, pitch)
                 height = ceildiv(column + count, pitch)
                 left, width = (column, count) if height == 1 else (0, pitch)
-                piece = covered(left, self._box_row(row), height, width)
+                piece = covered(left, int(self._box_row(row)), height, width)
                 bits[8 * _BITMAP_MARGIN + start :][:count] = piece[column - left :][:count]
                 start, offset = start + count, offset + count
         return np.packbits(bits, bitorder="little").view(U32)

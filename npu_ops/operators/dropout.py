@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.designs.dropout.catalog import DTYPES, VARIANTS
+from npu_ops.designs.dropout.catalog import DTYPES, PIXEL_DTYPES, VARIANTS
 from npu_ops.designs.dropout.holes import Holes
 from npu_ops.designs.index_arrays import Indices
 from npu_ops.hardware.formats import Array, DType
@@ -22,12 +22,13 @@ from npu_ops.operators.dropout_boxes import (
     Boxes,
     Seed,
     cells_of,
+    fraction,
     given_holes,
     grid_of,
     regions,
     whole_numbers,
 )
-from npu_ops.operators.dropout_lowering import OPERATOR, GridDropout
+from npu_ops.operators.dropout_lowering import OPERATOR, FillHoles
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.repeats import remembered
 from npu_ops.pipeline.graph import call
@@ -42,6 +43,7 @@ def grid_dropout(
     boxes: Boxes | None = None,
     fill: ArrayLike = 0,
     rng: Seed | None = None,
+    p: float = 1.0,
     layout: str | None = None,
     out_layout: str | None = None,
     out: Array | None = None,
@@ -51,13 +53,17 @@ def grid_dropout(
     """Fill a hole in each cell of a `grid` of (rows, columns), or fill the given `boxes`.
 
     A hole's sides are `ratio` of its cell's. It lies at the cell's top left, or anywhere in the
-    cell if `rng`, a seed or a generator, is given. `roi` and boxes are (left, top, right, bottom)
-    with the far ends excluded; holes are clipped to the `roi`. `fill` is one value or one for each
-    channel. Every other pixel is copied bit for bit, into `out_layout` if that is given.
+    cell if `rng` is given: a seed, or a generator of NumPy or PyTorch. Each image gets its holes
+    with probability `p`. `roi` and boxes are (left, top, right, bottom) with the far ends excluded;
+    holes are clipped to the `roi`. `fill` is one value or one for each channel. Every other pixel
+    is copied bit for bit, into `out_layout` if that is given.
     """
-    x = tensor(OPERATOR, "images", images, DTYPES)
-    options = grid, ratio, roi, boxes, fill, rng, layout, out_layout, variant
-    operation = remembered(_operation, x.shape, x.dtype, *options)
+    # Wide integers are for masks of labels, so lists and other types are not steered to them.
+    is_signed = getattr(getattr(images, "dtype", None), "kind", None) == "i"
+    x = tensor(OPERATOR, "images", images, DTYPES if is_signed else PIXEL_DTYPES)
+    options = x.shape, x.dtype, grid, ratio, roi, boxes, fill, rng, p, layout, out_layout, variant
+    is_unseeded = rng is None and not (type(p) is float and p == 1)
+    operation = _operation(*options) if is_unseeded else remembered(_operation, *options)
     shape = operation.result_shape(x.shape)
     check_result(OPERATOR, shape, x.dtype, out)
     return call(operation, [x], [(shape, x.dtype)], out, device)[0]
@@ -70,11 +76,12 @@ def grid_boxes(
     *,
     roi: ArrayLike | None = None,
     rng: Seed | None = None,
+    p: float = 1.0,
 ) -> Indices:
     """The holes that `grid_dropout` makes from the same arguments, to pass as its `boxes`.
 
     `sizes` is a (height, width) for each image, and the result is [images, holes, 4]. One bare
-    (height, width) gives [holes, 4].
+    (height, width) gives [holes, 4]. An image that `p` passes over has empty boxes.
     """
     extents = whole_numbers("grid_boxes", "sizes", sizes)
     if extents.shape == (0,):
@@ -83,7 +90,7 @@ def grid_boxes(
         raise ValueError("grid_boxes: sizes is (height, width) or a list of them, none negative")
     each = extents.reshape(-1, 2)
     areas = regions("grid_boxes", roi, each, len(each))
-    boxes = grid_of("grid_boxes", areas, cells_of("grid_boxes", grid), ratio, rng)
+    boxes = grid_of("grid_boxes", areas, cells_of("grid_boxes", grid), ratio, rng, p)
     return np.ascontiguousarray(boxes if extents.ndim == 2 else boxes.reshape(-1, 4))
 
 
@@ -96,10 +103,11 @@ def _operation(
     boxes: Boxes | None,
     fill: ArrayLike,
     rng: Seed | None,
+    p: float,
     layout: str | None,
     out_layout: str | None,
     variant: str | None,
-) -> GridDropout:
+) -> FillHoles:
     layout = _layout(shape, layout)
     out_layout = one_of(
         OPERATOR, "out_layout", layout if out_layout is None else out_layout, LAYOUTS
@@ -109,23 +117,24 @@ def _operation(
     count, channels, height, width = ((1, *shape)[-4:][layout.index(axis)] for axis in "NCHW")
     fill_bytes = _fill_values(fill, dtype, channels).tobytes()
 
+    is_random = fraction(OPERATOR, "p", p) < 1 or rng is not None
     if (grid is None) == (boxes is None):
         raise ValueError(f"{OPERATOR}: give exactly one of grid and boxes")
     areas = regions(OPERATOR, roi, np.array([[height, width]], np.int64), count)
     if grid is not None:
-        if rng is not None and all(shape):
+        if is_random and all(shape):
             areas = np.broadcast_to(areas, (count, 4))
         rows, columns = cells_of(OPERATOR, grid)
         # A cell is at least a pixel, so any more lie outside the image.
         cells = min(rows, max(height, 1)), min(columns, max(width, 1))
-        grids = grid_of(OPERATOR, areas, cells, ratio, rng)
+        grids = grid_of(OPERATOR, areas, cells, ratio, rng, p)
         images = np.arange(len(grids)).repeat(grids.shape[1])
         holes = Holes.sorted(grids.reshape(-1, 4), images, shared=len(grids) == 1)
-    elif rng is not None:
-        raise ValueError(f"{OPERATOR}: rng moves a grid's holes, and boxes stay where they are")
+    elif is_random:
+        raise ValueError(f"{OPERATOR}: rng and p are for a grid, and boxes are filled as given")
     else:
         holes = given_holes(OPERATOR, boxes, areas, count)
-    return GridDropout(layout, out_layout, fill_bytes, holes, variant)
+    return FillHoles(layout, out_layout, fill_bytes, holes, variant)
 
 
 def _layout(shape: Shape, layout: str | None) -> str:

@@ -1,10 +1,11 @@
 """Where a dropout's holes are. Boxes are (left, top, right, bottom), with the far ends excluded."""
 
 import numbers
+import sys
 from collections.abc import Sequence
 from itertools import islice
 from operator import length_hint
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +15,15 @@ from npu_ops.designs.index_arrays import Indices
 from npu_ops.limits import MAX_BATCH_BOXES, MAX_BOXES, check_limit
 from npu_ops.operators.arguments import Integers, any_array, per_axis, shown
 
+
+class _TorchGenerator(Protocol):
+    def initial_seed(self) -> int: ...
+
+
 Boxes: TypeAlias = ArrayLike | Sequence[ArrayLike]
-Seed: TypeAlias = int | np.integer[Any] | np.random.Generator | np.random.SeedSequence
+Seed: TypeAlias = (
+    int | np.integer[Any] | np.random.Generator | np.random.SeedSequence | _TorchGenerator
+)
 
 _NEAR, _FAR = np.s_[..., :2], np.s_[..., 2:]
 # Past any image, and far from overflow.
@@ -48,16 +56,22 @@ def cells_of(operator: str, grid: Integers) -> tuple[int, int]:
     return rows, columns
 
 
+def fraction(operator: str, name: str, value: float) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{operator}: {name} must be a number, not {shown(value)}")
+    if not 0 <= value <= 1:
+        raise ValueError(f"{operator}: {name} must be from 0 to 1, not {shown(value)}")
+    return value
+
+
 def grid_of(
-    operator: str, areas: Indices, grid: tuple[int, int], ratio: float, rng: Seed | None
+    operator: str, areas: Indices, grid: tuple[int, int], ratio: float, rng: Seed | None, p: float
 ) -> Indices:
     """[areas, holes, 4], row by row. The arithmetic is that of RPP's test suite."""
     rows, columns = grid
     _check_total(operator, len(areas) * rows * columns)
-    if not isinstance(ratio, numbers.Real):
-        raise TypeError(f"{operator}: ratio must be a number, not {shown(ratio)}")
-    if not 0 <= ratio <= 1:
-        raise ValueError(f"{operator}: ratio must be from 0 to 1, not {shown(ratio)}")
+    ratio, p = fraction(operator, "ratio", ratio), fraction(operator, "p", p)
+    generator = None if rng is None and p == 1 else _generator(operator, rng)
 
     # Arrays are [axis, area, hole], as NumPy is slow over a short last axis.
     start, end = areas.T.reshape(2, 2, -1, 1)
@@ -68,12 +82,14 @@ def grid_of(
     near, far = corners = np.empty((2, 2, len(areas), rows * columns), np.int64)
     np.multiply(np.indices(grid)[::-1].reshape(2, 1, -1), cell, out=near)
     near += start
-    if rng is not None:
+    if generator and rng is not None:
         slack = np.moveaxis((cell - hole) * (cell > hole).all(axis=0), 0, -1)
         # One bound for all gives the same numbers, several times as fast.
         most = slack.max() if slack.size and not np.ptp(slack) else slack
-        moves = _generator(operator, rng).integers(most, size=(*far.shape[1:], 2), endpoint=True)
+        moves = generator.integers(most, size=(*far.shape[1:], 2), endpoint=True)
         near += np.moveaxis(moves, -1, 0)
+    if generator and p < 1:
+        hole *= generator.random((len(areas), 1)) < p
     np.add(near, hole, out=far)
     np.minimum(corners, end, out=corners)
     return np.moveaxis(corners.reshape(4, *far.shape[1:]), 0, -1)
@@ -136,8 +152,11 @@ def _clipped(boxes: Indices, areas: Indices) -> Indices:
     return boxes.clip(areas[..., [0, 1, 0, 1]], areas[..., [2, 3, 2, 3]])
 
 
-def _generator(operator: str, rng: Seed) -> np.random.Generator:
-    message = f"{operator}: rng is a seed from 0 up or a NumPy Generator, not {shown(rng)}"
+def _generator(operator: str, rng: Any) -> np.random.Generator:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(rng, torch.Generator):
+        rng = torch.randint(2**32, (4,), generator=rng, device=rng.device).tolist()
+    message = f"{operator}: rng is a seed from 0 up or a Generator, not {shown(rng)}"
     # NumPy takes False for the seed 0, and so would move the holes that were to stay.
     if isinstance(rng, bool):
         raise TypeError(message)

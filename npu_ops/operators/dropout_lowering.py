@@ -19,6 +19,7 @@ from npu_ops.designs.dropout.jobs import pass_schedules
 from npu_ops.designs.dropout.passes import Pass, copy_passes, keeps_order
 from npu_ops.designs.dropout.tiles import most_tile_pixels
 from npu_ops.designs.variants import choose
+from npu_ops.hardware.formats import U32
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, fewest_in_whole_words, round_up
 from npu_ops.hardware.views import Shape, View
 from npu_ops.operators.repeats import DataDependent
@@ -35,7 +36,7 @@ _MIN_STRIP_BYTES, _MIN_STRIP_COLUMNS = 2**21, 32
 
 
 @dataclass(frozen=True)
-class GridDropout(DataDependent):
+class FillHoles(DataDependent):
     layout: str
     out_layout: str
     fill: bytes  # one element, or one for each channel
@@ -57,12 +58,13 @@ class GridDropout(DataDependent):
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
     ) -> Sequence[View] | Refusal:
         (x,) = inputs
-        result = out or lowering.empty(self.result_shape(x.shape), x.dtype)
+        shape = self.result_shape(x.shape)
+        result = out if out and out.dtype.isnative else lowering.empty(shape, x.dtype)
         if not x.size:
             return [result]
         views = _as_nchw(x, self.layout), _as_nchw(result, self.out_layout)
         work = _upright(_Work(lowering, *views, self.fill, self.holes, self.variant))
-        return work.lower() or [result]
+        return _lower_each(_in_halves(work) if x.itemsize > WORD_BYTES else [work]) or [result]
 
 
 class _Work(NamedTuple):
@@ -85,7 +87,7 @@ class _Work(NamedTuple):
                 return _lower_each([self._columns(*strip) for strip in pairwise(edges)])
             if target and target.writing():
                 return self._lower_copy(target)
-        temporary = self._packed_like(result)
+        temporary = self.packed_like(result)
         refusal = self._replace(result=temporary).lower()
         self._move(temporary, result)
         return refusal
@@ -95,7 +97,7 @@ class _Work(NamedTuple):
         if not (source and (passes := self._passes(source, target))):
             # The host's copy keeps the order of the source, unless a core could not then change it.
             for order_of in (x, self.result):
-                source = Images.of(staged := self._packed_like(order_of))
+                source = Images.of(staged := self.packed_like(order_of))
                 if passes := self._passes(source, target):
                     break
             self._move(x, x := staged)
@@ -163,15 +165,14 @@ class _Work(NamedTuple):
         return self._replace(x=x, result=result, holes=self.holes.in_images(start, stop))
 
     def _images(self, view: View) -> Images | None:
-        """None unless it is on the device, aligned and in native byte order."""
+        """None unless it is on the device and aligned."""
         steps = (stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1)
-        is_plain = view.dtype.isnative and not math.gcd(view.offset, *steps) % view.itemsize
-        if not (is_plain and self.lowering.on_device(view)):
+        if math.gcd(view.offset, *steps) % view.itemsize or not self.lowering.on_device(view):
             return None
         return Images.of(view, owns_end=self.lowering.owns_end(view))
 
-    def _packed_like(self, view: View) -> View:
-        (count, channels, height, width), dtype = view.shape, view.dtype.newbyteorder("=")
+    def packed_like(self, view: View) -> View:
+        (count, channels, height, width), dtype = view.shape, view.dtype
         if _channels_are_inner(view):
             return _as_nchw(self.lowering.empty((count, height, width, channels), dtype), "NHWC")
         return self.lowering.empty(view.shape, dtype)
@@ -182,6 +183,24 @@ class _Work(NamedTuple):
         reorders = has_order and _channels_are_inner(source) != _channels_are_inner(target)
         crosses = self.lowering.on_device(source) != self.lowering.on_device(target)
         self.lowering.copy(source, target, plain=crosses and not reorders)
+
+
+def _in_halves(work: _Work) -> list[_Work]:
+    """A core's elements have at most 32 bits, so one of 64 bits is a pixel of two channels."""
+    lowering, x, result = work[:3]
+    if x.overlaps(result) and not x.same_elements(result):
+        x = lowering.copy(x, work.packed_like(x))
+    fills = np.broadcast_to(np.frombuffer(work.fill, x.dtype), x.shape[_CHANNELS])
+
+    def halves(view: View) -> View:
+        (count, *sizes), (image_step, *steps) = view.shape, view.strides
+        shape, strides = (count, 2, *sizes), (image_step, WORD_BYTES, *steps)
+        return View(view.buffer, view.offset, shape, strides, U32)
+
+    return [
+        work._replace(x=halves(x[:, n]), result=halves(result[:, n]), fill=fill.tobytes())
+        for n, fill in enumerate(fills)
+    ]
 
 
 def _lower_each(parts: Sequence[_Work]) -> Refusal | None:

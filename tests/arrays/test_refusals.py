@@ -90,7 +90,8 @@ def test_a_misspelt_name_is_answered_with_the_right_ones(row):
 @pytest.mark.parametrize("wide", ["float64", ">f8", "int64", "bool"])
 def test_a_type_that_the_chip_lacks_is_refused_with_its_conversion(row, wide):
     clean = row.sample(row.dtypes[0])
-    for name in clean.keys() - {"indices", "fill"}:
+    taken = {"indices", "fill", "images"} if wide == "int64" else {"indices", "fill"}
+    for name in clean.keys() - taken:
         with pytest.raises(TypeError, match=rf"^{row.operator}: .*{name} .*\.astype\('\w+'\)$"):
             row(clean | {name: clean[name].astype(wide)}, device=DEVICE)
 
@@ -105,9 +106,13 @@ def test_a_mask_is_never_dropped(row):
                 row(clean | {name: given}, device=DEVICE)
 
 
-@pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "V2"])
-@pytest.mark.parametrize("row", [ROWS["max"], ROWS["dropout-boxes"]], ids=["max", "dropout"])
-def test_the_advised_conversion_keeps_the_values(row, dtype):
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [("max", "int64")]
+    + [(case, dtype) for case in ("max", "dropout-boxes") for dtype in ("uint64", "float64", "V2")],
+)
+def test_the_advised_conversion_keeps_the_values(case, dtype):
+    row = ROWS[case]
     ((name, clean),) = row.sample("float32").items()
     values = clean * 512
     given = values.astype("bfloat16").view(dtype) if dtype == "V2" else values.astype(dtype)

@@ -25,6 +25,7 @@ def grid_dropout(
     ] = None,
     fill: Annotated[str, typer.Option(help="One value, or one per channel, as 255,0,0.")] = "0",
     seed: Annotated[int | None, typer.Option(min=0, help="Move each hole at random.")] = None,
+    p: Annotated[float, typer.Option("--p", help="The chance that an image gets holes.")] = 1.0,
     layout: Annotated[str | None, typer.Option(help="Of a .npy file: NHWC or NCHW.")] = None,
     out_layout: Annotated[str | None, typer.Option(help="Of a .npy result.")] = None,
 ) -> Call:
@@ -39,6 +40,7 @@ def grid_dropout(
         "fill": listed("--fill", fill, float),
         # One generator serves a whole folder, so that its pictures get different holes.
         "rng": None if seed is None else np.random.default_rng(seed),
+        "p": p,
         "layout": layout,
         "out_layout": out_layout,
     }
