@@ -58,13 +58,14 @@ __attribute__((noinline)) void copy_object(uint8_t *__restrict to, const uint8_t
   }
 }
 
-// For short or unaligned bytes. Each vector of the window stays in a register for all its updates.
+// Any range of each update. A vector of the window stays in a register for all its updates.
 template <typename Reduction>
-__attribute__((noinline)) void reduce_bytes(const Options &options, const Updates &updates) {
+__attribute__((noinline)) void reduce_bytes(const Options &options, const Updates &updates,
+                                            int start, int end) {
   const Reduction reduction(options);
   const auto [window, to, input, from, bytes, repeats] = updates;
-  for (int done = 0; done < bytes; done += kBlock) {
-    const int count = least(bytes - done, kBlock);
+  for (int done = start; done < end; done += kBlock) {
+    const int count = least(end - done, kBlock);
     Bytes value = unaligned::load(window, to + done, count);
     for (int left = repeats, offset = from + done; left > 0; --left, offset += bytes) {
       value = reduction(value, unaligned::load(input, offset, count));
@@ -95,19 +96,19 @@ __attribute__((noinline)) void reduce_pairs(const Options &options, uint8_t *__r
 }
 
 template <typename Reduction>
-__attribute__((noinline)) void reduce_with(const Header &job, const Updates &updates) {
+inline void reduce_with(const Header &job, const Updates &updates) {
   const Options &options = job.options;
   constexpr int kLeastPairedBytes = 3 * kBlock;
   const auto [window, to, input, first, bytes, repeats] = updates;
-  if (bytes < kLeastPairedBytes) return reduce_bytes<Reduction>(options, updates);
+  if (bytes < kLeastPairedBytes) return reduce_bytes<Reduction>(options, updates, 0, bytes);
   const int head = unaligned::within_block(-to);
   const int pairs = unsigned(bytes - head) / kPair;
-  const int end = head + pairs * kPair, tail = bytes - end;
+  const int end = head + pairs * kPair;
+  if (head) reduce_bytes<Reduction>(options, updates, 0, head);
   for (int left = repeats, from = first; left > 0; --left, from += bytes) {
-    if (head) reduce_bytes<Reduction>(options, {window, to, input, from, head, 1});
     reduce_pairs<Reduction>(options, window + to + head, input, from + head, pairs);
-    if (tail) reduce_bytes<Reduction>(options, {window, to + end, input, from + end, tail, 1});
   }
+  if (end < bytes) reduce_bytes<Reduction>(options, updates, end, bytes);
 }
 
 #ifdef SCATTER_FORMAT
