@@ -2,9 +2,7 @@
 #pragma once
 
 #include "common/floats.h"
-#include "pool/job.h"
-#include "pool/pieces.h"
-#include "pool/vectors.h"
+#include "pool/copies.h"
 
 namespace pool {
 
@@ -16,7 +14,7 @@ struct Load {
   uint8_t *target;  // a whole block
   int elements;
   int lead;  // how many elements come before the first row's, so that the target is aligned
-  int first_row;
+  uint32_t first_index;  // of the first row, for a maximum with indices
 };
 
 // Adding an integer to this float leaves the integer in the low bits.
@@ -54,12 +52,12 @@ inline void convert_input(uint8_t *memory, const Load &load, Convert convert) {
                    });
 }
 
-// Any input format to f32, exactly. `then` maps the bits, 16 or 32 lanes at a time.
+// Any input format to f32, exactly. `then` maps the bits, 16 or 32 elements at a time.
 template <typename Then>
 inline void load_floats(Format format, uint8_t *memory, const Load &load, Then then) {
   if (format == kF32) {
     convert_input<64, 4>(memory, load, [&](Bytes raw) { return then(as<int32_t>(raw)); });
-  } else if (format == kBF16) {
+  } else if (format == kBf16) {
     convert_input<64, 2>(memory, load, [&](Bytes raw) {
       return then(floats::shifted_up(as<int16_t>(raw), 16));
     });
@@ -85,23 +83,23 @@ inline void convert_words(uint8_t *target, const uint8_t *source, int elements, 
   });
 }
 
-// From the picked f32 values to a float format. Returns where the result lies.
-inline Address store_floats(const Job &job, uint8_t *memory, int elements) {
-  uint8_t *target = memory + job.finished;
-  const uint8_t *source = memory + job.picked;
-  if (job.target_format == kF32) return job.picked;
-  if (job.target_format == kBF16) {
+// From f32 results to a float format. Returns where the result lies.
+[[gnu::noinline]] inline Address store_floats(const Job &job, uint8_t *memory, int elements) {
+  uint8_t *target = memory + job.at.output;
+  const uint8_t *source = memory + job.at.results;
+  if (job.target_format == kF32) return job.at.results;
+  if (job.target_format == kBf16) {
     convert_words(target, source, elements, [](auto x) { return floats::to_bf16(as<float>(x)); });
   } else {
     convert_words(target, source, elements, [](auto x) { return floats::to_f16(as<float>(x)); });
   }
-  return job.finished;
+  return job.at.output;
 }
 
-// Partial results travel between two stages as they are, with the words of two planes interleaved.
+// Partial results travel between levels as they are, with a value's two fields side by side.
 template <typename Vector>
 inline void load_partials(uint8_t *memory, const Load &load, int item_bytes) {
-  if constexpr (Vector::kPlanes == 1) {
+  if constexpr (Vector::kFields == 1) {
     copy(load.target, 0, memory, load.source, load.elements * item_bytes);
   } else {
     for (int block = 0; block < blocks_for(4 * load.elements); ++block) {
@@ -115,15 +113,16 @@ inline void load_partials(uint8_t *memory, const Load &load, int item_bytes) {
 
 template <typename Vector>
 inline Address store_partials(const Job &job, uint8_t *memory, int elements) {
-  if constexpr (Vector::kPlanes == 1) {
-    return job.picked;
+  if constexpr (Vector::kFields == 1) {
+    return job.at.results;
   } else {
-    map<kBlock>(memory + job.finished, memory + job.picked, 4 * elements, [](const uint8_t *block) {
+    uint8_t *target = memory + job.at.output;
+    map<kBlock>(target, memory + job.at.results, 4 * elements, [](const uint8_t *block) {
       const Vector values = Vector::load(block);
-      const auto [first, second] = aie::interleave_zip(values.plane[0], values.plane[1], 4);
+      const auto [first, second] = aie::interleave_zip(values.field[0], values.field[1], 4);
       return aie::concat(first, second);
     });
-    return job.finished;
+    return job.at.output;
   }
 }
 

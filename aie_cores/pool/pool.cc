@@ -7,44 +7,36 @@
 #include "pool/second_core.h"
 #include "pool/sums.h"
 
-namespace pool {
+using First = pool::FirstCore<pool::POOL_REDUCTION>;
+using Second = pool::SecondCore<pool::POOL_REDUCTION>;
+static_assert(sizeof(First) <= lane::kStateBytes && sizeof(Second) <= lane::kSecondStateBytes);
 
-using First = FirstCore<POOL_REDUCTION>;
-using Second = SecondCore<POOL_REDUCTION>;
-static_assert(sizeof(First) <= lane::kStateBytes);
-static_assert(sizeof(Second) <= lane::kSecondStateBytes);
-
-inline uint8_t *bytes(int32_t *words) { return reinterpret_cast<uint8_t *>(words); }
-inline const uint8_t *bytes(const int32_t *words) {
-  return reinterpret_cast<const uint8_t *>(words);
+static uint8_t *bytes(const int32_t *words) {
+  return reinterpret_cast<uint8_t *>(const_cast<int32_t *>(words));
 }
 
-}  // namespace pool
-
-using pool::bytes;
-
 void lane_start(const int32_t *__restrict header, int32_t *__restrict state) {
-  reinterpret_cast<pool::First *>(state)->start(bytes(header));
+  reinterpret_cast<First *>(state)->start(bytes(header));
 }
 
 void lane_take(const int32_t *__restrict input, int32_t *__restrict link,
                int32_t *__restrict state) {
-  reinterpret_cast<pool::First *>(state)->take(bytes(input), bytes(link));
+  reinterpret_cast<First *>(state)->take(bytes(input), bytes(link));
 }
 
 void lane_emit(int32_t *__restrict link, int32_t *__restrict state) {
-  reinterpret_cast<pool::First *>(state)->emit(bytes(link));
+  reinterpret_cast<First *>(state)->emit(bytes(link));
 }
 
 void lane_second_start(const int32_t *__restrict header, int32_t *__restrict state) {
-  reinterpret_cast<pool::Second *>(state)->start(bytes(header));
+  reinterpret_cast<Second *>(state)->start(bytes(header));
 }
 
 void lane_second_take(int32_t *__restrict link, int32_t *__restrict output,
                       int32_t *__restrict state) {
-  reinterpret_cast<pool::Second *>(state)->take(bytes(link), bytes(output));
+  reinterpret_cast<Second *>(state)->take(bytes(link), bytes(output));
 }
 
 void lane_second_emit(int32_t *__restrict output, int32_t *__restrict state) {
-  reinterpret_cast<pool::Second *>(state)->emit(bytes(output));
+  reinterpret_cast<Second *>(state)->emit(bytes(output));
 }

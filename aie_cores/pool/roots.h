@@ -77,7 +77,8 @@ inline Bits root(Bits bits, Fixed inverse_q15) {
 }
 
 // In place. The scratch takes two bytes for each element.
-inline void take_roots(uint8_t *numbers, uint8_t *scratch, int elements, bool rough) {
+[[gnu::noinline]] inline void take_roots(uint8_t *numbers, uint8_t *scratch, int elements,
+                                         bool rough) {
   const auto bits_at = [](const uint8_t *blocks) {
     return as<int32_t>(aie::load_v<2 * kBlock>(blocks));
   };

@@ -1,13 +1,11 @@
 // Each link object gets the rest of the window's passes, which leave a value at every position of
-// the tile. The wanted positions are picked out and finished, and the result fills output objects.
+// the tile. The wanted positions are gathered and finished, and the result fills output objects.
 #pragma once
 
-#include "common/floats.h"
 #include "lane.h"
-#include "pool/filters.h"
+#include "pool/cursor.h"
 #include "pool/formats.h"
-#include "pool/pieces.h"
-#include "pool/walk.h"
+#include "pool/passes.h"
 
 namespace pool {
 
@@ -15,45 +13,45 @@ template <typename Reduction>
 class SecondCore {
  public:
   void start(const uint8_t *header) {
-    copy(memory_, 0, header, 0, table_at<Job>(header, 0)->second_table_bytes);
-    store_identity<Reduction>(memory_ + job().identity[1]);
-    pending_bytes_ = output_bytes_ = scouted_bytes_ = 0;
-    walk_ = scout_ = Walk::start(job());
+    copy(memory_, 0, header, 0, reinterpret_cast<const Job *>(header)->at.padding_value);
+    pending_bytes_ = output_bytes_ = requested_bytes_ = 0;
+    cursor_ = requested_ = {job().first_row, job().total_rows};
     control_.outputs = job().output_objects;
     request_tiles();
   }
 
-  void take(uint8_t *link, uint8_t *output) {
+  [[gnu::always_inline]] void take(uint8_t *link, uint8_t *output) {
+    const Job &job = this->job();
     flush(output);
     floats::set_modes();
-    const Tile tile = walk_.tile(job(), runs());
-    if (job().band_bytes) add_band(link);
-    if (walk_.in_last_band(job())) finish_tile({memory_, link}, tile.out_rows);
-    walk_.pass(job(), runs(), tile);
+    const Tile tile = cursor_.tile(job);
+    if (job.total_bytes) add_to_total(link);
+    if (cursor_.tile_in_row == job.tiles_per_row - 1) finish_tile({memory_, link}, tile.out_rows);
+    cursor_.next_tile(job, tile);
   }
 
   void emit(uint8_t *output) {
     flush(output);
     output_bytes_ = 0;
-    scouted_bytes_ -= lane::kOutBytes;
+    requested_bytes_ -= lane::kOutBytes;
     request_tiles();
   }
 
  private:
   using Vector = typename Reduction::Vector;
 
-  const Job &job() const { return *table_at<Job>(memory_, 0); }
-  const Run *runs() const { return table_at<Run>(memory_, job().runs); }
+  const Job &job() const { return *reinterpret_cast<const Job *>(memory_); }
 
-  // The fewest that complete the next output object. With no more than those, whatever is pending
-  // when a tile arrives fits the object.
+  // Asks for the fewest that complete the next output object. With no more than those, whatever is
+  // pending when a tile arrives fits the object.
   [[gnu::noinline]] void request_tiles() {
     const Job &job = this->job();
     int tiles = 0;
-    for (; scouted_bytes_ < lane::kOutBytes && scout_.rows_left > 0; tiles += job.bands) {
-      const int rows = scout_.tile(job, runs()).out_rows;
-      scouted_bytes_ += rows * job.out_row_elements * job.target_item_bytes;
-      scout_.pass_rows(job, runs(), rows);
+    while (requested_bytes_ < lane::kOutBytes && requested_.rows_left > 0) {
+      const int rows = requested_.tile(job).out_rows;
+      requested_bytes_ += rows * job.out_row_elements * job.target_item_bytes;
+      requested_.skip_rows(job, rows);
+      tiles += job.tiles_per_row;
     }
     control_.inputs = tiles;
   }
@@ -67,59 +65,49 @@ class SecondCore {
     }
   }
 
-  void add_band(const uint8_t *band) {
+  // For a window that is taller than a tile.
+  void add_to_total(const uint8_t *more) {
     const Job &job = this->job();
-    uint8_t *total = memory_ + job.total;
-    if (walk_.band == 0) {
-      for (int plane = 0; plane < Vector::kPlanes; ++plane) {
-        copy(total, plane * kPlaneDistance, band, plane * kPlaneDistance, job.band_bytes);
-      }
-      return;
-    }
+    uint8_t *total = memory_ + job.at.total;
+    if (cursor_.tile_in_row == 0) return Vector::copy(total, more, 0, job.total_bytes);
     const uint8_t *so_far = total;
-    const int to_lost = job.lost - job.total;
-    const bool is_second = walk_.band == 1;
-    for_each_target(total, kBlock, blocks_for(job.band_bytes), [&](uint8_t *to) {
-      if constexpr (requires { Reduction::kCompensates; }) {
-        Reduction::add_compensated(to, so_far, to_lost, band, is_second);
+    const int to_lost = job.at.lost - job.at.total;
+    const bool none_lost = cursor_.tile_in_row == 1;
+    for_each_target(total, kBlock, blocks_for(job.total_bytes), [&](uint8_t *to) {
+      if constexpr (requires { &Reduction::add_compensated; }) {
+        Reduction::add_compensated(to, so_far, to_lost, more, none_lost);
       } else {
-        Reduction::combine(Vector::load(so_far), Vector::load(band)).store(to);
+        Reduction::combine(Vector::load(so_far), Vector::load(more)).store(to);
       }
       so_far += kBlock;
-      band += kBlock;
+      more += kBlock;
     });
   }
 
-  void finish_tile(Space space, int rows) {
+  [[gnu::always_inline]] void finish_tile(Space space, int rows) {
     const Job &job = this->job();
-    const Pass *passes = table_at<Pass>(memory_, job.passes);
-    for (int number = job.first_core_passes; number < job.pass_count; ++number) {
-      apply_pass<Reduction>(job, space, job.identity[1], passes[number], rows);
-    }
+    apply_passes<Reduction>(job, space, job.first_core_passes, job.passes, rows);
     const int elements = rows * job.out_row_elements;
-    for (int plane = 0; plane < Vector::kPlanes; ++plane) {
-      const int offset = plane * kPlaneDistance;
-      if (job.picks.per_row) {
-        pick_windows(job, space, plane, rows);
-      } else if (job.filtered == kInLink) {
-        copy(memory_, job.picked + offset, space.link, offset, elements * Reduction::kItemBytes);
-      }
+    if (job.gather_segments) {
+      for (int field = 0; field < Vector::kFields; ++field) gather_results(job, space, field, rows);
+    } else if (job.at.windows == kInLink) {
+      Vector::copy(memory_ + job.at.results, space.link, 0, elements * Reduction::kItemBytes);
     }
     pending_ = job.target_format == kPartial
                    ? store_partials<Vector>(job, memory_, elements)
-                   : Reduction::finish(job, memory_, runs()[walk_.run], elements);
+                   : Reduction::finish(job, memory_, cursor_.divisor(job), elements);
     pending_bytes_ = elements * job.target_item_bytes;
   }
 
   lane::Control control_;
-  Walk walk_;
+  Cursor cursor_;
   Address pending_;  // finished bytes that have yet to reach an output object
   int pending_bytes_;
   int output_bytes_;
 
-  // A second walk runs ahead, to tell how many tiles each output object needs.
-  Walk scout_;
-  int scouted_bytes_;
+  // This cursor runs ahead, past the tiles that have been asked for.
+  Cursor requested_;
+  int requested_bytes_;
 
   alignas(kBlock) uint8_t memory_[lane::kSecondStateBytes - POOL_COUNTER_BYTES];
 };

@@ -1,26 +1,26 @@
 // Sums, and their division by the number of taps. A window's divisor is its row's count of taps,
-// from a Run, times its column's, from a table.
+// from a RowDivisor, times its column's, from a table.
 #pragma once
 
 #include "pool/formats.h"
 #include "pool/mantissas.h"
 #include "pool/roots.h"
-#include "pool/short_means.h"
+#include "pool/means16.h"
 
 namespace pool {
 
 // From any format, in f32.
 struct FloatSum {
-  using Vector = Planes<1>;
+  using Vector = Values<1>;
   static constexpr int kItemBytes = 4;
+  static constexpr bool kAlignsRows = true;  // The host does, for a quicker fused 3x3 pass.
 
   static Vector identity() { return {{filled_with(int32_t(0))}}; }
   static Vector combine(const Vector &a, const Vector &b) {
-    return {{as<uint8_t>(aie::add(as<float>(a.plane[0]), as<float>(b.plane[0])))}};
+    return {{as<uint8_t>(aie::add(as<float>(a.field[0]), as<float>(b.field[0])))}};
   }
 
-  // A global mean adds thousands of bands, so their total carries its rounding error (Kahan).
-  static constexpr bool kCompensates = true;
+  // A global mean adds thousands of tiles, so their total carries its rounding error (Kahan).
   static void add_compensated(uint8_t *to, const uint8_t *so_far, int to_lost, const uint8_t *more,
                               bool none_lost) {
     const Words lost =
@@ -40,8 +40,8 @@ struct FloatSum {
 
   static void divide_by_columns(const Job &job, uint8_t *memory, int elements) {
     if (!job.column_divisor_step) return;
-    const uint8_t *divisors = memory + job.column_divisors;
-    map_in_place<int32_t>(memory + job.picked, elements, [&](Words sum) {
+    const uint8_t *divisors = memory + job.at.column_divisors;
+    map_in_place<int32_t>(memory + job.at.results, elements, [&](Words sum) {
       const Words reciprocal = load_as<int32_t>(divisors);
       const Words exponent = load_as<int32_t>(divisors + kBlock);
       divisors += 2 * kBlock;
@@ -49,36 +49,38 @@ struct FloatSum {
     });
   }
 
-  // Where all columns are alike, the host has folded their count into the row's reciprocal.
-  static void divide_by_row(uint8_t *sums, const Run &run, int elements) {
-    if (!run.exponent) return;
-    const Words reciprocal = aie::broadcast<int32_t, 16>(run.reciprocal);
-    const Words exponent = aie::broadcast<int32_t, 16>(run.exponent);
+  // Where all columns are alike, the host has put their count into the row's reciprocal.
+  static void divide_by_row(uint8_t *sums, const RowDivisor &row, int elements) {
+    if (!row.exponent) return;
+    const Words reciprocal = aie::broadcast<int32_t, 16>(row.reciprocal);
+    const Words exponent = aie::broadcast<int32_t, 16>(row.exponent);
     map_in_place<int32_t>(sums, elements, [&](Words sum) {
       return mantissas::quotient(sum, reciprocal, exponent);
     });
   }
 
-  static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
+  static Address finish(const Job &job, uint8_t *memory, const RowDivisor &row, int elements) {
     divide_by_columns(job, memory, elements);
-    uint8_t *sums = memory + job.picked, *target = memory + job.finished;
+    uint8_t *sums = memory + job.at.results, *target = memory + job.at.output;
     if (job.target_format == kF32) {
-      divide_by_row(sums, run, elements);
-      return job.picked;
+      divide_by_row(sums, row, elements);
+      return job.at.results;
     }
-    if (job.target_format == kBF16) {
-      short_means::to_bf16(target, sums, run, elements);
+    if (job.target_format == kBf16) {
+      means16::to_bf16(target, sums, row, elements);
     } else {
-      short_means::to_f16(target, sums, run, elements);
+      means16::to_f16(target, sums, row, elements);
     }
-    return job.finished;
+    return job.at.output;
   }
 };
 
 // For rms and l2.
 struct SquareSum : FloatSum {
+  static constexpr bool kAlignsRows = false;  // Program memory has no room for that loop.
+
   static void load(const Job &job, uint8_t *memory, const Load &load) {
-    if (job.source_format == kBF16) {
+    if (job.source_format == kBf16) {
       convert_input<64, 2>(memory, load, [](Bytes raw) {
         return aie::mul_square(as<bfloat16>(raw)).to_vector<float>();
       });
@@ -89,10 +91,10 @@ struct SquareSum : FloatSum {
                           [](Words bits) { return mantissas::square(bits); });
   }
 
-  static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
+  static Address finish(const Job &job, uint8_t *memory, const RowDivisor &row, int elements) {
     divide_by_columns(job, memory, elements);
-    divide_by_row(memory + job.picked, run, elements);
-    roots::take_roots(memory + job.picked, memory + job.finished, elements,
+    divide_by_row(memory + job.at.results, row, elements);
+    roots::take_roots(memory + job.at.results, memory + job.at.output, elements,
                       /*rough=*/job.target_format != kF32);
     return store_floats(job, memory, elements);
   }
@@ -100,21 +102,20 @@ struct SquareSum : FloatSum {
 
 // Bytes, in windows of at most 64 taps.
 struct Sum16 {
-  using Vector = Planes<1>;
+  using Vector = Values<1>;
   static constexpr int kItemBytes = 2;
   static constexpr int kReciprocalBits = 15;
-  // The host found that one product with the run's reciprocal rounds every possible sum rightly.
+  // The host found that one product with the row's reciprocal rounds every possible sum rightly.
   static constexpr int kReciprocalIsExact = 1;
 
   static Vector identity() { return {{filled_with(int16_t(0))}}; }
   static Vector combine(const Vector &a, const Vector &b) {
-    return {{as<uint8_t>(aie::add(as<int16_t>(a.plane[0]), as<int16_t>(b.plane[0])))}};
+    return {{as<uint8_t>(aie::add(as<int16_t>(a.field[0]), as<int16_t>(b.field[0])))}};
   }
 
   static void load(const Job &job, uint8_t *memory, const Load &load) {
     const uint8_t sign_bit = sign_bit_of(job.source_format);
-    convert_input<32, 1>(memory, load,
-                         [&](Bytes raw) { return widened_bytes(raw, sign_bit); });
+    convert_input<32, 1>(memory, load, [&](Bytes raw) { return widened_bytes(raw, sign_bit); });
   }
 
   static Halves product(Halves a, Halves b, int shift = 0) {
@@ -131,16 +132,16 @@ struct Sum16 {
     return aie::add(estimate, aie::select(up, int16_t(-1), down));
   }
 
-  static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
-    const Halves row_taps = aie::broadcast<int16_t, 32>(int16_t(run.taps));
-    const Halves row_reciprocal = aie::broadcast<int16_t, 32>(int16_t(run.reciprocal));
-    uint8_t *target = memory + job.finished;
-    const uint8_t *sums = memory + job.picked, *divisors = memory + job.column_divisors;
-    if (run.exponent == kReciprocalIsExact) {
+  static Address finish(const Job &job, uint8_t *memory, const RowDivisor &row, int elements) {
+    const Halves row_taps = aie::broadcast<int16_t, 32>(int16_t(row.taps));
+    const Halves row_reciprocal = aie::broadcast<int16_t, 32>(int16_t(row.reciprocal));
+    uint8_t *target = memory + job.at.output;
+    const uint8_t *sums = memory + job.at.results, *divisors = memory + job.at.column_divisors;
+    if (row.exponent == kReciprocalIsExact) {
       map<kBlock>(target, sums, elements * kItemBytes, [&](const uint8_t *block) {
         return low_bytes(product(load_as<int16_t>(block), row_reciprocal, kReciprocalBits));
       });
-      return job.finished;
+      return job.at.output;
     }
     const int divisor_step = job.column_divisor_step;
     map<kBlock>(target, sums, elements * kItemBytes, [&](const uint8_t *block) {
@@ -151,14 +152,14 @@ struct Sum16 {
       divisors += divisor_step;
       return low_bytes(corrected(estimate, sum, divisor));
     });
-    return job.finished;
+    return job.at.output;
   }
 };
 
 // Bytes, in integers of one or two words, for larger windows.
 template <int kWords>
 struct WideSum {
-  using Vector = Planes<kWords>;
+  using Vector = Values<kWords>;
   static constexpr int kItemBytes = 4;
 
   static Vector extended(Words low) {
@@ -168,7 +169,7 @@ struct WideSum {
 
   static Vector identity() { return extended(aie::broadcast<int32_t, 16>(0)); }
 
-  static auto word(const Vector &value, int i) { return as<uint32_t>(value.plane[i]); }
+  static auto word(const Vector &value, int i) { return as<uint32_t>(value.field[i]); }
   static auto one_where(aie::mask<16> chosen) {
     return aie::select(uint32_t(0), uint32_t(1), chosen);
   }
@@ -191,7 +192,7 @@ struct WideSum {
   }
 
   static aie::mask<16> negative(const Vector &value) {
-    return aie::lt(as<int32_t>(value.plane[kWords - 1]), int32_t(0));
+    return aie::lt(as<int32_t>(value.field[kWords - 1]), int32_t(0));
   }
 
   static Vector choose(const Vector &a, const Vector &b, aie::mask<16> take_b) {
@@ -213,6 +214,7 @@ struct WideSum {
     // This adds 256 to a negative quotient, which leaves its low byte as it is.
     rest = choose(rest, combine(rest, scaled), negative(rest));
     Words result = aie::broadcast<int32_t, 16>(0);
+    LOOP_ROLLED
     for (int bit = 0; bit < 8; ++bit) {
       rest = combine(rest, rest);
       const Vector less = difference(rest, scaled);
@@ -231,25 +233,25 @@ struct WideSum {
     });
     if constexpr (kWords == 2) {
       uint8_t *low = load.target;
-      map<kBlock>(low + kPlaneDistance, low, load.elements * kItemBytes,
-                  [](const uint8_t *block) { return extended(load_as<int32_t>(block)).plane[1]; });
+      map<kBlock>(low + kFieldDistance, low, load.elements * kItemBytes,
+                  [](const uint8_t *block) { return extended(load_as<int32_t>(block)).field[1]; });
     }
   }
 
-  static Address finish(const Job &job, uint8_t *memory, const Run &run, int elements) {
-    const uint8_t *divisors = memory + job.column_divisors;
-    uint8_t *block = memory + job.picked;
-    Vector scaled = scaled_divisor(load_as<int32_t>(divisors), run.taps);
+  static Address finish(const Job &job, uint8_t *memory, const RowDivisor &row, int elements) {
+    const uint8_t *divisors = memory + job.at.column_divisors;
+    uint8_t *block = memory + job.at.results;
+    Vector scaled = scaled_divisor(load_as<int32_t>(divisors), row.taps);
     for (int left = blocks_for(elements * kItemBytes); left > 0; --left, block += kBlock) {
       store_bytes(block, quotient(Vector::load(block), scaled));
       if (job.column_divisor_step) {
         divisors += job.column_divisor_step;
-        scaled = scaled_divisor(load_as<int32_t>(divisors), run.taps);
+        scaled = scaled_divisor(load_as<int32_t>(divisors), row.taps);
       }
     }
-    convert_words(memory + job.finished, memory + job.picked, elements,
+    convert_words(memory + job.at.output, memory + job.at.results, elements,
                   [](auto words) { return low_bytes(words); });
-    return job.finished;
+    return job.at.output;
   }
 };
 

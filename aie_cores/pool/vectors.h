@@ -1,4 +1,4 @@
-// A vector of working values. Values of 64 bits are two planes, a fixed distance apart in memory.
+// Vectors of working values, and the loops over them. A block is 64 aligned bytes of memory.
 #pragma once
 
 #include <stdint.h>
@@ -19,9 +19,7 @@ using unaligned::within_block;
 using Words = aie::vector<int32_t, 16>;
 using Halves = aie::vector<int16_t, 32>;
 template <typename T>
-using Lanes = aie::vector<T, kBlock / sizeof(T)>;
-
-constexpr int kPlaneDistance = POOL_PLANE_DISTANCE;
+using VectorOf = aie::vector<T, kBlock / sizeof(T)>;
 
 inline int least(int a, int b) { return a < b ? a : b; }
 inline int blocks_for(int bytes) { return (bytes + kBlock - 1) >> 6; }
@@ -37,7 +35,7 @@ inline Bytes filled_with(T value) {
 }
 
 template <typename T>
-inline Lanes<T> load_as(const uint8_t *block) {
+inline VectorOf<T> load_as(const uint8_t *block) {
   return as<T>(load_block(block));
 }
 
@@ -46,13 +44,29 @@ inline void store_bytes(uint8_t *target, Vector vector) {
   aie::store_v(target, as<uint8_t>(vector));
 }
 
-template <int N>
-struct Planes {
-  static constexpr int kPlanes = N;
-  Bytes plane[N];
+// Every buffer is followed by spare blocks, so reading one block further is safe.
+inline Bytes load_from(const uint8_t *memory, int offset) {
+  const uint8_t *block = memory + block_of(offset);
+  return aie::shuffle_down_fill(load_block(block), load_block(block + kBlock),
+                                within_block(offset));
+}
 
-  template <typename PerPlane>
-  static Planes each(PerPlane make) {
+// It is never inlined, so that its code takes program memory only once.
+[[gnu::noinline]] inline void copy(uint8_t *memory, int target, const uint8_t *from, int source,
+                                   int bytes) {
+  unaligned::copy(memory, target, from, source, bytes);
+}
+
+// A working value of 64 bits is two fields. Each has its own array, this far from the other's.
+constexpr int kFieldDistance = POOL_FIELD_DISTANCE;
+
+template <int N>
+struct Values {
+  static constexpr int kFields = N;
+  Bytes field[N];
+
+  template <typename PerField>
+  static Values each(PerField make) {
     if constexpr (N == 1) {
       return {{make(0)}};
     } else {
@@ -60,18 +74,24 @@ struct Planes {
     }
   }
 
-  static Planes load(const uint8_t *block) {
-    return each([&](int i) { return load_block(block + i * kPlaneDistance); });
+  static Values load(const uint8_t *block) {
+    return each([&](int i) { return load_block(block + i * kFieldDistance); });
   }
 
   void store(uint8_t *block) const {
-    aie::store_v(block, plane[0]);
-    if constexpr (N == 2) aie::store_v(block + kPlaneDistance, plane[1]);
+    aie::store_v(block, field[0]);
+    if constexpr (N == 2) aie::store_v(block + kFieldDistance, field[1]);
+  }
+
+  static void copy(uint8_t *target, const uint8_t *source, int offset, int bytes) {
+    for (int start = 0; start < N * kFieldDistance; start += kFieldDistance) {
+      pool::copy(target, start, source, start + offset, bytes);
+    }
   }
 
   // The vector that starts `bytes` into this one and runs on into the next.
-  Planes slid(const Planes &next, int bytes) const {
-    return each([&](int i) { return aie::shuffle_down_fill(plane[i], next.plane[i], bytes); });
+  Values slid(const Values &next, int bytes) const {
+    return each([&](int i) { return aie::shuffle_down_fill(field[i], next.field[i], bytes); });
   }
 };
 
@@ -104,12 +124,6 @@ template <typename T, typename Function>
 inline void map_in_place(uint8_t *buffer, int elements, Function function) {
   map<kBlock>(buffer, buffer, elements * sizeof(T),
               [&](const uint8_t *block) { return function(load_as<T>(block)); });
-}
-
-// One copy of the code serves every caller.
-[[gnu::noinline]] inline void copy(uint8_t *memory, int target, const uint8_t *from, int source,
-                                   int bytes) {
-  unaligned::copy(memory, target, from, source, bytes);
 }
 
 // Moves bytes to the start of their buffer, in steps that do not overlap.

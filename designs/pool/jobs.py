@@ -1,258 +1,203 @@
-"""From a block to a lane's job: its transfers, and the header and tables that tell the core all."""
+"""Writes each job's transfers, and the header and tables that tell its cores all."""
 
 import bisect
-from collections.abc import Iterator
-from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.lane_jobs import Job
-from npu_ops.designs.pool import divisors, transfers
-from npu_ops.designs.pool.blocks import Block, is_linear, share_out
-from npu_ops.designs.pool.cuts import Fit, Stage, band_taps_of
-from npu_ops.designs.pool.fitting import arrange, tile_cycles
-from npu_ops.designs.pool.header import JOB_FIELDS
-from npu_ops.designs.pool.memory import Memory, Needs
-from npu_ops.designs.pool.reductions import ARGMAX, FIFO_BYTES, SIZES, SUM64
-from npu_ops.designs.pool.spec import Axis, TapCounts
-from npu_ops.designs.pool.tiles import Patch, index_offsets, steps_of
-from npu_ops.designs.pool.transfers import Reading, Tensor
-from npu_ops.designs.pool.variants import Kernel
+from npu_ops.designs.headers import words
+from npu_ops.designs.lane_jobs import Access, Job
+from npu_ops.designs.pool import divisors, header
+from npu_ops.designs.pool.copies import compress_shifts
+from npu_ops.designs.pool.divisors import MOST_ROW_DIVISORS, ONES
+from npu_ops.designs.pool.header import FORMATS, Format, Gathering
+from npu_ops.designs.pool.memory import Layout
+from npu_ops.designs.pool.program import SIZES
+from npu_ops.designs.pool.reductions import ARGMAX, MAXIMA
+from npu_ops.designs.pool.spec import Axis
+from npu_ops.designs.pool.strips import Level, Strips, accesses, rows_in_words
+from npu_ops.designs.pool.tiling import CYCLE_MARGIN, JOB_CYCLES
 from npu_ops.hardware.chips import VECTOR_BYTES
-from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern
-from npu_ops.hardware.formats import Array
-from npu_ops.hardware.sizes import ceildiv
+from npu_ops.hardware.dma import MAX_ITERATIONS, QUEUE_DEPTH
+from npu_ops.hardware.formats import U8, Array, DType
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
+from npu_ops.hardware.views import as_operands
 
-_FIELD_WORDS = {name: word for word, name in enumerate(JOB_FIELDS)}
-
-
-class Tiling(NamedTuple):
-    patch: Patch
-    needs: Needs
-    memory: Memory
-
-    def __str__(self) -> str:
-        steps = "whole planes" if self.patch.whole_planes else "output rows"
-        passes = f"{self.memory.split} of {len(self.memory.sweeps)} passes on the first core"
-        return f"{steps} in tiles of {self.memory.steps_per_tile}, {passes}"
+# One more drain swallows the tail of a job's last object.
+_MOST_DRAINS = QUEUE_DEPTH - 1
 
 
-class _Template(NamedTuple):
-    """What jobs have in common if they differ only in where they start and end."""
+class Jobs:
+    """The jobs of one group of strips. Output rows count on through its planes and strips."""
 
-    header: Array
-    run_ends: list[int]
-    tile_cycles: int
+    def __init__(self, level: Level, group: Strips, layout: Layout) -> None:
+        source, target = as_operands(level.source, level.target)
+        self.source = group.source.moved(source.buffer, source.offset - level.source.offset)
+        self.target = group.target.moved(target.buffer, target.offset - level.target.offset)
+        self.layout, self.rows, spec = layout, level.rows, layout.tile.spec
+        planes, vary = group.target.shape[1] // level.rows.outputs, spec.column_divisors_vary
+        row_taps = level.row_taps
+        taps = level.column_taps.of(group.target_column, group.columns.outputs if vary else 1)
+        if spec.whole_planes:
+            self.source = self.source.reshape((1, planes, 1, self.source.size // planes))
+            self.target = self.target.reshape((1, planes, 1, self.target.size // planes))
+            self.rows, row_taps = Axis.identity(planes), row_taps._replace(ends=ONES.ends)
+            if vary:
+                row_taps, taps = ONES, np.outer(level.row_taps.of(0, level.rows.outputs), taps)
+        if vary:
+            taps = np.tile(np.repeat(taps, spec.channels), layout.rows_per_tile)
+        self.ends = row_taps.ends
+        self.divisors = divisors.row_table(spec.reduction, row_taps, None if vary else int(taps[0]))
+        self.fields = _shared_fields(level, group, layout, self.rows.span, planes)
+        self.header = _tables(level, layout, taps)
 
+        # Bytes that stream past cost at most a cycle each, also where no window wants them.
+        self.tile_cycles = int(CYCLE_MARGIN * layout.row_cycles * layout.rows_per_tile)
+        plane_cycles = self._tiles_in(0, self.rows.outputs) * self.tile_cycles
+        plane_cycles += self.rows.size * layout.tile.source_row_bytes
+        self.most_rows = JOB_CYCLES * self.rows.outputs // plane_cycles
 
-class JobMaker:
-    """For one stage and one of its targets."""
+    def take(self, first: int, wanted_end: int) -> tuple[Job, int]:
+        """A job from output row `first` to as near `wanted_end` as it can go, and its end."""
+        end, strip_rows = self._end(first, wanted_end), self.target.shape[1]
+        strips = slice(first // strip_rows, ceildiv(end, strip_rows))
+        low, high = first % strip_rows, (end - 1) % strip_rows + 1
+        writes = accesses(self.target[strips, low:high])
+        if len(writes) > _MOST_DRAINS:
+            self.most_rows = min(_MOST_DRAINS * MAX_ITERATIONS * strip_rows, end - first - 1)
+            return self.take(first, end)
 
-    def __init__(
-        self, stage: Stage, fit: Fit, source: Tensor, target: Tensor, constants: dict[str, int]
-    ) -> None:
-        self._stage, self._fit, self._linear = stage, fit, is_linear(stage, fit)
-        self.first_tiling: Tiling | None = None
-        self._source, self._target = source, target
-        self._constants = constants | {
-            "source_format": source.format,
-            "source_item_bytes": source.item_bytes,
-            "target_format": target.format,
-            "target_item_bytes": target.item_bytes,
-        }
-        self._templates: dict[object, _Template] = {}
-
-    def jobs(self, lanes: int) -> Iterator[Job]:
-        for block in share_out(self._stage, self._fit, lanes, self._target.item_bytes):
-            yield from self._jobs_of(block)
-
-    def _jobs_of(self, block: Block) -> Iterator[Job]:
-        writes = transfers.writing(self._stage, block, self._target, linear=self._linear)
-        # One more drain swallows the tail of the last object.
-        if len(writes) >= QUEUE_DEPTH:
-            for half in block.halves():
-                yield from self._jobs_of(half)
-            return
-        read = transfers.reading(self._stage, self._fit.cut, block)
-        tiling = self._tiling(block, read)
-        self.first_tiling = self.first_tiling or tiling
-        template = self._template(block, tiling)
-        fields = self._walk(block, read, tiling.patch)
-        fields["input_objects"] = _objects(read.patterns, SIZES.in_words)
-        fields["output_objects"] = _objects(writes, SIZES.out_words)
-        fields["first_run"] = bisect.bisect(template.run_ends, block.skipped_rows)
-        tiles = _tile_count(template.run_ends, tiling.memory.steps_per_tile, fields)
-        fields["tiles"] = fields["bands"] * tiles
-        yield Job(
-            _with_fields(template.header, fields),
-            self._source.accesses(read.patterns),
-            self._target.accesses(writes),
-            fields["tiles"] * template.tile_cycles + fields["input_objects"] * SIZES.in_bytes,
+        rows, count, fields = self.rows, end - first, self.fields
+        (plane, row), (last_plane, last_row) = (divmod(n, rows.outputs) for n in (low, high - 1))
+        start, _ = rows.crop(row, row + 1)
+        last_start, last_window = rows.crop(last_row, last_row + 1)
+        stop = last_plane * rows.size + last_start + last_window.size
+        if count > strip_rows:
+            start, stop = 0, self.source.shape[1]
+        source = self.source[strips, plane * rows.size + start : stop]
+        reads, tiles = accesses(source), self._tiles(row, count)
+        first_index = fields.first_index + strips.start * fields.indices_per_strip
+        numbers = np.arange(fields.row_divisors) + bisect.bisect(self.ends, row)
+        table = self.divisors.take(numbers, axis=0, mode="wrap")
+        if row + count <= rows.outputs:
+            # Rows count from this job's first, as a plane's may be too many for 32 bits.
+            first_index += start * fields.indices_per_row
+            table[:, 0] -= row
+            (_, rows), start, row = rows.crop(row, row + count), 0, 0
+        table[:, 0] = np.minimum(table[:, 0], rows.outputs)
+        lead_bytes = source.offset % WORD_BYTES if reads and self.source.is_contiguous else 0
+        fields = fields._replace(
+            first_index=first_index,
+            first_plane_start=lead_bytes - start * fields.row_bytes,
+            height=rows.size,
+            top=rows.before,
+            plane_rows=rows.outputs,
+            first_row=row,
+            total_rows=count,
+            tiles=tiles * fields.tiles_per_row,
+            input_objects=_objects(reads, SIZES.in_words),
+            output_objects=_objects(writes, SIZES.out_words),
         )
+        whole, own = self.header.copy(), np.append(words(fields), table)
+        whole[: len(own)] = own
+        cycles = tiles * self.tile_cycles + fields.input_objects * SIZES.in_bytes
+        return Job(whole, reads, writes, cycles), end
 
-    def _tiling(self, block: Block, read: Reading) -> Tiling:
-        stage, rows = self._stage, read.rows
-        band_taps = band_taps_of(stage, self._fit.cut, len(block.channels), rows.taps)
-        patch = Patch(
-            stage.reduction,
-            stage.conversions,
-            stage.kernel,
-            Axis(0, 1, band_taps, rows.stride, rows.dilation),
-            read.columns,
-            len(block.channels),
-            whole_planes=False,
-            in_bands=self._fit.cut.in_bands,
-            source_item_bytes=self._source.item_bytes,
-            source_row_bytes=read.row_bytes,
-            lead_bytes=read.lead_bytes,
-            target_item_bytes=self._target.item_bytes,
-            target_row_elements=transfers.written_row_elements(
-                block, self._target, linear=self._linear
-            ),
-        )
-        vary_across = stage.divisors.vary_across
-        if self._may_take_whole_planes(block, read, patch):
-            planes = patch._replace(rows=rows, whole_planes=True, in_bands=False)
-            needs = Needs(block.images, 1, vary_across or stage.divisors.vary_down)
-            if memory := arrange(planes, needs):
-                return Tiling(planes, needs, memory)
-        least = rows.outputs if patch.in_bands else 1
-        for load_bytes in (FIFO_BYTES, 0):
-            needs = Needs(rows.outputs, stage.runs, vary_across, load_bytes)
-            if (memory := arrange(patch, needs)) and memory.steps_per_tile >= least:
-                return Tiling(patch, needs, memory)
-        raise AssertionError("the cut leaves room for a tile of any block")
+    def _end(self, first: int, wanted: int) -> int:
+        """A job is part of one strip or some whole strips, and its divisors fit their table."""
+        (strips, strip_rows, *_), step = self.target.shape, rows_in_words(self.target)
+        most_rows, row = self.most_rows, first % self.rows.outputs
+        if len(self.ends) > MOST_ROW_DIVISORS:
+            last = bisect.bisect(self.ends, row) + MOST_ROW_DIVISORS - 1
+            planes, last = divmod(last, len(self.ends))
+            most_rows = min(most_rows, planes * self.rows.outputs + self.ends[last] - row)
+        most_rows = max(step, most_rows - most_rows % step)
+        end = min(round_up(wanted, step), first + most_rows, strips * strip_rows)
+        if first % strip_rows or end - first < strip_rows:
+            return min(end, round_up(first + 1, strip_rows))
+        return end - end % strip_rows
 
-    def _may_take_whole_planes(self, block: Block, read: Reading, patch: Patch) -> bool:
-        is_whole = block.total_rows == block.images * self._stage.rows.outputs
-        rows = self._stage.rows
-        is_whole &= read.rows in (rows, Axis(rows.outputs, rows.outputs))
-        has_spare = patch.target_row_elements != len(block.columns) * patch.channels
-        is_small = block.images > 1 and 0 < read.plane_bytes <= FIFO_BYTES
-        # A plane's divisors travel as whole products, which 64-bit sums would overflow.
-        return is_whole and is_small and not has_spare and patch.reduction != SUM64
+    def _tiles(self, row: int, count: int) -> int:
+        """For `count` output rows from this row of a plane. A tall window's count as one."""
+        height = self.rows.outputs
+        planes, rest = divmod(row + count, height)
+        if not planes:
+            return self._tiles_in(row, rest)
+        whole = (planes - 1) * self._tiles_in(0, height) if planes > 1 else 0
+        return self._tiles_in(row, height) + whole + self._tiles_in(0, rest)
 
-    def _walk(self, block: Block, read: Reading, patch: Patch) -> dict[str, int]:
-        rows, width = read.rows, self._stage.columns.size
-        fields = {
-            "first_plane_start": read.first_plane_start,
-            "plane_bytes": read.plane_bytes,
-            "first_index": read.origin[0] * width + read.origin[1],
-            "first_row": block.skipped_rows,
-        }
-        if patch.whole_planes:
-            fields |= dict.fromkeys(("height", "total_rows", "plane_rows"), block.images)
-            return fields | {"top": 0, "bands": 1, "last_band_taps": 0, "indices_per_row": 0}
-        last_band, last_tap = divmod(rows.taps - 1, patch.rows.taps)
-        # A fold's last band ends in padding, and so needs no fewer taps.
-        is_fold = patch.kernel == Kernel.FOLD
-        return fields | {
-            "height": rows.size,
-            "total_rows": block.total_rows,
-            "plane_rows": rows.outputs,
-            "top": rows.before,
-            "bands": last_band + 1,
-            "last_band_taps": steps_of(patch).sweeps[0].taps if is_fold else last_tap + 1,
-            "indices_per_row": width,
-        }
-
-    def _template(self, block: Block, tiling: Tiling) -> _Template:
-        patch, needs, memory = tiling
-        divisors = self._stage.divisors
-        rows = block.rows if divisors.vary_down else len(block.rows)
-        key = patch, needs, block.images, rows, divisors.vary_across and block.columns
-        if not (template := self._templates.get(key)):
-            fields, tables = _shared(patch, needs, self._stage.columns.size)
-            header = _with_fields(tables.view(np.uint32), self._constants | fields)
-            runs, columns = self._divisors(block, tiling)
-            _put(header.view(np.uint8), fields["runs"], runs)
-            _put(header.view(np.uint8), fields["column_divisors"], columns)
-            cycles = tile_cycles(patch, memory.steps_per_tile)
-            template = self._templates[key] = _Template(header, runs[:, 0].tolist(), cycles)
-        return template
-
-    def _divisors(self, block: Block, tiling: Tiling) -> tuple[Array, Array]:
-        patch, needs, memory = tiling
-        rows, columns = self._stage.divisors
-        row_runs, taps = rows.within(block.rows), columns.taps[:1]
-        if needs.divisors_vary:
-            taps = np.repeat(columns.of(block.columns), patch.channels)
-            taps = np.resize(taps, patch.target_row_elements)
-            if patch.whole_planes:
-                taps = np.outer(rows.of(block.rows), taps).ravel()
-                row_runs = TapCounts(row_runs.ends[-1:], np.ones(1, np.int64))
-            taps = np.tile(taps, memory.steps_per_tile)
-        if patch.whole_planes:
-            row_runs = row_runs._replace(ends=np.array([block.images]))
-        alike = None if needs.divisors_vary else int(taps[0])
-        runs = divisors.run_table(patch.reduction, row_runs, alike)
-        return runs, divisors.column_table(patch.reduction, taps)
+    def _tiles_in(self, first: int, end: int) -> int:
+        """As the cores' `Cursor` goes: a tile's rows are in one plane and have one divisor."""
+        inside = self.ends[bisect.bisect(self.ends, first) : bisect.bisect_left(self.ends, end)]
+        edges = pairwise([first, *inside, end])
+        return sum(ceildiv(high - low, self.layout.rows_per_tile) for low, high in edges)
 
 
-@lru_cache(maxsize=16)
-def _shared(patch: Patch, needs: Needs, image_width: int) -> tuple[dict[str, int], Array]:
-    """The fields and tables that depend on the patch alone."""
-    steps, memory = steps_of(patch), arrange(patch, needs)
-    assert memory
-    per_tile, per_load, split, at, sweeps, band_bytes = memory
-    tables = np.zeros(at["staging"], np.uint8)
-    _put(tables, at["passes"], np.array(sweeps, np.int32))
-    _put(tables, at["padding"], steps.padding.table(per_load))
-    _put(tables, at["picks"], steps.picks.table(per_tile))
-    if patch.reduction == ARGMAX:
-        _put(tables, at["index_table"], ~index_offsets(patch, steps, per_load, image_width))
-
-    fields = at | steps.picker.compression()
-    for name, pieces in (("padding", steps.padding), ("picks", steps.picks)):
-        fields[f"{name}.table"] = at[name]
-        fields[f"{name}.leading"] = pieces.leading
-        fields[f"{name}.per_row"] = pieces.per_row
-    return fields | {
-        "table_objects": ceildiv(len(tables), SIZES.in_bytes) - 1,
-        "second_table_bytes": at["padding"],
-        "row_bytes": steps.source_bytes,
-        "rows_per_tile": per_tile,
-        "stride": steps.stride,
-        "span": steps.span,
-        "band_bytes": band_bytes,
-        "rows_per_load": per_load,
-        "row_elements": steps.elements,
-        "first_core_passes": split,
-        "pass_count": len(sweeps),
-        "pixel_bytes": patch.pixel_bytes,
-        "picking": steps.picker.picking,
-        "out_row_elements": steps.out_elements,
-        "column_divisor_step": 2 * VECTOR_BYTES if needs.divisors_vary else 0,
-    }, tables
-
-
-def _tile_count(run_ends: list[int], rows_per_tile: int, fields: dict[str, int]) -> int:
-    """In one band, as `Walk` goes: no tile crosses the end of a run, which a plane's end is too."""
-
-    def tiles(first: int, end: int) -> int:
-        edges = [first, *(edge for edge in run_ends if first < edge < end), end]
-        return sum(ceildiv(high - low, rows_per_tile) for low, high in pairwise(edges))
-
-    first, height = fields["first_row"], fields["plane_rows"]
-    planes, rest = divmod(first + fields["total_rows"], height)
-    if planes == 0:
-        return tiles(first, rest)
-    return tiles(first, height) + (planes - 1) * tiles(0, height) + tiles(0, rest)
+def _shared_fields(
+    level: Level, group: Strips, layout: Layout, window_rows: int, planes: int
+) -> header.Job:
+    tile, spec = layout.tile, layout.tile.spec
+    return header.Job(
+        at=layout.at,
+        source_format=FORMATS.get(spec.source_dtype, Format.PARTIAL),
+        source_item_bytes=spec.source_dtype.itemsize,
+        row_bytes=tile.source_row_bytes,
+        row_elements=tile.row_elements,
+        rows_per_load=layout.rows_per_load,
+        leading_segments=tile.padding.leading_segments,
+        padding_segments=tile.padding.segments,
+        rows_per_tile=layout.rows_per_tile,
+        stride=tile.stride,
+        span=tile.span,
+        window_rows=window_rows,
+        row_divisors=spec.row_divisors,
+        tiles_per_row=tile.tiles_per_row,
+        total_bytes=layout.total_bytes,
+        passes=len(layout.passes),
+        first_core_passes=layout.first_core_passes,
+        pixel_bytes=spec.pixel_bytes,
+        gathering=tile.gathering,
+        gather_segments=tile.gather.segments,
+        out_row_elements=tile.out_row_elements,
+        column_divisor_step=2 * VECTOR_BYTES * spec.column_divisors_vary,
+        empty_maximum=int(np.float32(_least(level.input_dtype)).view(np.uint32)),
+        target_format=FORMATS.get(spec.target_dtype, Format.PARTIAL),
+        target_item_bytes=spec.target_dtype.itemsize,
+        indices_per_row=0 if spec.whole_planes else level.columns.size,
+        planes_per_strip=planes,
+        indices_per_strip=group.column_step,
+        first_index=group.source_column,
+    )
 
 
-def _with_fields(header: Array, fields: dict[str, int]) -> Array:
-    """A copy. Names that are not a job's fields are left out."""
-    header = header.copy()
-    for name in fields.keys() & _FIELD_WORDS.keys():
-        header[_FIELD_WORDS[name]] = fields[name] % 2**32
-    return header
+def _tables(level: Level, layout: Layout, column_taps: Array) -> Array:
+    """The words of a header, but for its `Job` and its row divisors."""
+    tile, at, reduction, dtype = layout.tile, layout.at, level.reduction, level.source.dtype
+    if dtype == reduction.partial_dtype:
+        padding = reduction.identity.to_bytes(dtype.itemsize, "little")
+    else:
+        padding = np.array(_least(dtype) if reduction in MAXIMA else 0, dtype).tobytes()
+    tables = {
+        at.passes: np.array(layout.passes, np.int64).astype(np.uint32),
+        at.gather: tile.gather.table(layout.rows_per_tile),
+        at.column_divisors: divisors.column_table(reduction, column_taps),
+        at.padding_value: np.frombuffer(padding * (VECTOR_BYTES // len(padding)), U8),
+        at.padding: tile.padding.table(layout.rows_per_load),
+    }
+    if tile.gathering == Gathering.COMPRESS:
+        shifts = compress_shifts(tile.spec.pixel_bytes, level.columns.stride)
+        tables[at.shifts] = np.array(shifts, np.uint32)
+    if reduction == ARGMAX:
+        tables[at.ranks] = ~tile.index_offsets(layout.rows_per_load, level.columns.size)
+    memory = np.zeros(at.staging, U8)
+    for address, table in tables.items():
+        memory[address : address + table.nbytes] = table.reshape(-1).view(U8)
+    return memory.view(np.uint32)
 
 
-def _put(memory: Array, address: int, table: Array) -> None:
-    memory[address : address + table.nbytes] = table.reshape(-1).view(np.uint8)
+def _least(dtype: DType) -> float:
+    return np.iinfo(dtype).min if dtype.itemsize == 1 else -np.inf
 
 
-def _objects(patterns: list[Pattern], object_words: int) -> int:
-    return ceildiv(sum(pattern.words for pattern in patterns), object_words)
+def _objects(accesses: list[Access], object_words: int) -> int:
+    return ceildiv(sum(pattern.words for _, pattern in accesses), object_words)

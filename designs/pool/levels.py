@@ -1,126 +1,177 @@
-"""Large windows that overlap, in a number of stages that grows with the logarithm of their size.
+"""Most calls are one level. A window that is too large for a core is a reduction tree of several.
 
-A window of a * b taps is one of a taps, and then one of b taps that are a apart. The padded image
-lies in scratch as one flat array, so taps that are n apart are simply the rows of its view as
-[-1, n]. Windows that straddle two rows or planes are computed too, and never picked.
+Each level leaves partial results in scratch for the next, and the last one divides and converts.
+The number of levels grows with the logarithm of the window.
 """
 
 import math
-from itertools import count
+from collections.abc import Callable, Sequence
+from typing import cast
 
-from npu_ops.designs.pool.cuts import Stage
-from npu_ops.designs.pool.divisors import Divisors
-from npu_ops.designs.pool.spec import Axis
-from npu_ops.designs.pool.stages import Step, first_step, later_step
-from npu_ops.hardware.sizes import ceildiv
+from npu_ops.designs.lanes import lanes
+from npu_ops.designs.pool.divisors import tap_counts
+from npu_ops.designs.pool.reductions import ARGMAX, IN_WORDS, reduction_for
+from npu_ops.designs.pool.spec import Axis, Pool
+from npu_ops.designs.pool.strips import Level, rows_in_words
+from npu_ops.designs.pool.tiling import Tiling, choose_tiling
+from npu_ops.designs.pool.variants import Kernel
+from npu_ops.hardware.chips import KIB, Chip
+from npu_ops.hardware.formats import DType
+from npu_ops.hardware.sizes import ceildiv, round_up
+from npu_ops.hardware.views import View
 
-# A tile holds this many rows of a strip, and so one stage reads them once.
-_MOST_TAPS = 32
-# Two arrays are added in rows of this many elements.
-_MERGED_ROW = 1024
-# A core applies the columns' window itself unless that costs this many times as much as a copy.
-_MOST_WASTE = 6
+Allocate = Callable[[Sequence[int], DType], View]
 
-
-def levelled_steps(stage: Stage, lanes: int) -> list[Step]:
-    """The stage's working values must be whole words, which lets a view start anywhere."""
-    rows, columns = stage.rows, stage.columns
-    padded = first_step(_undivided(stage, _every_position(rows), _every_position(columns)), lanes)
-    across = first_step(_undivided(stage, _every_position(rows), columns), lanes)
-    is_across = across.target_pieces == 1 and across.cost_bytes <= _MOST_WASTE * padded.cost_bytes
-    first = across if is_across else padded
-    width = first.stage.columns.outputs
-    pitch = width * stage.channels
-    passes = [(rows.taps, rows.dilation * pitch)]
-    if not is_across:
-        passes.insert(0, (columns.taps, columns.dilation * stage.channels))
-
-    flat = _Flat(first, lanes, slack=max(apart * ceildiv(taps, 4) for taps, apart in passes))
-    place, wanted = 0, first.target_end
-    for taps, apart in passes:
-        wanted -= (taps - 1) * apart
-        place = flat.window(place, wanted, taps, apart)
-    picks = stage._replace(
-        rows=Axis(rows.extent, rows.outputs, stride=rows.stride),
-        columns=Axis(width, columns.outputs, stride=1 if is_across else columns.stride),
-    )
-    return [*flat.steps, later_step(picks, pitch, lanes, place)]
+# A lane takes about as long over this much as another level takes to start.
+_LEVEL_BYTES = 128 * KIB
+# A larger plane than this takes more chunks, so that each ends before the driver's time-out.
+_CHUNKS_BYTES = 2**26
+# One level of an overlapping window takes this many taps, best first.
+_GROUP_TAPS = range(32, 7, -1)
+# Two arrays are combined in rows of this many elements.
+_MERGED_ROW = 512
+# A dilated window is halved, if that saves scratch, when it has this few taps or this much scratch.
+_FEW_TAPS, _MUCH_SCRATCH_BYTES = 4, 2**30
 
 
-def _every_position(axis: Axis) -> Axis:
-    return Axis(axis.size, axis.extent, before=axis.before)
+def tilings(
+    pool: Pool, kernel: Kernel, source: View, targets: Sequence[View], chip: Chip, empty: Allocate
+) -> list[Tiling]:
+    """In order. The values and the indices each have a last level, as a lane has one way out."""
+    rows, columns = pool.rows, pool.columns
+    if kernel == Kernel.TREE:
+        planes, height, width, channels = source.shape
+        source = source.reshape((planes, height * width, 1, channels))
+        rows, columns = Axis(height * width, 1, height * width, height * width), Axis(1)
+    level = Level(reduction_for(pool), pool.dtype, kernel, source, source, rows, columns)
+    if pool.kind in ("avg", "rms"):
+        down, across = (tap_counts(axis, pool.count_include_pad) for axis in (rows, columns))
+        level = level._replace(row_taps=down, column_taps=across)
+    if kernel == Kernel.SEPARABLE:
+        level = level._replace(rows=rows.simplified(), columns=columns.simplified())
+
+    def last_levels(level: Level) -> list[Tiling]:
+        found = [choose_tiling(level._replace(target=target), chip) for target in targets]
+        return cast(list[Tiling], found) if all(found) else []
+
+    earlier, last = cast(list[Tiling], []), last_levels(level)
+    while kernel == Kernel.TREE and (not last or _leaves_lanes_idle(last[0], chip)):
+        # Each lane takes equal chunks of every plane. The last chunk may overhang.
+        chunks = 4 * len(lanes(chip)) * (1 + level.source[0].nbytes // _CHUNKS_BYTES)
+        size, taps = level.rows.size, max(2, ceildiv(level.rows.size, chunks))
+        rows = Axis(size, count := ceildiv(size, taps), taps, taps)
+        source = _Tree(level, chip, empty, earlier).down(level.source, rows)
+        level = level._replace(source=source, rows=Axis(count, 1, count, count))
+        last = last_levels(level)
+    if not last:
+        level = level._replace(reduction=IN_WORDS.get(level.reduction, level.reduction))
+        source = _Tree(level, chip, empty, earlier).window(source, rows, columns)
+        rows, columns = Axis.identity(rows.outputs), Axis.identity(columns.outputs)
+        level = level._replace(kernel=Kernel.SEPARABLE, source=source, rows=rows, columns=columns)
+        last = last_levels(level)
+    assert last, "a window of one tap fits"
+    return earlier + last
 
 
-def _undivided(stage: Stage, rows: Axis, columns: Axis) -> Stage:
-    return stage._replace(rows=rows, columns=columns, divisors=Divisors.none(rows, columns))
+def _leaves_lanes_idle(tiling: Tiling, chip: Chip) -> bool:
+    """Whether the busiest lane's excess over an even share costs more than another level."""
+    targets, count = [group.target for group in tiling.groups], len(lanes(chip))
+    shares = sum(view.shape[0] * ceildiv(view.shape[1], rows_in_words(view)) for view in targets)
+    excess = ceildiv(shares, count) / shares - 1 / count
+    return tiling.level.rows.size > 4 * count and excess * tiling.level.source.nbytes > _LEVEL_BYTES
 
 
-class _Flat:
-    """Arrays in scratch, each known by where it starts. Reading one frees its slot."""
+class _Tree:
+    """Its methods add levels to `tilings`, and return their contiguous partial results."""
 
-    def __init__(self, first: Step, lanes: int, slack: int) -> None:
-        self.steps, self._lanes = [first], lanes
-        # A view's last row runs past the end of its array.
-        self._slot = first.target_end + max(slack, _MERGED_ROW)
-        self._taken = {0}
+    def __init__(self, call: Level, chip: Chip, empty: Allocate, tilings: list[Tiling]) -> None:
+        self._call, self._chip, self._empty, self._tilings = call, chip, empty, tilings
+        self._dtype = call.reduction.partial_dtype
 
-    def window(self, source: int, wanted: int, taps: int, apart: int) -> int:
-        """The first `wanted` windows at stride 1."""
-        if taps == 1:
-            return source
-        if taps <= _MOST_TAPS:
-            result = self._rows(source, wanted, taps, apart, self._take())
-            self._free(source)
+    def window(self, source: View, rows: Axis, columns: Axis) -> View:
+        rows, columns = rows.simplified(), columns.simplified()
+        if result := self._level(source, rows, columns):
             return result
-        group = _group_size(taps)
-        groups, rest = divmod(taps, group)
-        if rest and self.steps[0].stage.reduction.selects:
-            shorter = self.window(source, wanted + rest * apart, taps - rest, apart)
-            return self.window(shorter, wanted, 2, rest * apart)
-        last_group = (groups - 1) * group * apart
-        if rest:
-            pair, rest_start = self._take(2), source + last_group + group * apart
-            if rest > 1:
-                rest_start = self._rows(rest_start, wanted, rest, apart, self._take())
-            self._interleave(rest_start, wanted, pair + _MERGED_ROW)
-            if rest > 1:
-                self._free(rest_start)
-        grouped = self.window(source, wanted + last_group, group, apart)
-        result = self.window(grouped, wanted, groups, group * apart)
-        if rest:
-            self._interleave(result, wanted, pair)
-            self._rows(pair, wanted, 2, _MERGED_ROW, result, stride=2)
-            self._free(pair, 2)
-        return result
+        planes, height, width, channels = source.shape
+        all_rows, all_columns = Axis.identity(height), Axis.identity(width)
+        if not (rows.is_identity or columns.is_identity):
+            # A window is separable. The axis that leaves fewer partial results goes first.
+            if rows.outputs * width <= height * columns.outputs:
+                source = self.window(source, rows, all_columns)
+                return self.window(source, Axis.identity(rows.outputs), columns)
+            source = self.window(source, all_rows, columns)
+            return self.window(source, rows, Axis.identity(columns.outputs))
+        if self._call.reduction == ARGMAX and source.dtype != self._dtype:
+            # Indices come from the rows and columns that a core sees, and these now change.
+            source = self.window(source, all_rows, all_columns)
+        if rows.is_identity:
+            result = self.down(source.reshape((planes * height, width, 1, channels)), columns)
+        else:
+            result = self.down(source.reshape((planes, height, 1, width * channels)), rows)
+        return result.reshape((planes, rows.outputs, columns.outputs, channels))
 
-    def _rows(
-        self, source: int, wanted: int, taps: int, width: int, target: int, stride: int = 1
-    ) -> int:
-        rows = Axis(0, ceildiv(wanted, width), taps, stride)
-        self.steps.append(self._step(source, rows, width, False)._replace(target=target))
-        return target
+    def down(self, source: View, rows: Axis) -> View:
+        """For a source of one column."""
+        rows = rows.simplified()
+        rows = rows._replace(stride=rows.span) if rows.outputs == 1 else rows
+        taps, overlap = rows.taps, rows.stride < rows.taps
+        if result := self._level(source, rows, Axis(1)):
+            return result
+        if rows.dilation > 1:
+            return self._dilated(source, rows)
+        if not overlap:
+            tree = self._level(source, rows, Axis(1), Kernel.TREE)
+            return tree or self._in_two(source, rows, taps // 2)
+        # A window of a * b taps is one of a taps, and then one of b such windows that are a apart.
+        size = rows.stride if rows.stride > 1 else min(_GROUP_TAPS, key=lambda n: taps % n > 0)
+        if taps % size:
+            return self._in_two(source, rows, taps - taps % size)
+        groups, apart = taps // size, size // rows.stride
+        count = round_up(rows.outputs + (groups - 1) * apart, apart)
+        grouped = self.down(source, rows._replace(outputs=count, taps=size))
+        return self.down(grouped, Axis(count, rows.outputs, groups, dilation=apart))
 
-    def _interleave(self, source: int, wanted: int, target: int) -> None:
-        """Copy an array to every other row of a pair."""
-        step = self._step(source, Axis(0, ceildiv(wanted, _MERGED_ROW)), _MERGED_ROW, True)
-        self.steps.append(step._replace(target=target, target_pieces=2))
+    def _dilated(self, source: View, rows: Axis) -> View:
+        """Taps that are n rows apart are neighbours once every n rows are seen as one."""
+        (planes, *_, channels), height = source.shape, ceildiv(rows.extent, rows.dilation)
+        size = height * rows.dilation
+        is_large = planes * size * channels * self._dtype.itemsize > _MUCH_SCRATCH_BYTES
+        if rows.taps * rows.outputs <= rows.extent and (rows.taps <= _FEW_TAPS or is_large):
+            return self._in_two(source, rows, rows.taps // 2)
+        if (source.dtype, rows.before, rows.size) != (self._dtype, 0, size):
+            source = self.down(source, Axis(rows.size, size, before=rows.before))
+        folded = source.reshape((planes, height, 1, rows.dilation * channels))
+        every = self.down(folded, Axis(height, height - rows.taps + 1, rows.taps))
+        size = every.shape[1] * rows.dilation
+        wanted = Axis(size, rows.outputs, stride=rows.stride)
+        return self.down(every.reshape((planes, size, 1, channels)), wanted)
 
-    def _step(self, source: int, rows: Axis, width: int, interleaves: bool) -> Step:
-        stage = _undivided(self.steps[0].stage, rows._replace(size=rows.extent), Axis(width, width))
-        stage = stage._replace(planes=1, channels=1, interleaves=interleaves)
-        return later_step(stage, width, self._lanes, source)
+    def _in_two(self, source: View, rows: Axis, first_taps: int) -> View:
+        """Each part of the window is copied to every other row of an array, whose pairs combine."""
+        shape = source.shape[0], rows.outputs, 1, source.shape[3]
+        height = ceildiv(math.prod(shape), _MERGED_ROW)
+        pairs = self._empty((1, 2 * height, 1, _MERGED_ROW), self._dtype)
+        for number, taps in enumerate([(0, first_taps), (first_taps, rows.taps)]):
+            part = self.down(source, rows.with_taps(*taps))
+            flat = View.contiguous(part.buffer, (1, height, 1, _MERGED_ROW), self._dtype)
+            self._level(flat, Axis.identity(height), Axis(1), target=pairs[:, number::2])
+        merged = self.down(pairs, Axis(2 * height, height, 2, 2))
+        return View.contiguous(merged.buffer, shape, self._dtype)
 
-    def _take(self, slots: int = 1) -> int:
-        first = next(n for n in count() if self._taken.isdisjoint(range(n, n + slots)))
-        self._taken.update(range(first, first + slots))
-        return first * self._slot
-
-    def _free(self, place: int, slots: int = 1) -> None:
-        self._taken.difference_update(range(place // self._slot, place // self._slot + slots))
-
-
-def _group_size(taps: int) -> int:
-    """Near the root of the taps, and if possible leaving none over, or else one."""
-    best = min(_MOST_TAPS, math.isqrt(taps))
-    sizes = range(4, min(_MOST_TAPS, taps // 4) + 1)
-    return min(sizes, key=lambda size: (min(taps % size, 2), abs(size - best)))
+    def _level(
+        self,
+        source: View,
+        rows: Axis,
+        columns: Axis,
+        kernel: Kernel = Kernel.SEPARABLE,
+        target: View | None = None,
+    ) -> View | None:
+        """None if the cores have no room for it."""
+        shape = source.shape[0], rows.outputs, columns.outputs, source.shape[3]
+        # Reading it in rows of _MERGED_ROW runs past its end. A buffer that no plan uses is free.
+        spare = self._empty((math.prod(shape) + _MERGED_ROW,), self._dtype)
+        target = target or View.contiguous(spare.buffer, shape, self._dtype)
+        level = Level(*self._call[:2], kernel, source, target, rows, columns)
+        if tiling := choose_tiling(level, self._chip):
+            self._tilings.append(tiling)
+        return tiling and target

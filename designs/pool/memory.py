@@ -1,160 +1,158 @@
-"""Where a job's tables and buffers lie in the cores."""
+"""The tallest tile that a lane's cores have room for, and where its tables and buffers lie."""
 
+import bisect
+from functools import lru_cache
 from typing import NamedTuple
 
-from npu_ops.designs.pool.header import IN_LINK, JOB_BYTES, PASS_BYTES, RUN_BYTES, Pass
-from npu_ops.designs.pool.passes import target_row_bytes
-from npu_ops.designs.pool.reductions import (
-    ARGMAX,
+from npu_ops.designs.headers import word_count
+from npu_ops.designs.pool import header
+from npu_ops.designs.pool.header import IN_LINK, SEGMENT, Addresses, Pass
+from npu_ops.designs.pool.passes import written_bytes
+from npu_ops.designs.pool.program import (
     COUNTER_BYTES,
+    FIELD_DISTANCE,
     FIFO_BYTES,
     LEAST_BLOCKS,
-    MEMORY_BYTES,
-    PLANE_DISTANCE,
     SECOND_CORE,
     SIZES,
 )
-from npu_ops.designs.pool.tiles import Patch, Steps
-from npu_ops.designs.pool.variants import Kernel
+from npu_ops.designs.pool.reductions import ARGMAX
+from npu_ops.designs.pool.tiles import Tile, TileSpec, tile_of
 from npu_ops.hardware.chips import VECTOR_BYTES
-from npu_ops.hardware.sizes import WORD_BYTES, round_up
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 # Loops do whole vectors, and so run past the end of a buffer by up to this much.
 _GUARD_BYTES = (LEAST_BLOCKS + 2) * VECTOR_BYTES
-_IDENTITY_BYTES = 2 * VECTOR_BYTES
-_WORK_BUFFERS = ("first_a", "first_b", "first_c"), ("second_a", "second_b", "second_c")
+_FIRST_BUFFERS, _SECOND_BUFFERS = ("a1", "b1", "c1"), ("a2", "b2", "c2")
 
 
-class Needs(NamedTuple):
-    """What a job wants of the memory, besides its patch."""
-
-    steps: int  # output steps; no tile is taller
-    runs: int
-    divisors_vary: bool  # along one step
-    load_bytes: int = FIFO_BYTES  # of input to convert at a time, or else one step
-    spare_bytes: int = 0
-    any_passes: bool = False  # leave room for a job with fewer taps, whose buffers swap roles
-
-
-class Memory(NamedTuple):
-    steps_per_tile: int
-    steps_per_load: int
-    split: int  # how many passes the first core does
-    addresses: dict[str, int]
-    sweeps: list[Pass]  # with their buffers
-    band_bytes: int
+class Layout(NamedTuple):
+    tile: Tile
+    rows_per_tile: int
+    rows_per_load: int
+    first_core_passes: int
+    at: Addresses
+    passes: list[Pass]  # with their buffers
+    total_bytes: int
+    row_cycles: float = 0  # a rough time for each output row
 
 
-def lay_out(patch: Patch, steps: Steps, needs: Needs, split: int, count: int) -> Memory | None:
-    """For a tile of `count` output steps, if it fits."""
-    item_bytes, planes = patch.reduction.item_bytes, patch.reduction.planes
-    tile_steps = (count - 1) * steps.stride + steps.span
-    step_bytes, padded_step = steps.elements * item_bytes, steps.elements * patch.source_item_bytes
-    all_new = patch.in_bands or patch.kernel == Kernel.FOLD
-    load = tile_steps if all_new else min(tile_steps, count * steps.stride)
-    load = max(1, min(load, needs.load_bytes // max(steps.source_bytes, padded_step)))
-    divided = count * steps.out_elements if needs.divisors_vary else 1
-
-    written = [tile_steps * step_bytes, *_written_bytes(patch, steps, split, count)]
-    chain = _buffer_names(patch, steps, split, len(written))
-    band_bytes = written[1] if patch.in_bands else 0
-    sizes = dict.fromkeys(("tile", *_WORK_BUFFERS[0], *_WORK_BUFFERS[1]), 0) | {"link": band_bytes}
-    for name, size in zip(chain, written, strict=True):
-        sizes[name] = max(sizes[name], size)
-    if needs.any_passes:
-        doubles = len(steps.sweeps) > steps.first_across + 1
-        sizes |= dict.fromkeys(_WORK_BUFFERS[1][: 2 + doubles], max(written[max(1, split) :]))
-        sizes |= dict.fromkeys(_WORK_BUFFERS[0][: max(0, split - 1)], written[1])
-    if sizes["link"] + _GUARD_BYTES > SECOND_CORE.link_bytes // planes:
+@lru_cache(maxsize=64)
+def layout_of(spec: TileSpec) -> Layout | None:
+    """The quickest way to share the passes between the cores that fits, if any does."""
+    if max(spec.source_row_bytes, spec.columns.extent * spec.pixel_bytes) > SIZES.state_bytes:
         return None
+    tile, best = tile_of(spec), None
+    most = tile.most_rows
+    for split, cycles in sorted(tile.cycles(most).items(), key=lambda item: item[::-1]):
+        if best and best.row_cycles <= cycles:
+            break
+        rows = most
+        if not _lay_out(tile, split, most):
+            rows = bisect.bisect(range(1, most), False, key=lambda n: not _lay_out(tile, split, n))
+        if rows:
+            # After a short tile the cores would wait for each other, so all have the same height.
+            rows = ceildiv(spec.most_rows, ceildiv(spec.most_rows, rows))
+            cycles = tile.cycles(rows)[split]
+            if (not best or cycles < best.row_cycles) and (layout := _lay_out(tile, split, rows)):
+                best = layout._replace(row_cycles=cycles)
+    return best
+
+
+def _lay_out(tile: Tile, split: int, rows: int) -> Layout | None:
+    """For tiles of so many output rows, with `split` passes on the first core, if that fits."""
+    spec, reduction, adds_tiles = tile.spec, tile.spec.reduction, tile.tiles_per_row > 1
+    item_bytes, results = reduction.item_bytes, rows * tile.out_row_elements
+    row_bytes = tile.row_elements * item_bytes
+    padded_row_bytes = tile.row_elements * spec.source_dtype.itemsize
+    load = min(tile.input_rows(rows), max(rows * tile.stride, tile.span - tile.shared_rows))
+    load = max(1, min(load, FIFO_BYTES // max(tile.source_row_bytes, padded_row_bytes)))
+
+    # Each step writes a buffer that the next one reads: the load, the passes, the sum of a tall
+    # window's tiles, the gather or a copy out of the link, and the conversion.
+    steps = [tile.input_rows(rows) * row_bytes, *(written_bytes(one, rows) for one in tile.passes)]
+    steps[split:split] = [steps[split]] * adds_tiles
+    steps += [results * item_bytes] * bool(tile.gather.segments or len(steps) == split + 1)
+    steps.append(results * spec.target_dtype.itemsize)
+    if steps[split] + _GUARD_BYTES > SECOND_CORE.link_bytes // reduction.fields:
+        return None
+    names = _buffer_names(tile, split, len(steps))
+    first = dict.fromkeys(("tile", *_FIRST_BUFFERS), 0)
+    second = dict.fromkeys(_SECOND_BUFFERS, 0)
+    for name, size in zip(names, steps, strict=True):
+        if sizes := first if name in first else second if name in second else None:
+            sizes[name] = max(sizes[name], size)
+    first["kept"] = 0 if split else tile.shared_rows * row_bytes
+    second["lost"] = steps[split] * (adds_tiles and reduction.adds_floats)
 
     at = {"link": IN_LINK}
-    both = _place(
+    divided = results if spec.column_divisors_vary else 1
+    for_both = _place(
         at,
-        JOB_BYTES,
-        runs=needs.runs * RUN_BYTES,
-        passes=len(steps.sweeps) * PASS_BYTES,
-        picks=steps.picks.table_bytes(count) + needs.spare_bytes // 4,
+        WORD_BYTES * (word_count(header.Job) + spec.row_divisors * word_count(header.RowDivisor)),
+        passes=WORD_BYTES * word_count(Pass) * len(tile.passes),
+        gather=SEGMENT.itemsize * tile.gather.table_length(rows),
+        shifts=WORD_BYTES * word_count(header.Shift) * header.COMPRESS_SHIFTS,
         column_divisors=2 * round_up(divided * item_bytes, VECTOR_BYTES),
     )
-    padded = steps.padding.leading_bytes + load * padded_step + needs.spare_bytes
-    first = _place(
+    padded = tile.padding.leading_bytes + load * padded_row_bytes + _GUARD_BYTES
+    for_first = _place(
         at,
-        both,
-        padding=steps.padding.table_bytes(load),
-        index_table=load * steps.elements * WORD_BYTES if patch.reduction == ARGMAX else 0,
-        staging=load * steps.source_bytes + VECTOR_BYTES + SIZES.in_bytes,
-        padded=padded + _GUARD_BYTES if steps.padding.per_row else 0,
+        for_both,
+        padding_value=VECTOR_BYTES,
+        padding=SEGMENT.itemsize * tile.padding.table_length(load),
+        ranks=load * row_bytes if reduction == ARGMAX else 0,
+        staging=load * tile.source_row_bytes + VECTOR_BYTES + SIZES.in_bytes,
+        padded=padded if tile.padding.segments else 0,
     )
-    kept = 0 if split else max(0, steps.span - steps.stride) * step_bytes
-    first_sizes = {"first_identity": _IDENTITY_BYTES, "kept": kept, "tile": sizes["tile"]}
-    first_sizes |= {name: sizes[name] for name in _WORK_BUFFERS[0]}
-    second_sizes = {"second_identity": _IDENTITY_BYTES}
-    second_sizes |= {name: sizes[name] for name in _WORK_BUFFERS[1]}
-    second_sizes["lost"] = band_bytes if patch.reduction.rounds else 0
-    if (
-        both > SECOND_CORE.link_bytes
-        or _place_vectors(at, first, planes, first_sizes) > MEMORY_BYTES
-        or _place_vectors(at, both, planes, second_sizes) > SECOND_CORE.state_bytes - COUNTER_BYTES
+    if not (
+        for_both <= SECOND_CORE.link_bytes
+        and _place_values(at, for_first, SIZES.state_bytes, reduction.fields, first)
+        and _place_values(at, for_both, SECOND_CORE.state_bytes, reduction.fields, second)
     ):
         return None
 
-    buffers = [at[name] for name in chain]
-    sweeps = [
-        sweep._replace(
-            source=buffers[number],
-            target=IN_LINK if number + 1 == split else buffers[number + 1],
-            extra_tap=sweep.extra_tap and sweep.extra_tap + buffers[steps.first_across],
-        )
-        for number, sweep in enumerate(steps.sweeps)
-    ]
-    at["tile"], at["total"], at["filtered"] = buffers[0], buffers[1], buffers[len(sweeps)]
-    at["picked"], at["finished"] = buffers[-2:]
-    return Memory(count, load, split, at, sweeps, band_bytes)
+    buffers, passes = [at[name] for name in names], []
+    for number, one in enumerate(tile.passes):
+        step = number + (adds_tiles and number >= split)
+        extra_tap = one.extra_tap and one.extra_tap + buffers[tile.passes_down]
+        passes.append(Pass(*one[:5], extra_tap, *buffers[step : step + 2]))
+    at.update(tile=buffers[0], total=buffers[split + 1], windows=buffers[len(passes) + adds_tiles])
+    at.update(results=buffers[-2], output=buffers[-1])
+    addresses = Addresses(*(at[name] for name in Addresses._fields))
+    return Layout(tile, rows, load, split, addresses, passes, steps[split] * adds_tiles)
 
 
-def _written_bytes(patch: Patch, steps: Steps, split: int, count: int) -> list[int]:
-    """By each pass in turn, then by the picks, and last by the finish."""
-    elements = count * steps.out_elements
-    written = [each.first_row_bytes + (count - 1) * target_row_bytes(each) for each in steps.sweeps]
-    # With nothing to pick, a result that is still in the link is copied out of it.
-    if steps.picks.per_row or (split == len(steps.sweeps) and not patch.in_bands):
-        written.append(elements * patch.reduction.item_bytes)
-    return [*written, elements * patch.target_item_bytes]
-
-
-def _buffer_names(patch: Patch, steps: Steps, split: int, count: int) -> list[str]:
+def _buffer_names(tile: Tile, split: int, steps: int) -> list[str]:
     """Each step writes the first of its core's buffers that nothing is still to be read from."""
-    last_extra = max((n for n, sweep in enumerate(steps.sweeps) if sweep.extra_tap), default=-1)
+    last_extra = max((n for n, one in enumerate(tile.passes, 1) if one.extra_tap), default=0)
     names = ["tile" if split else "link"]
-    for step in range(count - 1):
-        busy = [names[-1]]
-        if steps.first_across < step <= last_extra:
-            busy.append(names[steps.first_across])
-        # Bands cross the link and then join a total in the second core.
-        on_second = step >= split or patch.in_bands
-        free = next(name for name in _WORK_BUFFERS[on_second] if name not in busy)
-        names.append("link" if step + 1 == split and not patch.in_bands else free)
+    for step in range(1, steps):
+        busy = names[-1:] + names[tile.passes_down : tile.passes_down + (step <= last_extra)]
+        own = _FIRST_BUFFERS if step < split else _SECOND_BUFFERS
+        names.append("link" if step == split else next(name for name in own if name not in busy))
     return names
 
 
-def _place(addresses: dict[str, int], end: int, **sizes: int) -> int:
+def _place(at: dict[str, int], end: int, **sizes: int) -> int:
     for name, size in sizes.items():
-        addresses[name] = round_up(end, VECTOR_BYTES)
-        end = addresses[name] + size
+        at[name] = round_up(end, VECTOR_BYTES)
+        end = at[name] + size
     return round_up(end, VECTOR_BYTES)
 
 
-def _place_vectors(addresses: dict[str, int], end: int, planes: int, sizes: dict[str, int]) -> int:
-    """Buffers of working values. A second plane lies PLANE_DISTANCE after the first."""
-    group = end
+def _place_values(
+    at: dict[str, int], end: int, state_bytes: int, fields: int, sizes: dict[str, int]
+) -> bool:
+    """Buffers of working values, whose second fields lie FIELD_DISTANCE on. Whether they fit."""
+    first_fields_start = end
     for name, size in sizes.items():
         size = size and round_up(size, VECTOR_BYTES) + _GUARD_BYTES
-        if planes == 2 and end + size > group + PLANE_DISTANCE:
-            if size > PLANE_DISTANCE:
-                return 2 * MEMORY_BYTES
-            group = end = end + PLANE_DISTANCE
-        addresses[name] = end
+        if fields == 2 and end + size > first_fields_start + FIELD_DISTANCE:
+            if size > FIELD_DISTANCE:
+                return False
+            first_fields_start = end = end + FIELD_DISTANCE
+        at[name] = end
         end += size
     # A loop that halves its data reads twice as far as it writes.
-    return end + _GUARD_BYTES + (planes - 1) * PLANE_DISTANCE
+    return end + _GUARD_BYTES + (fields - 1) * FIELD_DISTANCE <= state_bytes - COUNTER_BYTES

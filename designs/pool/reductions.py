@@ -2,103 +2,68 @@
 
 from typing import NamedTuple
 
-from npu_ops.designs.lanes import LaneSizes, SecondCore
-from npu_ops.designs.pool.spec import Pool
-from npu_ops.hardware.chips import KIB
-from npu_ops.hardware.formats import BF16, F16, F32
+import numpy as np
 
-SECOND_CORE = SecondCore(link_bytes=13 * KIB, state_bytes=27 * KIB + 512)
-SIZES = LaneSizes(
-    in_bytes=4 * KIB,
-    out_bytes=4 * KIB,
-    state_bytes=49 * KIB + 512,
-    in_depth=3,
-    second=SECOND_CORE,
-)
-# A tile's input must fit the FIFO, or the DMA would stand still while the core computes.
-FIFO_BYTES = 2 * SIZES.in_bytes
-# A core's own counters take the start of its state.
-COUNTER_BYTES = 128
-MEMORY_BYTES = SIZES.state_bytes - COUNTER_BYTES
-# Between the two planes of 64-bit working values.
-PLANE_DISTANCE = SECOND_CORE.link_bytes // 2
-# A core's loops do at least this many vectors, so that they can be pipelined.
-LEAST_BLOCKS = 8
-# A fused pass starts its loop anew for each row if that skips this much.
-SKIPPED_BYTES = 448
+from npu_ops.designs.pool.spec import Pool
+from npu_ops.hardware.formats import BF16, F16, F32, DType
 
 
 class Reduction(NamedTuple):
+    """A core computes on working values: integers that sort as the input does, or wider sums."""
+
     name: str
     core_type: str  # in aie_cores/pool
-    item_bytes: int  # of a working value, in each plane
-    planes: int = 1
-    selects: bool = False  # whether a tap may count twice
-    rounds: bool = False  # whether it adds floats
-
-    @property
-    def partial_bytes(self) -> int:
-        return self.item_bytes * self.planes
-
-
-MAX8 = Reduction("max8", "Max8", 1, selects=True)
-MAX16 = Reduction("max16", "Max16", 2, selects=True)
-MAX32 = Reduction("max32", "Max32", 4, selects=True)
-ARGMAX = Reduction("argmax", "Argmax", 4, planes=2, selects=True)
-FLOAT_SUM = Reduction("sum-f32", "FloatSum", 4, rounds=True)
-SQUARE_SUM = Reduction("squares", "SquareSum", 4, rounds=True)
-SUM16 = Reduction("sum16", "Sum16", 2)
-SUM32 = Reduction("sum32", "Sum32", 4)
-SUM64 = Reduction("sum64", "Sum64", 4, planes=2)
-
-MAX_BY_ITEM_BYTES = {1: MAX8, 2: MAX16, 4: MAX32}
-# The most taps for which each integer sum, and its division, is exact.
-INTEGER_SUMS = {SUM16: 64, SUM32: 2**22, SUM64: 2**40}
-
-
-class Conversions(NamedTuple):
-    """Rough cycles for each vector of working values, on its way in and on its way out."""
-
+    item_bytes: int  # of each field of a working value
+    # Rough cycles to convert a vector of working values, on its way in and on its way out.
     load_cycles: int
     finish_cycles: int
+    fields: int = 1
+    identity: int = 0  # the bits of the working value that padding has
 
-    @classmethod
-    def of(cls, pool: Pool) -> "Conversions":
-        reduction = reduction_for(pool)
-        load, finish = _CONVERSION_CYCLES[reduction]
-        if reduction.item_bytes == 4:
-            load += 3 * (pool.dtype == F16)
-            finish += 12 * (pool.out_dtype == F16)
-        if reduction == SQUARE_SUM:
-            load += 16 * (pool.dtype != BF16)
-            finish += 25 * (pool.out_dtype == F32) - 16 * (pool.kind == "l2")
-        elif reduction == FLOAT_SUM and pool.out_dtype != F32:
-            finish = 5 if pool.out_dtype == BF16 else 15
-        return cls(load, finish)
+    @property
+    def partial_dtype(self) -> DType:
+        return np.dtype(f"V{self.item_bytes * self.fields}")
 
+    @property
+    def adds_floats(self) -> bool:
+        return self in (FLOAT_SUM, SQUARE_SUM)
 
-_CONVERSION_CYCLES = {
-    MAX8: (2, 2),
-    MAX16: (5, 4),
-    MAX32: (5, 5),
-    ARGMAX: (14, 14),
-    FLOAT_SUM: (2, 16),
-    SQUARE_SUM: (2, 46),
-    SUM16: (4, 3),
-    SUM32: (3, 100),
-    SUM64: (6, 300),
-}
+    def conversion_cycles(self, source: DType, target: DType) -> tuple[int, int]:
+        load, finish = self.load_cycles, self.finish_cycles
+        if self.item_bytes == 4:
+            load, finish = load + 3 * (source == F16), finish + 12 * (target == F16)
+        if self == SQUARE_SUM:
+            load, finish = load + 16 * (source != BF16), finish + 25 * (target == F32)
+        elif self == FLOAT_SUM and target != F32:
+            finish = 5 if target == BF16 else 15
+        return 2 if source == self.partial_dtype else load, (target != self.partial_dtype) * finish
 
 
-def reduction_for(pool: Pool, *, in_words: bool = False) -> Reduction:
-    """The narrowest that is exact, or the narrowest of those whose values are whole words."""
+MAX8 = Reduction("max8", "Max8", 1, 2, 2)
+MAX16 = Reduction("max16", "Max16", 2, 5, 4, identity=2**15)
+MAX32 = Reduction("max32", "Max32", 4, 5, 5, identity=2**31)
+ARGMAX = Reduction("argmax", "Argmax", 4, 14, 14, fields=2, identity=2**31)
+FLOAT_SUM = Reduction("sum-f32", "FloatSum", 4, 2, 16)
+SQUARE_SUM = Reduction("squares", "SquareSum", 4, 2, 46)
+SUM16 = Reduction("sum16", "Sum16", 2, 4, 3)
+SUM32 = Reduction("sum32", "Sum32", 4, 3, 100)
+SUM64 = Reduction("sum64", "Sum64", 4, 6, 300, fields=2)
+
+MAX_BY_ITEM_BYTES = {1: MAX8, 2: MAX16, 4: MAX32}
+MAXIMA = MAX8, MAX16, MAX32, ARGMAX
+# The most taps for which each integer sum, and its division, is exact.
+INTEGER_SUMS = {SUM16: 64, SUM32: 2**22, SUM64: 2**40}
+# Each reduction whose working values are less than a word, and the same one in words.
+IN_WORDS = {MAX8: MAX32, MAX16: MAX32, SUM16: SUM32}
+
+
+def reduction_for(pool: Pool) -> Reduction:
+    """The narrowest that is exact."""
     if pool.kind == "max":
-        values_alone = MAX32 if in_words else MAX_BY_ITEM_BYTES[pool.out_dtype.itemsize]
-        return ARGMAX if pool.return_indices else values_alone
+        return ARGMAX if pool.return_indices else MAX_BY_ITEM_BYTES[pool.out_dtype.itemsize]
     if pool.kind != "avg":
         return SQUARE_SUM
-    if pool.out_dtype == F32 or pool.dtype.itemsize > 1:
+    if pool.out_dtype.itemsize > 1:
         return FLOAT_SUM
     taps = pool.rows.taps * pool.columns.taps
-    narrowest = next(reduction for reduction, most in INTEGER_SUMS.items() if taps <= most)
-    return SUM32 if in_words and narrowest == SUM16 else narrowest
+    return next(reduction for reduction, most in INTEGER_SUMS.items() if taps <= most)

@@ -16,39 +16,35 @@ _FUSED_STRIDE_LIMIT = 4
 class Kernel(Enum):
     """How a core applies the window to a tile."""
 
-    PICK = auto()
-    FOLD = auto()
-    FUSED = auto()
-    SEPARABLE = auto()
+    SEPARABLE = auto()  # down the rows, and then across the columns
+    FUSED = auto()  # both axes in one loop
+    TREE = auto()  # halves the rows until one is left, for windows that do not overlap
 
 
 @dataclass(frozen=True)
 class PoolVariant(Variant[Pool]):
-    kernel: Kernel
+    kernel: Kernel = Kernel.SEPARABLE
 
 
 def _window(side: int, pool: Pool, _: Chip) -> str | None:
-    if pool.window != (side, side):
+    if (pool.rows.taps, pool.columns.taps) != (side, side):
         return f"needs a {side}x{side} window, not {pool.rows.taps}x{pool.columns.taps}"
     return None
 
 
 def _whole_image(pool: Pool, _: Chip) -> str | None:
-    if pool.rows.is_global and pool.columns.is_global:
+    is_global = pool.rows.is_global and pool.columns.is_global
+    return None if is_global else "needs one window that is the whole image"
+
+
+def _kind(kind: str, pool: Pool, _: Chip) -> str | None:
+    if (kind == "max") == (pool.kind == "max"):
         return None
-    return "needs one window that is the whole image"
+    return f"takes maxima, not {pool.kind}" if kind == "max" else "takes sums, not maxima"
 
 
-def _maximum(pool: Pool, _: Chip) -> str | None:
-    return None if pool.kind == "max" else f"takes maxima, not {pool.kind}"
-
-
-def _sum(pool: Pool, _: Chip) -> str | None:
-    return "takes sums, not maxima" if pool.kind == "max" else None
-
-
-def _fused(side: int, maximum: bool, pool: Pool, chip: Chip) -> str | None:
-    if reason := (_maximum if maximum else _sum)(pool, chip) or _window(side, pool, chip):
+def _fused(kind: str, side: int, pool: Pool, chip: Chip) -> str | None:
+    if reason := _kind(kind, pool, chip) or _window(side, pool, chip):
         return reason
     if pool.return_indices:
         return "gives no indices"
@@ -62,23 +58,15 @@ def _fused(side: int, maximum: bool, pool: Pool, chip: Chip) -> str | None:
     return None
 
 
-_SHARED = "in one loop, sharing loads between neighbouring outputs"
+def _fused_row(kind: str, side: int) -> PoolVariant:
+    summary = f"{side}x{side} {kind} at strides 1 to 3, in one loop whose outputs share loads"
+    return PoolVariant(f"{kind}-{side}x{side}", summary, partial(_fused, kind, side), Kernel.FUSED)
+
 
 VARIANTS = (
-    PoolVariant("1x1", "A 1x1 window at any stride", partial(_window, 1), Kernel.PICK),
-    PoolVariant("global", "The whole image, folded in halves", _whole_image, Kernel.FOLD),
-    PoolVariant(
-        "max-2x2", f"2x2 max at strides 1 to 3, {_SHARED}", partial(_fused, 2, True), Kernel.FUSED
-    ),
-    PoolVariant(
-        "max-3x3", f"3x3 max at strides 1 to 3, {_SHARED}", partial(_fused, 3, True), Kernel.FUSED
-    ),
-    PoolVariant(
-        "avg-2x2", f"2x2 sum at strides 1 to 3, {_SHARED}", partial(_fused, 2, False), Kernel.FUSED
-    ),
-    PoolVariant(
-        "avg-3x3", f"3x3 sum at strides 1 to 3, {_SHARED}", partial(_fused, 3, False), Kernel.FUSED
-    ),
-    PoolVariant("generic-max", "Any max, down and then across", _maximum, Kernel.SEPARABLE),
-    PoolVariant("generic-avg", "Any avg, rms or l2, down and then across", _sum, Kernel.SEPARABLE),
+    PoolVariant("1x1", "A 1x1 window at any stride", partial(_window, 1)),
+    PoolVariant("global", "The whole image, reduced as a tree", _whole_image, Kernel.TREE),
+    *(_fused_row(kind, side) for kind in ("max", "avg") for side in (2, 3)),
+    PoolVariant("generic-max", "Any max, down and then across", partial(_kind, "max")),
+    PoolVariant("generic-avg", "Any avg, rms or l2, down and then across", partial(_kind, "avg")),
 )

@@ -5,17 +5,15 @@ from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from npu_ops.designs.pool.header import FORMATS
-from npu_ops.designs.pool.plan import INDEX
-from npu_ops.designs.pool.spec import Axis, Kind, Pool, tap_counts
+from npu_ops.designs.pool.divisors import tap_counts
+from npu_ops.designs.pool.header import DTYPES, INDEX
+from npu_ops.designs.pool.spec import Axis, Kind, Pool
 from npu_ops.hardware.formats import F32, Array, DType
 from npu_ops.hardware.views import Shape
 from npu_ops.limits import MAX_WINDOW, check_limit
 from npu_ops.operators import arguments, operands
 from npu_ops.operators.pooling_lowering import Pooling
 from npu_ops.pipeline.graph import call
-
-_DTYPES = tuple(FORMATS)
 
 
 class Window(NamedTuple):
@@ -42,7 +40,7 @@ def pool2d(
 ) -> list[Array]:
     """The values, and the indices if the window asks for them. No window means global pooling."""
     operator = f"{kind}_pool2d" if window else f"global_{kind}_pool2d"
-    image = arguments.tensor(operator, "x", x, _DTYPES)
+    image = arguments.tensor(operator, "x", x, DTYPES)
     layout = arguments.image_layout(operator, layout, x, image)
     dtype = _result_dtype(operator, kind, image.dtype, out_dtype)
     window = window and _checked(operator, window)
@@ -96,7 +94,7 @@ def _specify(
     if not (height and width):
         raise ValueError(f"{operator}: the image is {height}x{width}, which has nothing to pool")
     rows, columns = Axis(height, taps=height), Axis(width, taps=width)
-    pool = Pool(operator, kind, dtype, out_dtype, 1, 1, rows, columns)
+    pool = Pool(operator, kind, dtype, out_dtype, rows, columns)
     if window:
         pool = pool._replace(
             rows=_axis(operator, "rows", height, window, 0),

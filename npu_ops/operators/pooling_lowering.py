@@ -2,12 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
-from npu_ops.designs.pool.plan import INDEX, plan_pool
+from npu_ops.designs.pool.header import INDEX
+from npu_ops.designs.pool.levels import tilings
+from npu_ops.designs.pool.plan import plan_level
 from npu_ops.designs.pool.spec import Pool
-from npu_ops.hardware.formats import U8
+from npu_ops.designs.pool.tiling import Tiling
+from npu_ops.designs.pool.variants import VARIANTS
+from npu_ops.designs.variants import choose
+from npu_ops.hardware.rates import LINE_BYTES
+from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.hardware.views import View
+from npu_ops.limits import MAX_TENSOR_BYTES
 from npu_ops.pipeline.lowering import Lowering, Operation, Refusal
+from npu_ops.runtime.plan import Choice
 
 _TO_NHWC, _TO_NCHW, _AS_IS = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
 
@@ -42,52 +51,95 @@ class Pooling(Operation):
     def _lower(
         self, lowering: Lowering, image: View, out: View | None, channels_first: bool
     ) -> list[View] | Refusal:
-        pool, (images, *sizes) = self.pool, image.shape
-        outputs = pool.rows.outputs, pool.columns.outputs
+        (images, *sizes), rows, columns = image.shape, self.pool.rows, self.pool.columns
+        outputs = rows.outputs, columns.outputs
         shape = (images, sizes[0], *outputs) if channels_first else (images, *outputs, sizes[2])
-        dtypes = [pool.out_dtype, INDEX][: 1 + pool.return_indices]
-        if not image.size:
-            return [lowering.empty(shape, dtype) for dtype in dtypes]
         planes, channels = (images * sizes[0], 1) if channels_first else (images, sizes[2])
-        pool = pool._replace(planes=planes, channels=channels)
-        planned = plan_pool(pool, lowering.chip, self.variant)
+        pool = self.pool._replace(channels=channels)
+        results = [lowering.packed_target(shape, pool.out_dtype, out, [image])]
+        results += [lowering.empty(shape, INDEX)] if pool.return_indices else []
+        if not image.size:
+            return results
+        try:
+            row, choice = choose(pool.operator, VARIANTS, pool, lowering.chip, self.variant)
+        except ValueError as unfit_variant:
+            return Refusal(str(unfit_variant))
 
-        def unpadded(rows: View, width: int, shape: Sequence[int]) -> View:
-            pixels = rows[:, : width * planned.channels]
-            pixels = pixels.reshape((rows.shape[0], width, planned.channels))
-            return pixels[..., :channels].reshape(shape)
+        packed = image if lowering.is_packed(image) else lowering.empty(image.shape, pool.dtype)
+        source = packed.reshape((planes, rows.size, columns.size, channels))
+        targets = [result.reshape((planes, *outputs, channels)) for result in results]
+        needed_bytes = _needed_read_bytes(pool, planes), sum(result.nbytes for result in results)
+        levels = tilings(pool, row.kernel, source, targets, lowering.chip, lowering.empty)
+        if (most := max(tiling.level.target.nbytes for tiling in levels)) > MAX_TENSOR_BYTES:
+            sizes_text = f"{most:,}, and the limit is {MAX_TENSOR_BYTES:,}"
+            return Refusal(f"{pool.operator}: the window's scratch in bytes is {sizes_text}")
+        # An array that the host repacks needs no other copy into a device buffer.
+        readers = [tiling for tiling in levels if tiling.level.source.buffer == packed.buffer]
+        is_plain = image.is_contiguous and image.dtype == pool.dtype
+        origin = image if is_plain and all(each.repacks_source for each in readers) else packed
+        if packed is not image and origin is packed:
+            lowering.copy(image, packed)
+        for tiling in levels:
+            source = origin if tiling.level.source.buffer == packed.buffer else tiling.level.source
+            for part in _within_limit(tiling):
+                _add_level(lowering, part, source, choice, needed_bytes)
+                needed_bytes = 0, 0
+        return results
 
-        if planned.source_row_elements is None:
-            source = lowering.packed(image)
-        else:
-            rows = planes * pool.rows.size
-            source = lowering.empty((rows, planned.source_row_elements), pool.dtype)
-            target = unpadded(source, pool.columns.size, image.shape)
-            lowering.copy(image, target, plain=not lowering.on_device(image))
-        outs = list(zip(dtypes, planned.result_row_elements, (out, None), strict=False))
-        written = [
-            lowering.packed_target(shape, dtype, wanted, [source])
-            if row_elements == outputs[1] * channels
-            else lowering.empty((planes * outputs[0], row_elements), dtype)
-            for dtype, row_elements, wanted in outs
-        ]
-        partials = [lowering.empty((planned.partial_bytes,), U8)] if planned.partial_bytes else []
-        lowering.run(planned.plan, [source, *written, *partials])
-        return [
-            rows
-            if rows.ndim == 4
-            else lowering.copy(
-                unpadded(rows, outputs[1], shape),
-                wanted or lowering.empty(shape, dtype),
-                plain=False,
-            )
-            for rows, (dtype, _, wanted) in zip(written, outs, strict=True)
-        ]
+
+def _within_limit(tiling: Tiling) -> list[Tiling]:
+    """Strips overlap, so once they are repacked they may be too large for one buffer."""
+    half, sources = len(tiling.groups) // 2, [group.source for group in tiling.groups]
+    if not (half and tiling.repacks_source and _offsets(sources)[-1] > MAX_TENSOR_BYTES):
+        return [tiling]
+    parts = slice(half), slice(half, None)
+    halves = (tiling._replace(groups=tiling.groups[p], layouts=tiling.layouts[p]) for p in parts)
+    return [part for each in halves for part in _within_limit(each)]
+
+
+def _add_level(
+    lowering: Lowering, tiling: Tiling, origin: View, choice: Choice, needed_bytes: tuple[int, int]
+) -> None:
+    """`origin` has the source's bytes, and is where the host reads them if it repacks them."""
+    level, groups = tiling.level, tiling.groups
+    source, reads = level.source, [group.source for group in groups]
+    target, writes = level.target, [group.target for group in groups]
+    if tiling.repacks_source:
+        source, reads = _repacked(lowering, reads)
+        for group, copy in zip(groups, reads, strict=True):
+            strips = group.source.moved(origin.buffer, origin.offset - level.source.offset)
+            lowering.copy(strips, copy, plain=not lowering.on_device(strips))
+    if tiling.repacks_target:
+        target, writes = _repacked(lowering, writes)
+    placed = [g._replace(source=r, target=w) for g, r, w in zip(groups, reads, writes, strict=True)]
+    tiling = tiling._replace(level=level._replace(source=source, target=target), groups=placed)
+    lowering.run(plan_level(tiling, lowering.chip, choice, needed_bytes), [source, target])
+    if tiling.repacks_target:
+        for group, copy in zip(groups, writes, strict=True):
+            lowering.copy(copy, group.target, plain=False)
+
+
+def _offsets(views: Sequence[View]) -> list[int]:
+    return [*accumulate((round_up(view.nbytes, LINE_BYTES) for view in views), initial=0)]
+
+
+def _repacked(lowering: Lowering, views: Sequence[View]) -> tuple[View, list[View]]:
+    """A new buffer, and a contiguous place in it for each view."""
+    *offsets, end = _offsets(views)
+    whole = lowering.empty((end // views[0].itemsize,), views[0].dtype)
+    places = zip(views, offsets, strict=True)
+    return whole, [View.contiguous(whole.buffer, v.shape, v.dtype, at) for v, at in places]
+
+
+def _needed_read_bytes(pool: Pool, planes: int) -> int:
+    """Strides may leave rows, and whole words of a row, in no window."""
+    rows, columns, pixel_bytes = pool.rows, pool.columns, pool.channels * pool.dtype.itemsize
+    window_bytes = max(WORD_BYTES, columns.taps * pixel_bytes)
+    row_bytes = min(columns.size * pixel_bytes, columns.outputs * window_bytes)
+    return planes * min(rows.size, rows.outputs * rows.taps) * row_bytes
 
 
 def _lies_channels_last(lowering: Lowering, nchw: View) -> bool:
-    steps = [
-        abs(step) for size, step in zip(nchw.shape[2:], nchw.strides[2:], strict=True) if size > 1
-    ]
-    is_last = nchw.shape[1] > 1 and abs(nchw.strides[1]) < min(steps, default=0)
-    return is_last and lowering.on_device(nchw)
+    axes = zip(nchw.shape[2:], nchw.strides[2:], strict=True)
+    least_step = min((abs(step) for size, step in axes if size > 1), default=0)
+    return nchw.shape[1] > 1 and abs(nchw.strides[1]) < least_step and lowering.on_device(nchw)

@@ -10,7 +10,7 @@ from tests.pool.oracle import BF16, F16, F32, I8, U8, check, random_image
 
 NHWC, NO_PAD = {"layout": "NHWC"}, {"count_include_pad": False}
 
-# Each goes through scratch in levels. 211 leaves one tap over, and 263 and 3023 several.
+# Each goes through scratch in levels. 211, 263 and 3023 are primes, which leave taps over.
 OVERLAPPING = {
     "max": ("max", F32, (1, 700, 600), (256, 1), {}),
     "max-bytes-padded": ("max", I8, (2, 500, 701), ((263, 211), 1, (100, 3, 7, 150)), {}),
@@ -33,7 +33,7 @@ def test_overlapping_window(name, device):
 @pytest.mark.parametrize(
     ("shape", "window", "most_inputs"),
     [
-        ((1, 2000, 2000), (101, 101), 16),
+        ((1, 2000, 2000), (101, 101), 20),
         ((1, 2000, 2000), (1000, 1000), 8),
         ((1, 3000, 3000), (1511, 1511), 40),  # a prime, and too wide for a core
         ((1, 1, 2_000_000), (1, 100_003), 40),

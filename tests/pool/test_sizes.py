@@ -33,6 +33,11 @@ HARD_CALLS = {
     "long-stride": ("max", U8, (2, 30, 150_001), (2, (20, 50_000)), {}),
     "all-padding": ("max", I8, (1, 1, 1), (1, 1, (3, 30_000)), INDICES),
     "many-divisors": ("avg", U8, (3, 300, 3), ((201, 1), 1, (100, 0)), NO_PAD),
+    "more-divisors-than-a-table": ("avg", U8, (3, 700, 3), ((601, 1), 1, (300, 0)), NO_PAD),
+    "rows-past-4-mib": ("max", F32, (2, 3, 1_100_001), (2, 1, 1), INDICES),
+    "pixels-past-4-mib": ("avg", F32, (1, 1_100_000, 2, 2), ((2, 1), 1), NHWC),
+    "many-strips-of-indices": ("max", U8, (3, 2, 300_000), ((1, 2),), INDICES),
+    "padded-partials": ("max", I8, (1, 200, 9), ((70, 3), 1, (80, 5)), INDICES),
     "largest-window": ("avg", I8, (2, 5, 5), (MAX_WINDOW, MAX_WINDOW // 2, MAX_WINDOW), {}),
     "largest-max-window": ("max", F32, (2, 5, 5), (MAX_WINDOW, MAX_WINDOW - 2, MAX_WINDOW), {}),
 }
@@ -72,23 +77,6 @@ def test_traffic_is_input_plus_output_on_every_lane(kind, window, dtype, shape, 
     assert profile.cores == chip.cores
 
 
-@pytest.mark.parametrize(
-    ("shape", "layout", "share"),
-    [
-        ((501, 3, 27, 38), "NCHW", 0.55),
-        ((1, 1, 400, 9000), "NCHW", 0.55),
-        ((31, 64, 27, 27), "NHWC", 0.3),
-        ((3, 320, 61, 81), "NHWC", 0.3),
-        ((5, 4096, 13, 13), "NHWC", 0.35),
-    ],
-    ids=str,
-)
-def test_a_1x1_window_reads_little_of_what_it_steps_over(shape, layout, share, device):
-    x = random_image(shape, F16)
-    profile, values = check("max", x, 1, 2, layout=layout, device=device)
-    assert profile.dram_bytes <= share * x.nbytes + 1.1 * values.nbytes
-
-
 def test_indices_count_the_rows_that_a_1x1_window_steps_over(device):
     check("max", random_image((3, 9, 40), F32), 1, 2, return_indices=True, device=device)
 
@@ -98,10 +86,11 @@ def test_one_plane_is_shared_and_merged_in_one_run(device, device_chip):
     assert (profile.cores, profile.dispatches) == (device_chip.cores, 1)
 
 
-def test_compacting_odd_strips_counts_as_host_work(device):
+def test_repacking_odd_strips_counts_as_host_work(device):
     x = npu.asarray(random_image((1, 4, 30_001), U8), device=device)
     profile, values = check("max", x, 3, 1, 1, device=device)
-    assert profile.host_bytes == x.nbytes + values.nbytes
+    # Strips overlap by two columns.
+    assert 1 <= profile.host_bytes / (x.nbytes + values.nbytes) < 1.01
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

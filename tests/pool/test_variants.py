@@ -7,7 +7,7 @@ import pytest
 
 import npu_ops as npu
 from npu_ops.designs.pool.catalog import OPERATOR
-from npu_ops.designs.pool.reductions import FIFO_BYTES
+from npu_ops.designs.pool.program import FIFO_BYTES
 from npu_ops.designs.pool.variants import VARIANTS
 from npu_ops.devices import get_device
 from npu_ops.hardware.chips import VECTOR_BYTES

@@ -8,7 +8,7 @@
 #include "pool/formats.h"
 #include "pool/mantissas.h"
 
-namespace pool::short_means {
+namespace pool::means16 {
 
 using floats::BF16;
 using floats::F16;
@@ -19,9 +19,9 @@ inline FloatSums less(FloatSums value, Part part) {
   return aie::msc(value, part, floats::bf16_ones<32>());
 }
 
-inline std::pair<Part, Part> inverse_of(const Run &run) {
+inline std::pair<Part, Part> inverse_of(const RowDivisor &row) {
   const int32_t bits =
-      mantissas::kExponentBias - run.exponent + (run.reciprocal >> 7) - mantissas::kOne;
+      mantissas::kExponentBias - row.exponent + (row.reciprocal >> 7) - mantissas::kOne;
   const FloatSums inverse(as<float>(aie::broadcast<int32_t, 32>(bits)));
   const Part high = inverse.to_vector<bfloat16>();
   return {high, less(inverse, high).to_vector<bfloat16>()};
@@ -35,8 +35,8 @@ inline Halves not_finite(Floats sum, Halves infinity) {
   return aie::select(infinity, F::kNan, aie::gt(aie::filter_even(as<uint16_t>(sum)), uint16_t(0)));
 }
 
-inline void to_bf16(uint8_t *target, const uint8_t *sums, const Run &run, int elements) {
-  const auto inverse = inverse_of(run);
+inline void to_bf16(uint8_t *target, const uint8_t *sums, const RowDivisor &row, int elements) {
+  const auto inverse = inverse_of(row);
   convert_words(target, sums, elements, [&](auto bits) {
     const Floats sum = as<float>(bits);
     const Halves high_bits = high_half(sum);
@@ -50,9 +50,9 @@ inline void to_bf16(uint8_t *target, const uint8_t *sums, const Run &run, int el
 }
 
 // Leaves the means in place of the sums. The target gets each sign, or the result if not finite.
-inline void divide_f16_sums(uint8_t *__restrict target, uint8_t *sums, const Run &run,
+inline void divide_f16_sums(uint8_t *__restrict target, uint8_t *sums, const RowDivisor &row,
                             int elements) {
-  const auto inverse = inverse_of(run);
+  const auto inverse = inverse_of(row);
   convert_words(sums, sums, elements, [&](auto bits) {
     const Floats sum = as<float>(bits);
     const Halves high_bits = high_half(sum), size = floats::magnitude<BF16>(high_bits);
@@ -73,8 +73,8 @@ inline void divide_f16_sums(uint8_t *__restrict target, uint8_t *sums, const Run
 }
 
 // A mean of finite f16 numbers cannot overflow, which spares most of a full conversion.
-inline void to_f16(uint8_t *target, uint8_t *sums, const Run &run, int elements) {
-  divide_f16_sums(target, sums, run, elements);
+inline void to_f16(uint8_t *target, uint8_t *sums, const RowDivisor &row, int elements) {
+  divide_f16_sums(target, sums, row, elements);
   const uint8_t *signs = target;
   convert_words(target, sums, elements, [&](auto bits) {
     const Halves sign = load_as<int16_t>(signs);
@@ -85,4 +85,4 @@ inline void to_f16(uint8_t *target, uint8_t *sums, const Run &run, int elements)
   });
 }
 
-}  // namespace pool::short_means
+}  // namespace pool::means16

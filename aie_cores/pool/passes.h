@@ -1,5 +1,5 @@
-// The window's taps, applied to a tile as if it were one long row. Every vector is full, whatever
-// the shape. Windows that straddle two rows are computed too, and never picked.
+// A pass combines some of the window's taps, over a tile as if that were one long row. So every
+// vector is full, whatever the shape. Windows that straddle two rows are computed too, and dropped.
 #pragma once
 
 #include <utility>
@@ -8,13 +8,6 @@
 #include "pool/vectors.h"
 
 namespace pool {
-
-// What a sweep of one tap takes as its second. An unaligned one reads two blocks.
-template <typename R>
-inline void store_identity(uint8_t *target) {
-  R::identity().store(target);
-  R::identity().store(target + kBlock);
-}
 
 // One tap of consecutive windows.
 struct Tap {
@@ -35,7 +28,7 @@ struct Tap {
 };
 
 // The innermost loop of a pass: how many vectors, and how far apart.
-struct Sweep {
+struct Loop {
   int count;
   int source_step;
   int target_step;
@@ -45,54 +38,51 @@ struct Sweep {
 enum Aligned { kNone, kFirst, kAll };
 
 template <typename R, Aligned kAligned, typename... Taps>
-inline void combine_all(uint8_t *target, Sweep sweep, Tap first, Taps... others) {
+inline void combine_all(uint8_t *target, Loop loop, Tap first, Taps... others) {
   using Vector = typename R::Vector;
-  for_each_target(target, sweep.target_step, sweep.count, [&](uint8_t *to) {
+  for_each_target(target, loop.target_step, loop.count, [&](uint8_t *to) {
     Vector so_far = first.next<Vector, kAligned != kNone>();
     ((so_far = R::combine(so_far, others.template next<Vector, kAligned == kAll>())), ...);
     so_far.store(to);
   });
 }
 
-// Each loop takes two taps more, and the last perhaps one.
+// Each loop adds two more taps to the target, and the last perhaps one.
 template <typename R, Aligned kAligned>
-[[gnu::noinline]] void combine_taps(Space space, Address identity, const Pass &pass, Sweep sweep) {
+[[gnu::noinline]] void combine_taps(Space space, const Pass &pass, Loop loop) {
   uint8_t *target = space.at(pass.target);
-  const int step = sweep.source_step, tap_bytes = pass.tap_bytes;
+  const int step = loop.source_step, tap_bytes = pass.tap_bytes;
   Address next = pass.source + tap_bytes;
   Tap first(space, pass.source, step);
   int left = pass.taps - 1 + (pass.extra_tap != 0);
   for (; left >= 2; left -= 2, next += 2 * tap_bytes) {
     const Address third = left == 2 && pass.extra_tap ? pass.extra_tap : next + tap_bytes;
-    combine_all<R, kAligned>(target, sweep, first, Tap(space, next, step), Tap(space, third, step));
+    combine_all<R, kAligned>(target, loop, first, Tap(space, next, step), Tap(space, third, step));
     if (left == 2) return;
-    first = Tap(space, pass.target, sweep.target_step);
+    first = Tap(space, pass.target, loop.target_step);
   }
-  combine_all<R, kAligned>(target, sweep, first,
-                           Tap(space, left ? next : identity, left ? step : 0));
+  combine_all<R, kAligned>(target, loop, first, Tap(space, next, step));
 }
 
-// A dense pass sweeps the whole tile. A pass per row skips the rows between the wanted ones, and
-// sweeps along or across them, whichever gives the longer loop.
+// A dense pass covers the whole tile. A pass per row skips the rows between the wanted ones, and
+// loops along or across them, whichever gives the longer loop.
 template <typename R>
-inline void apply_taps(Space space, Address identity, Pass pass, int rows) {
-  Sweep inner{blocks_for(pass.first_row_bytes), kBlock, kBlock};
-  Sweep outer{rows, pass.row_bytes, inner.count * kBlock};
-  if (pass.kind == kDense) {
+inline void apply_taps(Space space, Pass pass, int rows) {
+  Loop inner{blocks_for(pass.first_row_bytes), kBlock, kBlock};
+  Loop outer{rows, pass.row_bytes, inner.count * kBlock};
+  if (pass.kind == PassKind::kDense) {
     inner.count = blocks_for(pass.first_row_bytes + (rows - 1) * pass.row_bytes);
     outer.count = 1;
   } else if (rows > inner.count && rows >= kLeastBlocks && within_block(pass.row_bytes) == 0) {
-    const Sweep along = inner;
-    inner = outer;
-    outer = along;
+    std::swap(inner, outer);
   }
   for (; outer.count > 0; --outer.count) {
     if (within_block(pass.source)) {
-      combine_taps<R, kNone>(space, identity, pass, inner);
+      combine_taps<R, kNone>(space, pass, inner);
     } else if (within_block(pass.tap_bytes | pass.extra_tap)) {
-      combine_taps<R, kFirst>(space, identity, pass, inner);
+      combine_taps<R, kFirst>(space, pass, inner);
     } else {
-      combine_taps<R, kAll>(space, identity, pass, inner);
+      combine_taps<R, kAll>(space, pass, inner);
     }
     pass.source += outer.source_step;
     pass.target += outer.target_step;
@@ -106,7 +96,7 @@ inline void combine_neighbours(uint8_t *target, const uint8_t *source, int count
   for_each_target(target, kBlock, count, [&](uint8_t *to) {
     const Vector low = Vector::load(source), high = Vector::load(source + kBlock);
     const auto parted = [&](int i) {
-      return aie::interleave_unzip(low.plane[i], high.plane[i], pixel_bytes);
+      return aie::interleave_unzip(low.field[i], high.field[i], pixel_bytes);
     };
     R::combine(Vector::each([&](int i) { return parted(i).first; }),
                Vector::each([&](int i) { return parted(i).second; }))
@@ -137,8 +127,8 @@ struct RowReader {
 // Both axes of a square window in one loop. Neighbouring outputs share the column results, which
 // slide past in registers.
 template <typename R, int kSide, bool kAlignedRows = false>
-inline void apply_square(uint8_t *target, const uint8_t *source, int count,
-                         int row_bytes, int pixel_bytes) {
+inline void apply_square(uint8_t *target, const uint8_t *source, int count, int row_bytes,
+                         int pixel_bytes) {
   using Vector = typename R::Vector;
   RowReader<Vector, kAlignedRows> second(source, row_bytes), last(source, (kSide - 1) * row_bytes);
   const auto next_columns = [&] {
@@ -157,15 +147,14 @@ inline void apply_square(uint8_t *target, const uint8_t *source, int count,
 }
 
 template <typename R>
-[[gnu::noinline]] void apply_pass(const Job &job, Space space, Address identity, const Pass &pass,
-                                  int rows) {
+[[gnu::noinline]] void apply_pass(const Job &job, Space space, const Pass &pass, int rows) {
   uint8_t *target = space.at(pass.target);
   const uint8_t *source = space.at(pass.source);
-  if (pass.kind == kDense || pass.kind == kPerRow) {
-    apply_taps<R>(space, identity, pass, rows);
-  } else if (pass.kind == kNeighbours) {
+  if (pass.kind == PassKind::kDense || pass.kind == PassKind::kPerRow) {
+    apply_taps<R>(space, pass, rows);
+  } else if (pass.kind == PassKind::kNeighbours) {
     combine_neighbours<R>(target, source, blocks_for(rows * pass.first_row_bytes), job.pixel_bytes);
-  } else if constexpr (R::Vector::kPlanes == 1) {
+  } else if constexpr (R::Vector::kFields == 1) {
     // Rows that a stride steps over are skipped if they are long.
     const int row_bytes = pass.row_bytes, tap_bytes = pass.tap_bytes;
     const int pixel_bytes = job.pixel_bytes;
@@ -173,15 +162,21 @@ template <typename R>
     if (row_bytes - wanted_bytes < POOL_SKIPPED_BYTES) wanted_bytes += std::exchange(last, 0);
     for (int start = 0; start <= last; start += row_bytes) {
       const int first = block_of(start), count = blocks_for(within_block(start) + wanted_bytes);
-      if (pass.kind == kFused2x2) {
+      if (pass.kind == PassKind::kFused2X2) {
         apply_square<R, 2>(target + first, source + first, count, tap_bytes, pixel_bytes);
-      } else if (within_block(tap_bytes)) {
+      } else if (!requires { requires R::kAlignsRows; } || within_block(tap_bytes)) {
         apply_square<R, 3>(target + first, source + first, count, tap_bytes, pixel_bytes);
       } else {
         apply_square<R, 3, true>(target + first, source + first, count, tap_bytes, pixel_bytes);
       }
     }
   }
+}
+
+template <typename R>
+inline void apply_passes(const Job &job, Space space, int first, int end, int rows) {
+  const Pass *passes = table_at<Pass>(job, job.at.passes);
+  for (; first < end; ++first) apply_pass<R>(job, space, passes[first], rows);
 }
 
 }  // namespace pool
