@@ -1,5 +1,6 @@
 """From an ONNX graph to the nodes of a network."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,8 @@ from npu_ops.onnx.scattering import REDUCTIONS
 
 # Before it, operands broadcast by other rules, and batch norm trains by default.
 _FIRST_OPSET_TO_FUSE = 7
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+# Operators whose results change from run to run, or are not tensors.
+_NEVER_CONSTANT = re.compile("Bernoulli|Dropout|Multinomial|Random|Optional|Sequence")
 
 
 def translated(model: Model) -> list[Node]:
@@ -30,7 +32,7 @@ def weight_makers(nodes: Sequence[Node], constants: Collection[str]) -> list[Nod
     known = set(constants)
     makers: dict[Node, None] = {}
     for node in nodes:
-        is_pure = not (subgraphs(node.source) or node.operator.startswith(_RANDOM))
+        is_pure = not (subgraphs(node.source) or _NEVER_CONSTANT.search(node.operator))
         is_known = is_onnx(node.source) or node.operator.endswith("uantizeLinear")
         if is_pure and is_known and node.role not in HEADS and known.issuperset(node.inputs):
             known.update(node.outputs)

@@ -143,6 +143,16 @@ def test_large_constants_of_narrow_types(dtype):
     assert_equal(*session.run(None, {"scale": F32(2)}), 2 * table)
 
 
+def test_a_sequence_of_constants_feeds_both_sides():
+    graph = """net (float[1, 1] x, int64 at) => (float[1, 1] y, float[1, 1] z) {
+        list = SequenceConstruct (w, w)
+        a = SequenceAt (list, first)
+        y = MatMul (x, a)
+        z = SequenceAt (list, at)
+    }"""
+    assert_equal(run(model_of(graph, w=F32([[3]]), first=0), x=F32([[2]]), at=1), [[[6]], [[3]]])
+
+
 def test_3d_pooling():
     graph = "net (float[1, 2, 4, 4, 4] x) => (y) { y = MaxPool <kernel_shape = [2, 2, 2]> (x) }"
     x = torch.randn(1, 2, 4, 4, 4)
