@@ -64,8 +64,11 @@ def minilm():
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     ids = np.random.default_rng(0).integers(1000, 20000, (8, 34))
     feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-    for name, make in (("in ONNX Runtime", ort), ("the host's share", npu.onnx)):
-        session = make.InferenceSession(path)
+    ours = npu.onnx.InferenceSession(path, placement="array")
+    for name, session in (
+        ("in ONNX Runtime", ort.InferenceSession(path)),
+        ("the host's share", ours),
+    ):
         seconds = min(cpu_seconds(lambda s=session: s.run(None, feeds)) for _ in range(10))
         show(f"MiniLM in f32, 8 x 34 tokens: {name}", 1e3 * seconds, "ms", "ours below theirs")
 
@@ -80,7 +83,7 @@ def distilgpt2():
         return resident_bytes("VmRSS") / 1e9
 
     show("distilgpt2, five tokens: the process in eager mode", generate(), "GB", "none")
-    model.forward = torch.compile(model.forward, backend="npu_ops")
+    model.forward = torch.compile(model.forward, backend="npu_ops", options={"placement": "array"})
     show("  the same through the backend", generate(), "GB", "one more copy of the weights")
 
 
@@ -91,9 +94,11 @@ def main():
             distilgpt2()
             minilm()
         model = resnet18().eval()
-        options = {"frozen_weights": True}
+        options = {"frozen_weights": True, "placement": "array"}
         resnet("PyTorch", torch.compile(model, backend="npu_ops", dynamic=True, options=options))
-        session = npu.onnx.InferenceSession(as_onnx(model, torch.ones(1, 3, 224, 224)))
+        session = npu.onnx.InferenceSession(
+            as_onnx(model, torch.ones(1, 3, 224, 224)), placement="array"
+        )
         resnet("ONNX", lambda x: session.run(None, {"x": x.numpy()}))
 
 

@@ -27,7 +27,11 @@ def run_onnx(
     ] = None,
     device: DeviceName = None,
     precision: Precision = "highest",
-    timed: Annotated[bool, typer.Option(help="Time each layer, on the array and the CPU.")] = False,
+    placement: Annotated[
+        str | None, typer.Option(help="fastest or array. Default: fastest on an NPU.")
+    ] = None,
+    timed: Annotated[bool, typer.Option(help="Time it, on the array and the CPU.")] = False,
+    table: Annotated[bool, typer.Option(help="Also print a line for each node.")] = False,
 ) -> None:
     """Run an ONNX model, and report where each node ran."""
     try:
@@ -40,15 +44,17 @@ def run_onnx(
         check_writable(out)
     with naming("read the model in", model):
         proto = onnx.load(model)
-    prepared = Backend.prepare(proto, device or "CPU", precision)
+    prepared = Backend.prepare(proto, device or "CPU", precision, placement)
     if inputs or out:
         arrays = [read_array(path) for path in inputs or ()]
     else:
         arrays = [_zeros(value) for value in prepared.inputs]
         print("No input was given, so the model runs on zeros.")
+    if timed:
+        prepared.run(arrays)  # The call that is timed should be a warm one.
     with reporting(timed=timed) as report:
         results = prepared.run(arrays)
-    print(report)
+    print(f"{report.table()}\n\n{report}" if table else report)
     for number, (name, result) in enumerate(zip(prepared.output_names, results, strict=True)):
         if not isinstance(result, np.ndarray):
             print(f"{name}: not a tensor, so it cannot be saved")

@@ -1,25 +1,26 @@
 """Runs a part of a network on the array, as a graph that is traced once for each set of shapes."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npu_ops.devices import get_device
-from npu_ops.hardware.formats import Array
+from npu_ops.hardware.chips import NPU2
+from npu_ops.hardware.formats import BF16, F16, Array
 from npu_ops.networks.framework import Framework, Options
 from npu_ops.networks.graph import Node, Refusal, Values
 from npu_ops.networks.parts import Part, part_of
-from npu_ops.networks.report import Report, best_time_us, open_report, untimed
+from npu_ops.networks.report import Report, open_report, untimed
+from npu_ops.networks.timing import cpu_time_us
 from npu_ops.networks.tracing import Tracer
 from npu_ops.networks.weights import Weight, digest, removing_with
 from npu_ops.pipeline import lowering
-from npu_ops.pipeline.graph import Graph
+from npu_ops.pipeline.graph import Graph, accepted
 from npu_ops.pipeline.models import GraphFunction
 from npu_ops.runtime.device import Device
-from npu_ops.runtime.profiling import Profile, profile
+from npu_ops.runtime.profiling import HOST_BYTES_PER_US, Profile, profile
 
 _MOST_SHAPES = 64
 
@@ -123,6 +124,9 @@ class ArrayPart:
     def _reported(
         self, report: Report, traced: _Traced, arrays: Sequence[Array], values: Values
     ) -> list[Array]:
+        with untimed(), profile(timed=report.timed):
+            plans = accepted(traced.function.compile(*arrays)).plans
+            traced.function.device.build_all(plan.program for plan in plans)
         with profile(timed=report.timed) as counts:
             results = traced.function(*arrays)
         with untimed():
@@ -133,20 +137,37 @@ class ArrayPart:
                 profiles = traced.function.profile_steps(*arrays, timed=True)
                 for head, step in zip(traced.heads, profiles, strict=True):
                     steps.setdefault(head, []).append(step)
+                self._add_savings(report, profiles, traced.function.device, values)
             for chain in self._part.chains:
                 head = chain[0]
                 report.add_chain(chain, steps.get(head, ()), cpu_us.get(head), head in traced.empty)
         return results
 
+    def _add_savings(
+        self, report: Report, steps: Sequence[Profile], device: Device, values: Values
+    ) -> None:
+        """A cheaper type or precision is taken to halve the time of the products."""
+        to_array = self._framework.to_array
+        if self._weights and not self._options.frozen_weights:
+            hashed_bytes = sum(to_array(values[name]).nbytes for name in self._weights)
+            advice = "frozen_weights=True, which spares hashing the weights in each call"
+            report.savings_us[advice] += hashed_bytes / HOST_BYTES_PER_US
+        products_us = sum(s.modelled_us or s.measured_us or 0 for s in steps if s.multiply_adds)
+        dtypes = [getattr(to_array(values[name]), "dtype", None) for name in self._part.inputs]
+        if products_us and not any(dtype in (BF16, F16) for dtype in dtypes):
+            report.savings_us["bfloat16 in place of float32"] += products_us / 2
+        elif products_us and self._options.precision == "highest" and device.chip is NPU2:
+            report.savings_us['precision="high"'] += products_us / 2
 
-def cpu_times_us(framework: Framework, part: Part, given: Values) -> Mapping[Node, float]:
+
+def cpu_times_us(framework: Framework, part: Part, given: Values) -> Mapping[Node, float | None]:
     """Of each chain in the framework, by its head."""
     values, times_us = dict(given), {}
-    # ONNX Runtime lacks a few operators and types that the array has.
-    with suppress(ValueError):
-        for chain in part.chains:
-            alone = part_of([(node,) for node in chain], chain[-1].outputs, on_array=False)
-            times_us[chain[0]] = best_time_us(partial(framework.on_cpu(alone), values))
+    for chain in part.chains:
+        alone = part_of([(node,) for node in chain], chain[-1].outputs, on_array=False)
+        times_us[chain[0]] = cpu_time_us(partial(framework.on_cpu, alone), lambda: values)
+        if times_us[chain[0]] is None:
+            break  # Later chains would lack their inputs.
     return times_us
 
 

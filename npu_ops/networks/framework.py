@@ -1,6 +1,7 @@
 """What a network needs from PyTorch or ONNX Runtime, and the options that both backends take."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from npu_ops.designs.gemm.spec import PRECISIONS
@@ -18,13 +19,18 @@ class Options(NamedTuple):
     device: str | None = None
     precision: str = "highest"
     frozen_weights: bool = False
+    placement: str | None = None
 
     def checked(self, caller: str) -> "Options":
         """A bad option must fail here. Later, it would pass for a reason to stay on the CPU."""
-        get_device(self.device)
+        default = "fastest" if get_device(self.device).name == "npu" else "array"
         if not isinstance(self.frozen_weights, bool):
             raise TypeError(f"{caller}: frozen_weights is {self.frozen_weights!r}, not a bool")
-        return self._replace(precision=one_of(caller, "precision", self.precision, PRECISIONS))
+        placement = default if self.placement is None else self.placement
+        return self._replace(
+            precision=one_of(caller, "precision", self.precision, PRECISIONS),
+            placement=one_of(caller, "placement", placement, ("fastest", "array")),
+        )
 
 
 class Framework(Protocol):
@@ -33,6 +39,12 @@ class Framework(Protocol):
         """The names of the values that are worth preparing once."""
 
     def on_cpu(self, part: Part) -> Runner: ...
+
+    def whole(self) -> Runner:
+        """The model as the framework would run it alone."""
+
+    def trial(self, values: dict[str, Any]) -> AbstractContextManager[Callable[[], dict[str, Any]]]:
+        """Runs inside it, each on values from the function that it gives, leave no trace."""
 
     def to_array(self, value: Any) -> Any:
         """A tensor as a NumPy array in the same memory, and any other value as it is."""

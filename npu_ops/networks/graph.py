@@ -16,6 +16,7 @@ Call: TypeAlias = Callable[[], Sequence[Array]]
 
 # Stands for the input of a fused node, which never leaves the cores.
 RUNNING_RESULT = object()
+REARRANGES = "it only rearranges a tensor that the CPU makes or reads"
 
 
 class Role(Enum):
@@ -75,7 +76,7 @@ class Node:
         if self.role is None:
             return self.note or "the array has no such operator"
         if self.role in VIEWS:
-            return "a view, which moves no data"
+            return REARRANGES
         return (
             "it fuses only behind a product, as the one reader of its result, in the order "
             "batch norm, activation, element-wise step, activation"

@@ -1,9 +1,10 @@
-"""Runs a network's parts in turn, and cuts it anew when the array refuses a node."""
+"""Runs a network's parts in turn, and decides where each node runs."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from npu_ops.networks.array_part import ArrayPart
 from npu_ops.networks.framework import Framework, Options, Runner
@@ -11,7 +12,10 @@ from npu_ops.networks.graph import Node, Refusal
 from npu_ops.networks.indexing_part import run_indexing
 from npu_ops.networks.parts import Part, cut
 from npu_ops.networks.report import open_report, untimed
+from npu_ops.networks.timing import best_time_us, cpu_time_us
 from npu_ops.pipeline.lowering import Operation
+
+_SLOWER = 'it is quicker on the CPU; placement="array" would send it to the array'
 
 
 @dataclass
@@ -19,6 +23,11 @@ class _Step:
     part: Part
     finished: list[str]  # the values that no later part reads
     runner: Runner | None = None
+
+
+class _Plan(NamedTuple):
+    steps: Sequence[_Step] | None  # None leaves the whole model to its framework
+    refused: Mapping[Node, str]
 
 
 class Network:
@@ -35,23 +44,44 @@ class Network:
         self._framework, self._options = framework, options
         self._runners: dict[Part, Runner] = {}
         self._operations: dict[Part, list[Operation]] = {}
-        self._keep({})
+        self._plans = {0: self._plan({})}  # by `_size_class`
+        made = {name for node in nodes for name in node.outputs}
+        read = {name for node in nodes for name in node.inputs}
+        self._inputs = read.difference(made, framework.constants)
 
     def prepare(self) -> None:
         """Make now what the first run would make before it knows any shape."""
-        for step in self._plan[0]:
+        for step in self._plans[0].steps or ():
             self._runner(step.part)
 
     def run(self, values: dict[str, Any]) -> None:
         """Add the outputs to `values`, and drop each other value after its last use."""
+        size = self._size_class(values) if self._options.placement == "fastest" else 0
+        if size not in self._plans:
+            with untimed(), self._framework.trial(values) as spare_values:
+                self._keep(size, self._fastest(spare_values))
+        plan = self._plans[size]
         if report := open_report():
-            report.time(partial(self._run, values))
+            report.placement = self._options.placement
+            if report.timed:
+                with untimed(), self._framework.trial(values) as spare_values:
+                    report.add_cpu_us(cpu_time_us(self._framework.whole, spare_values))
+            refused = report.time(partial(self._run, plan, values))
         else:
-            self._run(values)
+            refused = self._run(plan, values)
+        # Bad input is refused too, but then the framework raises, and nothing is remembered.
+        if refused is not plan.refused:
+            self._keep(size, self._plan(refused))
 
-    def _run(self, values: dict[str, Any]) -> None:
-        steps, known = self._plan
-        refused, to_run = known, steps[::-1]
+    def _run(
+        self, plan: _Plan, values: dict[str, Any], slower: set[Node] | None = None
+    ) -> Mapping[Node, str]:
+        """Give all refusals so far. `slower` gains the nodes of parts that are so on the array."""
+        refused = plan.refused
+        if plan.steps is None:
+            self._whole(values)
+            _report_on_cpu(self._nodes, refused)
+        to_run = [*reversed(plan.steps or ())]
         while to_run:
             step = to_run[-1]
             step.runner = step.runner or self._runner(step.part)
@@ -65,24 +95,51 @@ class Network:
                 # The reason may lie in the values, so the next run asks the array again.
                 self._instead_on_cpu(step.part, refusal, values)
             elif not step.part.on_array:
-                _report_on_cpu(step.part, refused)
+                _report_on_cpu(step.part.nodes, refused)
+            elif slower is not None and self._is_quicker_on_cpu(step.part, values):
+                slower.update(step.part.nodes)
             for name in to_run.pop().finished:
                 values.pop(name, None)
-        # Bad input is refused too, but then the framework raises, and nothing is remembered.
-        if refused is not known:
-            self._keep(refused)
+        return refused
 
     def _instead_on_cpu(self, part: Part, refusal: Refusal, values: dict[str, Any]) -> None:
         try:
             self._runner(part._replace(on_array=False))(values)
         except ValueError as error:
             raise ValueError(f"{error}; nor can the array run it: {refusal.reason}") from None
-        _report_on_cpu(part, {refusal.node: refusal.reason})
+        _report_on_cpu(part.nodes, {refusal.node: refusal.reason})
 
-    def _keep(self, refused: Mapping[Node, str]) -> None:
-        steps = self._cut(self._nodes, refused)
-        self._plan = steps, refused
-        parts = [step.part for step in steps]
+    def _size_class(self, values: Mapping[str, Any]) -> int:
+        """Inputs whose sizes are within a factor of two share a placement. It is never 0."""
+        sizes = [math.prod(getattr(values[name], "shape", ())) for name in self._inputs]
+        return max(1, sum(sizes)).bit_length()
+
+    def _fastest(self, spare_values: Callable[[], dict[str, Any]]) -> _Plan:
+        """Found by trial, as no estimate would suit every CPU, type and framework."""
+        slower: set[Node] = set()
+        refused = self._run(self._plans[0], spare_values(), slower)
+        self._plans[0] = self._plan(refused)
+        plan = self._plan({**refused, **dict.fromkeys(slower, _SLOWER)})
+        on_array = [n for step in plan.steps or () if step.part.on_array for n in step.part.nodes]
+        # Parts that win alone may lose together, to context switches or the framework's fusions.
+        cpu_us = cpu_time_us(self._framework.whole, spare_values)
+        if cpu_us is None or (
+            on_array and best_time_us(partial(self._run, plan), spare_values) < cpu_us
+        ):
+            return plan
+        return _Plan(None, {**plan.refused, **dict.fromkeys(on_array, _SLOWER)})
+
+    def _is_quicker_on_cpu(self, part: Part, values: dict[str, Any]) -> bool:
+        on_cpu = partial(self._framework.on_cpu, part._replace(on_array=False))
+        cpu_us = cpu_time_us(on_cpu, values.copy)
+        return cpu_us is not None and cpu_us < best_time_us(self._runner(part), values.copy)
+
+    def _plan(self, refused: Mapping[Node, str]) -> _Plan:
+        return _Plan(self._cut(self._nodes, refused), refused)
+
+    def _keep(self, size: int, plan: _Plan) -> None:
+        self._plans[size] = plan
+        parts = [step.part for each in [*self._plans.values()] for step in each.steps or ()]
         self._runners = {part: self._runners[part] for part in parts if part in self._runners}
 
     def _cut(self, nodes: Sequence[Node], refused: Collection[Node]) -> list[_Step]:
@@ -93,6 +150,11 @@ class Network:
             if name not in self._outputs:
                 step.finished.append(name)
         return steps
+
+    @cached_property
+    def _whole(self) -> Runner:
+        with untimed():
+            return self._framework.whole()
 
     def _runner(self, part: Part) -> Runner:
         if (runner := self._runners.get(part)) is None:
@@ -107,8 +169,8 @@ class Network:
         return runner
 
 
-def _report_on_cpu(part: Part, refused: Mapping[Node, str]) -> None:
+def _report_on_cpu(nodes: Sequence[Node], refused: Mapping[Node, str]) -> None:
     if report := open_report():
         with untimed():
-            for node in part.nodes:
+            for node in nodes:
                 report.add_on_cpu(node, refused.get(node, node.cpu_reason))

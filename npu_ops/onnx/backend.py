@@ -51,13 +51,20 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(
-        cls, model: onnx.ModelProto, device: str = "CPU", precision: str = "highest", **kwargs: Any
+        cls,
+        model: onnx.ModelProto,
+        device: str = "CPU",
+        precision: str = "highest",
+        placement: str | None = None,
+        **kwargs: Any,
     ) -> PreparedModel:
         if not isinstance(model, onnx.ModelProto):
             raise TypeError(f"onnx: model is a {type(model).__name__}; read it with onnx.load")
         _refuse_options(kwargs)
         name = None if device == _DEFAULT_DEVICE else device
-        return PreparedModel(InferenceSession(model, device=name, precision=precision))
+        return PreparedModel(
+            InferenceSession(model, device=name, precision=precision, placement=placement)
+        )
 
     @classmethod
     def run_node(

@@ -1,8 +1,8 @@
 """Runs a part of a model in ONNX Runtime, as one session."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import onnx
@@ -30,7 +30,8 @@ _NOISE = re.compile(
 
 class OnnxRuntime:
     def __init__(self, model: Model, nodes: Sequence[Node], constants: dict[str, Array]) -> None:
-        self.constants, self._model = constants, model
+        self.constants, self._model, self._nodes = constants, model, nodes
+        self._initializers = dict(constants)  # without those that are made from them later
         self._makers = {name: node for node in nodes for name in node.outputs}
         self._types = {name: value.type for name, value in model.inputs.items()}
 
@@ -44,6 +45,15 @@ class OnnxRuntime:
                     self._count_multiply_adds(report, part, values)
 
         return run
+
+    def whole(self) -> Runner:
+        """ONNX Runtime fuses a quantised product only if it sees how its weight is made."""
+        outputs = [value.name for value in self._model.outputs]
+        part = part_of([(node,) for node in self._nodes], outputs, on_array=False)
+        return OnnxRuntime(self._model, self._nodes, self._initializers)._runner(part)
+
+    def trial(self, values: dict[str, Any]) -> AbstractContextManager[Callable[[], dict[str, Any]]]:
+        return nullcontext(values.copy)
 
     def _runner(self, part: Part) -> Runner:
         inputs = [name for name in part.inputs if name not in self.constants]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from google.protobuf.message import DecodeError
 from npu_ops.networks.framework import Options
 from npu_ops.networks.network import Network
 from npu_ops.networks.parts import part_of
-from npu_ops.networks.report import Report, best_time_us, open_report, reporting, untimed
+from npu_ops.networks.report import Report, open_report, reporting
 from npu_ops.onnx.framework import OnnxRuntime
 from npu_ops.onnx.inputs import checked_feeds, read_only
 from npu_ops.onnx.model import Model, taken_apart
@@ -37,8 +36,11 @@ class InferenceSession:
         *,
         device: str | None = None,
         precision: str = "highest",
+        placement: str | None = None,
     ) -> None:
-        self._options = Options(device, precision, frozen_weights=True).checked("onnx")
+        self._options = Options(
+            device, precision, frozen_weights=True, placement=placement
+        ).checked("onnx")
         self._model = model = taken_apart(_loaded(path_or_bytes))
         self.inputs = [value for name, value in model.inputs.items() if name not in model.constants]
         self.output_names = [value.name for value in model.outputs]
@@ -81,8 +83,6 @@ class _Graph:
     def __init__(self, model: Model, replaced: frozenset[str], options: Options) -> None:
         nodes, outputs = translated(model), {value.name for value in model.outputs}
         self._constants = {n: value for n, value in model.constants.items() if n not in replaced}
-        self._whole = part_of([(node,) for node in nodes], outputs, on_array=False)
-        self._plain = OnnxRuntime(model, nodes, dict(self._constants))
         framework = OnnxRuntime(model, nodes, self._constants)
         self._made_once = dict.fromkeys(weight_makers(nodes, self._constants))
         nodes = [node for node in nodes if node not in self._made_once]
@@ -100,11 +100,6 @@ class _Graph:
                 report.add_on_cpu(node, "a constant, made once")
         values = self._constants | feeds
         self._network.run(values)
-        if report and report.timed:
-            # ONNX Runtime lacks a few operators and types that the array has.
-            with untimed(), suppress(ValueError):
-                whole = self._plain.on_cpu(self._whole)
-                report.add_cpu_us(best_time_us(lambda: whole(dict(feeds))))
         return values
 
 

@@ -15,7 +15,7 @@ from torch.fx.node import map_arg
 
 from npu_ops.networks.framework import Options
 from npu_ops.networks.network import Network
-from npu_ops.networks.report import Report, best_time_us, open_report, reporting, untimed
+from npu_ops.networks.report import Report, reporting
 from npu_ops.torch.framework import PyTorch
 from npu_ops.torch.nodes import constants, translated
 
@@ -30,7 +30,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` may hold "device", "precision" and "frozen_weights".
+    """`options` may hold "device", "precision", "frozen_weights" and "placement".
 
     `mode` tunes PyTorch's own compiler, so it changes nothing here.
     """
@@ -90,14 +90,11 @@ def _compile(
     }
     outputs = {node.name for node in output.all_input_nodes}
     network = Network(
-        translated(graph), outputs, PyTorch(graph, constants(graph, weights)), options
+        translated(graph), outputs, PyTorch(module, constants(graph, weights)), options
     )
 
     def run(arguments: list[torch.Tensor]) -> Any:
         values = dict(zip(inputs, arguments, strict=True), **attributes)
-        if (report := open_report()) and report.timed:
-            with untimed():
-                report.add_cpu_us(_eager_us(module, arguments))
         arguments.clear()
         network.run(values)
         return map_arg(output.args[0], lambda node: values[node.name])
@@ -105,13 +102,3 @@ def _compile(
     # Arguments come as one list, so that each can be freed after its last use.
     vars(run)["_boxed_call"] = True
     return run
-
-
-def _eager_us(module: GraphModule, arguments: Sequence[Any]) -> float:
-    """It changes neither the inputs that the graph writes to nor the random numbers to come."""
-    copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-    written = {copy.args[0] for copy in copies}
-    inputs = zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True)
-    spare = [value.clone() if node in written else value for node, value in inputs]
-    with torch.random.fork_rng(devices=()):
-        return best_time_us(lambda: module(*spare))

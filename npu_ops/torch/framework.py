@@ -1,7 +1,8 @@
 """Runs a part in PyTorch, and gives the array's results the strides that their readers rely on."""
 
 import operator
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,11 +22,11 @@ _UNKNOWN_SIZE = 1024
 
 
 class PyTorch:
-    def __init__(self, graph: fx.Graph, constants: Collection[str]) -> None:
-        self.constants = constants
+    def __init__(self, module: fx.GraphModule, constants: Collection[str]) -> None:
+        self.constants, self._module = constants, module
         self._axis_orders = {
             node.name: _axis_order(traced)
-            for node in graph.nodes
+            for node in module.graph.nodes
             if (_role(node) in VIEWS or _takes_any_strides(_producer(node)))
             and isinstance(traced := node.meta.get("val"), torch.Tensor)
             and traced.layout is torch.strided
@@ -51,6 +52,26 @@ class PyTorch:
                     del values[name]
 
         return run
+
+    def whole(self) -> Runner:
+        graph = self._module.graph
+        inputs = [node.name for node in graph.find_nodes(op="placeholder")]
+        outputs = [getattr(node, "name", "") for node in graph.output_node().args[0]]  # type: ignore[union-attr]
+
+        def run(values: dict[str, Any]) -> None:
+            results = self._module.forward(*[values[name] for name in inputs])
+            values.update(zip(outputs, results, strict=True))
+
+        return run
+
+    @contextmanager
+    def trial(self, values: dict[str, Any]) -> Iterator[Callable[[], dict[str, Any]]]:
+        """It spares the inputs that the graph writes to, and the random numbers to come."""
+        copy = torch.ops.aten.copy_.default
+        copies = self._module.graph.find_nodes(op="call_function", target=copy)
+        written = [node.args[0].name for node in copies]
+        with torch.random.fork_rng(devices=()):
+            yield lambda: values | {name: values[name].clone() for name in written}
 
     def to_array(self, value: Any) -> Any:
         return array_view("an input", value) if isinstance(value, torch.Tensor) else value

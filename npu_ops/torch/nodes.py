@@ -11,7 +11,7 @@ from torch import fx
 from torch.fx.node import map_arg
 from torch.utils.flop_counter import flop_registry
 
-from npu_ops.networks.graph import Node, Role, Values
+from npu_ops.networks.graph import REARRANGES, Node, Role, Values
 from npu_ops.torch.rules import RULES
 
 aten = torch.ops.aten
@@ -71,7 +71,7 @@ def _call(node: fx.Node) -> Node:
     described = partial(Node, _label(node), name, tuple(inputs), outputs, node)
     rule = RULES.get(node.target)
     if rule is None:
-        note = "a view, which moves no data" if _is_view(node) else _FAST_PATHS.get(name)
+        note = REARRANGES if _is_view(node) else _FAST_PATHS.get(name)
         return described(has_effects=_has_effects(node), note=note)
 
     if not all(_is_plain(source.meta.get("val")) for source in node.all_input_nodes):

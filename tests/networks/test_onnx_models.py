@@ -198,8 +198,9 @@ def test_the_command(linear, tmp_path):
     model, x, out = (tmp_path / name for name in ("linear model.onnx", "x.npy", "out.npy"))
     onnx.save(linear, model)
     np.save(x, np.ones((3, 4), np.float32))
-    assert "Nodes on the array: 1 of 2" in run(model, x, "--out", out).output
+    assert "100% of the multiply-adds, and 1 of 2 nodes" in run(model, x, "--out", out).output
     np.testing.assert_array_equal(np.load(out), np.full((3, 4), 2))
     assert np.load(tmp_path / "out.1.npy").shape == (4, 4)
     assert "y: float32 (1, 4)" in run(model).output
+    assert "MatMul     array" in run(model, "--table").output
     assert "cannot read the model in" in str(run(x).exception)

@@ -42,7 +42,7 @@ def test_resnet_runs_on_the_array_in_few_contexts(dtype, tolerance):
 
 def test_mnist_network_on_every_device(device):
     model = mnist_network()
-    compiled = compile_for_array(model, device=device)
+    compiled = compile_for_array(model, device=device, placement="array")
     with npu.profile(timed=False) as counts:
         agrees(model, torch.rand(3, 1, 28, 28), compiled=compiled)
     assert (counts.devices, counts.dispatches) == ({device}, 5)
@@ -340,7 +340,9 @@ def test_random_numbers_are_drawn_in_the_models_order():
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("options", [{"device": "gpu"}, {"precision": "low"}, {"devise": "npu"}])
+@pytest.mark.parametrize(
+    "options", [{"placement": "cpu"}, {"device": "gpu"}, {"precision": "low"}, {"devise": "npu"}]
+)
 def test_a_bad_option_is_refused(options):
     ((name, value),) = options.items()
     with pytest.raises(RuntimeError, match=f"'{name}'|'{value}'"):
@@ -351,7 +353,7 @@ def test_a_bad_option_is_refused(options):
 def test_the_report_names_submodules_and_reasons():
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Softmax(1))
     report = npu.torch.report(compile_for_array(model), torch.randn(1, 3, 4, 4), timed=False)
-    assert str(report).splitlines()[:-1] == [
+    assert report.table().splitlines() == [
         "Node           Operator     Ran on  Note",
         "0/convolution  convolution  array",
         "1/relu         relu         array   fused into 0/convolution",
@@ -394,7 +396,7 @@ def test_a_timed_report_changes_the_inputs_and_the_random_numbers_once():
 
 def test_the_report_marks_what_is_slower_than_the_cpu():
     rows = [Placement(f"n{us}", "mm", True, modelled_us=70, cpu_us=us) for us in (5, 500)]
-    _, slow, quick, _ = str(Report(True, rows)).splitlines()
+    _, slow, quick = Report(True, rows).table().splitlines()
     assert slow.endswith("modelled slower than the CPU")
     assert quick.endswith("500")
 

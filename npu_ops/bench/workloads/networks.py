@@ -23,7 +23,9 @@ def _network(
         make, images = getattr(models, builder), values(shape, dtype)
         x = tensor_view(images)
         model = make().eval().requires_grad_(False).to(x.dtype)
-        compiled = torch.compile(model, backend=partial(backend, options=options))
+        compiled = torch.compile(
+            model, backend=partial(backend, options=options | {"placement": "array"})
+        )
         return Case(
             partial(compiled, x),
             lambda: partial(make().eval().requires_grad_(False), torch_tensor(images)),

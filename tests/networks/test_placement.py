@@ -1,0 +1,103 @@
+"""`placement="fastest"` and the report's summary. A clock that the tests set stands for speed."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+import torch
+
+import npu_ops as npu
+from npu_ops.networks import timing
+from npu_ops.networks.framework import Options
+from npu_ops.networks.report import Placement, Report
+from npu_ops.torch import framework
+from tests.aie_api.harness import timed_compiler
+from tests.networks.compiled import agrees, compile_for_array, on_array, reason
+from tests.networks.test_onnx_runtime import model_of
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """It moves only when a test moves it, so the array takes just its modelled time."""
+    timed_compiler()
+    now_us = [0.0]
+    monkeypatch.setattr(timing, "now_us", lambda: now_us[0])
+    monkeypatch.setattr("npu_ops.runtime.device.time", SimpleNamespace(perf_counter=float))
+    return now_us
+
+
+def two_pools(small, large, table):
+    table.add_(1)
+    return torch.max_pool2d(torch.max_pool2d(large, 2).sin() + torch.rand(()) * 0, 1) + small
+
+
+@pytest.mark.parametrize(("whole_us", "expected"), [(1e9, 1), (1, 0)])
+def test_only_parts_that_win_stay_and_only_if_they_win_together(
+    clock, monkeypatch, whole_us, expected
+):
+    def evaluated(node, values, real=framework.evaluated):
+        is_large_pool = "pool" in node.name and values[node.args[0].name].numel() > 100
+        clock[0] += 1e6 * is_large_pool
+        return real(node, values)
+
+    def whole(self, real=framework.PyTorch.whole):
+        def run(values):
+            clock[0] += whole_us
+            real(self)(values)
+
+        return run
+
+    monkeypatch.setattr(framework, "evaluated", evaluated)
+    monkeypatch.setattr(framework.PyTorch, "whole", whole)
+    compiled = compile_for_array(two_pools, placement="fastest")
+    inputs = torch.randn(1), torch.randn(1, 4, 8, 8), torch.zeros(2)
+    for _ in range(2):
+        report = agrees(two_pools, *inputs, compiled=compiled)
+        assert len(on_array(report)) == report.dispatches == expected
+    assert (
+        sum("quicker on the CPU" in (each.reason or "") for each in report.placements)
+        == 2 - expected
+    )
+
+
+def test_each_size_of_input_has_its_own_placement(clock, monkeypatch):
+    def run(self, names, feeds, real=ort.InferenceSession.run):
+        clock[0] += 10 * sum(each.size for each in feeds.values())
+        return real(self, names, feeds)
+
+    monkeypatch.setattr(ort.InferenceSession, "run", run)
+    graph = "net (float[N, 1, 2, 2] x) => (y) { y = MaxPool <kernel_shape = [2, 2]> (x) }"
+    session = npu.onnx.InferenceSession(model_of(graph), placement="fastest")
+    for count in (1, 1000, 1):
+        feeds = {"x": np.arange(4 * count, dtype=np.float32).reshape(-1, 1, 2, 2)}
+        assert session.run(None, feeds)[0].ravel().tolist() == [*range(3, 4 * count, 4)]
+        report = session.report(feeds, timed=False)
+        assert report.dispatches == (count > 1)
+    assert "quicker on the CPU" in reason(report, "MaxPool")
+
+
+def test_the_simulator_takes_all_that_it_can_by_default():
+    assert Options("sim:npu1").checked("test").placement == "array"
+
+
+def test_the_summary_answers_first_and_fits_a_screen():
+    layers = [Placement(f"n{us}", "mm", True, modelled_us=us, cpu_us=50) for us in range(1, 999)]
+    others = [Placement("n", f"op{n % 50}", False, reason=f"why {n % 20}") for n in range(2000)]
+    counts = {"dispatches": 3, "array_multiply_adds": 9, "cpu_multiply_adds": 1}
+    report = Report(True, layers + others, total_us=2000, cpu_us=5000, **counts)
+    report.savings_us.update(little=10, much=900)
+    lines = str(report).splitlines()
+    assert lines[:3] == [
+        "Is it faster? Yes, 2.5 times as fast: 2.00 ms (the array's part is modelled), "
+        "and 5.00 ms on the CPU alone.",
+        "On the array: 90% of the multiply-adds, and 998 of 2998 nodes. "
+        "Dispatches: 3. Context switches: 0.",
+        "What would help most: much.",
+    ]
+    assert lines[6].startswith("n998")
+    assert "- 1400 more, for other reasons" in lines
+    assert len(lines) <= 24
+    report.cpu_us = 500
+    assert str(report).startswith("Is it faster? No, it takes 4.0 times as long")
+    assert "fastest" in report.advice
