@@ -21,6 +21,8 @@ from npu_ops.onnx.widening import widened
 
 # Larger constants stay outside a part's model, which protobuf limits to 2 GB.
 _LARGEST_INLINE_BYTES = 4096
+# Shape inference reads lists of sizes, such as a Split's, and only from inside the model.
+_LARGEST_INLINE_SIZES_BYTES = 2**20
 _FATAL_ONLY = 4
 # ONNX Runtime's messages hold a status code, and places in its own source.
 _NOISE = re.compile(
@@ -121,7 +123,7 @@ class OnnxRuntime:
     def _session(self, part: Part, inputs: Sequence[str]) -> ort.InferenceSession:
         constants = {name: self.constants[name] for name in part.inputs if name in self.constants}
         graph = helper.make_graph(
-            [_named(node) for node in part.nodes],
+            _named(part.nodes),
             "part",
             [helper.make_value_info(name, self._type(name)) for name in inputs],
             [helper.make_empty_tensor_value_info(name) for name in part.outputs],
@@ -149,7 +151,9 @@ class OnnxRuntime:
 
 
 def _is_large(constant: Array) -> bool:
-    return constant.nbytes > _LARGEST_INLINE_BYTES and not constant.dtype.hasobject
+    may_be_sizes = constant.ndim == 1 and constant.dtype.kind == "i"
+    largest = _LARGEST_INLINE_SIZES_BYTES if may_be_sizes else _LARGEST_INLINE_BYTES
+    return constant.nbytes > largest and not constant.dtype.hasobject
 
 
 def _initializer(name: str, constant: Array) -> TensorProto:
@@ -162,12 +166,14 @@ def _initializer(name: str, constant: Array) -> TensorProto:
     return tensor
 
 
-def _named(node: Node) -> onnx.NodeProto:
-    """So that ONNX Runtime's errors name it."""
-    named = onnx.NodeProto()
-    named.CopyFrom(node.source)
-    named.name = node.name
-    return named
+def _named(nodes: Sequence[Node]) -> Sequence[onnx.NodeProto]:
+    """So that ONNX Runtime's errors name them. It refuses two nodes of one name."""
+    graph = onnx.GraphProto(node=[node.source for node in nodes])
+    taken = {node.name for node in graph.node}
+    for copy, node in zip(graph.node, nodes, strict=True):
+        if node.name not in taken:
+            copy.name = node.name
+    return [*graph.node]
 
 
 def _stamp_oldest_opset(model: onnx.ModelProto) -> None:
@@ -194,9 +200,9 @@ def _label(nodes: Sequence[Node]) -> str:
 def _failing_as(label: str) -> Iterator[None]:
     try:
         yield
-    # ONNX Runtime's errors have no base class of their own.
+    # The errors of ONNX and ONNX Runtime have no base class of their own.
     except Exception as error:
-        if not type(error).__module__.startswith("onnxruntime"):
+        if not type(error).__module__.startswith("onnx"):
             raise
         cause = " ".join(_NOISE.sub("", str(error)).split())
         raise ValueError(f"onnx: {label} cannot run in ONNX Runtime: {cause}") from None

@@ -39,6 +39,8 @@ def checked_feeds(
     names = [value.name for value in needed]
     if unknown := sorted(feeds.keys() - declared.keys()):
         raise ValueError(f"onnx: the model has no input {unknown[0]!r}; it takes {names}")
+    left_out = {value.name: None for value in needed if value.type.HasField("optional_type")}
+    feeds = {**left_out, **feeds}
     if missing := [name for name in names if name not in feeds]:
         raise ValueError(f"onnx: input {missing[0]!r} is missing; the model takes {names}")
     return {name: read_only(_checked(declared[name], value)) for name, value in feeds.items()}
@@ -49,6 +51,8 @@ def _checked(declared: ValueInfoProto, value: Any) -> Any:
     if dtype is None:
         return value
     subject, array = f"onnx: input {declared.name!r}", np.asarray(value)
+    if isinstance(value, list) and np.can_cast(array.dtype, dtype, "same_kind"):
+        array = np.asarray(value, dtype)
     if array.dtype.newbyteorder("=") != dtype:
         raise TypeError(f"{subject} is {array.dtype}, and the model takes {dtype}")
     shape = declared_shape(declared)

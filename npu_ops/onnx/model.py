@@ -39,10 +39,12 @@ def taken_apart(model: onnx.ModelProto) -> Model:
             constants[node.output[0]] = _array(attributes_of(node)["value"])
         else:
             nodes.append(node)
+    # A function may use a domain that the model itself does not import.
+    opsets = {each.domain: each for part in (*model.functions, model) for each in part.opset_import}
     light = helper.make_model(
         helper.make_graph(nodes, graph.name, graph.input, graph.output),
         ir_version=model.ir_version,
-        opset_imports=model.opset_import,
+        opset_imports=[*opsets.values()],
         functions=model.functions,
     )
     if light.functions:

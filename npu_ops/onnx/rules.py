@@ -64,7 +64,8 @@ def _reshaping(function: Callable[..., Array]) -> Callable[..., Array]:
     """NumPy works out the new shape, on an array with no data."""
 
     def reshaped(x: Array, axes: Numbers | None = None) -> Array:
-        given = None if axes is None else tuple(map(int, axes))
+        # ONNX Runtime takes an empty list for one that is left out.
+        given = None if axes is None else tuple(map(int, axes)) or None
         return x.reshape(function(np.broadcast_to(0, x.shape), given).shape)
 
     return reshaped
