@@ -1,5 +1,7 @@
 """Reads and writes pictures. Pillow is trusted only with samples of up to eight bits."""
 
+import re
+import struct
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from imagecodecs import avif_decode, jpeg2k_decode, png_decode, png_encode, tiff_decode
 from PIL import ExifTags, Image, ImageFile
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffFileError, TiffPage, imwrite
+from simplejpeg import decode_jpeg
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffFileError, imwrite
 
 from npu_ops.cli.files import naming, written_whole
 from npu_ops.hardware.formats import F32, U8, U16, Array, DType
@@ -30,26 +33,32 @@ def read_picture(path: Path) -> Picture:
     """The picture's own samples, upright, with a palette expanded and with black as zero."""
     with naming("read the picture in", path):
         with suppress(TiffFileError), TiffFile(path) as tiff:
-            if picture := _from_tiff(tiff.pages.first, len(tiff.pages), path):
+            if picture := _from_tiff(tiff, path):
                 return picture
         with Image.open(path, formats=_FORMATS) as image:
-            # A camera's JPEG may carry a preview or a depth map as a second frame.
-            _check(*image.size, 1 if image.format == "MPO" else getattr(image, "n_frames", 1))
-            decode = _DECODERS.get(str(image.format))
+            is_animated = getattr(image, "is_animated", False)
+            # A camera's JPEG may carry a preview or a depth map, and a TIFF was checked above.
+            _check(*image.size, image.format not in ("MPO", "TIFF") and is_animated)
+            is_converted, orientation = image.mode in ("CMYK", "LAB"), None
+            decode = None if is_converted else _DECODERS.get(str(image.format))
             samples = decode(path.read_bytes()) if decode else _from_pillow(image, path)
-            profile = None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile")
-            return _upright(samples, image.getexif().get(ExifTags.Base.Orientation), profile)
+            with suppress(SyntaxError, struct.error):  # Viewers also ignore unreadable EXIF data.
+                orientation = image.getexif().get(ExifTags.Base.Orientation)
+            profile = None if is_converted else image.info.get("icc_profile")
+            return _upright(samples, orientation, profile)
 
 
-def _check(width: int, height: int, frames: int) -> None:
+def _check(width: int, height: int, has_frames: bool) -> None:
     if (pixels := width * height) > MAX_PICTURE_PIXELS:
         raise ValueError(f"it has {pixels:,} pixels, and the limit is {MAX_PICTURE_PIXELS:,}")
-    if frames > 1:
+    if has_frames:
         raise ValueError("it has several frames; save each as a file of its own")
 
 
-def _from_tiff(page: TiffPage, pages: int, path: Path) -> Picture | None:
-    _check(page.imagewidth, page.imagelength, pages * page.imagedepth)
+def _from_tiff(tiff: TiffFile, path: Path) -> Picture | None:
+    page = tiff.pages.first
+    size = sum(series.size for series in tiff.series if not series.keyframe.is_reduced)
+    _check(page.imagewidth, page.imagelength, size * page.imagedepth > page.size)
     model = PHOTOMETRIC(page.photometric).name
     model += " with premultiplied alpha" * (EXTRASAMPLE.ASSOCALPHA in page.extrasamples)
     is_negative = model == "MINISWHITE" and np.dtype(page.dtype).kind == "u"
@@ -67,13 +76,23 @@ def _from_pillow(image: ImageFile.ImageFile, path: Path) -> Array:
     match image.format, image.tile:
         case "PPM", [(_, _, _, ("RGB", int(greatest)))] if greatest > 255:
             raise ValueError("its colours have 16 bits; save it as PNG or TIFF")
-        # The decoder pads a JPEG that ends early, but a block of 8x8 takes at least one bit.
-        case "JPEG" | "MPO", _ if image.width * image.height > 512 * path.stat().st_size:
+        case "JPEG" | "MPO", _ if _ends_early(image, path.read_bytes()):
             raise ValueError(f"it has fewer than the {image.width}x{image.height} pixels it claims")
     if image.mode in ("I", "F"):
         return np.asarray(image, U16 if image.mode == "I" else F32)
     colour = "L" if image.mode in ("1", "L", "LA") else "RGB"
     return np.asarray(image.convert(colour + "A" * image.has_transparency_data))
+
+
+def _ends_early(image: Image.Image, jpeg: bytes) -> bool:
+    """Pillow pads such a JPEG and hides libjpeg's warning, so a small copy is decoded strictly."""
+    try:
+        decode_jpeg(jpeg, "CMYK" if image.mode == "CMYK" else "GRAY", min_height=1, min_width=1)
+    except ValueError as first_warning:
+        # A harmless warning hides any later one, but a block of 8x8 takes at least one bit.
+        is_too_small = image.width * image.height > 512 * len(jpeg)
+        return is_too_small or bool(re.search("premature end|0xd9 instead", str(first_warning)))
+    return False
 
 
 def _upright(samples: Array, orientation: int | None, icc_profile: bytes | None) -> Picture:

@@ -257,3 +257,56 @@ def test_premultiplied_colours_are_restored_or_refused(tmp_path):
     tifffile.imwrite(path, np.uint16(half_clear), photometric="rgb", extrasamples=["assocalpha"])
     with pytest.raises(ValueError, match="premultiplied alpha in uint16"):
         read_picture(path)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_that_is_cut_short_but_ends_properly_is_refused(tmp_path, mode, options):
+    path = tmp_path / "cut.jpg"
+    Image.fromarray(np.tile(RGB, (12, 8, 1))).convert(mode).save(path, **options)
+    assert read_picture(path).pixels.shape[:2] == (60, 56)
+    whole = path.read_bytes()
+    end = whole.rfind(b"\xff\xd1") if "restart_marker_rows" in options else -40
+    path.write_bytes(whole[:end] + b"\xff\xd9")
+    with pytest.raises(ValueError, match="fewer than the 56x60 pixels"):
+        read_picture(path)
+
+
+def test_stray_bytes_do_not_hide_a_jpeg_header_that_claims_far_more(tmp_path):
+    path = tmp_path / "odd.jpg"
+    Image.new("L", (1024, 16)).save(path)
+    odd = path.read_bytes().replace(b"\xff\xda", b"ab\xff\xda", 1)
+    path.write_bytes(odd.replace(struct.pack(">HH", 16, 1024), struct.pack(">HH", 8192, 1024)))
+    with pytest.raises(ValueError, match="fewer than the 1024x8192 pixels"):
+        read_picture(path)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+@pytest.mark.parametrize("exif", [b"not EXIF data", b"II*\0"])
+def test_unreadable_exif_data_does_not_matter(tmp_path, suffix, exif):
+    clean, odd = tmp_path / f"clean{suffix}", tmp_path / f"odd{suffix}"
+    Image.fromarray(RGB).save(clean)
+    Image.fromarray(RGB).save(odd, exif=b"Exif\0\0" + exif, dpi=(72, 72))
+    assert np.array_equal(read_picture(odd).pixels, read_picture(clean).pixels)
+
+
+def test_cmyk_in_jpeg_2000_is_not_taken_for_rgba(tmp_path):
+    Image.fromarray(RGB).convert("CMYK").save(tmp_path / "in.jp2")
+    assert np.array_equal(read_picture(tmp_path / "in.jp2").pixels, RGB)
+
+
+def test_a_tiffs_thumbnail_is_neither_a_frame_nor_the_picture(tmp_path):
+    pages = [{"data": RGB}, {"data": RGB[::2, ::2], "subfiletype": 1}]
+    for name, order in ("last.tif", pages), ("first.tif", pages[::-1]):
+        with tifffile.TiffWriter(tmp_path / name) as tiff:
+            for page in order:
+                tiff.write(**page, photometric="rgb", metadata=None)
+    assert np.array_equal(read_picture(tmp_path / "last.tif").pixels, RGB)
+    with pytest.raises(ValueError, match="several frames"):
+        read_picture(tmp_path / "first.tif")
+
+
+def test_an_imagej_stack_behind_one_page_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", np.zeros((2, 5, 7), np.uint8), imagej=True, truncate=True)
+    with pytest.raises(ValueError, match="several frames"):
+        read_picture(tmp_path / "in.tif")
