@@ -23,6 +23,7 @@ SAVED_BF16 = np.dtype("V2")
 MAX_PICTURE_CHANNELS = 4
 _MIN_PICTURE_SIDE = 16
 _MAX_PICTURE_ASPECT = 4
+_MIN_PANORAMA_SIDE = 128
 
 
 def shown(value: object) -> str:
@@ -157,7 +158,8 @@ def _is_picture(x: Array) -> bool:
         return False
     # Audio and 1-D networks have feature maps this narrow, such as 1024x62x4 and 64x100x1.
     is_oblong = max(rows, columns) > _MAX_PICTURE_ASPECT * min(rows, columns)
-    return x.dtype == U8 or (channels >= 3 and not is_oblong)
+    is_panorama = channels == 3 and min(rows, columns) >= _MIN_PANORAMA_SIDE
+    return x.dtype == U8 or is_panorama or (channels >= 3 and not is_oblong)
 
 
 def integers(operator: str, name: str, value: Any) -> tuple[int, ...]:

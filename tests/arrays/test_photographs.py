@@ -21,6 +21,7 @@ ASKS_FOR_LAYOUT = "layout='NHWC' if it is one"
         ((1, 224, 224, 3), "int8"),
         ((1080, 1920, 3), "float32"),
         ((600, 512, 4), "float32"),
+        ((200, 1000, 3), "float32"),
         ((8, 32, 32, 3), "float16"),
     ],
 )
