@@ -34,6 +34,7 @@ class OnnxRuntime:
     def __init__(self, model: Model, nodes: Sequence[Node], constants: dict[str, Array]) -> None:
         self.constants, self._model, self._nodes = constants, model, nodes
         self._initializers = dict(constants)  # without those that are made from them later
+        self._node_count = len(nodes)
         self._makers = {name: node for node in nodes for name in node.outputs}
         self._types = {name: value.type for name, value in model.inputs.items()}
 
@@ -138,6 +139,9 @@ class OnnxRuntime:
         # A model has many sessions, which must not each keep memory or spin threads when idle.
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # On a busy machine, spinning in many short sessions costs several times their work.
+        if len(part.nodes) < self._node_count:
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         large = {
             n: ort_values.fed(x, as_ort_value=True) for n, x in constants.items() if _is_large(x)
         }

@@ -71,3 +71,11 @@ def test_bfloat16_stays_bfloat16_behind_onnx_runtimes_own_operators():
     # Gelu leaves zero and large numbers as they are.
     for result in session.run(None, {"x": np.array([0, 64], bfloat16)}):
         assert (result.dtype, result.tolist()) == (bfloat16, [0, 8])
+
+
+@pytest.mark.parametrize(("first", "spins"), [("MatMul", False), ("Div", True)])
+def test_threads_spin_only_in_a_session_of_the_whole_model(monkeypatch, first, spins):
+    settings = {}
+    monkeypatch.setattr(ort.SessionOptions, "add_session_config_entry", settings.__setitem__)
+    InferenceSession(parsed(f"net (float[2, 2] x) => (y) {{ a = {first} (x, x)  y = Cos (a) }}"))
+    assert settings.get("session.intra_op.allow_spinning", "1") == str(int(spins))
