@@ -118,6 +118,12 @@ def test_bfp16_may_not_be_turned_back_into_floats(tmp_path):
     assert ["back into floats" in each for each in faults_of(NPU2, tmp_path, "", body)] == [True]
 
 
+def test_recursion_is_refused(tmp_path):
+    walk = "APART void walk(int32_t *p) { if (*p) walk(p + 1), walk(p + 2), *p = 0; }"
+    with pytest.raises(RecursionError, match=r"walk.* calls itself"):
+        faults_of(NPU1, tmp_path, walk, "walk(p);")
+
+
 def test_tables_count_as_constants_with_their_padding():
     ir = """%pair = type { i8, ptr }
 @first = private constant [5 x i32] zeroinitializer, align 64
