@@ -31,7 +31,7 @@ _DEBIAN_XRT = "sudo apt install libxrt-npu2 libxrt-utils libxrt-utils-npu python
 # By the ID or ID_LIKE of /etc/os-release.
 _XRT_LINES = {
     "ubuntu": f"sudo add-apt-repository ppa:amd-team/xrt && {_DEBIAN_XRT}",
-    "debian": _DEBIAN_XRT,
+    "debian": f"{_DEBIAN_XRT}  # from Debian 13 on, where it needs -t trixie-backports",
     "arch": "sudo pacman -S xrt xrt-plugin-amdxdna",
 }
 
