@@ -61,7 +61,9 @@ def run_onnx(
             continue
         print(f"{name}: {result.dtype} {result.shape}")
         if out:
-            write_array(out.with_suffix(f".{number}.npy") if number else out, result)
+            # ONNX's strings are Python objects, which a .npy file holds only as a pickle.
+            saved = result.astype(str) if result.dtype.hasobject else result
+            write_array(out.with_suffix(f".{number}.npy") if number else out, saved)
 
 
 def _zeros(value: "ValueInfoProto") -> Array:

@@ -5,7 +5,9 @@ import onnxruntime as ort
 import pytest
 from ml_dtypes import bfloat16
 from onnx import numpy_helper, parser
+from typer.testing import CliRunner
 
+from npu_ops.cli.main import make_app
 from npu_ops.onnx import Backend, InferenceSession
 
 X = np.float32([[1, -2]])
@@ -79,3 +81,13 @@ def test_threads_spin_only_in_a_session_of_the_whole_model(monkeypatch, first, s
     monkeypatch.setattr(ort.SessionOptions, "add_session_config_entry", settings.__setitem__)
     InferenceSession(parsed(f"net (float[2, 2] x) => (y) {{ a = {first} (x, x)  y = Cos (a) }}"))
     assert settings.get("session.intra_op.allow_spinning", "1") == str(int(spins))
+
+
+def test_the_command_reads_and_writes_strings(tmp_path):
+    model, x, y = (tmp_path / name for name in ("model.onnx", "x.npy", "y.npy"))
+    text = "net (string[1] x) => (y) { y = Concat <axis = 0> (x, x) }"
+    model.write_bytes(parsed(text).SerializeToString())
+    np.save(x, ["été"])
+    words = ["run", "onnx", str(model), str(x), "--out", str(y)]
+    CliRunner().invoke(make_app(), words, catch_exceptions=False)
+    assert np.load(y).tolist() == ["été", "été"]
