@@ -17,7 +17,7 @@ def dram_cost_bytes(byte_count: float, run_bytes: float) -> float:
     Runs of whole lines are taken to start on one, and others at any word. Rows that lie a multiple
     of 4 KiB apart, and writes to parts of lines, cost more: docs/cost-model.md says how much.
     """
-    unused_bytes = LINE_BYTES - WORD_BYTES if run_bytes % LINE_BYTES else 0
+    unused_bytes = (LINE_BYTES - WORD_BYTES) * (run_bytes % LINE_BYTES > 0)
     return byte_count * (1 + (unused_bytes + RUN_LOSS_BYTES) / run_bytes)
 
 

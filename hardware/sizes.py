@@ -20,3 +20,8 @@ def words_for(byte_count: int) -> int:
 def fewest_in_whole_words(item_bytes: int) -> int:
     """The least count of such items that ends on a word."""
     return WORD_BYTES // math.gcd(WORD_BYTES, item_bytes)
+
+
+def pieces(total: int, size: int) -> list[range]:
+    """`range(total)`, cut into ranges of that size and a shorter last one."""
+    return [range(first, min(first + size, total)) for first in range(0, total, size)]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from npu_ops.operators.compiling import compile as compile
     from npu_ops.operators.convolution import pack_conv2d as pack_conv2d
     from npu_ops.operators.matmul import pack as pack
+    from npu_ops.operators.packed import PackedWeight as PackedWeight
     from npu_ops.operators.signatures import asarray as asarray
     from npu_ops.operators.signatures import avg_pool2d as avg_pool2d
     from npu_ops.operators.signatures import conv2d as conv2d
@@ -42,6 +43,7 @@ _NAMES_BY_MODULE = {
     "operators.dropout": ("grid_boxes", "grid_dropout"),
     "operators.matmul": ("gemm", "pack"),
     "operators.operands": ("asarray", "empty"),
+    "operators.packed": ("PackedWeight",),
     "operators.pooling": (
         "avg_pool2d",
         "global_avg_pool2d",
@@ -74,7 +76,7 @@ if not TYPE_CHECKING:
 
             raise no_attribute(__name__, name, __dir__())
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-        if _MODULE_OF[name].startswith("operators.") and name != "compile":
+        if _MODULE_OF[name].startswith("operators.") and name not in ("compile", "PackedWeight"):
             from npu_ops.operators.tensors import taking_tensors
 
             value = taking_tensors(value)

@@ -17,11 +17,15 @@ _METHODS_THAT_LEAD_TO_FIFOS = ("cons", "forward")
 def real_iron() -> Iron:
     try:
         from aie import iron
+        from aie.helpers.dialects.scf import if_
         from aie.helpers.taplib import TensorAccessPattern
         from aie.iron import device
         from aie.iron.controlflow import range_
     except ImportError as error:
         raise BuildError(f"mlir-aie is installed, but aie.iron does not load: {error}") from error
+
+    def if_nonzero(value: Any) -> Any:
+        return if_(value != 0, hasElse=False)
 
     def print_module(chip: Chip, runtime: Any, workers: Sequence[Any]) -> str:
         target = getattr(device, chip.name.upper())()
@@ -42,6 +46,7 @@ def real_iron() -> Iron:
         device.Tile,
         iron.Worker,
         range_,
+        if_nonzero,
         print_module,
     )
 

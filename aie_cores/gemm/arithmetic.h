@@ -84,15 +84,6 @@ inline Words assemble(Words value, Words exponent) {
   return aie::select(bounded, int32_t(0), aie::le(biased, int32_t(0)));
 }
 
-// Fixed-point numbers have this many bits after the point, unless their name says otherwise.
-constexpr int kPoint = 30;
-
-// |x| * factor * 2^exponent, for a fixed-point factor.
-inline Words scaled(Words x, Words factor, Words exponent) {
-  const Words product = times(significand(x), factor, kFractionBits + 1);
-  return assemble(product, aie::sub(aie::add(biased_exponent(x), exponent), kBias + kPoint - 1));
-}
-
 inline Words multiply(Words a, Words b) {
   const Words large = aie::max(magnitude(a), magnitude(b));
   const Words small = aie::min(magnitude(a), magnitude(b));
@@ -123,6 +114,14 @@ inline Words extreme(Words a, Words b, bool larger) {
   const auto second = aie::mask<kLanes>::from_uint32(aie::lt(a, b).to_uint32() ^ reversed ^ flip);
   const auto either_nan = aie::gt(aie::max(magnitude(a), magnitude(b)), F32::kInfinity);
   return aie::select(aie::select(a, b, second), F32::kNan, either_nan);
+}
+
+// Rounded to nearest even, and bounded well outside int8. NaN gives 0.
+inline Words to_integer(Words x) {
+  constexpr int32_t kBound = (kBias + 10) << kFractionBits;
+  const Words bounded = aie::bit_or(aie::min(magnitude(x), kBound), sign(x));
+  const Words rounded = aie::sub(add(bounded, counter(0)), counter(0));
+  return aie::select(rounded, int32_t(0), floats::is_nan<F32>(x));
 }
 
 }  // namespace gemm::arithmetic

@@ -9,13 +9,15 @@
 #include "common/loops.h"
 
 #define GEMM_UNROLL _Pragma("GCC unroll 32")
-#define GEMM_KEEP_LOOP _Pragma("GCC unroll 1")
 #define GEMM_INLINE __attribute__((always_inline)) inline
 #define GEMM_INLINE_BODY __attribute__((always_inline))
-// For code with several callers, as a program has 16 KiB in all.
-#define GEMM_SHARED __attribute__((noinline)) inline
+// Keeps one copy of a loop, with registers and a stack frame of its own.
+#define GEMM_OUTLINE __attribute__((noinline)) inline
 
 namespace gemm {
+
+// The commands of designs/gemm/commands.py.
+GEMM_COMMANDS
 
 enum class Input { i8, bf16, f16, f32 };
 
@@ -23,22 +25,18 @@ constexpr Input kInput = Input::GEMM_INPUT;
 constexpr int kInputBytes = kInput == Input::i8 ? 1 : kInput == Input::f32 ? 4 : 2;
 // An operand is multiplied as the sum of this many parts, in bfp16 or else in bf16.
 constexpr int kParts = GEMM_PARTS;
-constexpr bool kBlockFloat = GEMM_BLOCK_FLOAT;
-constexpr bool kFused = GEMM_FUSED;
 
-constexpr int kMaxRows = GEMM_MAX_ROWS;
-constexpr int kMaxColumns = GEMM_MAX_COLUMNS;
-constexpr int kSumsStep = GEMM_SUMS_STEP;
-constexpr int kCoresPerColumn = 4;
-constexpr int kChainCores = GEMM_CHAIN_CORES;  // that share a stream of results
-
-// Everything is worked on in blocks of 8 x 8 elements, each stored row by row.
+// A block is 8 x 8 elements, stored row by row.
 constexpr int kSide = 8;
 constexpr int kBlock = kSide * kSide;
-// K advances by a slice of this many bytes.
-constexpr int kSliceBytes = 32;
-constexpr int kSliceDepth = kSliceBytes / kInputBytes;
-constexpr int kSliceBlocks = kSliceDepth / kSide;
+// A sliver is eight rows of 32 bytes, as blocks: one of f32, two of 16 bits or four of int8.
+constexpr int kSliverRowBytes = 32;
+constexpr int kSliverBytes = kSide * kSliverRowBytes;
+constexpr int kSliverBlocks = 4 / kInputBytes;
+// A panel is eight rows of A or eight columns of B, over one step along K.
+constexpr int kPanelBlocks = GEMM_STEP / kSide;
+constexpr int kPanelSlivers = kPanelBlocks / kSliverBlocks;
+constexpr int kPanelBytes = GEMM_PANEL_BYTES;
 
 constexpr int kLanes = 16;
 constexpr int kVectorBytes = 64;
@@ -46,63 +44,31 @@ using Words = aie::vector<int32_t, kLanes>;
 
 constexpr int lesser(int a, int b) { return a < b ? a : b; }
 constexpr int greater(int a, int b) { return a < b ? b : a; }
-// Steps are powers of two.
-constexpr int round_up(int amount, int step) { return (amount + step - 1) & -step; }
-template <unsigned kStep>
-constexpr int steps_in(int amount) {
-  return (unsigned(amount) + kStep - 1) / kStep;
+template <unsigned kDivisor>
+constexpr int ceildiv(int amount) {
+  return (unsigned(amount) + kDivisor - 1) / kDivisor;
 }
 
-inline Words load_words(const void *from) {
-  return aie::load_v<kLanes>(static_cast<const int32_t *>(from));
+inline Words load_words(const uint8_t *from) {
+  return aie::load_v<kLanes>(reinterpret_cast<const int32_t *>(from));
 }
 
-inline void store_words(void *to, Words words) { aie::store_v(static_cast<int32_t *>(to), words); }
+inline void store_words(uint8_t *to, Words words) {
+  aie::store_v(reinterpret_cast<int32_t *>(to), words);
+}
 
 // Runs a body `count` times, which is at least kLeast. Only that promise lets trips overlap.
 //
 // Trips overlap only if no load may alias a store, too. So loops that work in place are handed
 // their memory twice, as two restrict parameters, which C++ leaves undefined. All that it frees the
-// compiler to do is to reorder loads and stores. Each of these loops stores to a place only a value
-// computed from its load of that place, and never loads a place once it has changed it. So data
+// compiler to do is to reorder loads and stores. Each of these loops stores only to places that
+// this trip or an earlier one has loaded, and never needs a value that it has overwritten. So data
 // dependence alone keeps every load before the store that could spoil it.
 template <int kLeast, typename Body>
-GEMM_INLINE void repeat_at_least(int count, Body body) {
-  LOOP_AT_LEAST(kLeast)
-  GEMM_KEEP_LOOP
-  for (; count > 0; --count) body();
-}
-
-// Each trip that overlaps is a copy of the loop. A hard activation leaves the flexible kernel no
-// room for those in the loops that matter least.
-constexpr int if_room(int trips, int otherwise) {
-#ifdef GEMM_HARD
-  if (!GEMM_SQUARE && kInputBytes == 2) return otherwise;
-#endif
-  return trips;
-}
-
-// The same for any count, at the price of a second copy of the body. 0 promises nothing.
-template <int kLeast, typename Body>
 GEMM_INLINE void repeat(int count, Body body) {
-  if constexpr (kLeast > 0) {
-    if (count >= kLeast) return repeat_at_least<kLeast>(count, body);
-  }
-  GEMM_KEEP_LOOP
+  LOOP_AT_LEAST(kLeast)
+  LOOP_ROLLED
   for (; count > 0; --count) body();
-}
-
-constexpr int kLeastCopyBytes = 8 * kVectorBytes;
-
-// At least that many bytes, in whole vectors.
-GEMM_SHARED void copy_vectors(void *__restrict target, const void *__restrict source, int bytes) {
-  auto *to = static_cast<int32_t *>(target);
-  auto *from = static_cast<const int32_t *>(source);
-  repeat_at_least<8>(steps_in<kVectorBytes>(bytes), [&] {
-    store_words(to, load_words(from));
-    to += kLanes;
-    from += kLanes;
-  });
 }
 
 // Sixteen-bit inputs, to and from f32.

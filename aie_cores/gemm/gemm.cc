@@ -1,171 +1,284 @@
-// The kernels that the worker in designs/gemm/worker.py calls.
+// The kernels that the worker in designs/gemm/design.py calls.
 //
-// A tile takes its steps in phases: the products, then each operand of the epilogue. Its result
-// then leaves in pieces.
-#if GEMM_SQUARE
-#include "gemm/square.h"
-#else
-#include "gemm/flexible.h"
-#endif
+// A core runs the list of commands in a job's header. It pauses where it needs its FIFOs, which
+// only the worker can acquire and release, and leaves that work in `requests`.
+#include "gemm/blocks.h"
+#include "gemm/element_wise.h"
+#include "gemm/multiply.h"
+#include "gemm/streams.h"
 
 namespace gemm {
 namespace {
 
-constexpr int kProducts = -1;
+constexpr int kIndices = sizeof(Loop::steps) / sizeof(int32_t);
 
-struct Core {
-  Control control;
-  int tiles_left;
-  int phase;  // kProducts, or the index of an operand
-  int steps_left;
-  Tile tile;
-  Steps steps;
-  output::Sender sender;
+// An opcode and its command, as they lie in a header.
+template <typename Command>
+struct Encoded {
+  Op op;
+  Command command;
+};
 
-  void start_job(const int32_t *header, int core) {
-    copy_vectors(&tile.job, header, sizeof(Job));
-    tile.core = core;
-    tile.set_shape(Steps::kRowStep, Steps::kColumnStep);
-    control.tiles = tiles_left = tile.job.tiles;
-    const int products = tile.job.product_steps;
-    control.paired_steps = GEMM_SQUARE && !tile.idle() ? products : 0;
-    int all_steps = products;
-    GEMM_KEEP_LOOP
-    for (int index = 0; index < kOperands; ++index) all_steps += operand_steps(index);
-    control.steps = all_steps - control.paired_steps;
-    steps.start_job(tile);
-    sender.start_job(control);
-    start_tile();
+// It lies at the start of the core's memory, from which all addresses count.
+class Core {
+ public:
+  Requests requests;
+
+  void reset(int row) {
+    constexpr int kBytes = sizeof(boot_.loader);
+    const int loader = offset_of(&boot_.loader), before = row * kBytes;
+    boot_.op = Op::kTransfer;
+    boot_.fetch.stream = Stream::kColumn;
+    boot_.fetch.address = loader;
+    boot_.fetch.rows = 1;
+    boot_.fetch.row_bytes = kBytes;
+    boot_.fetch.before = before;
+    boot_.fetch.total = GEMM_CORE_ROWS * kBytes;
+    boot_.fetch.after = boot_.fetch.total - before - kBytes;
+    next_ = offset_of(&boot_);
+    steps_left_ = 0;
+    GEMM_UNROLL
+    for (int &index : indices_) index = 0;
+    streams_.reset();
+    store_words(memory() + GEMM_ZEROS, arithmetic::all(0));
   }
 
-  void step() {
-    if (phase == kProducts) steps.product_step(tile);
-    else if constexpr (kFused) steps.operand_step(tile, phase);
-    if (--steps_left > 0) plan_step();
-    else end_phases();
+  void run() {
+    GEMM_UNROLL
+    for (int32_t &turn : requests.turn) turn = 0;
+    requests.steps = 0;
+    int next = next_;
+    while (execute(next)) continue;
+    next_ = next;
   }
 
-  void end_paired_step() {
-    if (--steps_left == 0) end_phases();
+  // Goes on with the paused command, in the next object of its stream.
+  void resume(uint8_t *object) {
+    End &end = *paused_end_;
+    end.object = object;
+    end.used = 0;
+    if (steps_left_ > 0) gather_multiply(end);
+    else streams_.move(memory(), end);
+    requests.release = end.used == end.bytes;
   }
 
-  void end_tile() {
-    --tiles_left;
-    // Only the last core before the shim carries a part-filled object into the next tile.
-    if (tile.core & (kChainCores - 1)) control.last_objects = sender.carries_any();
-    else control.last_objects = tiles_left == 0 ? sender.rest_of_batch() : 0;
-    if (tiles_left > 0) start_tile();
+  void multiply_objects(const uint8_t *a, const uint8_t *b) {
+    multiply(*in_place_, a, b, memory() + in_place_->c);
   }
 
  private:
-  GEMM_SHARED int operand_steps(int index) const {
-    const Job &job = tile.job;
-    if (!kFused || !job.ends || job.rows == 0) return 0;
-    const Operand operand = job.operands[index];
-    return operand.broadcast == Broadcast::absent ? 0 : Steps::operand_steps(job, operand);
+  uint8_t *memory() { return reinterpret_cast<uint8_t *>(this); }
+  int offset_of(void *member) { return static_cast<uint8_t *>(member) - memory(); }
+
+  // The high half of an address names the index that loops add to it.
+  int offset(int address) const { return (address & 0xffff) + indices_[unsigned(address) >> 16]; }
+  uint8_t *at(int address) { return memory() + offset(address); }
+
+  template <typename Command>
+  Command &take(int &next) {
+    auto &encoded = *reinterpret_cast<Encoded<Command> *>(memory() + next);
+    next += sizeof(encoded);
+    return encoded.command;
   }
 
-  GEMM_SHARED void start_tile() {
-    if (tile.job.begins) tile.start_sums();
-    phase = kProducts;
-    steps_left = tile.job.product_steps;
-    steps.start_tile();
-    plan_step();
-  }
-
-  GEMM_SHARED void plan_step() {
-    if (phase == kProducts) steps.plan_product(tile, control);
-    else if constexpr (kFused) steps.plan_operand(tile, tile.job.operands[phase], control);
-  }
-
-  GEMM_SHARED void end_phases() {
-    while (steps_left == 0 && phase < kOperands) end_phase();
-    if (steps_left > 0) plan_step();
-  }
-
-  void end_phase() {
-    ++phase;
-    if (!tile.job.ends) return;
-    if (phase == 0) tile.finish_sums();
-    if constexpr (kFused)
-      post::run(tile.job, 2 * phase, tile.sums, tile.shape.sums(), tile.post_scratch);
-    if (phase < kOperands) {
-      steps_left = operand_steps(phase);
-      steps.start_operand();
-    } else {
-      output::to_rows(tile.job, tile.sums, tile.shape, tile.pitch(), tile.output_scratch);
-      sender.start_tile(tile.sums, tile.share(), control);
+  // False if the core must pause.
+  GEMM_INLINE bool execute(int &next) {
+    const Op op = *reinterpret_cast<Op *>(memory() + next);
+    switch (op) {
+      case Op::kJump:
+        next = take<Jump>(next).target;
+        return true;
+      case Op::kEnd:
+        next = offset_of(&boot_);
+        return true;
+      case Op::kLoop: {
+        const int distance = loop(take<Loop>(next));
+        next += distance;
+        return true;
+      }
+      case Op::kTransfer: {
+        const auto &command = take<Transfer>(next);
+        End &end = *(paused_end_ = &streams_.end(command.stream));
+        const bool pauses = streams_.request(command.stream, command.total, requests);
+        streams_.start(command, offset(command.address));
+        if (end.used < end.bytes) streams_.move(memory(), end);
+        return !pauses;
+      }
+      case Op::kCopy: {
+        const auto &command = take<Copy>(next);
+        copy_rows(command, memory(), offset(command.target), offset(command.source));
+        return true;
+      }
+      case Op::kClear: {
+        const auto &command = take<Clear>(next);
+        blocks::clear(at(command.target), command.bytes);
+        return true;
+      }
+      case Op::kGather: {
+        const auto &command = take<Gather>(next);
+        gather(command, at(command.target), at(command.source), command.row_bytes);
+        return true;
+      }
+      case Op::kTranspose: {
+        const auto &command = take<Transpose>(next);
+        uint8_t *target = at(command.target);
+        blocks::transpose<kInputBytes>(target, target, command.slivers);
+        return true;
+      }
+      case Op::kConvert:
+        if constexpr (convert::kIsNeeded) {
+          const auto &command = take<Convert>(next);
+          convert::to_panels(at(command.target), memory() + command.source, command.panels,
+                             command.sliver_stride);
+        }
+        return true;
+      case Op::kMultiply: {
+        const auto &command = take<Multiply>(next);
+        multiply(command, memory() + command.a, memory() + command.b, memory() + command.c);
+        return true;
+      }
+      case Op::kMultiplyStreams: {
+        const auto &command = take<MultiplyStreams>(next);
+        in_place_ = &command.multiply;
+        // The rest of the column's object is padding.
+        End &column = streams_.end(Stream::kColumn);
+        streams_.request(Stream::kColumn, column.bytes - column.used, requests);
+        column.used = column.bytes;
+        requests.steps = command.steps;
+        return false;
+      }
+      case Op::kGatherMultiply: {
+        if constexpr (!GEMM_MULTIPLIES_STREAMS) return true;
+        const auto &command = take<GatherMultiply>(next);
+        gathering_ = &command;
+        step_ = table(command.table);
+        steps_left_ = command.steps;
+        const int bytes = command.steps * command.multiply.b_panels * kPanelBytes;
+        const bool pauses = streams_.request(Stream::kRow, bytes, requests);
+        gather_multiply(*(paused_end_ = &streams_.end(Stream::kRow)));
+        return !pauses;
+      }
+      case Op::kUnblock: {
+        const auto &command = take<Unblock>(next);
+        blocks::unblock<products::kSumsInQuarters>(memory() + command.target, at(command.source),
+                                                   command.block_rows, command.block_columns);
+        return true;
+      }
+      default:
+        map(op, take<ElementWise>(next));
+        return true;
     }
   }
+
+  const uint16_t *table(int address) { return reinterpret_cast<uint16_t *>(memory() + address); }
+
+  GEMM_INLINE void gather(const Gather &command, uint8_t *to, const uint8_t *from, int row_bytes) {
+    const uint16_t *rows = table(command.table);
+    const bool is_whole = command.aligned & (row_bytes >= kSliverRowBytes);
+    if (is_whole) blocks::gather<true>(command, to, from, rows, row_bytes);
+    else blocks::gather<false>(command, to, from, rows, row_bytes);
+  }
+
+  // As far as the end of the row's object.
+  GEMM_OUTLINE void gather_multiply(End &row) {
+    if constexpr (!GEMM_MULTIPLIES_STREAMS) return;
+    const GatherMultiply &command = *gathering_;
+    const Multiply &product = command.multiply;
+    for (; (steps_left_ > 0) & (row.used < row.bytes); --steps_left_, step_ += 2) {
+      const uint8_t *b = row.object + row.used;
+      row.used += product.b_panels * kPanelBytes;
+      uint8_t *slivers = memory() + command.gather.target;
+      LOOP_ROLLED
+      for (int i = 0; i < kPanelSlivers; ++i) {
+        const int skipped = i * kSliverRowBytes;
+        gather(command.gather, slivers + i * command.convert.sliver_stride,
+               memory() + step_[0] + skipped, greater(step_[1] - skipped, 0));
+      }
+      if constexpr (convert::kIsNeeded) {
+        convert::to_panels(memory() + product.a, slivers, product.a_panels,
+                           command.convert.sliver_stride);
+      }
+      multiply(product, memory() + product.a, b, memory() + product.c);
+    }
+  }
+
+  // It returns how far to jump.
+  int loop(Loop &command) {
+    const bool again = ++command.done != command.trips;
+    const int trips = again ? 1 : 1 - command.trips;
+    GEMM_UNROLL
+    for (int i = 0; i < kIndices; ++i) indices_[i + 1] += trips * command.steps[i];
+    command.done = again ? command.done : 0;
+    return again ? command.distance : 0;
+  }
+
+  GEMM_INLINE uint8_t *argument(const ElementWise &command, int place, int field) {
+    store_words(constants_[place], arithmetic::all(field));
+    const bool is_constant = command.constants >> place & 1;
+    uint8_t *vectors = at(is_constant ? 0 : field);
+    return is_constant ? constants_[place] : vectors;
+  }
+
+  GEMM_INLINE void map(Op op, const ElementWise &command) {
+    uint8_t *target = at(command.target);
+    uint8_t *a = argument(command, 0, command.a);
+    if constexpr (kInput != Input::i8) {
+      if (op == Op::kAccumulate) return element_wise::accumulate(command, target, target, a, a);
+    }
+    if constexpr (kInput != Input::f32) {
+      if (op == Op::kWiden) return element_wise::widen(command, target, a);
+      if (op == Op::kNarrow) return element_wise::narrow(command, target, a);
+    }
+    element_wise::run(op, command, target, a, argument(command, 1, command.b),
+                      argument(command, 2, command.c));
+  }
+
+  int next_;
+  int indices_[1 + kIndices];  // the first stays 0
+  // What the paused command goes on with.
+  End *paused_end_;
+  const Multiply *in_place_;
+  const GatherMultiply *gathering_;
+  const uint16_t *step_;
+  int steps_left_;
+  Streams streams_;
+  // Between jobs, the core fetches two commands of its own, which load the others and jump to them.
+  struct {
+    Op op;
+    Transfer fetch;
+    struct {
+      Encoded<Transfer> load;
+      Encoded<Jump> jump;
+    } loader;
+  } boot_;
+  alignas(kVectorBytes) uint8_t constants_[3][kVectorBytes];
 };
 
-static_assert(sizeof(Core) <= GEMM_STATE_BYTES);
+static_assert(sizeof(Core) <= GEMM_ZEROS);
 
-Core &enter(int32_t *state) {
-  floats::set_modes();
-  return *reinterpret_cast<Core *>(state);
-}
-
+Core &core_in(int32_t *memory) { return *reinterpret_cast<Core *>(memory); }
 uint8_t *bytes_of(int32_t *object) { return reinterpret_cast<uint8_t *>(object); }
 
 }  // namespace
 }  // namespace gemm
 
+using namespace gemm;
+
 extern "C" {
 
-void gemm_start(const int32_t *__restrict header, int32_t *__restrict state, int32_t core) {
-  gemm::enter(state).start_job(header, core);
+void gemm_reset(int32_t *memory, int32_t row) { core_in(memory).reset(row); }
+
+void gemm_run(int32_t *memory) {
+  floats::set_modes();
+  core_in(memory).run();
 }
 
-#if GEMM_SQUARE && GEMM_BLOCK_FLOAT
-void gemm_convert(int32_t *__restrict a, int32_t *__restrict b, int32_t *__restrict state) {
-  auto &core = gemm::enter(state);
-  core.steps.convert<true>(core.tile, gemm::bytes_of(a));
-  core.steps.convert<false>(core.tile, gemm::bytes_of(b));
-}
+// MLIR needs a name for each size of object.
+void gemm_column(int32_t *object, int32_t *memory) { core_in(memory).resume(bytes_of(object)); }
+void gemm_row(int32_t *object, int32_t *memory) { core_in(memory).resume(bytes_of(object)); }
+void gemm_result(int32_t *object, int32_t *memory) { core_in(memory).resume(bytes_of(object)); }
 
-void gemm_add_converted(int32_t *state) {
-  auto &core = gemm::enter(state);
-  core.steps.add_converted(core.tile);
-  core.end_paired_step();
-}
-#elif GEMM_SQUARE
-void gemm_add_objects(int32_t *__restrict a, int32_t *__restrict b, int32_t *__restrict state) {
-  auto &core = gemm::enter(state);
-  core.steps.add_objects(core.tile, gemm::bytes_of(a), gemm::bytes_of(b));
-  core.end_paired_step();
-}
-#endif
-
-void gemm_take_column(int32_t *__restrict object, int32_t *__restrict state) {
-  auto &core = gemm::enter(state);
-  core.steps.take_column(core.tile, gemm::bytes_of(object), core.phase);
-}
-
-void gemm_take_row(int32_t *__restrict object, int32_t *__restrict state) {
-  auto &core = gemm::enter(state);
-  core.steps.take_row(core.tile, gemm::bytes_of(object));
-}
-
-void gemm_step(int32_t *state) { gemm::enter(state).step(); }
-
-void gemm_pack(int32_t *__restrict object, int32_t *__restrict state) {
-  auto &core = gemm::enter(state);
-  core.sender.pack(core.tile.sums, object);
-}
-
-void gemm_relay(const int32_t *__restrict above, int32_t *__restrict object,
-                int32_t *__restrict state) {
-  gemm::enter(state).sender.relay(above, object);
-}
-
-void gemm_keep(const int32_t *__restrict above, int32_t *__restrict state) {
-  gemm::enter(state).sender.keep(above);
-}
-
-void gemm_end_tile(int32_t *state) { gemm::enter(state).end_tile(); }
-
-void gemm_emit(int32_t *__restrict object, int32_t *__restrict state) {
-  gemm::enter(state).sender.emit(object);
+void gemm_multiply(int32_t *a, int32_t *b, int32_t *memory) {
+  core_in(memory).multiply_objects(bytes_of(a), bytes_of(b));
 }
 }

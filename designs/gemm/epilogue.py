@@ -1,103 +1,128 @@
-"""What a core does to a sum before it leaves, as the instructions that `gemm/post.h` runs."""
+"""What a core does to its sums before they leave, as a list of element-wise instructions."""
 
 import math
 import struct
-from enum import IntEnum
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-# Each of these is compiled into a program of its own.
-HARD_ACTIVATIONS = ("soft_relu", "elu", "logistic", "tanh", "sqrt", "gelu")
+from npu_ops.designs.gemm.activations import ACTIVATIONS, prelu
+from npu_ops.designs.gemm.commands import Op
+from npu_ops.designs.gemm.instructions import Code, Instruction, Value, float_bits
+from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, DType
+
+_ELEMENT_WISE = {op.name.lower(): op for op in (Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN)}
 _LEAST_NORMAL = 2.0**-126
+# What a last activation may be off by, which is a sixteenth of the result's last place.
+_TOLERANCES = {BF16: 2.0**-12, F16: 2.0**-15}
 
 
-class Op(IntEnum):
-    ADD = 0
-    SUB = 1
-    MUL = 2
-    MAX = 3
-    MIN = 4
-    PRELU = 5
-    RELU = 6
-    ABS = 7
-    HARD = 8
-    ADD_INTEGERS = 9
-    FROM_INTEGER = 10
-    TO_INTEGER = 11
+class Stage(NamedTuple):
+    """An activation, or an element-wise step with an operand or else a constant."""
+
+    name: str
+    # As the bits of f32 values, so that -0.0 and NaN are keys like any other.
+    constants: tuple[int, ...] = ()
+    operand: int | None = None  # its constants, if any, scale the operand
+    position: int = 0  # of the running result among the two arguments
 
 
-class Register(IntEnum):
-    RESULT = 0
-    TEMPORARY = 1
-    CONSTANT = 2
-    OPERAND = 3
-
-
-class Instruction(NamedTuple):
-    op: Op
-    left: Register = Register.RESULT
-    right: Register = Register.RESULT
-    target: Register = Register.RESULT
-    # As the bits of an f32, so that -0.0 and NaN are keys like any other.
-    constant: int = 0
-
-    @property
-    def words(self) -> tuple[int, int]:
-        return self.op | self.target << 8 | self.left << 16 | self.right << 24, self.constant
-
-
-Stage = tuple[Instruction, ...]
-
-
-def with_constant(
-    op: Op, value: float, left: Register = Register.RESULT, target: Register | None = None
-) -> Instruction:
-    (bits,) = struct.unpack("I", struct.pack("f", value))
-    return Instruction(op, left, Register.CONSTANT, left if target is None else target, bits)
-
-
-def scaling(
-    factor: float, source: Register = Register.RESULT, target: Register = Register.RESULT
-) -> Stage:
-    if 0 < abs(factor) < _LEAST_NORMAL:
-        # A core would take this factor for zero, so it is applied in two steps.
-        rest = with_constant(Op.MUL, factor / _LEAST_NORMAL, target)
-        return with_constant(Op.MUL, _LEAST_NORMAL, source, target), rest
-    return (
-        () if factor == 1 and source == target else (with_constant(Op.MUL, factor, source, target),)
-    )
-
-
-class Stages(NamedTuple):
-    """In the order in which they run. `scale`, `bias` and `element_wise` each see an operand."""
-
-    before_scale: Stage = ()
-    scale: Stage = ()
-    alpha: Stage = ()
-    bias: Stage = ()
-    first_activation: Stage = ()
-    element_wise: Stage = ()
-    second_activation: Stage = ()
+class OperandType(NamedTuple):
+    dtype: DType
+    is_row: bool  # the same for every row of the result
 
 
 class Epilogue(NamedTuple):
-    stages: Stages = Stages()
-    program: str | None = None  # a hard activation's, or "fused" although there are no stages
-    # An int8 result is the sum times the multiplier, shifted down.
+    """Value 0 is the sums, the operands are the next, and each instruction makes one more."""
+
+    instructions: tuple[Instruction, ...]
+    result: Value
+    registers: tuple[int, ...]  # for each instruction's value. Register 0 holds the sums at first
+    # An int8 result is the last value times the multiplier, shifted down.
     multiplier: int = 1
     shift: int = 0
 
     @property
-    def kind(self) -> str:
-        """Which program it needs."""
-        return self.program or ("fused" if any(self.stages) else "plain")
+    def temporaries(self) -> int:
+        return max(self.registers, default=0)
 
 
-EPILOGUE_KINDS = ("plain", "fused", *HARD_ACTIVATIONS)
+@lru_cache(maxsize=256)
+def epilogue_for(
+    stages: tuple[Stage, ...], operands: tuple[OperandType, ...], dtype: DType, out_dtype: DType
+) -> Epilogue:
+    """Integer sums stay integers where that gives the result, and otherwise pass through f32."""
+    code, x = Code(1 + len(operands)), Value(0)
+    if dtype == I8 and out_dtype == I8 and (alpha := _only_factor(stages)) is not None:
+        return Epilogue((), x, (), *_requantizing(alpha))
+    as_floats = out_dtype != I32
+
+    def operand(index: int) -> Value:
+        value, (kind, is_row) = Value(1 + index), operands[index]
+        if kind.itemsize < F32.itemsize and not is_row:
+            value = code.emit(Op.WIDEN, value)
+        if as_floats and kind in (I8, I32):
+            value = code.emit(Op.FROM_INTEGER, code.copy(value) if is_row else value)
+        return value
+
+    if dtype == I8 and as_floats:
+        x = code.emit(Op.FROM_INTEGER, x)
+    for number, (name, constants, index, position) in enumerate(stages, start=1):
+        if name in ACTIVATIONS:
+            code.tolerance = _TOLERANCES.get(out_dtype, 0) if number == len(stages) else 0
+            x = ACTIVATIONS[name](code, x, *constants)
+        elif index is None:
+            x = code.emit(_ELEMENT_WISE[name], x, *constants)
+        elif not as_floats:
+            x = code.times(x, 1, 0, code.copy(operand(index)))
+        else:
+            y = operand(index)
+            for constant in constants:
+                y = code.emit(Op.MUL, constant, y)
+            x, y = (code.copy(y), x) if position else (x, y)
+            x = prelu(code, x, y) if name == "prelu" else code.emit(_ELEMENT_WISE[name], x, y)
+    if out_dtype == I8:
+        x = code.emit(Op.TO_INTEGER, x)
+    return Epilogue(tuple(code.instructions), x, _registers(code.instructions, 1 + len(operands)))
 
 
-def requantizing(alpha: float) -> Epilogue:
-    """Scale int32 sums to int8 in integers, so that the only rounding is the last."""
+def factors(value: float) -> tuple[int, ...]:
+    """The constants that multiply by it. A core takes a subnormal for zero, so that needs two."""
+    if 0 < abs(value) < _LEAST_NORMAL:
+        return float_bits(_LEAST_NORMAL), float_bits(value / _LEAST_NORMAL)
+    return () if value == 1 else (float_bits(value),)
+
+
+def scaling(factor: float) -> tuple[Stage, ...]:
+    return tuple(Stage("mul", (bits,)) for bits in factors(factor))
+
+
+def _only_factor(stages: Sequence[Stage]) -> float | None:
+    match stages:
+        case []:
+            return 1.0
+        case [Stage("mul", (bits,), None)]:
+            factor: float = struct.unpack("f", struct.pack("i", bits))[0]
+            return factor if math.isfinite(factor) else None
+    return None
+
+
+def _requantizing(alpha: float) -> tuple[int, int]:
+    """Scales int32 sums to int8 in integers, so that the only rounding is the last."""
     significant_bits, longest_shift, always_saturates = 31, 59, 256.0
     bounded = max(-always_saturates, min(alpha, always_saturates))
     shift = min(significant_bits - 1 - math.frexp(bounded)[1], longest_shift)
-    return Epilogue(multiplier=round(math.ldexp(bounded, shift)), shift=shift)
+    return round(math.ldexp(bounded, shift)), shift
+
+
+def _registers(instructions: Sequence[Instruction], first: int) -> tuple[int, ...]:
+    """A value's register is free again from its last use on."""
+    last_use = {
+        value.number: place for place, each in enumerate(instructions) for value in each.values
+    }
+    holders, chosen = [0], []
+    for place in range(len(instructions)):
+        free = [index for index, value in enumerate(holders) if last_use.get(value, -1) <= place]
+        chosen.append(register := free[0] if free else len(holders))
+        holders[register : register + 1] = [first + place]
+    return tuple(chosen)

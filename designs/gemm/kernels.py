@@ -1,211 +1,135 @@
-"""The kernels that can be built: their multipliers, and how they share out a core's memory."""
+"""The matrix kernel of each type and precision, and how it shares out a core's memory."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import NamedTuple
+from functools import cache
 
-from npu_ops.hardware.chips import CORE_ROWS, KIB, L1_BYTES, NPU2, Chip
-from npu_ops.hardware.formats import BF16, F16, F32, I8, SHORT_NAMES, DType
-from npu_ops.hardware.sizes import WORD_BYTES, round_up
+from npu_ops.designs.gemm.commands import DECLARATIONS
+from npu_ops.hardware.chips import CORE_ROWS, KIB, L1_BYTES, NPU2, VECTOR_BYTES, Chip
+from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, SHORT_NAMES, DType
+
+PRECISIONS = ("highest", "high", "fast")
 
 CORES_PER_COLUMN = len(CORE_ROWS)
 BLOCK_SIDE = 8
-SLICE_BYTES = 32
+BLOCK_BYTES = BLOCK_SIDE * BLOCK_SIDE * 4  # of accumulators
+SLIVER_ROW_BYTES = 32
+SLIVER_BYTES = BLOCK_SIDE * SLIVER_ROW_BYTES
+# A packed B lies in groups of this many panels, which is also an object of a row's stream.
+GROUP_PANELS = 16
 
-# The flexible kernel takes tiles of any size, as streams of small objects.
-COLUMN_STEP = 16
-FEED_BYTES = 2 * KIB
-# A convolution's chunk of channels is at most this long.
-PIXEL_CHUNK_BYTES = 256
-# Before a step: a convolution's zeros. And the rest of its first and last vectors.
-_COLUMN_SPARE_BYTES = 512 + 128
-# The column's last object, the taps' places, the carried results, the job and the counts.
-_FLEXIBLE_STATE_BYTES = 5504
-# While a core multiplies, no more comes down its column than these objects hold.
-_FLEXIBLE_COLUMN_DEPTH = 3
-
-# Room for sums comes in these steps, and for rows and columns in the slices in these.
-_SUMS_STEP = 512
-_LINES_STEP = 32
-
-# The square kernel's tile is the largest whose sums fit beside its slices. Its traffic is what
-# binds npu2. A mem tile holds chunks of K, which makes the runs that DRAM sees this long.
-SQUARE_ROWS, SQUARE_COLUMNS = 80, 128
-SQUARE_ROW_STEP, SQUARE_COLUMN_STEP = 16, 32
-SQUARE_CHAIN_CORES = 2
-CHUNK_BYTES = 256
-SLICES_PER_CHUNK = CHUNK_BYTES // SLICE_BYTES
-SQUARE_DTYPES = (BF16, I8)
-
-RESULT_DEPTH = 2
-STACK_BYTES = 4 * KIB
-_ELEMENT_WISE_RATE = 32
-
-
-class Multiplier(NamedTuple):
-    precision: str  # the best that it meets, which names the program
-    parts: int  # that each operand is split into
-    block_float: bool
-    products: int  # for each multiply-add
-    products_per_cycle: int
-
-    @property
-    def element_wise(self) -> bool:
-        """npu2 has no bf16 matrix multiplier, and builds one from element-wise products."""
-        return self.products_per_cycle == _ELEMENT_WISE_RATE
-
-
-@cache
-def multiplier_for(chip: Chip, dtype: DType, precision: str) -> Multiplier:
-    if dtype == I8:
-        return Multiplier("highest", 1, False, 1, 512 if chip == NPU2 else 256)
-    if chip == NPU2 and precision != "highest":
-        parts, products = (2, 3) if precision == "high" else (1, 1)
-        return Multiplier(precision, parts, True, products, 512)
-    exact_parts = {BF16: 1, F16: 2, F32: 3}[dtype]
-    parts = min(exact_parts, {"highest": 3, "high": 2, "fast": 1}[precision])
-    met = "highest" if parts == exact_parts else precision
-    return Multiplier(
-        met, parts, False, (1, 4, 8)[parts - 1], _ELEMENT_WISE_RATE if chip == NPU2 else 128
-    )
+STACK_BYTES = 2 * KIB
+FIFO_DEPTH = 2
+# The interpreter's own state lies at the start of its memory, and then a vector of zeros.
+ZEROS = 512
+CORE_BYTES = ZEROS + VECTOR_BYTES
+_CONSTANT_BYTES = 512
 
 
 @dataclass(frozen=True)
 class Kernel:
     chip: Chip
     dtype: DType
-    multiplier: Multiplier
-    epilogue: str
-    square: bool = False
-    b_transposed: bool = False  # only the square kernel is built for one or the other
+    precision: str  # the best that it meets, which names the program
+    parts: int  # that each operand is split into
+    block_float: bool
+    step: int  # along K, for each pass over the accumulators
+    panel_bytes: int
+    strip_blocks: int  # side by side in the registers
+    least_blocks: int  # that a pass covers, however small the tile
+    passes: int
+    block_cycles: int  # for one step, over all passes
+    # The panels of A in an object of a column's stream, which bounds the tile of `MultiplyStreams`.
+    column_panels: int = 8
+    result_bytes: int = 2 * KIB
 
-    @cached_property
+    @property
     def name(self) -> str:
-        layout = ("square-bt" if self.b_transposed else "square") if self.square else "flexible"
-        types = f"{SHORT_NAMES[self.dtype]}-{self.multiplier.precision}"
-        return f"gemm-{layout}-{types}-{self.epilogue}"
+        return f"gemm-{SHORT_NAMES[self.dtype]}-{self.precision}"
 
-    @cached_property
-    def slice_depth(self) -> int:
-        return SLICE_BYTES // self.dtype.itemsize
+    @property
+    def sum_dtype(self) -> DType:
+        return I32 if self.dtype == I8 else F32
 
-    @cached_property
+    @property
     def converts(self) -> bool:
-        return self.multiplier.block_float or self.dtype in (F16, F32)
-
-    @cached_property
-    def splits_into_bf16(self) -> bool:
-        return self.multiplier.parts > 1 and not self.multiplier.block_float
-
-    @cached_property
-    def has_direct_paths(self) -> bool:
-        """Whether the flexible kernel has the code to gather aligned weights in one pass."""
-        return self.dtype in (BF16, F32) and self.epilogue in ("plain", "fused")
-
-    @cached_property
-    def _max_lines(self) -> int:
-        """Of a tile's rows and its columns together."""
-        if self.square:
-            return round_up(SQUARE_ROWS, _LINES_STEP) + SQUARE_COLUMNS
-        if self.splits_into_bf16:
-            return 160 if self.dtype == F32 else 128
-        return 192 if self.multiplier.parts > 1 else 256
-
-    @cached_property
-    def max_columns(self) -> int:
-        return SQUARE_COLUMNS if self.square else self._max_lines // 2 // _LINES_STEP * _LINES_STEP
-
-    def max_rows(self, columns: int) -> int:
-        return SQUARE_ROWS if self.square else self._max_lines - round_up(columns, _LINES_STEP)
-
-    @cached_property
-    def _tile_bytes(self) -> int:
-        """For the sums, and in the flexible kernel for the inboxes too."""
-        if self.square:
-            return SQUARE_ROWS * SQUARE_COLUMNS * WORD_BYTES
-        parts, lines = self.multiplier.parts, self._max_lines
-        if self.multiplier.block_float:
-            line_bytes = self.slice_depth * parts * 9 // 8
-        else:
-            line_bytes = self.slice_depth * min(2, self.dtype.itemsize) * (parts + (parts > 1))
-        gathered_bytes = self.converts * self.max_rows(COLUMN_STEP) * SLICE_BYTES
-        slices_bytes = lines * line_bytes + gathered_bytes
-        epilogue_bytes = 2 * BLOCK_SIDE * self.max_columns * WORD_BYTES
-        return self.state_bytes - _FLEXIBLE_STATE_BYTES - max(slices_bytes, epilogue_bytes)
-
-    def inbox_bytes(self, rows: int, columns: int, *, totals: bool) -> int:
-        """What a tile leaves for a step down the column and the row's inbox. It may be negative."""
-        tiles = 1 + (self.multiplier.element_wise and self.splits_into_bf16) + totals
-        sums = max(round_up(rows * columns, _SUMS_STEP), 2 * _SUMS_STEP)
-        return self._tile_bytes - _COLUMN_SPARE_BYTES - tiles * sums * WORD_BYTES
+        """Whether panels differ from the slivers that they are made of."""
+        return self.block_float or self.dtype in (F16, F32)
 
     @property
-    def feed_bytes(self) -> tuple[int, int]:
-        """The objects that a core takes from its column and from its row."""
-        if self.square:
-            return SQUARE_ROWS * SLICE_BYTES, SQUARE_COLUMNS * SLICE_BYTES
-        return FEED_BYTES, FEED_BYTES
+    def multiplies_streams(self) -> bool:
+        """Parts in bf16 are up to three times their operand's size, so they stay in the cores."""
+        return self.block_float or not self.converts
 
     @property
-    def multiplies_objects(self) -> bool:
-        """Whether slices are multiplied where they land, with no copy."""
-        return self.square and not self.converts
+    def has_second_tile(self) -> bool:
+        return self.chip == NPU2 and self.parts > 1 and not self.block_float
 
     @property
-    def _doubles_slices(self) -> bool:
-        """A second part takes the room of a second object, and so long that none is needed."""
-        return self.square and self.multiplier.parts == 1
+    def sliver_blocks(self) -> int:
+        return 4 // self.dtype.itemsize
 
     @property
-    def feed_depths(self) -> tuple[int, int]:
-        if not self.square:
-            return _FLEXIBLE_COLUMN_DEPTH, 2
-        return (2, 2) if self._doubles_slices else (1, 1)
+    def panel_slivers(self) -> int:
+        return self.step * self.dtype.itemsize // SLIVER_ROW_BYTES
 
     @property
-    def chain_cores(self) -> int:
-        """That share a stream of results. All of a column's cores wait until its last is out."""
-        return SQUARE_CHAIN_CORES if self.square else CORES_PER_COLUMN
+    def least_columns(self) -> int:
+        """A tile's columns are a multiple of this."""
+        return BLOCK_SIDE * max(2, self.strip_blocks)
 
     @property
-    def result_bytes(self) -> int:
-        """Of the objects that cores hand down their column."""
-        return KIB // 2 if self._doubles_slices else KIB
+    def column_bytes(self) -> int:
+        return self.column_panels * (self.panel_bytes if self.multiplies_streams else SLIVER_BYTES)
 
     @property
-    def batch_bytes(self) -> int:
-        """Of results, which a mem tile collects before it sends them on."""
-        return (16 if self.square else 4) * KIB
+    def row_bytes(self) -> int:
+        return GROUP_PANELS * self.column_bytes // self.column_panels
 
     @property
-    def state_bytes(self) -> int:
-        feeds = sum(map(int.__mul__, self.feed_bytes, self.feed_depths))
-        constants = KIB // 2 if self.square else KIB
-        return L1_BYTES - STACK_BYTES - feeds - RESULT_DEPTH * self.result_bytes - constants
+    def memory_bytes(self) -> int:
+        fifos = FIFO_DEPTH * (self.column_bytes + self.row_bytes + self.result_bytes)
+        return L1_BYTES - STACK_BYTES - _CONSTANT_BYTES - fifos
 
     @property
     def defines(self) -> dict[str, str | int]:
         values: dict[str, str | int] = {
             "INPUT": SHORT_NAMES[self.dtype],
-            "PARTS": self.multiplier.parts,
-            "BLOCK_FLOAT": int(self.multiplier.block_float),
-            "FUSED": int(self.epilogue != "plain"),
-            "SQUARE": int(self.square),
-            "MAX_ROWS": self.max_rows(COLUMN_STEP),
-            "MAX_COLUMNS": self.max_columns,
-            "MAX_LINES": self._max_lines // BLOCK_SIDE,
-            "SUMS_STEP": _SUMS_STEP,
-            "TILE_BYTES": self._tile_bytes,
-            "CHAIN_CORES": self.chain_cores,
+            "PARTS": self.parts,
+            "BLOCK_FLOAT": int(self.block_float),
+            "MULTIPLIES_STREAMS": int(self.multiplies_streams),
+            "STEP": self.step,
+            "PANEL_BYTES": self.panel_bytes,
+            "STRIP_BLOCKS": self.strip_blocks,
+            "LEAST_BLOCKS": self.least_blocks,
+            "COLUMN_BYTES": self.column_bytes,
+            "ROW_BYTES": self.row_bytes,
             "RESULT_BYTES": self.result_bytes,
-            "BATCH_BYTES": self.batch_bytes,
-            "STATE_BYTES": self.state_bytes,
+            "ZEROS": ZEROS,
+            "CORE_ROWS": CORES_PER_COLUMN,
+            "COMMANDS": DECLARATIONS,
         }
-        if self.square:
-            values |= {"B_TRANSPOSED": int(self.b_transposed), "CHUNK_BYTES": CHUNK_BYTES}
-        else:
-            values |= {"FEED_BYTES": FEED_BYTES, "PIXEL_CHUNK_BYTES": PIXEL_CHUNK_BYTES}
-            values |= {"DIRECT_PATHS": int(self.has_direct_paths)}
-        if self.epilogue not in ("plain", "fused"):
-            values["HARD"] = self.epilogue
         return {f"GEMM_{name}": value for name, value in values.items()}
+
+
+@cache
+def kernel_for(chip: Chip, dtype: DType, precision: str) -> Kernel:
+    on_npu2, step = chip == NPU2, SLIVER_ROW_BYTES // dtype.itemsize
+    if dtype == I8:
+        loop = (2, 8, 1, 5) if on_npu2 else (2, 6, 1, 10)
+        return Kernel(chip, dtype, "highest", 1, False, step, SLIVER_BYTES, *loop, 10, KIB)
+    if on_npu2 and precision == "fast":
+        return Kernel(chip, dtype, precision, 1, True, 32, 288, 2, 12, 1, 7, 8, KIB)
+    if on_npu2 and precision == "high":
+        return Kernel(chip, dtype, precision, 2, True, 16, 288, 4, 12, 1, 7, 10, KIB // 2)
+
+    exact_parts = {BF16: 1, F16: 2, F32: 3}[dtype]
+    parts = min(exact_parts, {"highest": 3, "high": 2, "fast": 1}[precision])
+    terms, planes = {1: (1, 1), 2: (4, 3), 3: (8, 4)}[parts]
+    met = "highest" if parts == exact_parts else precision
+    named = chip, dtype, met, parts, False, step, planes * BLOCK_SIDE * step * BF16.itemsize
+    if on_npu2:
+        # It has no bf16 matrix multiplier, and builds one from element-wise products.
+        return Kernel(*named, 4 if parts == 1 else 2, 4, terms, terms * (2 * step + 3))
+    if parts > 1:
+        return Kernel(*named, 1, 3, 2, terms * step // 2 + 6)
+    return Kernel(*named, 2, 6, 1, 10, *((10, KIB) if dtype == BF16 else ()))

@@ -1,81 +1,20 @@
-"""What a plan needs to know of a call. Strides and offsets count words."""
+"""What a plan needs to know of a product. A matrix product is a convolution with one tap."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.epilogue import Epilogue
-from npu_ops.hardware.formats import DType
+from npu_ops.hardware.sizes import ceildiv
+from npu_ops.hardware.views import View
 
-PRECISIONS = ("highest", "high", "fast")
-
-A_BUFFER, B_BUFFER, OUT_BUFFER, OPERAND_BUFFER = 1, 2, 3, 4
-
-
-class Matrix(NamedTuple):
-    """A or B. Its lines are contiguous: its rows, or its columns if it is transposed."""
-
-    transposed: bool
-    pitch: int
-    batch_strides: tuple[int, ...] = ()
-
-
-class Grid(NamedTuple):
-    """The result, or an operand of the epilogue, which is indexed like it."""
-
-    buffer: int
-    element_bytes: int
-    strides: tuple[int, ...]  # for each axis but the last, and 0 where it broadcasts
-    offset: int = 0
-    one_column: bool = False  # it broadcasts along the last axis, and is f32
-
-
-class Result(NamedTuple):
-    """What becomes of the sums."""
-
-    out: Grid
-    epilogue: Epilogue = Epilogue()
-    bias: Grid | None = None
-    element_wise: Grid | None = None
-    scale: Grid | None = None
-
-    @property
-    def stage_operands(self) -> tuple[Grid | None, ...]:
-        """In the order in which the cores take them."""
-        return self.scale, self.bias, self.element_wise
-
-    @property
-    def operands(self) -> list[Grid]:
-        return [grid for grid in self.stage_operands if grid]
-
-    def operand_bytes(self, shape: tuple[int, ...]) -> int:
-        *leading, columns = shape
-        return sum(
-            stored(tuple(leading), grid.strides)
-            * (1 if grid.one_column else columns)
-            * grid.element_bytes
-            for grid in self.operands
-        )
-
-
-def stored(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
-    """How many distinct places some axes reach."""
-    return math.prod(size for size, stride in zip(shape, strides, strict=True) if stride)
-
-
-class Gemm(NamedTuple):
-    dtype: DType
-    precision: str
-    batch: tuple[int, ...]
-    rows: int
-    columns: int
-    depth: int
-    a: Matrix
-    b: Matrix
-    result: Result
+# A convolution with at most this many channels takes each row of its window as one run of K.
+_MOST_JOINED_CHANNELS = 12
+_LONGEST_JOINED_RUN = 1024
 
 
 class Axis(NamedTuple):
-    """The rows or the columns of a convolution's image."""
+    """The rows or the columns of an image."""
 
     size: int
     taps: int
@@ -84,17 +23,154 @@ class Axis(NamedTuple):
     padding_before: int
     outputs: int
 
+    @classmethod
+    def plain(cls, size: int) -> "Axis":
+        return cls(size, 1, 1, 1, 0, size)
 
-class Convolution(NamedTuple):
-    """The image is indexed (N, H, W, C), the weight (H, W, C, O) and the result (N, H, W, O)."""
+    def spacing(self, taps: int) -> int:
+        """Between the pixels that so many taps read."""
+        return math.gcd(self.stride, self.dilation) if taps > 1 else self.stride
 
-    dtype: DType
-    precision: str
-    images: int
+    def reach(self, outputs: range, taps: range) -> range:
+        """The pixels that these outputs read through these taps, padding included."""
+        first, last = (
+            outputs[end] * self.stride + taps[end] * self.dilation - self.padding_before
+            for end in (0, -1)
+        )
+        return range(first, last + 1, self.spacing(len(taps)))
+
+    def inside(self, pixels: range) -> range:
+        """Those that are not padding."""
+        first, end = (max(0, ceildiv(edge - pixels.start, pixels.step)) for edge in (0, self.size))
+        return pixels[first:end]
+
+
+class Packed(NamedTuple):
+    """An operand in the cores' order. Its view is indexed (..., image, group, tap, step, byte).
+
+    A group is some rows of A or columns of B, and holds one panel after another for each step of
+    K. Until it is converted it holds slivers instead, with a step for each 32 bytes of K.
+    """
+
+    view: View
+    panels: int  # that a group has room for
+    size: int  # the rows or columns in a group
+    converted: bool
+
+    @property
+    def panel_bytes(self) -> int:
+        return self.view.shape[-1] // self.panels
+
+
+class Product(NamedTuple):
+    """Views are indexed (..., image, row, column, channel), and all have the same leading axes.
+
+    A matrix is an image of one row, and K is its channels. That goes for B too, which thus has a
+    pixel for each column of the result. Either the channels or the columns are contiguous.
+    """
+
+    a: View | Packed | None
+    b: View | Packed | None
     down: Axis
     across: Axis
     channels: int
-    filters: int
-    image_strides: tuple[int, ...]
-    weight_strides: tuple[int, ...]
-    result: Result
+    out: View
+    epilogue: Epilogue
+    operands: tuple[View, ...] = ()  # of the epilogue
+    partials: View | None = None  # without A and B, the sums are those along its first axis
+    drift: int = 0  # the roundings that the result's own precision hides
+    joins_taps: bool = False
+
+    @property
+    def taps(self) -> tuple[int, int]:
+        return self.down.taps, 1 if self.joins_taps else self.across.taps
+
+    @property
+    def run(self) -> int:
+        """The length of K that one tap covers."""
+        return self.channels * (self.across.taps if self.joins_taps else 1)
+
+    @property
+    def depth(self) -> int:
+        """K."""
+        return self.run * math.prod(self.taps)
+
+    @property
+    def has_b_for_each_image(self) -> bool:
+        view = self.b.view if isinstance(self.b, Packed) else self.b
+        axis = -5 if isinstance(self.b, Packed) else -4
+        return view is not None and view.shape[axis] > 1 and view.strides[axis] != 0
+
+    @property
+    def needed_read_bytes(self) -> int:
+        """What any implementation must read."""
+        assert isinstance(self.a, View) and self.b
+        axes, b = (self.down, self.across), self.b
+        pixels = math.prod(min(axis.size, axis.outputs * axis.taps) for axis in axes)
+        a_bytes = _stored(self.a[..., 0, 0, :]) * pixels
+        if isinstance(b, Packed):
+            padded = _stored(b.view) * self.out.shape[-1] // (b.view.shape[-4] * b.size)
+            plain = (
+                _stored(b.view[..., 0, 0, 0, 0]) * self.out.shape[-1] * self.depth * self.a.itemsize
+            )
+        b_bytes = min(padded, plain) if isinstance(b, Packed) else _stored(b)
+        return a_bytes + b_bytes + sum(map(_stored, self.operands))
+
+    def with_views(self, change: Callable[[View], View]) -> "Product":
+        a, b = (
+            each._replace(view=change(each.view))
+            if isinstance(each, Packed)
+            else each and change(each)
+            for each in (self.a, self.b)
+        )
+        operands, partials = (
+            tuple(map(change, self.operands)),
+            self.partials and change(self.partials),
+        )
+        return self._replace(a=a, b=b, out=change(self.out), operands=operands, partials=partials)
+
+
+class Box(NamedTuple):
+    """Some of a product's results."""
+
+    outer: tuple[int, ...]  # an index for each leading axis
+    images: range
+    rows: range
+    columns: range
+    filters: range
+
+    @property
+    def pixels(self) -> tuple[range, range, range]:
+        return self.images, self.rows, self.columns
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.images and self.rows and self.columns and self.filters)
+
+    def of_b(self) -> "Box":
+        return self._replace(rows=range(1), columns=self.filters)
+
+
+def is_transposed(view: View) -> bool:
+    """Whether its columns are contiguous, and not its channels."""
+    return view.strides[-1] != view.itemsize
+
+
+def is_row(operand: View) -> bool:
+    """Whether an operand of the epilogue is the same for every pixel."""
+    leading = zip(operand.shape[:-1], operand.strides, strict=False)
+    return all(size == 1 or stride == 0 for size, stride in leading)
+
+
+def can_join_taps(channels: int, taps: int) -> bool:
+    return channels <= _MOST_JOINED_CHANNELS and 1 < taps <= _LONGEST_JOINED_RUN // channels
+
+
+def _stored(view: View) -> int:
+    """Its bytes, without those that it repeats."""
+    sizes = (size for size, stride in zip(view.shape, view.strides, strict=True) if stride)
+    return math.prod(sizes) * view.itemsize
+
+
+def offset_of(view: View, index: tuple[int, ...]) -> int:
+    return view.offset + sum(map(int.__mul__, index, view.strides))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from npu_ops.designs.gemm.spec import PRECISIONS
+from npu_ops.designs.gemm.kernels import PRECISIONS
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import Array
 from npu_ops.networks.graph import Refusal

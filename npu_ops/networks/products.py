@@ -41,9 +41,6 @@ class Product(NamedTuple):
     post_ops: tuple[Any, ...] = ()
 
     def with_activation(self, step: Activation) -> "Product":
-        hard = {each.name for each in (*self.post_ops, step) if getattr(each, "hard", False)}
-        if len(hard) > 1:
-            raise ValueError(f"{' and '.join(sorted(hard))} each need an array program")
         return self._replace(post_ops=(*self.post_ops, step))
 
     def with_element_wise(self, step: ElementWise) -> "Product":
@@ -78,7 +75,7 @@ class Product(NamedTuple):
 
     def packed_weight(self, precision: str, device: str | None) -> Any:
         if self.window:
-            return pack_conv2d(self.weight, device=device)
+            return pack_conv2d(self.weight, precision, device=device)
         return pack(self.weight, precision, device=device)
 
     def run(self, precision: str) -> Array:

@@ -15,7 +15,7 @@ from npu_ops.runtime.weights import WeightArena, reserve
 T = TypeVar("T")
 
 # Room for a prepared weight's padding: a share of its size, and a page.
-_PADDING_SHARE, _PADDING_BYTES = 1 / 16, 4096
+_PADDING_SHARE, _PADDING_BYTES = 1 / 4, 4096
 
 
 class Weight(NamedTuple):

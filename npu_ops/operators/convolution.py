@@ -1,17 +1,16 @@
 """`conv2d` and `pack_conv2d`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from npu_ops.designs.gemm.kernels import SLICE_BYTES
-from npu_ops.designs.gemm.plan import plan_convolution
-from npu_ops.designs.gemm.spec import PRECISIONS, Axis, Convolution
-from npu_ops.designs.gemm.variants import CONVOLUTION_VARIANTS
-from npu_ops.devices import get_device
-from npu_ops.hardware.formats import FLOATS, Array
-from npu_ops.hardware.sizes import WORD_BYTES
+from npu_ops.designs.gemm.kernels import PRECISIONS
+from npu_ops.designs.gemm.packing import Packing, block
+from npu_ops.designs.gemm.spec import Axis, Packed, can_join_taps
+from npu_ops.designs.gemm.variants import VARIANTS
+from npu_ops.hardware.formats import FLOATS, U8, Array
 from npu_ops.hardware.views import View
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import (
@@ -25,26 +24,23 @@ from npu_ops.operators.arguments import (
     tensor,
 )
 from npu_ops.operators.lines import (
+    Staged,
+    copied_lines,
     empty_lines,
-    fill,
-    frozen_lines,
-    in_lines,
     lies_in_lines,
-    word_strides,
+    with_last_stride,
 )
 from npu_ops.operators.operands import check_result
-from npu_ops.operators.post_ops import PostOp, Product, fuse
-from npu_ops.operators.results import ProductOperation, result_dtype
+from npu_ops.operators.packed import PackedWeight, as_vector, packed_weight, unpacked
+from npu_ops.operators.post_ops import PostOp, Sums, fuse, result_dtype
+from npu_ops.operators.products import ProductOperation
 from npu_ops.pipeline.graph import call
-from npu_ops.pipeline.lowering import Lowering
-
-# From a weight's axes to the order in which the array reads it, and back.
-_TO_HWIO, _TO_OIHW = (2, 3, 1, 0), (3, 2, 0, 1)
+from npu_ops.pipeline.lowering import HostTask, Lowering, Refusal
 
 
 def conv2d(
     x: ArrayLike,
-    weight: ArrayLike,
+    weight: ArrayLike | PackedWeight,
     bias: ArrayLike | None = None,
     stride: Integers = 1,
     padding: Integers = 0,
@@ -65,12 +61,15 @@ def conv2d(
     (filters,). The result has the layout of `x`, and lies channels-last in memory. `scale` has
     one float32 for each filter, and multiplies the sums before the bias is added.
     """
-    given, x, weight = x, tensor("conv2d", "x", x, FLOATS), _weight("conv2d", weight)
+    given, x = x, tensor("conv2d", "x", x, FLOATS)
+    if not isinstance(weight, PackedWeight):
+        weight = tensor("conv2d", "weight", weight, FLOATS)
+    _check_weight("conv2d", weight)
     layout = image_layout("conv2d", layout, given, x, channels=weight.shape[1])
     channels_first = layout == "NCHW"
     precision = one_of("conv2d", "precision", precision, PRECISIONS)
     if variant is not None:
-        variant = one_of("conv2d", "variant", variant, [row.name for row in CONVOLUTION_VARIANTS])
+        variant = one_of("conv2d", "variant", variant, [row.name for row in VARIANTS])
     if x.dtype != weight.dtype:
         raise TypeError(
             f"conv2d: x is {x.dtype} and weight is {weight.dtype}; convert one to the other's type"
@@ -89,16 +88,33 @@ def conv2d(
     down, across = _axes((height, width), window, stride, padding, dilation)
     image = (down.outputs, across.outputs)
     shape = (images, *((filters, *image) if channels_first else (*image, filters)))[-x.ndim :]
-    product = Product("conv2d", "x", x.dtype, result_dtype("conv2d", x.dtype, out_dtype), shape)
-    check_result("conv2d", shape, product.out_dtype, out)
-    bias = _bias(product, bias, filters, channels_first)
+    sums = Sums("conv2d", "x", x.dtype, result_dtype("conv2d", x.dtype, out_dtype), shape)
+    check_result("conv2d", shape, sums.out_dtype, out)
+    bias = _bias(sums, bias, filters, channels_first)
     if scale is not None:
-        scale = _along_filters(product.scale(scale, filters, "filter"), channels_first)
-    fusion = fuse(product, 1.0, bias, 1.0, post_ops, scale)
-    shared = product, fusion.epilogue, (*fusion.operands,), precision, variant
-    operation = Convolve(*shared, channels_first, down, across)
-    inputs = x, weight, *fusion.operands.values()
-    return call(operation, inputs, [(shape, product.out_dtype)], out, device)[0]
+        scale = _along_filters(sums.scale(scale, filters, "filter"), channels_first)
+    stages, operands = fuse(sums, post_ops, scale, bias)
+    if isinstance(weight, PackedWeight) and weight.original is not None and across.dilation > 1:
+        weight = weight.original
+    data, packing = unpacked("conv2d", weight, precision)
+    operation = Convolve(sums, stages, precision, variant, packing, channels_first, down, across)
+    return call(operation, (x, data, *operands), [(shape, sums.out_dtype)], out, device)[0]
+
+
+def pack_conv2d(
+    weight: ArrayLike, precision: str = "highest", *, device: str | None = None
+) -> PackedWeight:
+    """A copy of `conv2d`'s weight, in the order and the format that the cores read.
+
+    One packed at "highest" serves every precision.
+    """
+    weight = any_array("pack_conv2d", "weight", tensor("pack_conv2d", "weight", weight, FLOATS))
+    _check_weight("pack_conv2d", weight)
+    precision = one_of("pack_conv2d", "precision", precision, PRECISIONS)
+    joins = can_join_taps(weight.shape[1], weight.shape[3])
+    packed = packed_weight("pack_conv2d", weight, _in_runs(weight, joins), precision, device)
+    # Dilated taps cannot be joined, so a call with those starts again from the values.
+    return replace(packed, original=weight.copy()) if joins else packed
 
 
 @dataclass(frozen=True)
@@ -107,34 +123,34 @@ class Convolve(ProductOperation):
     down: Axis
     across: Axis
 
-    def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
-        x, weight, *operands = inputs
-        product, down, across = self.product, self.down, self.across
-        if 0 in product.shape:
-            return [lowering.empty(product.shape, product.out_dtype)]
-        x, (filters, channels, *window) = self._as_nhwc(x), weight.shape
-        images = x.shape[0]
+    def lower(
+        self, lowering: Lowering, inputs: Sequence[View], out: View | None
+    ) -> list[View] | Refusal:
+        x, weight, *_ = inputs
+        shape, down, across = self.sums.shape, self.down, self.across
+        if 0 in shape:
+            return [lowering.empty(shape, self.sums.out_dtype)]
+        x, filters = self._as_nhwc(x), shape[-3 if self.channels_first else -1]
+        images, *_, channels = x.shape
         if x.size == 0:
             # Every tap reads padding, which one pixel of zeros stands for.
             x = lowering.zero(lowering.empty((images, 1, 1, max(1, channels)), x.dtype))
             if not channels:
-                weight = lowering.zero(lowering.empty((filters, 1, *window), x.dtype))
+                weight = lowering.zero(
+                    lowering.empty((filters, 1, down.taps, across.taps), x.dtype)
+                )
             down, across = down._replace(size=1), across._replace(size=1)
-        weight = in_lines("conv2d", lowering, weight.transpose(*_TO_HWIO))
-        if _joins_taps(lowering, x, across):
-            x, weight, across = _with_taps_as_channels(lowering, x, weight, across)
-        x = in_lines("conv2d", lowering, x)
-        shape = images, down.outputs, across.outputs, filters
-        placed = self._place(lowering, shape, self._as_nhwc, [x, weight, *operands], out)
-        spec = Convolution(
-            *(x.dtype, self.precision, images, down, across, x.shape[-1], filters),
-            *(word_strides(x), word_strides(weight), placed.result),
+        joins = can_join_taps(x.shape[-1], across.taps) and across.dilation == 1
+        packed = self.packing.of(weight) if self.packing else _packed(lowering, weight, joins)
+        factors, image = (_image(lowering, x, joins), packed), (down.outputs, across.outputs)
+        sums = self._run(
+            *(lowering, factors, (down, across), (images, *image, filters)),
+            *(self._as_nhwc, inputs, out, joins),
         )
-        plan = plan_convolution(spec, lowering.chip, self.variant)
-        lowering.run(plan, [x, weight, *placed.buffers])
-        sums = placed.buffers[0]
+        if isinstance(sums, Refusal):
+            return sums
         result = sums.transpose(0, 3, 1, 2) if self.channels_first else sums
-        return [result if len(product.shape) == 4 else result[0]]
+        return [result if len(shape) == 4 else result[0]]
 
     def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
         return self._with_batched_operands(inputs) if inputs[0].ndim == 4 else ()
@@ -144,57 +160,42 @@ class Convolve(ProductOperation):
         return batched.transpose(0, 2, 3, 1) if self.channels_first else batched
 
 
-def pack_conv2d(weight: ArrayLike, *, device: str | None = None) -> Array:
-    """A read-only copy of a weight, of the same shape, that `conv2d` uses where it lies."""
-    stored = any_array("pack_conv2d", "weight", _weight("pack_conv2d", weight)).transpose(_TO_HWIO)
-    return frozen_lines("pack_conv2d", get_device(device), stored).transpose(_TO_OIHW)
+def _in_runs(weight: Array, joins: bool) -> Array:
+    """Indexed (filter, tap, K). Where taps are joined, a row of the window counts as one."""
+    filters, channels, rows, columns = weight.shape
+    runs = (rows, columns * channels) if joins else (rows * columns, channels)
+    return weight.transpose(0, 2, 3, 1).reshape(filters, *runs)
 
 
-def _joins_taps(lowering: Lowering, x: View, across: Axis) -> bool:
-    """Whether an image that is copied anyway has too few channels to fill half a slice."""
-    return (
-        2 * x.shape[-1] * x.itemsize <= SLICE_BYTES
-        and across.taps > 1
-        and across.dilation == 1
-        and _reach(across) <= across.size + 2 * across.taps
-        and not lies_in_lines(lowering, x)
-    )
+def _block_weight(target: Array, weight: Array, packing: Packing, joins: bool) -> None:
+    block(target, _in_runs(weight, joins), packing)
 
 
-def _with_taps_as_channels(
-    lowering: Lowering, x: View, weight: View, across: Axis
-) -> tuple[View, View, Axis]:
-    """Each row of a window is contiguous, so it can pass for one pixel. Such pixels overlap."""
-    images, height, width, given = x.shape
-    # One more channel, of zeros, makes each window start on a word.
-    channels = given + (across.stride * given * x.itemsize % WORD_BYTES > 0)
-    if channels > given or weight.strides[1] != given * weight.strides[2]:
-        shape = (*weight.shape[:2], channels, weight.shape[3])
-        given_weight, weight = weight, empty_lines("conv2d", lowering, shape, weight.dtype)
-        lowering.zero(weight[:, :, given:])
-        fill(lowering, weight[:, :, :given], given_weight)
-    left = across.padding_before
-    padded_width = max(left + width, _reach(across))
-    rows = empty_lines("conv2d", lowering, (images, height, padded_width * channels), x.dtype)
-    pixels = rows.reshape((images, height, padded_width, channels))
-    for border in (pixels[:, :, :left], pixels[:, :, left + width :], pixels[..., given:]):
-        lowering.zero(border)
-    fill(lowering, pixels[:, :, left : left + width, :given], x)
-    joined = across.taps * channels
-    windows = rows.restrided(
-        (images, height, across.outputs, joined),
-        (*rows.strides[:2], across.stride * channels * x.itemsize, x.itemsize),
-    )
-    single = Axis(across.outputs, 1, 1, 1, 0, across.outputs)
-    return windows, weight.reshape((weight.shape[0], 1, joined, weight.shape[3])), single
+def _packed(lowering: Lowering, weight: View, joins: bool) -> Packed:
+    filters, channels, rows, columns = weight.shape
+    runs = (rows, columns * channels) if joins else (rows * columns, channels)
+    packing = Packing.of_b(filters)
+    target = lowering.empty(packing.shape((filters, *runs), weight.dtype), U8)
+    task = partial(_block_weight, packing=packing, joins=joins)
+    lowering.tasks.append(HostTask(task, (target,), (weight,), host_bytes=target.nbytes))
+    return packing.of(target)
 
 
-def _reach(axis: Axis) -> int:
-    return (axis.outputs - 1) * axis.stride + axis.taps
+def _image(lowering: Lowering, x: View, joins: bool) -> Staged:
+    """Pixels start on words, but if taps are joined only whole rows need to."""
+    *leading, width, channels = x.shape
+    rows = (*leading, width * channels)
+    lines = x.reshape(rows) if joins and x.can_reshape(rows) else x
+    is_repeated = any(size > 1 and not step for size, step in zip(x.shape, x.strides, strict=True))
+    if not is_repeated and (lies_in_lines(lowering, lines) or lies_in_lines(lowering, x)):
+        return Staged(with_last_stride(x), x)
+    if not joins:
+        return copied_lines("conv2d", lowering, x)
+    copy = with_last_stride(empty_lines("conv2d", lowering, rows, x.dtype).reshape(x.shape))
+    return Staged(copy, x, (x, copy))
 
 
-def _weight(operator: str, value: ArrayLike) -> Array:
-    weight = tensor(operator, "weight", value, FLOATS)
+def _check_weight(operator: str, weight: Array | PackedWeight) -> None:
     if weight.ndim != 4 or 0 in weight.shape[2:]:
         raise ValueError(
             f"{operator}: weight has shape {weight.shape}; in either layout it must be "
@@ -202,15 +203,14 @@ def _weight(operator: str, value: ArrayLike) -> Array:
         )
     _, channels, rows, columns = weight.shape
     check_limit(operator, "the size of a filter", channels * rows * columns, MAX_SUM_LENGTH)
-    return weight
 
 
-def _bias(product: Product, bias: ArrayLike | None, filters: int, first: bool) -> Array | None:
+def _bias(sums: Sums, bias: ArrayLike | None, filters: int, first: bool) -> Array | None:
     if bias is None:
         return None
-    if (shape := shape_of("conv2d", "bias", bias)) != (filters,):
+    if (shape := shape_of("conv2d", "bias", as_vector(bias))) != (filters,):
         raise ValueError(f"conv2d: bias has shape {shape}, and there are {filters} filters")
-    return _along_filters(product._replace(shape=(filters,)).operand("bias", bias), first)
+    return _along_filters(sums._replace(shape=(filters,)).operand("bias", bias), first)
 
 
 def _along_filters(array: Array, channels_first: bool) -> Array:

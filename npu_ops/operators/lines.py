@@ -1,67 +1,82 @@
-"""Tensors as the DMA sees them: contiguous lines, each of which starts on a word."""
+"""Arrays as the DMA sees them: contiguous lines, each of which starts on a word."""
 
-from npu_ops.hardware.formats import Array, DType
+from typing import NamedTuple
+
+from npu_ops.hardware.chips import KIB
+from npu_ops.hardware.formats import DType
+from npu_ops.hardware.rates import LINE_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.hardware.views import Shape, View
 from npu_ops.operators.arguments import check_size
 from npu_ops.pipeline.lowering import Lowering
-from npu_ops.runtime.device import Device
-from npu_ops.runtime.weights import frozen_copy
+
+# Rows that lie a multiple of this apart fall on one of DRAM's channels, so a copy staggers them.
+_ALIASED_PITCH_BYTES, _STAGGER_BYTES = 2 * KIB, 256
 
 
-def word_strides(view: View) -> Shape:
-    """For each axis but the last, of a tensor that is in lines. An axis of one has 0."""
-    return tuple(step // WORD_BYTES for step in _steps(view)[:-1])
+class Staged(NamedTuple):
+    """Where the array can read an operand, and the copy that must first put it there, if any."""
+
+    view: View
+    source: View  # indexed like it
+    pending: tuple[View, View] | None = None  # the copy's source and target
+
+    def made(self, lowering: Lowering) -> View:
+        if self.pending:
+            fill(lowering, *self.pending)
+        return self.view
 
 
 def lies_in_lines(lowering: Lowering, view: View) -> bool:
-    """Whether the DMA can read the tensor along its last axis, where it is."""
-    *leading, last = _steps(view)
+    """Whether the DMA can read it along its last axis, where it is."""
+    *leading, last = (
+        step * (size > 1) for size, step in zip(view.shape, view.strides, strict=True)
+    )
     return (
-        lowering.on_device(view)
-        and (view.shape[-1] <= 1 or last == view.itemsize)
+        (last == view.itemsize or view.shape[-1] == 1)
         and not any(step < 0 or step % WORD_BYTES for step in (view.offset, *leading))
+        and view.dtype.isnative
+        and lowering.on_device(view)
     )
 
 
+def with_last_stride(view: View) -> View:
+    """A last axis of one may have any stride, and is given that of a contiguous one."""
+    return view.restrided(view.shape, (*view.strides[:-1], view.itemsize))
+
+
 def without_repeats(view: View, kept_axes: int = 0) -> View:
-    """Each broadcast axis, but for the last few, has one entry."""
+    """A view in which each broadcast axis, but for the last few, has one entry."""
     leading = view.strides[: view.ndim - kept_axes]
     return view[tuple(slice(None if step else 1) for step in leading)]
 
 
-def padded(shape: Shape, element_bytes: int) -> Shape:
-    """The shape whose last axis is whole words, in elements of this size."""
-    return (*shape[:-1], round_up(shape[-1], max(1, WORD_BYTES // element_bytes)))
-
-
-def empty_lines(operator: str, lowering: Lowering, shape: Shape, dtype: DType) -> View:
-    whole = padded(shape, dtype.itemsize)
+def empty_lines(
+    operator: str, lowering: Lowering, shape: Shape, dtype: DType, *, spaced: bool = False
+) -> View:
+    """`spaced` lines are padded further if they are long, to where DRAM reads them fastest."""
+    pitch = round_up(shape[-1] * dtype.itemsize, WORD_BYTES)
+    if spaced and pitch >= 2 * _STAGGER_BYTES and max(shape[:-1], default=1) > 1:
+        pitch = round_up(pitch, LINE_BYTES)
+        pitch += 0 if pitch % _ALIASED_PITCH_BYTES else _STAGGER_BYTES
+    whole = (*shape[:-1], pitch // dtype.itemsize)
     check_size(operator, "a tensor padded to whole words", whole, dtype)
-    return lowering.empty(whole, dtype)[..., : shape[-1]]
+    return lowering.empty(whole, dtype.newbyteorder("="))[..., : shape[-1]]
 
 
-def in_lines(operator: str, lowering: Lowering, view: View) -> View:
-    """The tensor if it lies in lines, and otherwise a copy that does."""
+def in_lines(operator: str, lowering: Lowering, view: View, *, spaced: bool = False) -> Staged:
     if lies_in_lines(lowering, view):
-        return view
-    return fill(lowering, empty_lines(operator, lowering, view.shape, view.dtype), view)
+        return Staged(with_last_stride(view), view)
+    return copied_lines(operator, lowering, view, spaced=spaced)
 
 
-def frozen_lines(operator: str, device: Device, array: Array) -> Array:
-    """A read-only copy that lies in lines."""
-    whole = padded(array.shape, array.itemsize)
-    check_size(operator, "a tensor padded to whole words", whole, array.dtype)
-    return frozen_copy(device.memory, array, whole)
+def copied_lines(operator: str, lowering: Lowering, view: View, *, spaced: bool = False) -> Staged:
+    copy = empty_lines(operator, lowering, view.shape, view.dtype, spaced=spaced)
+    return Staged(copy, view, (view, copy))
 
 
-def fill(lowering: Lowering, target: View, source: View) -> View:
-    """Copy, which counts as the host's work if it converts, repeats or reorders the elements."""
+def fill(lowering: Lowering, source: View, target: View) -> View:
+    """Copy, which counts as the host's work if it repeats or reorders the elements."""
     steps = [abs(step) for size, step in zip(source.shape, source.strides, strict=True) if size > 1]
     same_order = source.shape[-1] <= 1 or steps[-1] == min(steps)
-    plain = same_order and (source.shape, source.dtype) == (target.shape, target.dtype)
-    return lowering.copy(source, target, plain=plain)
-
-
-def _steps(view: View) -> list[int]:
-    return [step if size > 1 else 0 for size, step in zip(view.shape, view.strides, strict=True)]
+    return lowering.copy(source, target, plain=same_order and source.shape == target.shape)

@@ -7,37 +7,32 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from npu_ops.designs.gemm.plan import plan_gemm
-from npu_ops.designs.gemm.spec import PRECISIONS, Gemm, Matrix
-from npu_ops.designs.gemm.variants import GEMM_VARIANTS
-from npu_ops.devices import get_device
+from npu_ops.designs.gemm.kernels import PRECISIONS
+from npu_ops.designs.gemm.spec import Axis
+from npu_ops.designs.gemm.variants import VARIANTS
 from npu_ops.hardware.dma import SHIM_TILE
 from npu_ops.hardware.formats import FLOATS, I8, I32, Array
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_SCALED_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import any_array, one_of, tensor
-from npu_ops.operators.lines import (
-    empty_lines,
-    fill,
-    frozen_lines,
-    lies_in_lines,
-    without_repeats,
-    word_strides,
-)
+from npu_ops.operators.lines import Staged, copied_lines, in_lines, without_repeats
 from npu_ops.operators.operands import check_result
-from npu_ops.operators.post_ops import PostOp, Product, fuse, scalar
-from npu_ops.operators.results import ProductOperation, result_dtype
+from npu_ops.operators.packed import PackedWeight, packed_weight, unpacked
+from npu_ops.operators.post_ops import PostOp, Sums, fuse, result_dtype, scalar
+from npu_ops.operators.products import ProductOperation
 from npu_ops.pipeline.graph import call
-from npu_ops.pipeline.lowering import Lowering
+from npu_ops.pipeline.lowering import Lowering, Refusal
 
 _DTYPES = (*FLOATS, I8)
 _LONGEST_PITCH_BYTES = SHIM_TILE.max_stride_words * WORD_BYTES
+# A core takes a transposed A one matrix at a time, which does not pay for smaller ones.
+_LEAST_TRANSPOSED_SIZE = 512
 
 
 def gemm(
     a: ArrayLike,
-    b: ArrayLike,
+    b: ArrayLike | PackedWeight,
     c: ArrayLike | None = None,
     *,
     alpha: float = 1.0,
@@ -57,65 +52,76 @@ def gemm(
     int32, or with `out_dtype` int8 (rounded and saturated) or float32. `precision` is "highest",
     "high" (about 1e-4) or "fast" (about 1e-2). `scale` has one float32 for each column of `b`.
     """
-    a, b = tensor("gemm", "a", a, _DTYPES), tensor("gemm", "b", b, _DTYPES)
+    a = tensor("gemm", "a", a, _DTYPES)
+    b = b if isinstance(b, PackedWeight) else tensor("gemm", "b", b, _DTYPES)
     if a.dtype != b.dtype:
         raise TypeError(f"gemm: a is {a.dtype} and b is {b.dtype}; convert one to the other's type")
     sums_shape, depth, shape = _shapes(a.shape, b.shape)
     precision = one_of("gemm", "precision", precision, PRECISIONS)
     if variant is not None:
-        variant = one_of("gemm", "variant", variant, [row.name for row in GEMM_VARIANTS])
-    product = Product("gemm", "a", a.dtype, result_dtype("gemm", a.dtype, out_dtype), shape)
-    if a.dtype == I8 and product.out_dtype != I32:
+        variant = one_of("gemm", "variant", variant, [row.name for row in VARIANTS])
+    sums = Sums("gemm", "a", a.dtype, result_dtype("gemm", a.dtype, out_dtype), shape)
+    if a.dtype == I8 and sums.out_dtype != I32:
         what = "K, for int8 sums that are scaled and so must fit int32,"
         check_limit("gemm", what, depth, MAX_SCALED_INT8_SUM_LENGTH)
-    check_result("gemm", shape, product.out_dtype, out)
+    check_result("gemm", shape, sums.out_dtype, out)
     alpha, beta = scalar("gemm", "alpha", alpha), scalar("gemm", "beta", beta)
-    bias = None if c is None else product.operand("c", c)
+    bias = None if c is None else sums.operand("c", c)
     if scale is not None:
-        scale = product.scale(scale, sums_shape[-1], "column of b")
+        scale = sums.scale(scale, sums_shape[-1], "column of b")
         scale = scale.reshape(()) if b.ndim == 1 else scale
-    fusion = fuse(product, alpha, bias, beta, post_ops, scale)
-    operation = Multiply(product, fusion.epilogue, (*fusion.operands,), precision, variant)
-    inputs = a, b, *fusion.operands.values()
-    return call(operation, inputs, [(shape, product.out_dtype)], out, device)[0]
+    stages, operands = fuse(sums, post_ops, scale, bias, alpha, beta)
+    weight, packing = unpacked("gemm", b, precision)
+    operation = Multiply(sums, stages, precision, variant, packing, b.shape)
+    return call(operation, (a, weight, *operands), [(shape, sums.out_dtype)], out, device)[0]
+
+
+def pack(b: ArrayLike, precision: str = "highest", *, device: str | None = None) -> PackedWeight:
+    """A copy of `gemm`'s `b`, in the order and the format that the cores read at that precision.
+
+    One packed at "highest" serves every precision. A packed vector is also a `c` or a `scale`.
+    """
+    b = any_array("pack", "b", tensor("pack", "b", b, _DTYPES))
+    if b.ndim == 0:
+        raise ValueError("pack: b is a single number, not a vector or a matrix")
+    lines = None if b.ndim == 1 else b.mT[..., None, :]
+    return packed_weight(
+        "pack", b, lines, one_of("pack", "precision", precision, PRECISIONS), device
+    )
 
 
 @dataclass(frozen=True)
 class Multiply(ProductOperation):
-    def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
-        a, b, *operands = inputs
-        sums_shape, depth, shape = _shapes(a.shape, b.shape)
+    b_shape: Shape
+
+    def lower(
+        self, lowering: Lowering, inputs: Sequence[View], out: View | None
+    ) -> list[View] | Refusal:
+        a, b, *_ = inputs
+        sums_shape, depth, shape = _shapes(a.shape, self.b_shape)
         if 0 in shape:
-            return [lowering.empty(shape, self.product.out_dtype)]
+            return [lowering.empty(shape, self.sums.out_dtype)]
         # The axis that a 1-D operand lacks is put back for the run.
-        as_matrix = (..., *(None if m.ndim == 1 else slice(None) for m in (a, b)))
-        as_given = (..., *(0 if m.ndim == 1 else slice(None) for m in (a, b)))
-        a, b = (a[None] if a.ndim == 1 else a), (b[:, None] if b.ndim == 1 else b)
+        ranks = a.ndim, len(self.b_shape)
+        as_matrix = (..., None, *(None if rank == 1 else slice(None) for rank in ranks))
+        as_given = (..., 0, *(0 if rank == 1 else slice(None) for rank in ranks))
         *batch, rows, columns = sums_shape
         if depth == 0:
-            depth = 1
             a, b = (lowering.zero(lowering.empty(s, a.dtype)) for s in ((rows, 1), (1, columns)))
-        (a, a_matrix), (b, b_matrix) = (_matrix(lowering, m, len(batch)) for m in (a, b))
-        placed = self._place(lowering, sums_shape, lambda x: x[as_matrix], [a, b, *operands], out)
-        spec = Gemm(
-            *(a.dtype, self.precision, tuple(batch), rows, columns, depth),
-            *(a_matrix, b_matrix, placed.result),
+        a = a[None] if a.ndim == 1 else a
+        is_small = a.shape[-1] * rows < _LEAST_TRANSPOSED_SIZE < a.size
+        weight = self.packing.of(b) if self.packing else None
+        factors = (
+            _matrix(lowering, a, may_transpose=not is_small),
+            weight or _matrix(lowering, b[None] if b.ndim == 1 else b.swapaxes(-1, -2)),
         )
-        lowering.run(plan_gemm(spec, lowering.chip, self.variant), [a, b, *placed.buffers])
-        return [placed.buffers[0][as_given]]
+        axes, image = (Axis.plain(1), Axis.plain(rows)), (*batch, 1, rows, columns)
+        result = self._run(lowering, factors, axes, image, lambda x: x[as_matrix], inputs, out)
+        return result if isinstance(result, Refusal) else [result[as_given]]
 
     def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
-        a, b, *_ = inputs
-        return self._with_batched_operands(inputs) if a.ndim >= 2 == b.ndim else ()
-
-
-def pack(b: ArrayLike, precision: str = "highest", *, device: str | None = None) -> Array:
-    """A read-only copy of a weight matrix that `gemm` uses where it lies, at any precision."""
-    b = any_array("pack", "b", tensor("pack", "b", b, _DTYPES))
-    one_of("pack", "precision", precision, PRECISIONS)
-    if b.ndim == 0:
-        raise ValueError("pack: b is a single number, not a vector or a matrix")
-    return frozen_lines("pack", get_device(device), b)
+        is_batched = inputs[0].ndim >= 2 == len(self.b_shape)
+        return self._with_batched_operands(inputs) if is_batched else ()
 
 
 @lru_cache(maxsize=256)
@@ -136,26 +142,23 @@ def _shapes(a: Shape, b: Shape) -> tuple[Shape, int, Shape]:
     return (*batch, *(rows or [1]), *(columns or [1])), depth, (*batch, *rows, *columns)
 
 
-def _matrix(lowering: Lowering, array: View, batch_axes: int) -> tuple[View, Matrix]:
-    """The array in lines, where it lies or else copied in the order that it has."""
-    array = without_repeats(array, kept_axes=2)
-    transposed = _runs_down_columns(array)
-    lines = array.swapaxes(-1, -2) if transposed else array
-    steppable = lines.shape[-2] == 1 or 0 < lines.strides[-2] <= _LONGEST_PITCH_BYTES
-    if not (steppable and lies_in_lines(lowering, lines)):
-        if lines.shape[-2] > 1 and lines.shape[-1] * lines.itemsize > _LONGEST_PITCH_BYTES:
-            # The DMA cannot step from one line this long to the next.
-            lines, transposed = lines.swapaxes(-1, -2), not transposed
-        lines = fill(lowering, empty_lines("gemm", lowering, lines.shape, lines.dtype), lines)
-    *batch_strides, pitch = word_strides(lines)
-    absent = (0,) * (batch_axes - len(batch_strides))
-    return lines, Matrix(transposed, pitch, (*absent, *batch_strides))
-
-
-def _runs_down_columns(array: View) -> bool:
-    (rows, columns), (row_step, column_step) = array.shape[-2:], array.strides[-2:]
-    if columns == 1:
-        return rows > 1 and (row_step == array.itemsize or row_step % WORD_BYTES != 0)
-    if rows == 1:
-        return column_step != array.itemsize and column_step % WORD_BYTES == 0
-    return abs(row_step) < abs(column_step)
+def _matrix(lowering: Lowering, view: View, may_transpose: bool = True) -> Staged:
+    """One with K last, as an image of one row. Any copy keeps the order that it has."""
+    view = without_repeats(view, kept_axes=2)[..., None, :, :]
+    (rows, depth), (row_step, depth_step) = view.shape[-2:], view.strides[-2:]
+    transposed = rows > 1 and (
+        abs(row_step) < abs(depth_step) if depth > 1 else row_step < WORD_BYTES
+    )
+    lines = view.swapaxes(-1, -2) if transposed else view
+    count, length = lines.shape[-2:]
+    # The DMA cannot step from one line so long to the next, and would need a transfer for each.
+    is_long = count > 4 and length * view.itemsize > _LONGEST_PITCH_BYTES
+    if flips := is_long or (transposed and not may_transpose):
+        lines, transposed = lines.swapaxes(-1, -2), not transposed
+    steps = not flips and (count == 1 or lines.strides[-2] > 0)
+    steps &= count <= 4 or lines.strides[-2] <= _LONGEST_PITCH_BYTES
+    found, _, copy = (in_lines if steps else copied_lines)("gemm", lowering, lines, spaced=True)
+    if transposed:
+        pitch = found.strides[-2] * (depth > 1)
+        found = found.restrided(view.shape, (*found.strides[:-2], view.itemsize, pitch))
+    return Staged(found, view if copy else found, copy)

@@ -31,7 +31,8 @@ class Row(NamedTuple):
         arguments = self.options | tensors | options
         if "operand" in arguments:
             arguments.setdefault("post_ops", [npu.post.add(arguments.pop("operand"))])
-        return getattr(npu, self.operator)(**arguments)
+        result = getattr(npu, self.operator)(**arguments)
+        return result.data if isinstance(result, npu.PackedWeight) else result
 
 
 # Odd sizes, so that rows of 8- and 16-bit elements end inside a word.

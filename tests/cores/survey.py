@@ -27,7 +27,7 @@ from tests.cores.data_sizes import WORKER_FRAME_BYTES, Types, constant_bytes, st
 from tests.cores.peano_rules import faults_in, variables_in
 from tests.toolchain.golden_files import label
 
-MOST_CODE_BYTES = 16 * KIB
+MOST_CODE_BYTES = 14 * KIB
 # The estimate knows nothing of Peano's scheduling, which adds spills of its own.
 MOST_OF_STACK = 0.5
 

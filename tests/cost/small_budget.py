@@ -40,7 +40,7 @@ CALLS = {
     ),
     "scatter-elements": lambda: scatter(50_000, 1, 400_000),
     "scatter-rows": lambda: scatter(4000, 1001, 20_000),
-    "gemm-square": lambda: npu.gemm(ones(BF16, 3000, 2000), ones(BF16, 2000, 3000)),
+    "gemm-blocked": lambda: npu.gemm(ones(BF16, 3000, 2000), ones(BF16, 2000, 3000)),
     "gemm-shallow": lambda: npu.gemm(ones(BF16, 9000, 3), ones(BF16, 3, 9000)),
     "gemm-post-ops": lambda: npu.gemm(
         ones(BF16, 3000, 3), ones(BF16, 3, 3000), alpha=2, post_ops=LONGEST_CHAIN

@@ -10,6 +10,12 @@ FLOATS = [np.dtype(np.float32), np.dtype(np.float16), BF16]
 
 _erfc = np.vectorize(math.erfc, otypes=[float])
 
+
+def _gated(x, gate):
+    """x * (1 + tanh(gate / 2)) / 2, in a form that keeps its small values."""
+    return np.where(x == -np.inf, 0, x / (1 + np.exp(-gate)))
+
+
 ACTIVATIONS = {
     "identity": lambda x: x,
     "linear": lambda x, scale, shift: scale * x + shift,
@@ -26,6 +32,8 @@ ACTIVATIONS = {
     "sqrt": np.sqrt,
     "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "gelu": lambda x: np.where(x == -np.inf, 0, x * _erfc(-x / math.sqrt(2)) / 2),
+    "gelu_tanh": lambda x: _gated(x, math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
+    "silu": lambda x: _gated(x, x),
 }
 
 ELEMENT_WISE = {

@@ -117,7 +117,7 @@ def test_few_filters_keep_every_core_busy(device, dtype, operand_shape):
         (28, 128, 2, (128, 1, 1)),  # a step can end within an object of weights
     ],
 )
-def test_channels_and_filters_in_whole_slices(device, side, filters, stride, operand_shape):
+def test_channels_and_filters_in_whole_steps(device, side, filters, stride, operand_shape):
     random = np.random.default_rng(5)
     shapes = (8, 48, side, side), (filters, 48, 3, 3), operand_shape
     x, weight, operand = (random.integers(-3, 4, shape).astype(BF16) for shape in shapes)
@@ -159,9 +159,8 @@ def test_padding_is_zero_beside_a_nan(device):
 def test_a_residual_network_shares_one_program_and_copies_no_activation(device, dtype):
     random = np.random.default_rng(3)
     shapes = (16, 3, 7, 7), (32, 16, 3, 3), (32, 16, 1, 1)
-    stem, inner, shortcut = (
-        npu.pack_conv2d(sample(random, s, dtype), device=device) for s in shapes
-    )
+    weights = [sample(random, shape, dtype) for shape in shapes]
+    stem, inner, shortcut = (npu.pack_conv2d(weight, device=device) for weight in weights)
     bias, head = sample(random, 32, dtype), npu.pack(sample(random, (32, 10), dtype), device=device)
     with npu.profile(timed=False) as whole:
         x = npu.conv2d(sample(random, (2, 3, 20, 20), dtype), stem, None, 2, 3, device=device)
@@ -172,7 +171,7 @@ def test_a_residual_network_shares_one_program_and_copies_no_activation(device, 
         npu.gemm(y[:, :, 0, 0], head, bias[:10], device=device)
     assert len(whole.programs) == 1
     assert (block.copied_bytes, block.host_bytes) == (bias.nbytes, 0)
-    sums = convolved(x, inner, (2, 2), (1,) * 4) + wide(bias)[:, None, None] + wide(skip)
+    sums = convolved(x, weights[1], (2, 2), (1,) * 4) + wide(bias)[:, None, None] + wide(skip)
     assert_within(y, np.maximum(sums, 0), 1, 1e-4)
 
 

@@ -1,4 +1,4 @@
-"""What lies beside an operand, the ends of int8, and calls that the square variant must pass on."""
+"""What lies beside an operand, the ends of int8, and operands that broadcast in large products."""
 
 from itertools import product
 
@@ -35,7 +35,7 @@ def among_nans(device, array):
         (np.float32, "high", (37, 45, 19), (False, True)),
         (np.float16, "fast", (37, 45, 19), (False, True)),
         (BF16, "highest", (161, 131, 259), (False, False)),
-        (BF16, "highest", (161, 171, 259), (False, False)),  # K's tail is longer than a slice
+        (BF16, "highest", (161, 171, 259), (False, False)),  # K's tail is longer than a step
         (BF16, "fast", (161, 131, 259), (False, False)),
     ],
     ids=str,
@@ -57,17 +57,18 @@ def test_what_lies_beside_a_matrix_stays_out(device, dtype, precision, sizes, tr
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_what_lies_beside_an_image_or_a_weight_stays_out(device, dtype):
+def test_what_lies_beside_an_image_stays_out(device, dtype):
     x = among_nans(device, whole_numbers(0, (2, 6, 7, 5), dtype)).transpose(0, 3, 1, 2)
     weight = among_nans(device, whole_numbers(1, (3, 3, 5, 9), dtype)).transpose(3, 2, 0, 1)
+    packed = npu.pack_conv2d(weight, device=device)
     with npu.profile(timed=False) as counts:
-        got = npu.conv2d(x, weight, padding=2, out_dtype=np.float32, device=device)
+        got = npu.conv2d(x, packed, padding=2, out_dtype=np.float32, device=device)
     assert (counts.copied_bytes, counts.host_bytes) == (0, 0)
     np.testing.assert_array_equal(got, convolved(x, weight, padding=(2,) * 4))
 
 
 @pytest.mark.parametrize(("operand_shape", "order"), [((161, 1), "C"), ((161, 259), "F")])
-def test_large_products_take_operands_that_are_awkward_for_square(device, operand_shape, order):
+def test_large_products_take_operands_that_repeat_or_lie_in_columns(device, operand_shape, order):
     a, b = whole_numbers(0, (161, 128), BF16), whole_numbers(1, (128, 259), BF16)
     c = whole_numbers(2, operand_shape, BF16)
     got = npu.gemm(a, np.asarray(b, order=order), c, device=device)
@@ -93,10 +94,10 @@ def test_small_tiles_keep_their_loops_promises():
             assert_within(npu.conv2d(x, weight, device="sim:npu1"), convolved(x, weight), 0)
 
 
-def test_square_takes_int8_with_a_transposed_b(device):
+def test_blocked_takes_int8_with_a_transposed_b(device):
     random = np.random.default_rng(0)
     a, b = sample(random, (161, 259), np.int8), sample(random, (263, 259), np.int8).T
-    assert_product(npu.gemm(a, b, variant="square", device=device), a, b)
+    assert_product(npu.gemm(a, b, variant="blocked", device=device), a, b)
 
 
 def test_an_int8_result_saturates_and_takes_nan_as_zero(device):

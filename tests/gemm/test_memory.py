@@ -41,7 +41,6 @@ def test_a_result_and_a_packed_weight_feed_the_next_call_without_a_copy(device):
     with npu.profile(timed=False) as counts:
         assert_product(npu.gemm(first, packed, device=device), first, weight.T)
     assert counts.copied_bytes == 0
-    assert not packed.flags.writeable
 
 
 ODD_ARRAYS = {

@@ -1,44 +1,44 @@
-"""Plans too large to run here, runs that are split, and the catalog."""
+"""Plans too large to run here, runs that are split, any tiling, and the catalog."""
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import npu_ops as npu
+from npu_ops import post
 from npu_ops.bench.idle import IdleDevice
-from npu_ops.designs.gemm import jobs, plan
+from npu_ops.designs.gemm import tiling
 from npu_ops.designs.gemm.catalog import OPERATOR
 from npu_ops.devices import every_call_on, get_device
 from npu_ops.pipeline.compiler import forget_compiled
-from tests.gemm.oracle import BF16, assert_product, assert_within, convolved, sample
+from npu_ops.runtime import budget
+from tests.gemm.oracle import BF16, assert_product, assert_within, convolved, sample, wide
 
 
 def planned(chip, function, shapes, dtype, transposed=False, **options):
-    idle = IdleDevice(chip)
-    with every_call_on(idle):
+    with every_call_on(device := IdleDevice(chip)):
         first, second = (npu.empty(shape, dtype) for shape in shapes)
         function(first, second.T if transposed else second, **options)
-    return idle.last_plan
+    return device.last_plan
 
 
-def traffic(recorded):
-    moved = sum(schedule.dram_bytes for schedule in recorded.schedules)
-    return moved / (recorded.needed_read_bytes + recorded.needed_write_bytes)
+def traffic(plan):
+    moved = sum(schedule.dram_bytes for schedule in plan.schedules)
+    return moved / (plan.needed_read_bytes + plan.needed_write_bytes)
 
 
 @pytest.mark.parametrize("dtype", OPERATOR.dtypes, ids=str)
 def test_the_catalog_lists_exactly_the_programs_that_calls_use(chip, dtype):
-    names = ("relu", "soft_relu", "elu", "logistic", "tanh", "sqrt", "gelu")
-    chains = [(), *([getattr(npu.post, name)()] for name in names)]
     used = {
         planned(
-            *(chip, npu.gemm, [(size, size)] * 2, dtype, transposed),
+            *(chip, npu.gemm, [(size, size)] * 2, dtype),
             precision=precision,
             post_ops=chain,
             out_dtype=dtype,
         ).program
-        for size, transposed in ((8, False), (256, False), (256, True))
+        for size, chain in ((8, ()), (512, [post.gelu(), post.tanh()]))
         for precision in ("highest", "high", "fast")
-        for chain in chains
     }
     assert used == set(OPERATOR.programs(chip, dtype))
 
@@ -54,51 +54,94 @@ def test_a_convolution_reads_far_less_than_its_im2col_matrix(chip):
     assert traffic(planned(chip, npu.conv2d, shapes, BF16, padding=1, layout="NHWC")) < 3
 
 
+@pytest.mark.parametrize(
+    ("shapes", "variant"),
+    [
+        ([(4096, 4096)] * 2, "blocked"),
+        ([(4, 4096), (4096, 4096)], "direct"),
+        ([(16, 200_000), (200_000, 16)], "split-k"),
+    ],
+)
+def test_each_variant_is_taken_where_it_is_meant_to_be(chip, shapes, variant):
+    assert planned(chip, npu.gemm, shapes, BF16).variants == {variant}
+
+
 def test_work_that_could_pass_the_time_out_is_split(chip):
     assert len(planned(chip, npu.gemm, [(4096, 4096)] * 2, np.float32).schedules) > 1
 
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    monkeypatch.setattr(jobs, "ROUND_CYCLE_BUDGET", 50_000)
+    monkeypatch.setattr(budget, "RUN_CYCLE_BUDGET", 1)
+    forget_compiled()
     yield
     forget_compiled()
-    plan.plan_gemm.cache_clear()
-    plan.plan_convolution.cache_clear()
 
 
-def test_split_runs_give_the_same_values(device, short_runs):
+@pytest.mark.parametrize("variant", ["direct", "blocked"])
+def test_split_runs_give_the_same_values(device, short_runs, variant):
     random = np.random.default_rng(0)
-    a, b = sample(random, (11, 21, 19), BF16), sample(random, (11, 19, 23), BF16)
+    a, b = (npu.asarray(sample(random, s, BF16), device=device) for s in ((1500, 70), (70, 700)))
     with npu.profile(timed=False) as counts:
-        assert_product(npu.gemm(a, b, device=device), a, b)
+        assert_product(npu.gemm(a, b, variant=variant, device=device), a, b)
     assert counts.dispatches > 2
 
 
-def test_a_sum_over_several_jobs_stays_in_one_run(device, device_chip, short_runs):
-    shapes = (20, 16, 41, 41), (4, 16, 40, 40)
-    recorded = planned(device_chip, npu.conv2d, shapes, BF16)
-    assert len(recorded.schedules) > 1
-    for schedule in recorded.schedules:
-        assert any(not transfer.port.fills for transfer in schedule.transfers())
+def test_a_sum_over_several_groups_of_taps_stays_in_one_run(device, short_runs):
+    shapes = (40, 16, 41, 41), (4, 16, 40, 40)
     x, weight = (sample(np.random.default_rng(1), shape, BF16) for shape in shapes)
     assert_within(npu.conv2d(x, weight, device=device), convolved(x, weight), 1, 1e-3)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "flexible-i8-highest-plain",
-        "flexible-f32-highest-gelu",
-        "flexible-f32-highest-sqrt",
-        "square-i8-highest-fused",
-        "square-bt-bf16-highest-fused",
-    ],
-)
-def test_known_answers_hold_after_their_run_and_not_before(chip, name):
-    simulator = get_device(f"sim:{chip.name}")
-    programs = (each for dtype in OPERATOR.dtypes for each in OPERATOR.programs(chip, dtype))
-    (program,) = (each for each in programs if each.name == f"gemm-{name}")
+def test_results_that_take_turns_all_arrive(device):
+    """On npu2 they leave beside later rounds' reads, until a ragged tile ends that for a column."""
+    random = np.random.default_rng(2)
+    a, b = sample(random, (1400, 1024), BF16), sample(random, (1024, 1100), BF16)
+    assert_product(npu.gemm(a, b, variant="blocked", device=device), a, b)
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [(BF16, "highest"), (np.float32, "fast")])
+@given(seed=st.integers(0, 2**32), is_convolution=st.booleans(), packs=st.booleans())
+def test_any_tiling_gives_the_same_values(device, dtype, precision, seed, is_convolution, packs):
+    random, estimate = np.random.default_rng(seed), tiling._Estimator.cycles
+
+    def at_random(self, piece):
+        cycles, rounds = estimate(self, piece)
+        return cycles * np.exp(random.uniform(0, 4, cycles.shape)), rounds
+
+    def small_integers(*shape):
+        return random.integers(-3, 4, shape).astype(dtype)
+
+    images, rows, columns, depth, filters = np.exp(random.uniform(0, [3, 3, 3.5, 5, 5.5])).astype(
+        int
+    )
+    if is_convolution:
+        function, pack, options = npu.conv2d, npu.pack_conv2d, {"padding": 1, "layout": "NHWC"}
+        x, weight = (
+            small_integers(images, rows, columns, depth),
+            small_integers(filters, depth, 3, 2),
+        )
+        sums = convolved(x.transpose(0, 3, 1, 2), weight, padding=(1,) * 4).transpose(0, 2, 3, 1)
+    else:
+        function, pack, options = npu.gemm, npu.pack, {}
+        x, weight = (
+            small_integers(images, rows * columns, depth),
+            small_integers(images, depth, filters),
+        )
+        sums = wide(x) @ wide(weight)
+    bias, residual = small_integers(filters), small_integers(*sums.shape)
+    weight = pack(weight, precision, device=device) if packs else weight
+    options |= {"post_ops": post.sub(residual), "precision": precision, "device": device}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiling._Estimator, "cycles", at_random)
+        got = function(x, weight, bias, **options)
+    forget_compiled()
+    assert_within(got, sums + wide(bias) - wide(residual), 0)
+
+
+@pytest.mark.parametrize("dtype", OPERATOR.dtypes, ids=str)
+def test_known_answers_hold_after_their_run_and_not_before(chip, dtype):
+    simulator, program = get_device(f"sim:{chip.name}"), OPERATOR.programs(chip, dtype)[0]
     for answer in program.known_answers():
         operands = [npu.asarray(operand, device=simulator.name) for operand in answer.operands]
         assert not answer.holds(operands)

@@ -26,6 +26,7 @@ PARAMETERS = {
     "elu": (1.75,),
     "tanh": (1.5, 0.625),
 }
+SMOOTH = ["soft_relu", "elu", "logistic", "tanh", "sqrt", "silu", "gelu", "gelu_tanh"]
 SPECIALS = [0, 1, -1, 3, -3, 1e-37, 3.4e38, -3.4e38, np.inf, -np.inf, np.nan]
 SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 
@@ -40,6 +41,12 @@ def whole_range():
     return np.concatenate([SPECIALS, spread, np.linspace(-110, 110, 9_989)]).astype(np.float32)
 
 
+def activation(name):
+    if name == "gelu_tanh":
+        return post.gelu(approximate="tanh")
+    return getattr(post, name)(*PARAMETERS.get(name, ()))
+
+
 def applied(device, x, post_ops):
     """The values enter as the bias of a product that is zero."""
     a, b = np.zeros((len(x), 1), np.float32), np.zeros((1, x.shape[1]), np.float32)
@@ -49,12 +56,33 @@ def applied(device, x, post_ops):
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations_over_the_whole_range(device, name):
     x, parameters = whole_range().reshape(-1, 200), PARAMETERS.get(name, ())
-    got = applied(device, x, [getattr(post, name)(*parameters)])
+    got = applied(device, x, [activation(name)])
     with np.errstate(all="ignore"):
         expected = ACTIVATIONS[name](wide(x), *parameters)
     # An intermediate that is subnormal counts as zero.
     flushed = np.where(abs(expected) < 4 * SMALLEST_NORMAL, 4 * SMALLEST_NORMAL, 0)
     assert_within(got, expected, 4, flushed)
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float16])
+@pytest.mark.parametrize("name", SMOOTH)
+def test_the_shorter_forms_for_16_bit_results_hold_for_every_value(device, name, dtype):
+    x = np.arange(2**16, dtype=np.uint16).view(dtype).reshape(-1, 256)
+    x = np.where(abs(wide(x)) < SMALLEST_NORMAL, 0, x).astype(dtype)
+    a, b = np.zeros((len(x), 1), dtype), np.zeros((1, x.shape[1]), dtype)
+    got = npu.gemm(a, b, x, post_ops=activation(name), device=device)
+    with np.errstate(all="ignore"):
+        expected = ACTIVATIONS[name](wide(x), *PARAMETERS.get(name, ()))
+    assert_within(got, expected, 0.6, np.where(abs(expected) < 1e-37, 1e-37, 0))
+
+
+@pytest.mark.parametrize("names", [("tanh", "gelu"), ("gelu_tanh", "silu"), ("soft_relu", "sqrt")])
+def test_a_chain_holds_any_two_activations(device, names):
+    random = np.random.default_rng(4)
+    x, operand = (4 * sample(random, (90, 200), np.float32) for _ in range(2))
+    first, second = (lambda x, n=n: ACTIVATIONS[n](x, *PARAMETERS.get(n, ())) for n in names)
+    got = applied(device, x, [activation(names[0]), post.max(operand), activation(names[1])])
+    assert_within(got, second(np.maximum(first(wide(x)), operand)), 4, 1e-6)
 
 
 @pytest.mark.parametrize("position", [0, 1])
@@ -96,13 +124,13 @@ def test_operands_broadcast(device, dtype, shape, seed, data):
 
 @pytest.mark.parametrize("operand_dtype", [BF16, np.float32])
 @pytest.mark.parametrize(("m", "n", "b_transposed"), [(171, 301, False), (650, 530, True)])
-def test_the_square_variant_fuses_at_ragged_edges(device, m, n, b_transposed, operand_dtype):
+def test_the_blocked_variant_fuses_at_ragged_edges(device, m, n, b_transposed, operand_dtype):
     random = np.random.default_rng(1)
     a, b = sample(random, (m, 141), BF16), sample(random, (141, n), BF16)
     b = np.asfortranarray(b) if b_transposed else b
     c, e = sample(random, n, operand_dtype), sample(random, (m, n), operand_dtype)
     chain = [post.relu(), post.mul(e), post.clip(-3, 2)]
-    got = npu.gemm(a, b, c, post_ops=chain, variant="square", device=device)
+    got = npu.gemm(a, b, c, post_ops=chain, variant="blocked", device=device)
     expected = np.clip(np.maximum(wide(a) @ wide(b) + wide(c), 0) * wide(e), -3, 2)
     assert_within(got, expected, 1, 1e-4)
 

@@ -50,31 +50,42 @@ def test_any_size_and_transposition(device, dtype, sizes, transposes, seed):
 @pytest.mark.parametrize(
     ("m", "k", "n", "dtype", "variant"),
     [
-        (1, 4096, 4096, BF16, "skinny"),
-        (197, 768, 2304, BF16, "square"),
-        (1000, 1, 1000, np.float32, "tall"),
-        (33, 50001, 7, np.float16, "tall"),
-        (16, 100, 4500, np.int8, "skinny"),
-        (5000, 3, 2, np.int8, "tall"),
-        (3001, 70, 60, BF16, "tall"),
-        (7, 1053, 2063, BF16, "skinny"),
-        (723, 513, 1031, np.int8, "square"),
-        (640, 128, 512, BF16, "square"),
-        (161, 129, 257, BF16, "square"),
+        (1, 4096, 4096, BF16, "direct"),
+        (197, 768, 2304, BF16, "blocked"),
+        (1000, 1, 1000, np.float32, "direct"),
+        (33, 50001, 7, np.float16, "split-k"),
+        (16, 100, 4500, np.int8, "direct"),
+        (5000, 3, 2, np.int8, "direct"),
+        (3001, 70, 60, BF16, "direct"),
+        (7, 1053, 2063, BF16, "direct"),
+        (723, 513, 1031, np.int8, "blocked"),
+        (640, 128, 512, BF16, "blocked"),
+        (161, 129, 257, BF16, "blocked"),
     ],
 )
 def test_awkward_and_large_shapes(device, m, k, n, dtype, variant):
     random = np.random.default_rng(0)
     a, b = sample(random, (m, k), dtype), sample(random, (k, n), dtype)
     with npu.profile(timed=False) as counts:
-        assert_product(npu.gemm(a, b, device=device), a, b)
+        assert_product(npu.gemm(a, b, variant=variant, device=device), a, b)
     assert (counts.variants, counts.dispatches, counts.host_bytes) == ({variant}, 1, 0)
 
 
-def test_a_large_product_uses_every_core(device, device_chip):
-    a, b = np.ones((640, 128), BF16), np.ones((128, 512), BF16)
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((1024, 512), (512, 1024)),
+        ((10_000, 4, 4), (10_000, 4, 4)),
+        ((10**6,), (10**6,)),
+        ((16, 200_000), (200_000, 16)),
+    ],
+    ids=["large", "small matrices", "a dot product", "few results"],
+)
+def test_every_core_has_work(device, device_chip, shapes):
+    random = np.random.default_rng(0)
+    a, b = (sample(random, shape, BF16) for shape in shapes)
     with npu.profile(timed=False) as counts:
-        npu.gemm(a, b, device=device)
+        assert_product(npu.gemm(a, b, device=device), a, b)
     assert counts.cores == device_chip.cores
 
 
@@ -86,14 +97,13 @@ def test_a_batch_is_one_dispatch(device):
     assert counts.dispatches == 1
 
 
-def test_fifty_shapes_share_three_programs(device):
+def test_fifty_shapes_share_one_program(device):
     random = np.random.default_rng(2)
     with npu.profile(timed=False) as counts:
         for m, k, n in np.exp(random.uniform(0, 6.5, (50, 3))).astype(int):
             a, b = sample(random, (m, k), BF16), sample(random, (k, n), BF16)
             assert_product(npu.gemm(a, b, device=device), a, b)
-    assert len(counts.programs) <= 3
-    assert all(name.endswith("-plain") for name in counts.programs)
+    assert counts.programs == {"gemm-bf16-highest"}
 
 
 def test_results_round_to_nearest_even(device):

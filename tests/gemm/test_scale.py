@@ -79,8 +79,8 @@ def test_vectors_and_an_empty_sum(device, a, b, scale, expected):
 def test_a_network_copies_no_packed_scale_or_bias(device):
     random = np.random.default_rng(2)
     x = npu.asarray(sample(random, (24, 24), BF16), device=device)
-    weight = npu.pack(sample(random, (24, 24), BF16), device=device)
-    scale, bias = (npu.pack(scales(random, 24), device=device) for _ in range(2))
+    values = sample(random, (24, 24), BF16), scales(random, 24), scales(random, 24)
+    weight, scale, bias = (npu.pack(each, device=device) for each in values)
 
     def layer(x):
         return npu.gemm(x, weight, bias, scale=scale, post_ops=block(x), device=device)
@@ -89,7 +89,8 @@ def test_a_network_copies_no_packed_scale_or_bias(device):
         got = npu.compile(lambda x: layer(layer(x)))(x)
     assert (counts.copied_bytes, counts.host_bytes) == (0, 0)
     hidden = layer(x)
-    assert_within(got, after_block(wide(hidden) @ wide(weight) * scale + bias, hidden), 1, 1e-4)
+    sums = wide(hidden) @ wide(values[0]) * values[1] + values[2]
+    assert_within(got, after_block(sums, hidden), 1, 1e-4)
 
 
 def test_scales_that_are_refused(device):

@@ -318,7 +318,7 @@ def test_a_planners_fault_is_an_error_and_its_refusal_a_reason(monkeypatch):
 def test_the_precision_reaches_the_array(kind):
     with npu.profile(timed=False) as counts:
         compile_for_array(kind(8, 8).bfloat16(), precision="fast")(torch.ones(8, 8).bfloat16())
-    assert all("-fast-" in program for program in counts.programs)
+    assert all(program.endswith("-fast") for program in counts.programs)
     assert counts.dispatches == 1
 
 

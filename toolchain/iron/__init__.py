@@ -5,6 +5,7 @@ gets wrong. A design is handed one front end or the other as an `Iron`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import Chip
@@ -14,7 +15,7 @@ from npu_ops.toolchain.iron.fifos import ObjectFifoHandle as ObjectFifoHandle
 from npu_ops.toolchain.iron.graph import print_module
 from npu_ops.toolchain.iron.sequence import Runtime, TaskGroup
 from npu_ops.toolchain.iron.tiles import Tile as Tile
-from npu_ops.toolchain.iron.tracing import Value, range_
+from npu_ops.toolchain.iron.tracing import Value, if_nonzero, range_
 from npu_ops.toolchain.iron.workers import Buffer as Buffer
 from npu_ops.toolchain.iron.workers import Kernel as Kernel
 from npu_ops.toolchain.iron.workers import Worker as Worker
@@ -32,6 +33,7 @@ class Iron(NamedTuple):
     Tile: type[Tile]
     Worker: type[Worker]
     range_: Callable[[int | Value], Iterator[None]]
+    if_nonzero: Callable[[Value], AbstractContextManager[object]]
     print_module: _Printer  # in MLIR's generic form
 
 
@@ -45,5 +47,6 @@ BUILT_IN = Iron(
     Tile,
     Worker,
     range_,
+    if_nonzero,
     print_module,
 )

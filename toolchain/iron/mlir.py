@@ -63,6 +63,19 @@ class ModuleWriter:
             self._op("scf.yield")
         self._op("scf.for", bounds, region=body)
 
+    @contextmanager
+    def branch(self, value: Value) -> Iterator[None]:
+        kind = value.ssa.type
+        assert isinstance(kind, builtin.IntegerType)
+        not_equal = {"predicate": builtin.IntegerAttr(1, builtin.i64)}
+        condition = self._value(
+            "arith.cmpi", builtin.i1, [value, self._constant(0, kind)], not_equal
+        )
+        with self._region() as body:
+            yield
+            self._op("scf.yield")
+        self._op("scf.if", [condition], region=body).add_region(Region())
+
     def load(self, buffer: Buffer, index: int) -> Value:
         element = mlir_type(buffer.array._replace(shape=()))
         return self._value("memref.load", element, [self.declared(buffer), self._index(index)])

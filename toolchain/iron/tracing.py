@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -22,10 +23,15 @@ class Value:
     ssa: SSAValue
 
     def __bool__(self) -> bool:
-        raise TypeError("a value on the core cannot steer Python; loop over it with range_")
+        raise TypeError("a value on the core cannot steer Python; use range_ or if_nonzero")
 
 
 def range_(stop: int | Value) -> Iterator[None]:
     """A loop on the core. Its body is traced once."""
     with writer.get().loop(stop):
         yield
+
+
+def if_nonzero(value: Value) -> AbstractContextManager[None]:
+    """A branch on the core, for a `with` statement."""
+    return writer.get().branch(value)

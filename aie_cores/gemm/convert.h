@@ -1,18 +1,14 @@
-// Turns gathered blocks into the parts that the multiplier takes.
+// Turns slivers into the panels that the multiplier takes. Each block becomes one or more planes.
 #pragma once
 
 #include "gemm/config.h"
 
-namespace gemm::parts {
+namespace gemm::convert {
 
-constexpr bool kAsGathered = !kBlockFloat && kInput != Input::f16 && kInput != Input::f32;
-// A split into bf16 has one more plane than parts: see `split`.
-constexpr int kPlanes = kBlockFloat || kParts == 1 ? kParts : kParts + 1;
-constexpr int kPlaneBytes = kBlockFloat           ? kBlock + kSide
-                            : kInput == Input::i8 ? kBlock
-                                                  : 2 * kBlock;
-// What one slice of eight rows or columns becomes.
-constexpr int kPerSlice = kSliceBlocks * kPlanes;
+constexpr bool kIsNeeded = GEMM_BLOCK_FLOAT || kInput == Input::f16 || kInput == Input::f32;
+// A split into bf16 has one more plane than parts: see `store_parts`.
+constexpr int kPlanes = GEMM_BLOCK_FLOAT || kParts == 1 ? kParts : kParts + 1;
+constexpr int kPlaneBytes = kPanelBytes / kPanelBlocks / kPlanes;
 
 constexpr int kHalf = kBlock / 2;
 
@@ -34,14 +30,11 @@ constexpr int kTerms = kParts == 1 ? 1 : 3;
 
 using BlockMultiplier = aie::mmul<kSide, kSide, kSide, bfp16ebs8, bfp16ebs8, accfloat>;
 
-template <bool kTransposes>
 inline aie::accum<accfloat, kBlock> load_block(const uint8_t *from) {
   aie::accum<accfloat, kBlock> block;
   if constexpr (kInput == Input::bf16) {
-    const auto values = aie::load_v<kBlock>(reinterpret_cast<const bfloat16 *>(from));
-    block.from_vector(kTransposes ? aie::transpose(values, kSide, kSide) : values);
+    block.from_vector(aie::load_v<kBlock>(reinterpret_cast<const bfloat16 *>(from)));
   } else {
-    static_assert(!kTransposes);
     block.from_vector(aie::concat(load_floats(from), load_floats(from + kHalf * kInputBytes)));
   }
   return block;
@@ -55,17 +48,20 @@ inline aie::block_vector<bfp16ebs8, kBlock> minus_identity() {
   return block.to_vector<bfp16ebs8>();
 }
 
-// Whichever way the blocks lie, their planes leave line by line.
-template <int kLineStep, int kDepthStep, bool kTransposes = false>
-GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__restrict to) {
+// A panel's slivers lie `sliver_stride` apart. It may run on to four panels.
+GEMM_OUTLINE void to_panels(uint8_t *__restrict to, const uint8_t *__restrict from, int panels,
+                            int sliver_stride) {
+  // Widening f16 is so long that its trips are not worth overlapping.
+  constexpr int kLeast = kInput == Input::f16 ? 1 : 4;
   aie::block_vector_output_buffer_stream<bfp16ebs8, kBlock> planes(
       reinterpret_cast<bfp16ebs8 *>(to));
   const auto negator = minus_identity();
-  repeat<4>(lines, [&] {
+  const int to_next_panel = kSliverBytes - (kPanelSlivers - 1) * sliver_stride;
+  int slivers = 0;
+  repeat<kLeast>(greater(panels * kPanelSlivers, kLeast), [&]() GEMM_INLINE_BODY {
     GEMM_UNROLL
-    for (int depth = 0; depth < kSliceBlocks; ++depth) {
-      const aie::accum<accfloat, kBlock> block =
-          load_block<kTransposes>(from + depth * kDepthStep * kBlock * kInputBytes);
+    for (int i = 0; i < kSliverBlocks; ++i) {
+      const aie::accum<accfloat, kBlock> block = load_block(from + i * kBlock * kInputBytes);
       const auto high = block.to_vector<bfp16ebs8>();
       planes << high;
       if constexpr (kParts == 2) {
@@ -75,7 +71,7 @@ GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__res
         planes << rest.to_accum().to_vector<bfp16ebs8>();
       }
     }
-    from += kLineStep * kBlock * kInputBytes;
+    from += ++slivers & (kPanelSlivers - 1) ? sliver_stride : to_next_panel;
   });
 }
 
@@ -86,12 +82,11 @@ constexpr int kTerms = kParts == 1 ? 1 : kParts == 2 ? 4 : 8;
 
 using Halves = aie::vector<int16_t, kHalf>;
 
-// Visits where each half block starts among the planes. It may run on into the next line.
+// Visits where each half block starts among the planes.
 template <typename Body>
-GEMM_INLINE void each_half(int lines, Body body) {
-  constexpr int kLeast = if_room(3, 1);
+GEMM_INLINE void each_half(int panels, Body body) {
   int at = 0, step = kHalf;
-  repeat_at_least<kLeast>(greater(2 * kSliceBlocks * lines, kLeast), [&]() GEMM_INLINE_BODY {
+  repeat<2>(2 * kPanelBlocks * panels, [&]() GEMM_INLINE_BODY {
     body(at);
     at += step;
     step = kPlanes * kBlock - step;
@@ -128,22 +123,22 @@ GEMM_INLINE void store_parts(aie::vector<float, kHalf> value, int16_t *planes) {
 }
 
 // Splits the f32 values that lie in the first two planes.
-GEMM_SHARED void split_in_place(const int16_t *__restrict before, int16_t *__restrict after,
-                                int lines) {
-  each_half(lines, [&](int at) GEMM_INLINE_BODY {
+GEMM_OUTLINE void split_in_place(int16_t *__restrict after, const int16_t *__restrict before,
+                                 int panels) {
+  each_half(panels, [&](int at) GEMM_INLINE_BODY {
     const auto bits =
         aie::concat(aie::load_v<kHalf>(before + at), aie::load_v<kHalf>(before + at + kBlock));
     store_parts(aie::vector_cast<float>(bits), after + at);
   });
 }
 
-template <int kLineStep, int kDepthStep>
-GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__restrict to) {
-  static_assert(kLineStep == kSliceBlocks && kDepthStep == 1);
+GEMM_OUTLINE void to_panels(uint8_t *__restrict to, const uint8_t *__restrict from, int panels,
+                            int) {
+  static_assert(kPanelSlivers == 1);
   // One loop that widens f16 and splits it has too few registers, and is too long to pipeline.
   constexpr bool kInTwoPasses = kInput == Input::f16 && kParts > 1;
   auto *planes = reinterpret_cast<int16_t *>(to);
-  each_half(lines, [&](int at) GEMM_INLINE_BODY {
+  each_half(panels, [&](int at) GEMM_INLINE_BODY {
     const auto value = load_floats(from);
     from += kHalf * kInputBytes;
     if constexpr (kInTwoPasses) {
@@ -154,7 +149,7 @@ GEMM_SHARED void split(const uint8_t *__restrict from, int lines, uint8_t *__res
       store_parts(value, planes + at);
     }
   });
-  if constexpr (kInTwoPasses) split_in_place(planes, planes, lines);
+  if constexpr (kInTwoPasses) split_in_place(planes, planes, panels);
 }
 
 #endif
@@ -163,4 +158,4 @@ constexpr Term term(int index) {
   return kAllTerms[sizeof(kAllTerms) / sizeof(Term) - kTerms + index];
 }
 
-}  // namespace gemm::parts
+}  // namespace gemm::convert

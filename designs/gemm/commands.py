@@ -1,0 +1,336 @@
+"""The commands that a core runs, and a builder for lists of them.
+
+Addresses count bytes in the core's memory. Where a field is said to move, `indexed` may tie it to
+one of four indices, which loops advance. `gemm/gemm.cc` runs the commands.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum, auto
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from npu_ops.designs.headers import declarations, words
+from npu_ops.hardware.sizes import WORD_BYTES
+
+_LONGEST_TRANSFER_BYTES = 2**18
+
+
+class Op(IntEnum):
+    JUMP = auto()
+    END = auto()
+    LOOP = auto()
+    TRANSFER = auto()
+    COPY = auto()
+    CLEAR = auto()
+    GATHER = auto()
+    TRANSPOSE = auto()
+    CONVERT = auto()
+    MULTIPLY = auto()
+    MULTIPLY_STREAMS = auto()
+    GATHER_MULTIPLY = auto()
+    UNBLOCK = auto()
+    # The rest are `ElementWise` commands.
+    WIDEN = auto()
+    NARROW = auto()
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    MAX = auto()
+    MIN = auto()
+    RELU = auto()
+    INTEGER_MULTIPLY_ADD = auto()  # (a * b >> shift) + c
+    INTEGER_SUB = auto()
+    INTEGER_MIN = auto()
+    AND_OR = auto()  # a & b | c
+    SELECT = auto()  # b where the integer a is negative, and otherwise c
+    TO_FIXED = auto()  # a * 2^shift, as an integer
+    LDEXP = auto()  # the positive integer a times 2^b, as a float
+    FROM_INTEGER = auto()
+    TO_INTEGER = auto()
+    ACCUMULATE = auto()  # adds a to the target, and leaves in a what that rounded off
+
+
+class Stream(IntEnum):
+    COLUMN = 0  # every core of a column receives it
+    ROW = 1  # every core of a row does
+    ABOVE = 2  # the results of the core above, which this one passes on
+    RESULT = 3
+
+
+class Index(IntEnum):
+    A = 1
+    B = 2
+    C = 3
+    D = 4
+
+
+class Requests(NamedTuple):
+    """What a paused core asks of its worker."""
+
+    turn: Annotated[Sequence[int], 4]  # 1 for the stream that is to move
+    release: int  # 1 if the object that the core holds is used up
+    objects: int
+    steps: int  # of `MultiplyStreams`
+
+
+class Jump(NamedTuple):
+    target: int
+
+
+class Loop(NamedTuple):
+    """Jumps, and advances the indices, but on its last trip falls through and resets them.
+
+    With 0 trips it always jumps.
+    """
+
+    distance: int
+    trips: int
+    steps: Annotated[Sequence[int], 4] = (0, 0, 0, 0)
+    done: int = 0
+
+
+class Transfer(NamedTuple):
+    """Rows between memory and a stream, whose bytes before, between and after them are skipped."""
+
+    stream: Stream
+    address: int  # moves
+    rows: int
+    row_bytes: int
+    pitch: int
+    before: int
+    gap: int
+    after: int
+    total: int
+
+
+class Copy(NamedTuple):
+    """Closes the gaps between rows."""
+
+    target: int  # moves
+    source: int  # moves
+    rows: int
+    row_bytes: int
+    pitch: int
+    planes: int = 1
+    plane_pitch: int = 0
+
+
+class Clear(NamedTuple):
+    target: int
+    bytes: int
+
+
+class Gather(NamedTuple):
+    """Makes slivers of rows, whose 16-bit offsets from `source` are listed in a table."""
+
+    target: int  # moves
+    source: int  # moves
+    table: int
+    slivers: int
+    row_bytes: int  # the rest of each row's 32 bytes becomes zero
+    block_stride: int
+    sliver_stride: int
+    aligned: bool
+
+
+class Transpose(NamedTuple):
+    target: int  # moves
+    slivers: int
+
+
+class Convert(NamedTuple):
+    target: int  # moves
+    source: int
+    panels: int
+    sliver_stride: int
+
+
+class Multiply(NamedTuple):
+    a: int
+    b: int
+    c: int
+    a_panels: int
+    b_panels: int
+    b_stride: int  # from the B of one panel of A to that of the next, and 0 if they share it
+    second_tile: int  # from `c`, for a multiplier that sums its lesser parts apart
+
+
+class MultiplyStreams(NamedTuple):
+    """Each step multiplies the next objects of the column and the row, where they land."""
+
+    multiply: Multiply
+    steps: int
+
+
+class GatherMultiply(NamedTuple):
+    """Each step gathers and converts A, and multiplies the row's next panels where they land.
+
+    The table lists two 16-bit numbers for each step: its source, and its bytes in each row.
+    """
+
+    gather: Gather
+    convert: Convert
+    multiply: Multiply
+    table: int
+    steps: int
+
+
+class Unblock(NamedTuple):
+    target: int
+    source: int  # moves
+    block_rows: int
+    block_columns: int
+
+
+class ElementWise(NamedTuple):
+    """Over 32-bit lanes. All four addresses move, and a bit of `constants` makes one a value."""
+
+    target: int
+    a: int
+    b: int
+    c: int
+    constants: int
+    vectors: int
+    period: int = 0  # after this many bytes, b starts again
+    shift: int = 0
+
+
+Command = (Jump | Loop | Transfer | Copy | Clear | Gather | Transpose | Convert | Multiply) | (
+    MultiplyStreams | GatherMultiply | Unblock
+)
+
+DECLARATIONS = declarations(Op, Stream, Requests, *Command.__args__, ElementWise)
+
+_OPS = dict(zip(Command.__args__, (op for op in Op if op is not Op.END), strict=False))
+
+
+class Span(NamedTuple):
+    """One axis of what a stream carries: the part that a core keeps, and its stride in memory."""
+
+    size: int
+    first: int
+    kept: int
+    stride: int
+
+
+def indexed(address: int, index: Index) -> int:
+    return address + (index << 16)
+
+
+def encoded(command: Command) -> list[int]:
+    return [_OPS[type(command)], *words(command)]
+
+
+class Commands:
+    """One core's. Its tables lie from `address` on, and the commands after them."""
+
+    def __init__(self, address: int) -> None:
+        self.address = address
+        self.tables = bytearray()
+        self.words: list[int] = []
+        self._known_tables: dict[bytes, int] = {}
+
+    def add(self, command: Command) -> None:
+        self.words += encoded(command)
+
+    def map(self, op: Op, command: ElementWise) -> None:
+        self.words += op, *command
+
+    def table(self, offsets: Sequence[int] | np.ndarray) -> int:
+        data = np.asarray(offsets, "<u2").tobytes()
+        if data not in self._known_tables:
+            self._known_tables[data] = self.address + len(self.tables)
+            self.tables += data
+        return self._known_tables[data]
+
+    @contextmanager
+    def loop(self, count: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> Iterator[None]:
+        """Each trip advances the indices by these steps."""
+        start = len(self.words)
+        yield
+        if count > 1 and len(self.words) > start:
+            end = len(self.words) + len(encoded(Loop(0, 0)))
+            self.add(Loop((start - end) * WORD_BYTES, count, (a, b, c, d)))
+
+    @contextmanager
+    def every(self, count: int) -> Iterator[None]:
+        """Commands that run only every `count`th time that they are reached."""
+        land = self._jump_ahead(count)
+        yield
+        land()
+
+    def either(self, count: int, usual: Callable[[], None], last: Callable[[], None]) -> None:
+        """In a loop of `count` trips, the commands of one function or, last time, the other."""
+        with self.every(count):
+            last()
+            land = self._jump_ahead(0)
+        usual()
+        land()
+
+    def _jump_ahead(self, count: int) -> Callable[[], None]:
+        """To where the function that it returns is called."""
+        start = len(self.words)
+        self.add(Loop(0, count))
+        end = len(self.words)
+
+        def land() -> None:
+            self.words[start:end] = encoded(Loop((len(self.words) - end) * WORD_BYTES, count))
+
+        return land
+
+    def skip(self, stream: Stream, byte_count: int) -> None:
+        pieces, rest = divmod(byte_count, _LONGEST_TRANSFER_BYTES)
+        if pieces:
+            with self.loop(pieces):
+                self.add(skipping(stream, _LONGEST_TRANSFER_BYTES))
+        if rest:
+            self.add(skipping(stream, rest))
+
+    def move(
+        self, stream: Stream, address: int, byte_count: int, before: int = 0, after: int = 0
+    ) -> None:
+        total = before + byte_count + after
+        self.add(Transfer(stream, address, 1, byte_count, 0, before, 0, after, total))
+
+    def receive(self, stream: Stream, address: int, spans: Sequence[Span]) -> None:
+        """Keep a box of an array that the stream carries. The last axis counts bytes."""
+        *outer, inner = spans
+        while outer and _continues(outer[-1], inner):
+            inner = _joined(outer.pop(), inner)
+        rows = outer.pop() if outer else Span(1, 0, 1, 0)
+        while outer and _continues(outer[-1], rows):
+            rows = _joined(outer.pop(), rows)
+        before, gap = rows.first * inner.size + inner.first, inner.size - inner.kept
+        total = rows.size * inner.size
+        after = total - before - rows.kept * inner.size + gap
+        sizes = rows.kept, inner.kept, rows.stride, before, gap, after, total
+        self._repeat(
+            Transfer(stream, indexed(address, Index.C) if outer else address, *sizes), outer
+        )
+
+    def _repeat(self, transfer: Transfer, outer: list[Span]) -> None:
+        if not outer:
+            self.add(transfer)
+            return
+        (size, first, count, stride), *inner = outer
+        each = transfer.total * int(np.prod([span.size for span in inner]))
+        self.skip(transfer.stream, first * each)
+        with self.loop(count, c=stride):
+            self._repeat(transfer, inner)
+        self.skip(transfer.stream, (size - first - count) * each)
+
+
+def skipping(stream: Stream, byte_count: int) -> Transfer:
+    return Transfer(stream, 0, 0, 0, 0, byte_count, 0, 0, byte_count)
+
+
+def _continues(outer: Span, inner: Span) -> bool:
+    is_dense = inner.kept == inner.size and outer.stride == inner.size * inner.stride
+    return outer.kept == 1 or is_dense
+
+
+def _joined(outer: Span, inner: Span) -> Span:
+    first = outer.first * inner.size + inner.first
+    return Span(outer.size * inner.size, first, outer.kept * inner.kept, inner.stride)

@@ -1,0 +1,219 @@
+"""A tiling, and how it shares out a core's memory.
+
+The search in `tiling.py` weighs many tilings at once, so each number here may be an array.
+"""
+
+import math
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from npu_ops.designs.gemm.kernels import (
+    BLOCK_BYTES,
+    BLOCK_SIDE,
+    CORE_BYTES,
+    CORES_PER_COLUMN,
+    SLIVER_BYTES,
+    Kernel,
+)
+from npu_ops.designs.gemm.long_sums import partial_steps
+from npu_ops.designs.gemm.spec import Axis, Packed, Product, is_row, is_transposed
+from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
+from npu_ops.hardware.views import View
+
+Numbers: TypeAlias = Any  # an integer, or an array of them
+
+# An element-wise command covers at least this many lanes.
+LEAST_LANES = 128
+_BAND_LANES = 1024
+_LEAST_PANELS = 4
+_MOST_LISTED_STEPS = 56
+
+
+class OnRows(IntEnum):
+    """The operand that the rows' streams carry. The columns' streams carry the rest."""
+
+    NEITHER = 0
+    A = 1
+    B = 2
+
+
+class Tiling(NamedTuple):
+    """A core's tile is images x height x width pixels, or rows of A, by `filters` columns of B."""
+
+    images: Numbers
+    height: Numbers
+    width: Numbers
+    filters: Numbers
+    # A column's cores share out its pixels this many ways, and its filters as many as remain.
+    ways: Numbers = 1
+    axis: Numbers = 2  # along which they do: images, height or width
+    chunk: Numbers = 1  # channels
+    on_rows: Numbers = OnRows.NEITHER
+    taps: tuple[int, int] = (1, 1)  # of the window, whose pixels a core holds at once
+    in_place: bool = False  # both operands are packed, and are multiplied where they land
+
+    @property
+    def column_tile(self) -> list[Numbers]:
+        sizes = [size * np.where(self.axis == n, self.ways, 1) for n, size in enumerate(self[:3])]
+        return [*sizes, self.filters * (CORES_PER_COLUMN // self.ways)]
+
+
+class Buffers(NamedTuple):
+    """The addresses through which one operand passes."""
+
+    chunk: int
+    slivers: int
+    panels: int
+    b_panels: int = 0  # that each panel of A has to itself, where images have Bs of their own
+
+
+class Shape(NamedTuple):
+    """What follows from a tiling."""
+
+    paired: Numbers  # several images, each with a B of its own
+    a_panels: Numbers
+    b_panels: Numbers  # for each panel of A, if paired
+    band: Numbers  # the rows that the epilogue takes at a time
+    piece: Numbers  # the fewest rows that an element-wise command may take
+    tile_bytes: Numbers
+    tiles: int  # of accumulators: the sums, then any lesser sums, then any totals
+    banded: Numbers  # the epilogue's last operand arrives band by band
+    b_in_place: Numbers  # B is packed, and is multiplied where it lands from the row's stream
+
+
+def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
+    images, height, width, filters = tiling[:4]
+    paired = (images > 1) & product.has_b_for_each_image
+    apart = images * ceildiv(width, BLOCK_SIDE)
+    a_panels: Numbers = np.where(paired, apart, ceildiv(images * height * width, BLOCK_SIDE))
+    b_panels = filters // BLOCK_SIDE
+    if isinstance(product.b, View):
+        # Beside a B narrower than the tile, the next one's panels make sums that no one reads.
+        own = np.minimum(b_panels, ceildiv(product.out.shape[-1], BLOCK_SIDE))
+        multiple = max(1 + kernel.block_float, kernel.sliver_blocks * is_transposed(product.b))
+        b_panels = np.where(paired, round_up(own, multiple), b_panels)
+    fitting = 2 ** np.log2(np.maximum(_BAND_LANES // (BLOCK_SIDE * filters), 1)).astype(int)
+    band = BLOCK_SIDE * np.minimum(fitting, _power_from(a_panels))
+    piece = np.maximum(2, _power_from(LEAST_LANES / filters))
+    blocks = round_up(a_panels, band // BLOCK_SIDE) * (filters // BLOCK_SIDE)
+    tile_bytes = np.maximum(round_up(blocks, 4), kernel.least_blocks) * BLOCK_BYTES
+    tiles = 1 + kernel.has_second_tile + (partial_steps(kernel, product) > 0)
+    tiles = 2 if product.partials else tiles
+    banded = (tiling.ways == 1) & np.logical_not(paired)
+    a, b, b_in_place = *product[:2], False
+    is_ready = isinstance(b, Packed) and b.converted == kernel.converts and tiles == 1
+    if is_ready and kernel.multiplies_streams and isinstance(a, View) and not is_transposed(a):
+        assert isinstance(b, Packed)
+        fits = (b.size % filters == 0) & (
+            chunk_steps(kernel, product, tiling) <= _MOST_LISTED_STEPS
+        )
+        b_in_place = fits & (tiling.on_rows == OnRows.B)
+    return Shape(paired, a_panels, b_panels, band, piece, tile_bytes, tiles, banded, b_in_place)
+
+
+def chunk_steps(kernel: Kernel, product: Product, tiling: Tiling) -> Numbers:
+    run = product.run if product.joins_taps else tiling.chunk
+    return math.prod(tiling.taps) * ceildiv(run, kernel.step)
+
+
+def sliver_room(kernel: Kernel, panels: Numbers) -> Numbers:
+    """Gathering makes whole slivers, and its loops and those after it have a least count."""
+    least = max(_LEAST_PANELS, 2 * kernel.sliver_blocks)
+    return np.maximum(round_up(panels, kernel.sliver_blocks), least)
+
+
+def span(axis: Axis, outputs: Numbers, taps: int) -> Numbers:
+    """The pixels that a core holds along an axis."""
+    return ((outputs - 1) * axis.stride + (taps - 1) * axis.dilation) // axis.spacing(taps) + 1
+
+
+def chunk_bytes(product: Product, tiling: Tiling, sizes: list[Numbers], of_b: bool) -> Numbers:
+    """Of an operand that lies in rows, for a tile of these sizes."""
+    view, (images, height, width, filters) = product.b if of_b else product.a, sizes
+    assert isinstance(view, View)
+    if of_b:
+        images, width = images if product.has_b_for_each_image else 1, filters
+    if is_transposed(view):
+        axis, on_rows = (3, OnRows.B) if of_b else (2, OnRows.A)
+        carried: Numbers = np.where(
+            tiling.on_rows == on_rows, tiling[axis], tiling.column_tile[axis]
+        )
+        carried = np.minimum(carried, product.out.shape[axis - 4])
+        return images * tiling.chunk * round_up(carried * view.itemsize, WORD_BYTES)
+    if not of_b:
+        taps = product.across.taps if product.joins_taps else tiling.taps[1]
+        width = span(product.down, height, tiling.taps[0]) * span(product.across, width, taps)
+    return images * width * round_up(tiling.chunk * view.itemsize, WORD_BYTES)
+
+
+def product_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> list[Numbers]:
+    """The panels and slivers of A and of B, and then their chunks.
+
+    Loops that run on past their panels thus read the core's own memory.
+    """
+    if tiling.in_place or product.a is None:
+        return [0] * 6
+    sizes, chunks = [], []
+    b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
+    for operand, panels, of_b in ((product.a, shape.a_panels, False), (product.b, b_panels, True)):
+        room = sliver_room(kernel, panels)
+        converts = kernel.converts and not (isinstance(operand, Packed) and operand.converted)
+        room = room * np.logical_not(shape.b_in_place & of_b)
+        sizes += [room * kernel.panel_bytes, converts * room * kernel.panel_slivers * SLIVER_BYTES]
+        held = isinstance(operand, View) and chunk_bytes(product, tiling, list(tiling[:4]), of_b)
+        chunks.append(round_up(held, SLIVER_BYTES))
+    return [round_up(size, VECTOR_BYTES) for size in sizes] + chunks
+
+
+def epilogue_bytes(product: Product, tiling: Tiling, shape: Shape) -> list[Numbers]:
+    """A band of sums, then each operand. Temporaries take what is left."""
+    rows = round_up(shape.a_panels * BLOCK_SIDE, shape.band)
+    sizes = [shape.band * tiling.filters * WORD_BYTES]
+    for number, operand in enumerate(product.operands, start=1):
+        if is_row(operand):
+            # A narrow one arrives behind the place that it is widened into.
+            lanes = round_up(tiling.filters, LEAST_LANES)
+            sizes.append(lanes * (WORD_BYTES + operand.itemsize % WORD_BYTES))
+        else:
+            is_banded = shape.banded & (number == len(product.operands))
+            held = np.where(is_banded, shape.band, rows) * tiling.filters * operand.itemsize
+            sizes.append(held)
+    return sizes
+
+
+def header_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> Numbers:
+    """An upper bound on one core's tables and commands."""
+    epilogue = 500 + 36 * len(product.epilogue.instructions)
+    epilogue += sum(80 if is_row(operand) else 300 for operand in product.operands)
+    if tiling.in_place or product.a is None:
+        return epilogue + (0 if tiling.in_place else 400)
+    b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
+    tables = 4 * 2 * BLOCK_SIDE * (shape.a_panels + b_panels * isinstance(product.b, View) + 4)
+    return epilogue + tables + np.where(shape.b_in_place, 1100, 2000 + 27 * kernel.step)
+
+
+def spare_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> Numbers:
+    """What is left for the operands at first, and later for the epilogue."""
+    fixed = CORE_BYTES + shape.tiles * shape.tile_bytes
+    header = round_up(header_bytes(kernel, product, tiling, shape), VECTOR_BYTES)
+    return kernel.memory_bytes - fixed - header
+
+
+def piece_rows(product: Product, tiling: Tiling, shape: Shape, spare: Numbers) -> Numbers:
+    """The most rows of a band that the temporaries have room for, as a power of two, or else 0."""
+    left = spare - sum(epilogue_bytes(product, tiling, shape))
+    row_bytes = max(product.epilogue.temporaries, 1 / 1024) * tiling.filters * WORD_BYTES
+    rows = np.minimum(shape.band, 2 ** np.log2(np.maximum(left / row_bytes, 1)).astype(int))
+    return np.where(rows >= shape.piece, rows, 0)
+
+
+def tile_count(product: Product, sizes: list[Numbers]) -> Numbers:
+    """Of tiles with these sizes, along as many of the last axes of an image."""
+    return math.prod(map(ceildiv, product.out.shape[-4:], sizes))
+
+
+def _power_from(least: Numbers) -> Numbers:
+    return 2 ** np.ceil(np.log2(np.maximum(least, 1))).astype(int)

@@ -1,0 +1,389 @@
+"""How A or B reaches the multiplier: what a stream carries of it, and what a core does with that.
+
+K goes by in chunks, and a chunk in steps. An operand that lies in rows is received a chunk at a
+time, and each step gathers its panels from that. A packed one is received step by step.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from npu_ops.designs.gemm.commands import (
+    Clear,
+    Commands,
+    Convert,
+    Gather,
+    GatherMultiply,
+    Index,
+    Multiply,
+    Span,
+    Stream,
+    Transpose,
+    indexed,
+)
+from npu_ops.designs.gemm.kernels import (
+    BLOCK_SIDE,
+    SLIVER_BYTES,
+    SLIVER_ROW_BYTES,
+    ZEROS,
+    Kernel,
+)
+from npu_ops.designs.gemm.layout import Buffers, sliver_room
+from npu_ops.designs.gemm.queues import Region
+from npu_ops.designs.gemm.spec import Axis, Box, Packed, is_transposed, offset_of
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
+from npu_ops.hardware.views import View
+
+_LEAST_ALIGNED_SLIVERS, _LEAST_SLIVERS = 4, 2
+
+
+class Chunks(NamedTuple):
+    """Chunks of K that follow each other: some taps of the window, and `depth` channels each."""
+
+    taps_down: range
+    taps_across: range
+    first: int
+    depth: int
+    number: int = 1
+
+
+class Feed(NamedTuple):
+    """One core's view of an operand."""
+
+    commands: Commands
+    buffers: Buffers
+    stream: Stream
+    carried: Box  # by the stream
+    own: Box
+    chunks: Chunks
+    # The panels of A that each image has to itself, if each also has a B of its own.
+    image_panels: int = 0
+
+
+class Steps(NamedTuple):
+    """How far a chunk's source moves for the next row of taps, the next tap and the next step."""
+
+    down: int = 0
+    across: int = 0
+    along: int = 0
+
+
+class Rows:
+    """An operand that lies in rows, as any array does."""
+
+    def __init__(
+        self, kernel: Kernel, view: View, axes: tuple[Axis, Axis], index: Index, joined: bool
+    ) -> None:
+        self.kernel, self.view, self.axes, self.index = kernel, view, axes, index
+        self.joined, self.transposed = joined, is_transposed(view)
+
+    def region(self, box: Box, chunks: Chunks) -> Region:
+        view, size = self.view, self.view.itemsize
+        image, row, column, channel = view.strides[-4:]
+        rows, columns = (axis.inside(each) for axis, each in self.reaches(box, chunks))
+        at = box.images.start, rows.start, columns.start, chunks.first
+        offset = offset_of(view, (*box.outer, *at))
+        loops = (chunks.number, chunks.depth * channel), (len(self.images(box)), image)
+        if self.transposed:
+            return Region(
+                view.buffer, offset, len(columns) * size, (*loops, (chunks.depth, channel))
+            )
+        lines = (*loops, (len(rows), row * rows.step))
+        if self.is_dense():
+            lead = offset % WORD_BYTES if columns else 0
+            return Region(view.buffer, offset - lead, lead + len(columns) * column, lines)
+        pixels = len(columns), column * columns.step
+        return Region(view.buffer, offset, chunks.depth * size, (*lines, pixels))
+
+    def signature(self, box: Box, chunks: Chunks) -> object:
+        """Boxes of one size that agree in this take the same commands."""
+        (down, rows), (across, columns) = self.reaches(box, chunks)
+        kept = down.inside(rows), across.inside(columns)
+        lead = kept[1].start * self.view.strides[-2] % WORD_BYTES
+        return kept[0].start - rows.start, kept[1].start - columns.start, *map(len, kept), lead
+
+    def images(self, box: Box) -> range:
+        is_shared = self.index is Index.B and not self.view.strides[-4]
+        return range(1) if is_shared else box.images
+
+    def reaches(self, box: Box, chunks: Chunks) -> list[tuple[Axis, range]]:
+        (down, across), taps = self.axes, chunks[:2]
+        if self.index is Index.B:
+            taps = range(1), range(1)
+        elif self.joined:
+            columns = across.reach(box.columns, range(across.taps))
+            return [(down, down.reach(box.rows, taps[0])), (across, columns)]
+        return [(down, down.reach(box.rows, taps[0])), (across, across.reach(box.columns, taps[1]))]
+
+    def is_dense(self) -> bool:
+        """Whether a row of pixels is one run, which then need not start on a word."""
+        return self.joined and self.view.strides[-2] == self.view.shape[-1] * self.view.itemsize
+
+    def reader(self, feed: Feed) -> "Reader":
+        return _ColumnReader(self, feed) if self.transposed else RowReader(self, feed)
+
+
+class Panels:
+    """A packed operand."""
+
+    def __init__(
+        self, kernel: Kernel, packed: Packed, index: Index, row_taps: int = 1, least: int = 0
+    ) -> None:
+        self.kernel, self.packed, self.index = kernel, packed, index
+        self.row_taps = row_taps
+        self.least = least  # panels for each step, even of a narrower box
+        # The entries of its axis of steps that one of the kernel's steps takes.
+        self.entries = 1 if packed.converted else kernel.panel_slivers
+
+    def region(self, box: Box, chunks: Chunks) -> Region:
+        view, first = self.packed.view, box.columns.start
+        _, group, tap, entry, _ = view.strides[-5:]
+        steps, panels = ceildiv(chunks.depth, self.kernel.step), self.panels(box)
+        first_tap = chunks.taps_down.start * self.row_taps + chunks.taps_across.start
+        at = (
+            *(box.images.start, first // self.packed.size, first_tap),
+            chunks.first // self.kernel.step * self.entries,
+            first % self.packed.size // BLOCK_SIDE * self.packed.panel_bytes,
+        )
+        loops = (
+            (chunks.number, steps * self.entries * entry),
+            (len(chunks.taps_down), self.row_taps * tap),
+            (len(chunks.taps_across), tap),
+            (steps * self.entries, entry),
+            (ceildiv(panels, self.packed.panels), group),
+        )
+        run = min(panels, self.packed.panels) * self.packed.panel_bytes
+        return Region(view.buffer, offset_of(view, (*box.outer, *at)), run, loops)
+
+    def signature(self, box: Box, chunks: Chunks) -> object:
+        return None
+
+    def panels(self, box: Box) -> int:
+        """That a stream carries for each step: part of a group, or whole ones."""
+        panels = max(self.least, ceildiv(len(box.columns), BLOCK_SIDE))
+        return panels if panels <= self.packed.panels else round_up(panels, self.packed.panels)
+
+    def reader(self, feed: Feed) -> "Reader":
+        return _PanelReader(self, feed)
+
+
+Operand: TypeAlias = Rows | Panels
+
+
+class Reader:
+    """Writes the commands that bring a core one operand."""
+
+    steps = Steps()
+    k_along_rows = False  # in its blocks, as they first are
+
+    def __init__(self, kernel: Kernel, index: Index, feed: Feed, panels: int) -> None:
+        self.kernel, self.index, self.feed, self.commands = kernel, index, feed, feed.commands
+        self.panels = panels
+        self.sliver_stride = int(sliver_room(kernel, panels)) * SLIVER_BYTES
+
+    def start(self) -> None:
+        """Before the first chunk."""
+
+    def receive(self) -> None:
+        """At the start of each chunk."""
+
+    def load(self, skipped: int, depth: int, target: int) -> None:
+        """Put one step's panels at `target`. They start `skipped` values past the index."""
+        kernel, slivers = self.kernel, self.feed.buffers.slivers
+        slivers = slivers if kernel.converts else target
+        self.load_slivers(skipped, depth, slivers)
+        if self.k_along_rows != (self.index is Index.A or kernel.block_float):
+            count = kernel.panel_slivers * self.sliver_stride // SLIVER_BYTES
+            self.commands.add(Transpose(slivers, count))
+        if kernel.converts:
+            self.commands.add(Convert(target, slivers, self.panels, self.sliver_stride))
+
+    def load_slivers(self, skipped: int, depth: int, target: int) -> None:
+        raise NotImplementedError
+
+
+class _Gatherer(Reader):
+    def gather(
+        self, target: int, source: int, table: np.ndarray, row_bytes: int, strides: tuple[int, int]
+    ) -> Gather:
+        slivers = max(_LEAST_SLIVERS, ceildiv(table.size, BLOCK_SIDE))
+        misfit = int(np.bitwise_or.reduce(table, None)) | source
+        misfit |= self.steps.down | self.steps.across | self.steps.along
+        address = self.commands.table(np.resize(table, slivers * BLOCK_SIDE))
+        aligned = not misfit % SLIVER_ROW_BYTES and slivers >= _LEAST_ALIGNED_SLIVERS
+        return Gather(target, source, address, slivers, row_bytes, *strides, aligned)
+
+
+class RowReader(_Gatherer):
+    """Keeps a patch of pixels, with zeros for any padding. Each tap's rows lie in it."""
+
+    k_along_rows = True
+
+    def __init__(self, operand: Rows, feed: Feed) -> None:
+        kernel, own, chunks, size = operand.kernel, feed.own, feed.chunks, operand.view.itemsize
+        (down, rows), (across, columns) = operand.reaches(own, chunks)
+        images, pixel = operand.images(own), chunks.depth * size
+        sent = round_up(pixel, WORD_BYTES)
+        pitch = pixel if operand.joined else sent
+        row_pitch = len(columns) * pitch
+        image_pitch = len(rows) * row_pitch
+        self.steps = Steps(
+            down.dilation // rows.step * row_pitch,
+            across.dilation // columns.step * pitch,
+            kernel.step * size,
+        )
+        table = (
+            np.arange(len(images))[:, None, None] * image_pitch
+            + np.arange(len(own.rows))[:, None] * (down.stride // rows.step * row_pitch)
+            + np.arange(len(own.columns)) * (across.stride // columns.step * pitch)
+        ).reshape(len(images), -1) + feed.buffers.chunk
+        if feed.image_panels:
+            is_a = operand.index is Index.A
+            room = BLOCK_SIDE * (feed.image_panels if is_a else feed.buffers.b_panels)
+            table = table[:, np.arange(room) % table.shape[1]]
+            table = table if is_a else _for_each_panel_of_a(feed, table)
+        super().__init__(kernel, operand.index, feed, ceildiv(table.size, BLOCK_SIDE))
+        self._table = table
+
+        kept = down.inside(rows), across.inside(columns)
+        self._padded_bytes = len(images) * image_pitch * (kept != (rows, columns))
+        carried = [axis.inside(each) for axis, each in operand.reaches(feed.carried, chunks)]
+        self._carried_bytes = operand.region(feed.carried, chunks._replace(number=1)).nbytes
+        self._spans = []
+        if all(kept):
+            self._address = feed.buffers.chunk + rows.index(kept[0][0]) * row_pitch
+            self._address += columns.index(kept[1][0]) * pitch
+            last = [span_of(carried[1], kept[1], pitch), Span(sent, 0, pitch, 1)]
+            if operand.is_dense():
+                size, first, count, _ = last[0]
+                lead = carried[1].start * pixel % WORD_BYTES
+                whole = round_up(lead + size * pixel, WORD_BYTES)
+                last = [Span(whole, lead + first * pixel, count * pixel, 1)]
+            self._spans = [
+                span_of(operand.images(feed.carried), images, image_pitch),
+                span_of(carried[0], kept[0], row_pitch),
+                *last,
+            ]
+
+    def start(self) -> None:
+        if self._padded_bytes:
+            self.commands.add(Clear(self.feed.buffers.chunk, self._padded_bytes))
+
+    def receive(self) -> None:
+        if self._spans:
+            self.commands.receive(self.feed.stream, self._address, self._spans)
+        else:
+            self.commands.skip(self.feed.stream, self._carried_bytes)
+
+    def load_slivers(self, skipped: int, depth: int, target: int) -> None:
+        size = self.kernel.dtype.itemsize
+        for sliver in range(self.kernel.panel_slivers):
+            first = sliver * SLIVER_ROW_BYTES
+            row_bytes = max(0, min(depth * size - first, SLIVER_ROW_BYTES))
+            source = indexed(skipped * size + first, self.index)
+            self.commands.add(self._gather(target + sliver * self.sliver_stride, source, row_bytes))
+
+    def multiply_by_row(self, multiply: Multiply, depth: int) -> None:
+        """All the steps of a chunk, as one command."""
+        kernel, chunks, (down, across, along) = self.kernel, self.feed.chunks, self.steps
+        run = pieces(depth * kernel.dtype.itemsize, along)
+        taps = itertools.product(range(len(chunks.taps_down)), range(len(chunks.taps_across)))
+        steps = [(y * down + x * across + step.start, len(step)) for y, x in taps for step in run]
+        slivers = self.feed.buffers.slivers if kernel.converts else multiply.a
+        convert = Convert(multiply.a, slivers, self.panels, self.sliver_stride)
+        table = self.commands.table(np.ravel(steps))
+        gather = self._gather(slivers, 0, 0)
+        self.commands.add(GatherMultiply(gather, convert, multiply, table, len(steps)))
+
+    def _gather(self, target: int, source: int, row_bytes: int) -> Gather:
+        strides = SLIVER_BYTES // self.kernel.sliver_blocks, SLIVER_BYTES
+        return self.gather(target, source, self._table, row_bytes, strides)
+
+
+class _ColumnReader(_Gatherer):
+    """For a transposed matrix. Each row in memory holds one k, so slivers span panels."""
+
+    def __init__(self, operand: Rows, feed: Feed) -> None:
+        kernel, size, depth = operand.kernel, operand.view.itemsize, feed.chunks.depth
+        carried, own, images = feed.carried.columns, feed.own.columns, operand.images(feed.own)
+        # Keeping the other cores' columns too makes a chunk one copy, and not one for each k.
+        self._pitch = round_up(len(carried) * size, WORD_BYTES)
+        self.steps = Steps(along=kernel.step * self._pitch)
+        self._spans = [
+            span_of(operand.images(feed.carried), images, depth * self._pitch),
+            Span(depth * self._pitch, 0, depth * self._pitch, 1),
+        ]
+        first = feed.buffers.chunk + (own.start - carried.start) * size
+        slivers = ceildiv(len(own) * size, SLIVER_ROW_BYTES)
+        if feed.image_panels:
+            slivers = feed.buffers.b_panels // kernel.sliver_blocks
+        table = (
+            np.arange(len(images))[:, None, None] * (depth * self._pitch)
+            + np.arange(slivers)[:, None] * SLIVER_ROW_BYTES
+            + np.arange(BLOCK_SIDE) * self._pitch
+        )
+        self._table = _for_each_panel_of_a(feed, table) + first
+        panels = self._table.size // BLOCK_SIDE * kernel.sliver_blocks
+        panels = panels if feed.image_panels else ceildiv(len(own), BLOCK_SIDE)
+        super().__init__(kernel, operand.index, feed, panels)
+
+    def receive(self) -> None:
+        self.commands.receive(self.feed.stream, self.feed.buffers.chunk, self._spans)
+
+    def load_slivers(self, skipped: int, depth: int, target: int) -> None:
+        blocks = self.kernel.sliver_blocks
+        strides = SLIVER_BYTES, SLIVER_BYTES * blocks
+        for block, first in enumerate(range(0, self.kernel.step, BLOCK_SIDE)):
+            to = target + block // blocks * self.sliver_stride
+            to += block % blocks * SLIVER_BYTES // blocks
+            offset = (skipped + first) * self._pitch
+            source, table = indexed(offset, self.index), self._table
+            if first + BLOCK_SIDE > depth:
+                # Only a chunk's last step is short, and no loop has moved the index by then.
+                is_inside = np.arange(BLOCK_SIDE) < depth - first
+                source, table = 0, np.where(is_inside, table + offset, ZEROS)
+            self.commands.add(self.gather(to, source, table, SLIVER_ROW_BYTES, strides))
+
+
+class _PanelReader(Reader):
+    def __init__(self, operand: Panels, feed: Feed) -> None:
+        own, carried, size = feed.own.columns, feed.carried.columns, operand.packed.panel_bytes
+        super().__init__(operand.kernel, operand.index, feed, ceildiv(len(own), BLOCK_SIDE))
+        first = (own.start - carried.start) // BLOCK_SIDE
+        self._converted = operand.packed.converted
+        self._spans = [
+            Span(operand.entries, 0, operand.entries, self.sliver_stride),
+            Span(operand.panels(feed.carried) * size, first * size, self.panels * size, 1),
+        ]
+
+    def load(self, skipped: int, depth: int, target: int) -> None:
+        if self._converted:
+            self.load_slivers(skipped, depth, target)
+        else:
+            super().load(skipped, depth, target)
+
+    def load_slivers(self, skipped: int, depth: int, target: int) -> None:
+        self.commands.receive(self.feed.stream, target, self._spans)
+
+
+def each_step(
+    commands: Commands, step: int, depth: int, body: Callable[[int, int], None], *strides: int
+) -> None:
+    """Loops over a run of K. `body` gets how far past the index a step starts, and its depth."""
+    whole, rest = divmod(depth, step)
+    if whole:
+        with commands.loop(whole, *strides):
+            body(0, step)
+    if rest:
+        body(depth - rest, rest)
+
+
+def span_of(carried: range, kept: range, stride: int) -> Span:
+    return Span(len(carried), carried.index(kept[0]), len(kept), stride)
+
+
+def _for_each_panel_of_a(feed: Feed, table: np.ndarray) -> np.ndarray:
+    """A table of B has a row for each image, which every panel of that image's A needs."""
+    return np.repeat(table, max(1, feed.image_panels), axis=0)

@@ -1,0 +1,295 @@
+"""A product as rounds of tiles: what each stream carries, and the commands of each core."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from npu_ops.designs.gemm.commands import (
+    Clear,
+    Commands,
+    ElementWise,
+    Index,
+    Multiply,
+    MultiplyStreams,
+    Op,
+    Stream,
+)
+from npu_ops.designs.gemm.design import MEM_TILE_DEPTH, batch_bytes
+from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, CORES_PER_COLUMN, Kernel
+from npu_ops.designs.gemm.layout import (
+    Buffers,
+    OnRows,
+    Shape,
+    Tiling,
+    piece_rows,
+    product_bytes,
+    shape_of,
+    spare_bytes,
+)
+from npu_ops.designs.gemm.long_sums import partial_steps
+from npu_ops.designs.gemm.operands import Chunks, Feed, Operand, Panels, RowReader, Rows, each_step
+from npu_ops.designs.gemm.queues import Region
+from npu_ops.designs.gemm.results import Finisher, drains_of, operand_region, region_of, send
+from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
+from npu_ops.designs.gemm.spec import Axis, Box, Packed, Product
+from npu_ops.hardware.chips import NPU2, VECTOR_BYTES
+from npu_ops.hardware.sizes import ceildiv, pieces
+
+_CORES = range(CORES_PER_COLUMN)
+
+
+class Tiles:
+    def __init__(self, kernel: Kernel, product: Product, tiling: Tiling) -> None:
+        self._kernel, self._product, self._tiling = kernel, product, tiling
+        self._shape = shape = Shape(*map(int, shape_of(kernel, product, tiling)))
+        spare = int(spare_bytes(kernel, product, tiling, shape))
+        sizes = map(int, product_bytes(kernel, product, tiling, shape))
+        a, a_slivers, b, b_slivers, a_chunk, b_chunk, _ = itertools.accumulate(
+            sizes, initial=CORE_BYTES
+        )
+        self._buffers = (
+            Buffers(a_chunk, a_slivers, a),
+            Buffers(b_chunk, b_slivers, b, shape.b_panels),
+        )
+        sums = CORE_BYTES + spare
+        *self._tiles, self._commands = (sums + n * shape.tile_bytes for n in range(shape.tiles + 1))
+        piece = int(piece_rows(product, tiling, shape, spare))
+        self._finisher = Finisher(kernel, product, tiling, shape, piece, sums)
+        self._partial_steps = partial_steps(kernel, product)
+        self._headers: dict[object, Header] = {}
+
+        self._operands = [] if product.a is None else [*map(self._operand, (Index.A, Index.B))]
+        whole, rest = divmod(product.channels, tiling.chunk)
+        runs = [(0, tiling.chunk, whole), (product.channels - rest, rest, 1)]
+        taps = itertools.product(*map(pieces, product.taps, tiling.taps))
+        # Each group of taps has a header of its own, as the padding cuts each one differently.
+        self._groups = [[Chunks(y, x, *run) for run in runs if all(run[1:])] for y, x in taps]
+
+    def rounds(self, cycles: float) -> Iterator[Round]:
+        """Tiles that need the same from the rows' streams go side by side."""
+        product, on_rows = self._product, self._tiling.on_rows
+        *outer, _, _, _, _ = shape = product.out.shape
+        cuts = map(pieces, shape[-4:], map(int, self._tiling.column_tile))
+        alike: defaultdict[object, list[Box]] = defaultdict(list)
+        indices = itertools.product(*map(range, outer))
+        for box in itertools.starmap(Box, itertools.product(indices, *cuts)):
+            alike[self._row_key(box) if on_rows else None].append(box)
+        moments = sum(1 + 2 * sum(run.number for run in group) for group in self._groups) + 2
+        for boxes in alike.values():
+            rows = [self._row_fills(boxes[0], core) for core in _CORES] if on_rows else []
+            for some in pieces(len(boxes), self._kernel.chip.columns):
+                works = [self._work(boxes[n], moments) for n in some]
+                yield Round(works, rows, moments, cycles, self._drains_in_turn)
+
+    @cached_property
+    def _drains_in_turn(self) -> bool:
+        """Only npu2's reads and writes share a limit. It pays where the reads are far more."""
+        kernel, tiling = self._kernel, self._tiling
+        pair_bytes = 2 * tiling.width * tiling.filters * self._product.out.itemsize
+        read_bytes = ceildiv(self._product.channels, kernel.step) * kernel.column_bytes
+        fits = pair_bytes <= MEM_TILE_DEPTH * batch_bytes(kernel, Stream.RESULT)
+        return tiling.in_place and kernel.chip == NPU2 and fits and read_bytes >= 3 * pair_bytes
+
+    def _operand(self, index: Index) -> Operand:
+        product, is_a = self._product, index is Index.A
+        source = product.a if is_a else product.b
+        assert source is not None
+        if isinstance(source, Packed):
+            least = self._shape.b_in_place * self._shape.b_panels
+            least = source.panels if self._tiling.in_place else least
+            return Panels(self._kernel, source, index, product.taps[1], least)
+        plain = Axis.plain(1), Axis.plain(product.out.shape[-1])
+        axes = (product.down, product.across) if is_a else plain
+        return Rows(self._kernel, source, axes, index, product.joins_taps)
+
+    def _depth(self, chunks: Chunks) -> Chunks:
+        """For B, whose run of K covers a whole row of joined taps."""
+        return chunks._replace(depth=self._product.run) if self._product.joins_taps else chunks
+
+    def _region(self, operand: Operand, box: Box, chunks: Chunks) -> Region:
+        if operand.index is Index.A:
+            return operand.region(box, chunks)
+        return operand.region(box.of_b(), self._depth(chunks))
+
+    def _row_key(self, box: Box) -> object:
+        if self._tiling.on_rows == OnRows.A:
+            return box[:-1]
+        return self._region(self._operands[1], box, self._groups[0][0]).offset
+
+    def _share(self, box: Box, core: int) -> Box:
+        tiling, parts = self._tiling, list(box[1:])
+        for axis, part in zip(
+            (tiling.axis, 3), divmod(core, len(_CORES) // tiling.ways), strict=True
+        ):
+            parts[axis] = parts[axis][part * tiling[axis] : (part + 1) * tiling[axis]]
+        return Box(box.outer, *parts)
+
+    def _carried(self, operand: Operand, box: Box, core: int) -> tuple[Stream, Box]:
+        """The stream that brings a core the operand, and the box that it carries it for."""
+        if operand.index != self._tiling.on_rows:
+            return Stream.COLUMN, box
+        own = self._share(box, core)
+        is_a = operand.index is Index.A
+        return Stream.ROW, own._replace(filters=box.filters) if is_a else box._replace(
+            filters=own.filters
+        )
+
+    def _timed_chunks(self) -> Iterator[tuple[int, int, Chunks]]:
+        """Each group's number, and each of its runs of chunks with its first moment."""
+        moment = 0
+        for number, group in enumerate(self._groups):
+            moment += 1
+            for chunks in group:
+                yield number, moment, chunks
+                moment += 2 * chunks.number
+
+    def _row_fills(self, box: Box, core: int) -> list[Part]:
+        place = self._tiling.on_rows - 1
+        _, carried = self._carried(operand := self._operands[place], box, core)
+        return [
+            Part(moment + place, self._region(operand, carried, chunks), chunks.number)
+            for _, moment, chunks in self._timed_chunks()
+            if not carried.is_empty
+        ]
+
+    def _work(self, box: Box, moments: int) -> Work:
+        product, tiling, fills = self._product, self._tiling, []
+        for number, moment, chunks in self._timed_chunks():
+            if chunks is self._groups[number][0]:
+                fills.append(Part(moment - 1, self._header(box, number)))
+            if tiling.on_rows:
+                place = 2 - tiling.on_rows
+                region = self._region(self._operands[place], box, chunks)
+                fills.append(Part(moment + place, region, chunks.number, tiling.in_place))
+                continue
+            for n, place in itertools.product(range(chunks.number), range(len(self._operands))):
+                one = chunks._replace(first=chunks.first + n * chunks.depth, number=1)
+                fills.append(
+                    Part(moment + 2 * n + place, self._region(self._operands[place], box, one))
+                )
+        fills += (Part(moments - 2, region) for region in self._epilogue_regions(box))
+        shares = [self._share(box, core) for core in _CORES]
+        drains = (drains_of(product.out, *shares[core : core + 2]) for core in _CORES[::2])
+        return Work(fills, [[Part(moments - 1, region) for region in pair] for pair in drains])
+
+    def _epilogue_regions(self, box: Box) -> list[Region]:
+        regions = [operand_region(view, box) for view in self._product.operands]
+        if partials := self._product.partials:
+            first = region_of(partials[0], box)
+            loops = (partials.shape[0], partials.strides[0]), *first.loops
+            regions.insert(0, first._replace(loops=loops))
+        return regions
+
+    def _header(self, box: Box, number: int) -> Header:
+        group, ends = self._groups[number], (number == 0, number == len(self._groups) - 1)
+        cut = self._operands and self._operands[0].signature(box, group[0])
+        key = *map(len, (*box[1:], *group[0][:2])), *ends, cut or None
+        if key not in self._headers:
+            cores = [self._core(box, core, group, *ends) for core in _CORES]
+            working = sum(not self._share(box, core).is_empty for core in _CORES)
+            self._headers[key] = Header(self._kernel, cores, working)
+        return self._headers[key]
+
+    def _core(self, box: Box, core: int, group: list[Chunks], begins: bool, ends: bool) -> Commands:
+        commands, own, product = Commands(self._commands), self._share(box, core), self._product
+        if own.is_empty:
+            self._look_on(commands, box, core, group, ends)
+            return commands
+        if product.partials:
+            self._finisher.add_partials(commands, box, own, self._tiles[1])
+        else:
+            if begins:
+                commands.add(Clear(self._tiles[0], self._commands - self._tiles[0]))
+            for chunks in group:
+                self._multiply(commands, box, core, chunks)
+        if ends:
+            for tile in [] if product.partials else self._tiles[1:]:
+                self._combine(commands, Op.ADD, self._tiles[0], self._tiles[0], tile)
+            self._finisher.finish(commands, box, own)
+            shares = (self._share(box, each) for each in _CORES)
+            sizes = [region_of(product.out, share).nbytes for share in shares]
+            send(commands, self._kernel, self._tiles[0], sizes, core)
+        return commands
+
+    def _look_on(
+        self, commands: Commands, box: Box, core: int, group: list[Chunks], ends: bool
+    ) -> None:
+        """A core with no share skips what the others receive, and in their order."""
+        if self._tiling.in_place:
+            commands.add(MultiplyStreams(Multiply(*[0] * len(Multiply._fields)), 0))
+        for chunks in group:
+            with commands.loop(chunks.number):
+                for operand in self._operands:
+                    stream, carried = self._carried(operand, box, core)
+                    if not carried.is_empty:
+                        one = chunks._replace(number=1)
+                        commands.skip(stream, self._region(operand, carried, one).nbytes)
+        commands.skip(Stream.COLUMN, ends * sum(r.nbytes for r in self._epilogue_regions(box)))
+
+    def _multiply(self, commands: Commands, box: Box, core: int, chunks: Chunks) -> None:
+        kernel, shape, own = self._kernel, self._shape, self._share(box, core)
+        image_panels = shape.paired * ceildiv(len(own.columns), BLOCK_SIDE)
+        a_panels = image_panels * len(own.images) or ceildiv(
+            math.prod(map(len, own.pixels)), BLOCK_SIDE
+        )
+        multiply = Multiply(
+            *(self._buffers[0].panels, self._buffers[1].panels, self._tiles[0]),
+            *(a_panels, self._tiling.filters // BLOCK_SIDE),
+            *(shape.paired * shape.b_panels * kernel.panel_bytes, shape.tile_bytes),
+        )
+        if self._tiling.in_place:
+            commands.add(
+                MultiplyStreams(multiply, ceildiv(chunks.depth * chunks.number, kernel.step))
+            )
+            return
+        readers = []
+        for operand, buffers in zip(self._operands, self._buffers, strict=True):
+            stream, carried = self._carried(operand, box, core)
+            boxes = (carried, own) if operand.index is Index.A else (carried.of_b(), own.of_b())
+            readers.append(
+                operand.reader(Feed(commands, buffers, stream, *boxes, chunks, image_panels))
+            )
+        depth = self._depth(chunks).depth
+        readers[0].start()
+        if shape.b_in_place:
+            assert isinstance(readers[0], RowReader)
+            with commands.loop(chunks.number):
+                readers[0].receive()
+                readers[0].multiply_by_row(multiply, depth)
+            return
+        # A short last step counts its turns apart, so each gets half of them.
+        period = max(
+            1, self._partial_steps // (1 + (depth % kernel.step > 0 < depth // kernel.step))
+        )
+
+        def step(skipped: int, depth: int) -> None:
+            for reader, buffers in zip(readers, self._buffers, strict=True):
+                reader.load(skipped, depth, buffers.panels)
+            commands.add(multiply)
+            if self._partial_steps:
+                with commands.every(period):
+                    self._add_to_totals(commands)
+
+        down, across, along = zip(*(reader.steps for reader in readers), strict=True)
+        with commands.loop(chunks.number):
+            for reader in readers:
+                reader.receive()
+            with (
+                commands.loop(len(chunks.taps_down), *down),
+                commands.loop(len(chunks.taps_across), *across),
+            ):
+                each_step(commands, kernel.step, depth, step, *along)
+        if self._partial_steps:
+            self._add_to_totals(commands)
+
+    def _add_to_totals(self, commands: Commands) -> None:
+        *sums, totals = self._tiles
+        for tile in sums:
+            self._combine(commands, Op.ACCUMULATE, totals, tile, 0)
+
+    def _combine(self, commands: Commands, op: Op, target: int, a: int, b: int) -> None:
+        commands.map(
+            op, ElementWise(target, a, b, 0, 0b100, self._shape.tile_bytes // VECTOR_BYTES)
+        )

@@ -1,0 +1,120 @@
+"""Weights that `pack` and `pack_conv2d` have prepared."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from npu_ops.designs.gemm.kernels import PRECISIONS, kernel_for
+from npu_ops.designs.gemm.packing import Packer, Packing, block
+from npu_ops.designs.gemm.plan import plan_of
+from npu_ops.designs.gemm.variants import BLOCKED
+from npu_ops.devices import get_device
+from npu_ops.hardware.formats import I8, U8, Array, DType
+from npu_ops.hardware.views import Shape, View, as_operands
+from npu_ops.operators.arguments import check_size
+from npu_ops.pipeline.graph import run_step
+from npu_ops.pipeline.lowering import Lowering, Operation
+from npu_ops.runtime.plan import Choice
+from npu_ops.runtime.profiling import count_copy
+from npu_ops.runtime.weights import frozen_bytes, frozen_copy
+
+_OPERATORS = {"pack": "gemm", "pack_conv2d": "conv2d"}
+
+
+@dataclass(frozen=True, eq=False)
+class PackedWeight:
+    """A weight in a device buffer, in the order and the format that the cores read."""
+
+    shape: Shape
+    dtype: DType
+    precision: str
+    packed_by: str = field(repr=False)
+    data: Array = field(repr=False)
+    packing: Packing | None = field(repr=False)  # a vector, or an empty weight, stays as it is
+    original: Array | None = field(default=None, repr=False)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        operator = _OPERATORS[self.packed_by]
+        raise TypeError(
+            f"a PackedWeight is only {operator}'s weight; use the array that was packed"
+        )
+
+
+def packed_weight(
+    operator: str, weight: Array, lines: Array | None, precision: str, device: str | None
+) -> PackedWeight:
+    """`lines` is the weight, indexed (..., column of the result, tap, K)."""
+    target, described = get_device(device), (weight.shape, weight.dtype, precision, operator)
+    if lines is None or not weight.size:
+        return PackedWeight(*described, frozen_copy(target.memory, weight), None)
+    packing = Packing.of_b(lines.shape[-3])
+    shape = packing.shape(lines.shape, weight.dtype)
+    check_size(operator, "the packed weight", shape, U8)
+    kernel = kernel_for(target.chip, weight.dtype, precision)
+    if kernel.block_float:
+        # The array converts it, so that only the cores need to know how bfp16 lies in memory.
+        block(blocked := target.memory.empty(shape, U8), lines, packing)
+        packing = packing._replace(kernel=kernel)
+        (converted,) = run_step(_Convert(packing, lines.shape), [blocked], None, target)
+        return PackedWeight(*described, frozen_copy(target.memory, converted), packing)
+
+    def fill(flat: Array) -> None:
+        block(flat.reshape(shape), lines, packing)
+
+    count_copy(weight.nbytes)
+    data = frozen_bytes(target.memory, math.prod(shape), fill)
+    return PackedWeight(*described, data.reshape(shape), packing)
+
+
+def unpacked(
+    operator: str, weight: Array | PackedWeight, precision: str
+) -> tuple[Array, Packing | None]:
+    """What a call passes on as its weight, if that was packed for such a call."""
+    if not isinstance(weight, PackedWeight):
+        return weight, None
+    (packer,) = (name for name, served in _OPERATORS.items() if served == operator)
+    if weight.packed_by != packer:
+        raise TypeError(f"{operator}: the weight comes from {weight.packed_by}; use {packer}")
+    if weight.precision not in (PRECISIONS[0], precision) and weight.dtype != I8:
+        raise ValueError(
+            f"{operator}: the weight was packed for precision {weight.precision!r}, and the call "
+            f"asks for {precision!r}; use {packer}(weight, {precision!r}), or pack it at "
+            f"{PRECISIONS[0]!r}, which serves every precision"
+        )
+    return weight.data, weight.packing
+
+
+def as_vector(value: Any) -> Any:
+    """The values of a packed vector. Anything else is returned as it is."""
+    return value.data if isinstance(value, PackedWeight) and value.ndim == 1 else value
+
+
+@dataclass(frozen=True)
+class _Convert(Operation):
+    packing: Packing
+    sizes: Shape
+
+    def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
+        packing, kernel = self.packing, self.packing.kernel
+        assert kernel
+        target = lowering.empty(packing.shape(self.sizes, kernel.dtype), U8)
+        # The taps of each group pass for groups of their own.
+        views = [
+            each.reshape((1, math.prod(each.shape[:-2]), 1, *each.shape[-2:]))
+            for each in (inputs[0], target)
+        ]
+        source, converted = as_operands(*views)
+        sizes = source.shape[1] * packing.size, self.sizes[-1]
+        unconverted = packing._replace(kernel=None).of(source)
+        rounds = Packer(kernel, unconverted, packing.of(converted), packing.role, sizes).rounds()
+        lowering.run(plan_of(kernel, rounds, Choice(BLOCKED.name, {}), "packs B"), views)
+        return [target]

@@ -1,0 +1,173 @@
+"""Chooses a product's variant, and adds its steps: any packing, the product, any sum of parts."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from npu_ops.designs.gemm.commands import Index
+from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
+from npu_ops.designs.gemm.packing import Packer, Packing, block, packing_cycles
+from npu_ops.designs.gemm.plan import described, plan_of
+from npu_ops.designs.gemm.spec import Packed, Product
+from npu_ops.designs.gemm.split import split_k
+from npu_ops.designs.gemm.tiles import Tiles
+from npu_ops.designs.gemm.tiling import Estimate, best_in_place, best_tiling
+from npu_ops.designs.gemm.variants import BLOCKED, DIRECT, SPLIT_K, VARIANTS
+from npu_ops.hardware.formats import U8
+from npu_ops.hardware.views import View, as_operands
+from npu_ops.limits import MAX_TENSOR_BYTES
+from npu_ops.operators.lines import Staged, without_repeats
+from npu_ops.pipeline.lowering import HostTask, Lowering, Refusal
+from npu_ops.runtime.plan import Choice
+
+# Between two steps of a run.
+_BARRIER_CYCLES = 30_000
+# A run's cycles are estimated on the safe side of the driver's time-out.
+_MARGIN = 2
+
+
+class _Option(NamedTuple):
+    cycles: float
+    add: Callable[[Choice], None]
+
+
+class ProductSteps:
+    def __init__(
+        self,
+        operator: str,
+        lowering: Lowering,
+        kernel: Kernel,
+        product: Product,
+        factors: tuple[Staged, Staged],
+    ) -> None:
+        self._operator, self._lowering, self._kernel = operator, lowering, kernel
+        self._product, self._factors = product, factors
+
+    def add(self, forced: str | None) -> Refusal | None:
+        weigh = {DIRECT: self._direct, BLOCKED: self._blocked, SPLIT_K: self._split}
+        options, reasons = {}, {}
+        for variant in VARIANTS:
+            if forced not in (None, variant.name):
+                continue
+            if reason := variant.refusal((self._kernel, self._product), self._kernel.chip):
+                reasons[variant.name] = reason
+            elif math.isinf((option := weigh[variant]()).cycles):
+                reasons[variant.name] = "has no room in a core for these post-ops"
+            else:
+                options[variant.name] = option
+        if not options:
+            listed = "; ".join(f"variant {name} {reason}" for name, reason in reasons.items())
+            return Refusal(f"{self._operator}: on {self._kernel.chip.name}, {listed}")
+        best = min(options, key=lambda name: options[name].cycles)
+        reasons |= {name: "is slower by estimate" for name in options if name != best}
+        options[best].add(Choice(best, reasons))
+        return None
+
+    def _direct(self) -> _Option:
+        estimate = best_tiling(self._kernel, self._product)
+
+        def add(choice: Choice) -> None:
+            self._stage()
+            self._multiply([(self._product, estimate)], choice)
+
+        return _Option(estimate.cycles, add)
+
+    def _split(self) -> _Option:
+        def option(count: int) -> _Option:
+            split = split_k(kernel, self._product, count, self._lowering.empty)
+            steps = [[(each, best_tiling(kernel, each)) for each in jobs] for jobs in split]
+
+            def add(choice: Choice) -> None:
+                self._stage()
+                for jobs in steps:
+                    self._multiply(jobs, choice, is_product=jobs is steps[0])
+
+            cycles = sum(estimate.cycles for jobs in steps for _, estimate in jobs)
+            return _Option(cycles + _BARRIER_CYCLES * (len(steps) - 1), add)
+
+        kernel = self._kernel
+        counts = kernel.chip.cores, kernel.chip.columns
+        return min(map(option, counts), key=lambda each: each.cycles)
+
+    def _blocked(self) -> _Option:
+        kernel, product = self._kernel, self._product
+        estimate = best_in_place(kernel, product)
+        converter = kernel if kernel.converts else None
+        a_packing = Packing(Index.A, kernel.column_panels, estimate.tiling.width, converter)
+        b_packing = Packing(Index.B, GROUP_PANELS, estimate.tiling.filters, converter)
+        (a, a_step), (b, b_step) = (
+            self._packing(*each)
+            for each in zip(product[:2], self._factors, (a_packing, b_packing), strict=True)
+        )
+
+        def add(choice: Choice) -> None:
+            a_step.add(choice)
+            b_step.add(choice)
+            self._multiply([(product._replace(a=a, b=b), estimate)], choice)
+
+        return _Option(a_step.cycles + b_step.cycles + estimate.cycles, add)
+
+    def _packing(
+        self, operand: View | Packed | None, staged: Staged, packing: Packing
+    ) -> tuple[Packed, _Option]:
+        """The packed operand, and the step that makes it."""
+        kernel, lowering, product = self._kernel, self._lowering, self._product
+        if isinstance(operand, Packed) and operand.converted == kernel.converts:
+            return operand, _Option(0, lambda _: None)
+        own = 4 if isinstance(operand, Packed) else 3
+        source = without_repeats(staged.view, kept_axes=own)
+        sizes = product.out.shape[-2 if packing.role is Index.A else -1], product.channels
+        shape = packing.shape((*source.shape[:-own], sizes[0], 1, sizes[1]), kernel.dtype)
+        target = lowering.empty(shape, U8)
+        packed = packing.of(target.broadcast_to((*product.out.shape[:-3], *shape[-4:])))
+
+        def on_host(_: Choice) -> None:
+            lines = staged.source[(*map(slice, source.shape[:-3]), 0, slice(None), None)]
+            task = partial(block, packing=packing)
+            lowering.tasks.append(HostTask(task, (target,), (lines,), copied_bytes=target.nbytes))
+
+        def on_array(choice: Choice) -> None:
+            staged.made(lowering)
+            read, written = as_operands(source, target)
+            named = operand._replace(view=read) if isinstance(operand, Packed) else read
+            rounds = Packer(kernel, named, packing.of(written), packing.role, sizes).rounds()
+            plan = plan_of(kernel, rounds, choice, f"packs {packing.role.name}")
+            lowering.run(plan, [source, target])
+
+        if target.nbytes > MAX_TENSOR_BYTES:
+            return packed, _Option(math.inf, on_array)
+        if staged.pending and not kernel.converts:
+            # The copy that it needs anyway can block it.
+            return packed, _Option(_BARRIER_CYCLES, on_host)
+        return packed, _Option(packing_cycles(kernel, source.nbytes, target.nbytes), on_array)
+
+    def _stage(self) -> None:
+        for factor in self._factors:
+            factor.made(self._lowering)
+
+    def _multiply(
+        self, jobs: Sequence[tuple[Product, Estimate]], choice: Choice, is_product: bool = True
+    ) -> None:
+        views: list[View] = []
+
+        def numbered(view: View) -> View:
+            views.append(without_repeats(view))
+            return as_operands(*views[:-1], view)[-1]
+
+        rounds = [
+            Tiles(self._kernel, product.with_views(numbered), tiling).rounds(_MARGIN * cycles)
+            for product, (_, cycles, tiling) in jobs
+        ]
+        plan = plan_of(self._kernel, itertools.chain(*rounds), choice, described(jobs[0][1].tiling))
+        if is_product:
+            whole = self._product
+            plan = replace(
+                plan,
+                needed_read_bytes=whole.needed_read_bytes,
+                needed_write_bytes=whole.out.nbytes,
+                multiply_adds=whole.out.size * whole.depth,
+            )
+        self._lowering.run(plan, views)

@@ -1,0 +1,158 @@
+"""What `gemm` and `conv2d` share: placing the result and the epilogue's operands, and the axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for
+from npu_ops.designs.gemm.kernels import kernel_for
+from npu_ops.designs.gemm.long_sums import hidden_roundings
+from npu_ops.designs.gemm.packing import Packing
+from npu_ops.designs.gemm.spec import Axis, Packed, Product, is_row
+from npu_ops.hardware.sizes import WORD_BYTES
+from npu_ops.hardware.views import Shape, View
+from npu_ops.operators.lines import (
+    Staged,
+    empty_lines,
+    fill,
+    lies_in_lines,
+    with_last_stride,
+    without_repeats,
+)
+from npu_ops.operators.post_ops import Sums
+from npu_ops.operators.product_steps import ProductSteps
+from npu_ops.pipeline.lowering import Lowering, Operation, Refusal
+
+# From a view that is indexed as the caller's result is, to one indexed (..., row, column, filter).
+Arrange = Callable[[View], View]
+
+
+@dataclass(frozen=True)
+class ProductOperation(Operation):
+    """Its inputs are the two factors, and then the operands of the stages."""
+
+    sums: Sums
+    stages: tuple[Stage, ...]
+    precision: str
+    variant: str | None
+    packing: Packing | None
+
+    def _with_batched_operands(self, inputs: Sequence[View]) -> list[int]:
+        """The first factor, and those of the epilogue's operands that have its first axis."""
+        shape = self.sums.shape
+        operands = enumerate(inputs[2:], start=2)
+        return [0, *(n for n, x in operands if x.ndim == len(shape) and x.shape[0] == shape[0])]
+
+    def _run(
+        self,
+        lowering: Lowering,
+        factors: tuple[Staged, Staged | Packed],
+        axes: tuple[Axis, Axis],
+        shape: Shape,
+        arrange: Arrange,
+        inputs: Sequence[View],
+        out: View | None,
+        joins_taps: bool = False,
+    ) -> View | Refusal:
+        """It returns the result, which has that shape and is indexed as `arrange` makes it."""
+        (a, b), sums = factors, self.sums
+        kernel = kernel_for(lowering.chip, sums.dtype, self.precision)
+        if isinstance(b, Packed) and self.packing:
+            if self.packing.kernel not in (None, kernel):
+                return Refusal(
+                    f"{sums.operator}: the weight was packed for npu2's {self.precision!r} format; "
+                    f"pack it again with device={lowering.chip.name!r}, or at 'highest'"
+                )
+            b = b._replace(view=lowering.packed(b.view))
+        given = (arrange(view[(None,) * (len(sums.shape) - view.ndim)]) for view in inputs[2:])
+        operands = [self._operand(lowering, without_repeats(view), shape) for view in given]
+        result = out and arrange(out)
+        if not (result and self._may_write(lowering, result, [a.view, b.view, *operands])):
+            result = empty_lines(sums.operator, lowering, shape, sums.out_dtype)
+
+        b_source = b.source if isinstance(b, Staged) else b.view
+        weights = [
+            _for_each_pixel(view, shape, isinstance(b, Packed)) for view in (b.view, b_source)
+        ]
+        images = [_for_each(view, shape[:-3], 3) for view in (a.view, a.source)]
+        views = [*images, *weights, with_last_stride(result), *operands]
+        if axes == (Axis.plain(shape[-3]), Axis.plain(shape[-2])):
+            views = _as_matrices(views, len(shape) - 1)
+            axes = Axis.plain(1), Axis.plain(views[0].shape[-2])
+        a_view, a_source, b_view, b_source, written, *operands = views
+        rank = written.ndim - 3
+        b_view, b_source = (view[(slice(None),) * rank + (0, 0)] for view in (b_view, b_source))
+
+        types = tuple(OperandType(view.dtype, is_row(view)) for view in operands)
+        product = Product(
+            a_view,
+            b._replace(view=b_view) if isinstance(b, Packed) else b_view,
+            *(*axes, a_view.shape[-1], written),
+            epilogue_for(self.stages, types, sums.dtype, sums.out_dtype),
+            tuple(operands),
+            drift=hidden_roundings(kernel, sums.out_dtype),
+            joins_taps=joins_taps,
+        )
+        staged = (
+            Staged(a_view, a_source, a.pending),
+            Staged(b_view, b_source, getattr(b, "pending", None)),
+        )
+        steps = ProductSteps(sums.operator, lowering, kernel, product, staged)
+        return steps.add(self.variant) or result
+
+    def _operand(self, lowering: Lowering, source: View, shape: Shape) -> View:
+        """The cores read one row or all of them, so the host repeats any other."""
+        is_one_row = math.prod(source.shape[:-1]) == 1
+        wanted = (
+            (*source.shape[:-1], shape[-1]) if is_one_row else (*source.shape[:-3], *shape[-3:])
+        )
+        if source.shape != wanted or not lies_in_lines(lowering, source):
+            copy = empty_lines(self.sums.operator, lowering, wanted, source.dtype, spaced=True)
+            source = fill(lowering, source, copy)
+        return with_last_stride(source.broadcast_to(shape))
+
+    def _may_write(self, lowering: Lowering, out: View, read: Sequence[View]) -> bool:
+        """Whether a run that writes whole words of `out` changes nothing else."""
+        return (
+            out.dtype == self.sums.out_dtype
+            and out.shape[-1] * out.itemsize % WORD_BYTES == 0
+            and lies_in_lines(lowering, out)
+            and not any(map(out.overlaps, read))
+        )
+
+
+def _for_each_pixel(view: View, shape: Shape, is_packed: bool) -> View:
+    """B with the result's axes before its own, so that they can be merged with the others'."""
+    own = 4 if is_packed else 3
+    return _for_each(view[(..., None, None) + (slice(None),) * own], shape[:-1], own)
+
+
+def _for_each(view: View, leading: Shape, own: int) -> View:
+    """Broadcast, but its last few axes keep their strides, which say how it lies."""
+    whole = view.broadcast_to((*leading, *view.shape[-own:]))
+    return view.restrided(whole.shape, (*whole.strides[:-own], *view.strides[-own:]))
+
+
+def _as_matrices(views: Sequence[View], rank: int) -> list[View]:
+    """Merges the first axes of A, its source, B and the rest, into (..., image, 1, row).
+
+    Matrices that share one B and follow each other evenly thus become rows of one.
+    """
+    axes: list[tuple[int, tuple[int, ...]]] = []
+    for axis, size in enumerate(views[0].shape[:rank]):
+        strides = tuple(view.strides[axis] for view in views)
+        if size > 1 and axes and axes[-1][1] == tuple(size * stride for stride in strides):
+            axes[-1] = axes[-1][0] * size, strides
+        elif size > 1:
+            axes.append((size, strides))
+    one = 1, (0,) * len(views)
+    has_rows = axes and axes[-1][1][0] and not axes[-1][1][2]
+    rows = axes.pop() if has_rows else one
+    axes = [*(sorted(axes, key=lambda axis: axis[0]) or [one]), one, rows]
+    sizes = [size for size, _ in axes]
+    return [
+        view.restrided(
+            (*sizes, *view.shape[rank:]), (*(s[n] for _, s in axes), *view.strides[rank:])
+        )
+        for n, view in enumerate(views)
+    ]
