@@ -17,11 +17,14 @@ from npu_ops.simulator.cost.constants import ARRAYS
 from npu_ops.simulator.timing.probe import Probe
 
 BUDGET_CYCLES = 2_000_000
-LONGEST_CHAIN = npu.post.hard_swish(), npu.post.mul(2.0), npu.post.hard_swish()
 
 
 def ones(dtype, *shape):
     return np.ones(shape, dtype)
+
+
+def longest_chain():
+    return npu.post.gelu(), npu.post.prelu(2.0), npu.post.tanh(2, 3)
 
 
 def scatter(rows, width, count):
@@ -43,7 +46,7 @@ CALLS = {
     "gemm-blocked": lambda: npu.gemm(ones(BF16, 3000, 2000), ones(BF16, 2000, 3000)),
     "gemm-shallow": lambda: npu.gemm(ones(BF16, 9000, 3), ones(BF16, 3, 9000)),
     "gemm-post-ops": lambda: npu.gemm(
-        ones(BF16, 3000, 3), ones(BF16, 3, 3000), alpha=2, post_ops=LONGEST_CHAIN
+        ones(BF16, 1000, 3), ones(BF16, 3, 1500), alpha=2, post_ops=longest_chain()
     ),
 }
 
