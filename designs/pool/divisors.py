@@ -37,7 +37,7 @@ ONES = TapCounts([2**32], np.ones(1, np.int64))
 def tap_counts(axis: Axis, with_padding: bool) -> TapCounts:
     low, high = (-axis.before, axis.size + axis.after) if with_padding else (0, axis.size)
     # Windows that reach neither edge are all alike, so the first of them stands for the rest.
-    near = min(axis.outputs, ceildiv(low + axis.before, axis.stride) + 1)
+    near = min(axis.outputs, ceildiv(max(0, low + axis.before), axis.stride) + 1)
     far = max(near, (high + axis.before - axis.span) // axis.stride + 1)
     outputs = np.concatenate([np.arange(near), np.arange(far, axis.outputs)])
     starts = outputs * axis.stride - axis.before

@@ -15,7 +15,7 @@ from npu_ops.designs.pool.memory import Layout
 from npu_ops.designs.pool.program import SIZES
 from npu_ops.designs.pool.reductions import ARGMAX, MAXIMA
 from npu_ops.designs.pool.spec import Axis
-from npu_ops.designs.pool.strips import Level, Strips, accesses, rows_in_words
+from npu_ops.designs.pool.strips import Level, StripGroup, accesses, rows_in_words, start_of
 from npu_ops.designs.pool.tiling import CYCLE_MARGIN, JOB_CYCLES
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.dma import MAX_ITERATIONS, QUEUE_DEPTH
@@ -30,7 +30,7 @@ _MOST_DRAINS = QUEUE_DEPTH - 1
 class Jobs:
     """The jobs of one group of strips. Output rows count on through its planes and strips."""
 
-    def __init__(self, level: Level, group: Strips, layout: Layout) -> None:
+    def __init__(self, level: Level, group: StripGroup, layout: Layout) -> None:
         source, target = as_operands(level.source, level.target)
         self.source = group.source.moved(source.buffer, source.offset - level.source.offset)
         self.target = group.target.moved(target.buffer, target.offset - level.target.offset)
@@ -39,6 +39,7 @@ class Jobs:
         row_taps = level.row_taps
         taps = level.column_taps.of(group.target_column, group.columns.outputs if vary else 1)
         if spec.whole_planes:
+            # Each plane is one row, so divisors that vary down it go in the table of columns.
             self.source = self.source.reshape((1, planes, 1, self.source.size // planes))
             self.target = self.target.reshape((1, planes, 1, self.target.size // planes))
             self.rows, row_taps = Axis.identity(planes), row_taps._replace(ends=ONES.ends)
@@ -60,13 +61,15 @@ class Jobs:
     def take(self, first: int, wanted_end: int) -> tuple[Job, int]:
         """A job from output row `first` to as near `wanted_end` as it can go, and its end."""
         end, strip_rows = self._end(first, wanted_end), self.target.shape[1]
-        strips = slice(first // strip_rows, ceildiv(end, strip_rows))
+        strips = range(first // strip_rows, ceildiv(end, strip_rows))
         low, high = first % strip_rows, (end - 1) % strip_rows + 1
-        writes = accesses(self.target[strips, low:high])
+        writes = accesses(self.target, strips, range(low, high))
         if len(writes) > _MOST_DRAINS:
+            # A descriptor that needs all its dimensions for a strip repeats only so many times.
             self.most_rows = min(_MOST_DRAINS * MAX_ITERATIONS * strip_rows, end - first - 1)
             return self.take(first, end)
 
+        # It reads from its first window's top to its last one's bottom, or all of several strips.
         rows, count, fields = self.rows, end - first, self.fields
         (plane, row), (last_plane, last_row) = (divmod(n, rows.outputs) for n in (low, high - 1))
         start, _ = rows.crop(row, row + 1)
@@ -74,8 +77,10 @@ class Jobs:
         stop = last_plane * rows.size + last_start + last_window.size
         if count > strip_rows:
             start, stop = 0, self.source.shape[1]
-        source = self.source[strips, plane * rows.size + start : stop]
-        reads, tiles = accesses(source), self._tiles(row, count)
+        read_rows, tiles = range(plane * rows.size + start, stop), self._tiles(row, count)
+        reads, lead_bytes = accesses(self.source, strips, read_rows), 0
+        if reads and self.source.is_contiguous:
+            lead_bytes = start_of(self.source, strips, read_rows) % WORD_BYTES
         first_index = fields.first_index + strips.start * fields.indices_per_strip
         numbers = np.arange(fields.row_divisors) + bisect.bisect(self.ends, row)
         table = self.divisors.take(numbers, axis=0, mode="wrap")
@@ -85,7 +90,6 @@ class Jobs:
             table[:, 0] -= row
             (_, rows), start, row = rows.crop(row, row + count), 0, 0
         table[:, 0] = np.minimum(table[:, 0], rows.outputs)
-        lead_bytes = source.offset % WORD_BYTES if reads and self.source.is_contiguous else 0
         fields = fields._replace(
             first_index=first_index,
             first_plane_start=lead_bytes - start * fields.row_bytes,
@@ -134,7 +138,7 @@ class Jobs:
 
 
 def _shared_fields(
-    level: Level, group: Strips, layout: Layout, window_rows: int, planes: int
+    level: Level, group: StripGroup, layout: Layout, window_rows: int, planes: int
 ) -> header.Job:
     tile, spec = layout.tile, layout.tile.spec
     return header.Job(

@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import cast
 
+import numpy as np
+
 from npu_ops.designs.lanes import lanes
 from npu_ops.designs.pool.divisors import tap_counts
 from npu_ops.designs.pool.reductions import ARGMAX, IN_WORDS, reduction_for
@@ -17,8 +19,9 @@ from npu_ops.designs.pool.tiling import Tiling, choose_tiling
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import KIB, Chip
 from npu_ops.hardware.formats import DType
-from npu_ops.hardware.sizes import ceildiv, round_up
+from npu_ops.hardware.sizes import ceildiv, fewest_in_whole_words, round_up
 from npu_ops.hardware.views import View
+from npu_ops.limits import MAX_TENSOR_BYTES
 
 Allocate = Callable[[Sequence[int], DType], View]
 
@@ -27,17 +30,43 @@ _LEVEL_BYTES = 128 * KIB
 # A larger plane than this takes more chunks, so that each ends before the driver's time-out.
 _CHUNKS_BYTES = 2**26
 # One level of an overlapping window takes this many taps, best first.
-_GROUP_TAPS = range(32, 7, -1)
+_LEVEL_TAPS = range(32, 7, -1)
 # Two arrays are combined in rows of this many elements.
 _MERGED_ROW = 512
-# A dilated window is halved, if that saves scratch, when it has this few taps or this much scratch.
+# A dilated window is halved to save scratch if it has this few taps, or pads to this many bytes.
 _FEW_TAPS, _MUCH_SCRATCH_BYTES = 4, 2**30
 
 
 def tilings(
     pool: Pool, kernel: Kernel, source: View, targets: Sequence[View], chip: Chip, empty: Allocate
 ) -> list[Tiling]:
-    """In order. The values and the indices each have a last level, as a lane has one way out."""
+    """In order. A call that needs too much scratch goes in halves of its planes, or of its rows."""
+    found, by_rows = _whole(pool, kernel, source, targets, chip, empty), source.shape[0] == 1
+    count, step = targets[0].shape[by_rows], fewest_in_whole_words(targets[0].strides[by_rows])
+    half = round_up(ceildiv(count, 2), step)
+    saves_little = half >= count or (by_rows and 4 * half * pool.rows.stride < pool.rows.span)
+    if saves_little or scratch_bytes(found) <= MAX_TENSOR_BYTES:
+        return found
+    found = []
+    for first, end in ((0, half), (half, count)):
+        rows, part = pool.rows, np.s_[:, first:end] if by_rows else np.s_[first:end]
+        if by_rows:
+            rows = rows._replace(outputs=end - first, before=rows.before - first * rows.stride)
+        views = source if by_rows else source[part], [target[part] for target in targets]
+        found += tilings(pool._replace(rows=rows), kernel, *views, chip, empty)
+        if scratch_bytes(found) > MAX_TENSOR_BYTES:
+            break
+    return found
+
+
+def scratch_bytes(levels: Sequence[Tiling]) -> int:
+    return max(max(each.level.source.nbytes, each.level.target.nbytes) for each in levels)
+
+
+def _whole(
+    pool: Pool, kernel: Kernel, source: View, targets: Sequence[View], chip: Chip, empty: Allocate
+) -> list[Tiling]:
+    """The values and the indices each have a last level, as a lane has one way out."""
     rows, columns = pool.rows, pool.columns
     if kernel == Kernel.TREE:
         planes, height, width, channels = source.shape
@@ -54,7 +83,8 @@ def tilings(
         found = [choose_tiling(level._replace(target=target), chip) for target in targets]
         return cast(list[Tiling], found) if all(found) else []
 
-    earlier, last = cast(list[Tiling], []), last_levels(level)
+    earlier: list[Tiling] = []
+    last = last_levels(level)
     while kernel == Kernel.TREE and (not last or _leaves_lanes_idle(last[0], chip)):
         # Each lane takes equal chunks of every plane. The last chunk may overhang.
         chunks = 4 * len(lanes(chip)) * (1 + level.source[0].nbytes // _CHUNKS_BYTES)
@@ -123,20 +153,22 @@ class _Tree:
             tree = self._level(source, rows, Axis(1), Kernel.TREE)
             return tree or self._in_two(source, rows, taps // 2)
         # A window of a * b taps is one of a taps, and then one of b such windows that are a apart.
-        size = rows.stride if rows.stride > 1 else min(_GROUP_TAPS, key=lambda n: taps % n > 0)
+        size = rows.stride if rows.stride > 1 else min(_LEVEL_TAPS, key=lambda n: taps % n > 0)
         if taps % size:
             return self._in_two(source, rows, taps - taps % size)
-        groups, apart = taps // size, size // rows.stride
-        count = round_up(rows.outputs + (groups - 1) * apart, apart)
-        grouped = self.down(source, rows._replace(outputs=count, taps=size))
-        return self.down(grouped, Axis(count, rows.outputs, groups, dilation=apart))
+        parts, apart = taps // size, size // rows.stride
+        count = round_up(rows.outputs + (parts - 1) * apart, apart)
+        shorter = self.down(source, rows._replace(outputs=count, taps=size))
+        return self.down(shorter, Axis(count, rows.outputs, parts, dilation=apart))
 
     def _dilated(self, source: View, rows: Axis) -> View:
         """Taps that are n rows apart are neighbours once every n rows are seen as one."""
         (planes, *_, channels), height = source.shape, ceildiv(rows.extent, rows.dilation)
         size = height * rows.dilation
         is_large = planes * size * channels * self._dtype.itemsize > _MUCH_SCRATCH_BYTES
-        if rows.taps * rows.outputs <= rows.extent and (rows.taps <= _FEW_TAPS or is_large):
+        # Halves save scratch if few windows lie far apart, and it is mostly span or padding.
+        shrinks = rows.taps <= _FEW_TAPS or (is_large and size < 2 * rows.span)
+        if (shrinks or (is_large and size > 4 * rows.size)) and rows.taps * rows.outputs <= size:
             return self._in_two(source, rows, rows.taps // 2)
         if (source.dtype, rows.before, rows.size) != (self._dtype, 0, size):
             source = self.down(source, Axis(rows.size, size, before=rows.before))
@@ -171,7 +203,8 @@ class _Tree:
         # Reading it in rows of _MERGED_ROW runs past its end. A buffer that no plan uses is free.
         spare = self._empty((math.prod(shape) + _MERGED_ROW,), self._dtype)
         target = target or View.contiguous(spare.buffer, shape, self._dtype)
-        level = Level(*self._call[:2], kernel, source, target, rows, columns)
+        reduction, input_dtype = self._call.reduction, self._call.input_dtype
+        level = Level(reduction, input_dtype, kernel, source, target, rows, columns)
         if tiling := choose_tiling(level, self._chip):
             self._tilings.append(tiling)
         return tiling and target

@@ -71,8 +71,10 @@ def _lay_out(tile: Tile, split: int, rows: int) -> Layout | None:
     # Each step writes a buffer that the next one reads: the load, the passes, the sum of a tall
     # window's tiles, the gather or a copy out of the link, and the conversion.
     steps = [tile.input_rows(rows) * row_bytes, *(written_bytes(one, rows) for one in tile.passes)]
-    steps[split:split] = [steps[split]] * adds_tiles
-    steps += [results * item_bytes] * bool(tile.gather.segments or len(steps) == split + 1)
+    if adds_tiles:
+        steps.insert(split, steps[split])
+    if tile.gather.segments or len(steps) == split + 1:
+        steps.append(results * item_bytes)
     steps.append(results * spec.target_dtype.itemsize)
     if steps[split] + _GUARD_BYTES > SECOND_CORE.link_bytes // reduction.fields:
         return None
@@ -80,7 +82,8 @@ def _lay_out(tile: Tile, split: int, rows: int) -> Layout | None:
     first = dict.fromkeys(("tile", *_FIRST_BUFFERS), 0)
     second = dict.fromkeys(_SECOND_BUFFERS, 0)
     for name, size in zip(names, steps, strict=True):
-        if sizes := first if name in first else second if name in second else None:
+        if name != "link":
+            sizes = first if name in first else second
             sizes[name] = max(sizes[name], size)
     first["kept"] = 0 if split else tile.shared_rows * row_bytes
     second["lost"] = steps[split] * (adds_tiles and reduction.adds_floats)

@@ -3,6 +3,7 @@
 import bisect
 import math
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from npu_ops.designs.lane_jobs import Access
@@ -10,9 +11,9 @@ from npu_ops.designs.pool.divisors import ONES, TapCounts
 from npu_ops.designs.pool.reductions import Reduction
 from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.variants import Kernel
-from npu_ops.hardware.dma import SHIM_TILE
-from npu_ops.hardware.formats import U8, DType
-from npu_ops.hardware.sizes import WORD_BYTES, fewest_in_whole_words, round_up
+from npu_ops.hardware.dma import SHIM_TILE, linear, strided
+from npu_ops.hardware.formats import DType
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, fewest_in_whole_words, words_for
 from npu_ops.hardware.views import View
 
 # A run that starts inside a word takes one word more.
@@ -35,7 +36,7 @@ class Level(NamedTuple):
     column_taps: TapCounts = ONES
 
 
-class Size(NamedTuple):
+class StripSize(NamedTuple):
     """The most that one tile has."""
 
     columns: int  # of the output
@@ -44,8 +45,8 @@ class Size(NamedTuple):
     whole_planes: bool = False
 
 
-class Strips(NamedTuple):
-    """A group of strips that differ only in where they lie.
+class StripGroup(NamedTuple):
+    """Strips that differ only in where they lie.
 
     Views are [strips, rows, columns, channels], with the rows of all planes one after another.
     """
@@ -58,7 +59,7 @@ class Strips(NamedTuple):
     column_step: int  # in the source, from one strip to the next
 
 
-def all_strips(level: Level, size: Size) -> Iterator[Strips]:
+def all_strips(level: Level, size: StripSize) -> Iterator[StripGroup]:
     columns, channels = level.columns, level.source.shape[3]
 
     def kind(first: int) -> object:
@@ -70,40 +71,43 @@ def all_strips(level: Level, size: Size) -> Iterator[Strips]:
 
     width = min((size.columns - 1) * columns.stride + columns.span, columns.size)
     strip_bytes = level.source.nbytes * width * size.channels // (columns.size * channels)
-    most, channel = max(1, _GROUP_BYTES // strip_bytes), 0
-    while channel < channels and size.columns == columns.outputs:
-        count = max(1, min(most, (channels - channel) // size.channels))
-        yield strips_at(level, size, 0, channel, count)
-        channel += count * size.channels
-    for first_channel in range(channel, channels, size.channels):
-        firsts = range(0, columns.outputs, size.columns)
-        while firsts:
-            own = kind(firsts[0])
-            count = bisect.bisect(firsts[:most], False, key=lambda first: kind(first) != own)
-            yield strips_at(level, size, firsts[0], first_channel, count)
-            firsts = firsts[count:]
+    most = max(1, _GROUP_BYTES // strip_bytes)
+    firsts, full = range(0, columns.outputs, size.columns), channels // size.channels
+    while firsts:
+        own = kind(firsts[0])
+        count = bisect.bisect(firsts[:most], False, key=lambda first: kind(first) != own)
+        alike, firsts = firsts[:count], firsts[count:]
+        # A group runs along the columns or along the channels, whichever makes fewer groups.
+        joined = full if full > count else 0
+        for column, number in product(alike if joined else (), range(0, joined, most)):
+            yield strips_at(level, size, column, number, min(most, full - number), by_channels=True)
+        for number in range(joined, ceildiv(channels, size.channels)):
+            yield strips_at(level, size, alike[0], number, count)
 
 
-def strips_at(level: Level, size: Size, column: int, channel: int = 0, count: int = 1) -> Strips:
-    """They follow each other along the columns, or along the channels if one has all columns."""
+def strips_at(
+    level: Level, size: StripSize, column: int, number: int, count: int, by_channels: bool = False
+) -> StripGroup:
+    """The first starts at this output column, and has the `number`-th part of the channels."""
     start, columns = level.columns.crop(column, min(column + size.columns, level.columns.outputs))
     is_one_wide = size.columns == level.columns.outputs
     if size.whole_planes or (is_one_wide and 2 * columns.size > level.columns.size):
         # Whole rows make one long transfer, at any alignment.
         start, columns = 0, level.columns
+    channel = number * size.channels
     channels = min(size.channels, level.source.shape[3] - channel)
-    column_step = 0 if is_one_wide else size.columns * columns.stride
+    column_step = 0 if by_channels else size.columns * columns.stride
 
     def cut(view: View, first: int, width: int, step: int) -> View:
         (planes, rows, *_), (plane_bytes, row_bytes, pixel_bytes, item) = view.shape, view.strides
-        strip_bytes = channels * item if is_one_wide else step * pixel_bytes
+        strip_bytes = channels * item if by_channels else step * pixel_bytes
         strides = strip_bytes, row_bytes if rows > 1 else plane_bytes, pixel_bytes, item
         view = view.moved(view.buffer, first * pixel_bytes + channel * item)
         return view.restrided((count, planes * rows, width, channels), strides)
 
     source = cut(level.source, start, columns.size, column_step)
     target = cut(level.target, column, columns.outputs, size.columns)
-    return Strips(source, target, columns, start, column, column_step)
+    return StripGroup(source, target, columns, start, column, column_step)
 
 
 def rows_in_words(target: View) -> int:
@@ -136,17 +140,21 @@ def is_addressable(strips: View) -> bool:
     )
 
 
-def accesses(strips: View) -> list[Access]:
+def start_of(view: View, strips: range, rows: range) -> int:
+    return view.offset + strips.start * view.strides[0] + rows.start * view.strides[1]
+
+
+def accesses(view: View, strips: range, rows: range) -> list[Access]:
     """The DMA moves words, so a run that starts inside one is taken from that word's start."""
-    if not strips.size:
+    first_word, lead_bytes = divmod(start_of(view, strips, rows), WORD_BYTES)
+    if not (total_bytes := len(strips) * len(rows) * row_bytes(view)):
         return []
-    if strips.is_contiguous:
-        strips = strips.covering_bytes()
-    elif _pixels_adjoin(strips):
-        lead_bytes, strides = strips.offset % WORD_BYTES, (*strips.strides[:2], 1)
-        shape = *strips.shape[:2], round_up(lead_bytes + row_bytes(strips), WORD_BYTES)
-        strips = View(strips.buffer, strips.offset - lead_bytes, shape, strides, U8)
-    return [(strips.buffer, pattern) for pattern in strips.patterns()]
+    if view.is_contiguous:
+        return [(view.buffer, linear(first_word, words_for(lead_bytes + total_bytes)))]
+    counts = len(strips), len(rows), 1 if _pixels_adjoin(view) else view.shape[2]
+    loops = [(count, step // WORD_BYTES) for count, step in zip(counts, view.strides, strict=False)]
+    patterns = strided(first_word, words_for(lead_bytes + run_bytes(view)), loops)
+    return [(view.buffer, pattern) for pattern in patterns]
 
 
 def _pixels_adjoin(strips: View) -> bool:

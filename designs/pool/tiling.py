@@ -10,8 +10,8 @@ from npu_ops.designs.pool.divisors import MOST_ROW_DIVISORS
 from npu_ops.designs.pool.memory import Layout, layout_of
 from npu_ops.designs.pool.program import FIELD_DISTANCE, FIFO_BYTES, SECOND_CORE, SIZES
 from npu_ops.designs.pool.reductions import SUM64
-from npu_ops.designs.pool.strips import Level, Size, Strips, is_addressable, rows_in_words
-from npu_ops.designs.pool.tiles import TileSpec, tile_of
+from npu_ops.designs.pool.strips import Level, StripGroup, StripSize, is_addressable, rows_in_words
+from npu_ops.designs.pool.tiles import TileSpec
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import KIB, RUN_CYCLE_BUDGET, VECTOR_BYTES, Chip
 from npu_ops.hardware.rates import dram_cycles
@@ -27,12 +27,14 @@ _LANE_BYTES = 16 * KIB
 # Channels are cut at multiples of this many, which gives a long run the factors that it needs.
 _CHANNEL_STEP = 16
 
+_Estimate = tuple[int, float]  # how many tensors the host would repack, and then the cycles
+
 
 class Tiling(NamedTuple):
     """If the DMA cannot step through a tensor's strips, the host repacks it, strip by strip."""
 
     level: Level
-    groups: list[Strips]
+    groups: list[StripGroup]
     layouts: list[Layout]
     repacks_source: bool
     repacks_target: bool
@@ -41,7 +43,8 @@ class Tiling(NamedTuple):
 def choose_tiling(level: Level, chip: Chip) -> Tiling | None:
     """Whole planes or rows if they fit, and otherwise the strips that are quickest by estimate."""
     (planes, *_, channels), rows = level.source.shape, level.rows
-    is_tree, whole = level.kernel == Kernel.TREE, Size(level.columns.outputs, channels, rows.taps)
+    is_tree = level.kernel == Kernel.TREE
+    whole = StripSize(level.columns.outputs, channels, rows.taps)
     if not is_tree and rows.span > _MOST_SPAN:
         return None
     is_small = planes > 1 and level.source.nbytes <= planes * FIFO_BYTES
@@ -49,73 +52,98 @@ def choose_tiling(level: Level, chip: Chip) -> Tiling | None:
     is_plain = rows.is_global if is_tree else rows.before >= 0 and level.reduction != SUM64
     if is_small and is_plain and (best := _tiling(level, whole._replace(whole_planes=True), chip)):
         return best
-    best, least = None if is_tree else _tiling(level, whole, chip), (3, math.inf)
+    best = None if is_tree else _tiling(level, whole, chip)
     if best and not (best.repacks_source or best.repacks_target):
         return best
-    for sizes in _sizes(level):
-        ranked = sorted((_estimate(level, size, chip), size) for size in sizes)
-        if ranked and ranked[0][0] >= least:
-            break
-        for hope, size in ranked:
-            estimate = _estimate(level, size, chip, laid_out=True) if hope < least else hope
-            if estimate < least and (tiling := _tiling(level, size, chip)):
-                best, least = tiling, estimate
-    return best
+    return next(filter(None, (_tiling(level, size, chip) for size in _ranked(level, chip))), None)
 
 
 def busy_lanes(level: Level, chip: Chip) -> int:
     return min(len(lanes(chip)), 1 + (level.source.nbytes + level.target.nbytes) // _LANE_BYTES)
 
 
-def _sizes(level: Level) -> Iterator[list[Size]]:
-    """A few that may fit, for all channels and then for ever fewer."""
-    rows, columns, reduction = level.rows, level.columns, level.reduction
+def _ranked(level: Level, chip: Chip) -> Iterator[StripSize]:
+    """The quickest first. Narrower strips are estimated only while they are quicker."""
+    found: dict[StripSize, _Estimate] = {}
+    for sizes in _sizes(level):
+        least = min(found.values(), default=None)
+        own: list[_Estimate] = []
+        for size in sizes:
+            if estimate := _estimate(level, size, chip):
+                found[size] = estimate
+                own.append(estimate)
+                if estimate > min(own):
+                    break
+        if least and own and min(own) >= least:
+            break
+    yield from sorted(found, key=found.__getitem__)
+    # A strip at the image's edge may need more room than the one that was estimated.
+    yield from (size for sizes in _sizes(level) for size in sizes if found and size not in found)
+
+
+def _sizes(level: Level) -> Iterator[list[StripSize]]:
+    """A few that may fit, from the widest down: for all channels, and then for ever fewer."""
     channels = all_channels = level.source.shape[3]
-    narrow_bytes, wide_bytes = sorted((level.source.itemsize, level.target.itemsize))
-    tile_bytes = 2 * SIZES.state_bytes // 3 if reduction.fields == 1 else FIELD_DISTANCE
-    row_bytes = min(tile_bytes // min(rows.span, _MOST_SPAN), SECOND_CORE.link_bytes)
-    step = fewest_in_whole_words(all_channels * narrow_bytes)
     while True:
-        pixel_bytes, sizes = channels * reduction.item_bytes, []
-        if level.kernel == Kernel.TREE:
-            most = min(FIFO_BYTES // level.source.itemsize, tile_bytes // reduction.item_bytes)
-            counts = (ceildiv(rows.taps, max(1, most * n // 8 // channels)) for n in (8, 6, 3))
-            sizes = [Size(1, channels, ceildiv(rows.taps, count)) for count in counts]
-        elif (widest := (row_bytes // pixel_bytes - columns.span) // columns.stride + 1) > 0:
-            for count in (math.ceil(ceildiv(columns.outputs, widest) * 1.4**n) for n in range(5)):
-                width = min(columns.outputs, round_up(ceildiv(columns.outputs, count), step))
-                # More levels are quicker than strips that share most of their columns.
-                if width == columns.outputs or columns.span <= (2 * width + 1) * columns.stride:
-                    sizes.append(Size(width, channels, rows.taps))
-        yield [*dict.fromkeys(sizes)] if pixel_bytes <= SECOND_CORE.link_bytes else []
-        if pixel_bytes <= VECTOR_BYTES:
+        sizes = (_tree_sizes if level.kernel == Kernel.TREE else _strip_sizes)(level, channels)
+        yield [*dict.fromkeys(sizes)]
+        if channels * level.reduction.item_bytes <= VECTOR_BYTES:
             return
         # Runs of DRAM gain little past 1 KiB, and longer ones leave no room for several columns.
-        most = (KIB if columns.span > 1 else strips.MOST_RUN_BYTES) // wide_bytes
+        most_bytes = KIB if level.columns.span > 1 else strips.MOST_RUN_BYTES
+        most = most_bytes // max(level.source.itemsize, level.target.itemsize)
         cuts = ceildiv(all_channels, min(most - most % _CHANNEL_STEP, ceildiv(channels, 2)))
         channels = round_up(ceildiv(all_channels, cuts), _CHANNEL_STEP)
 
 
-def _estimate(level: Level, size: Size, chip: Chip, laid_out: bool = False) -> tuple[int, float]:
-    """How many tensors the host would repack, and then the cycles, judging by a middle strip.
+def _tree_sizes(level: Level, channels: int) -> Iterator[StripSize]:
+    most = min(FIFO_BYTES // level.source.itemsize, _tile_elements(level)) // channels
+    for share in (1, 0.75, 0.4):
+        tiles = ceildiv(level.rows.taps, max(1, int(share * most)))
+        yield StripSize(1, channels, ceildiv(level.rows.taps, tiles))
 
-    Unless it is `laid_out`, which takes longer, memory is taken to hold the best height of tile.
-    """
+
+def _strip_sizes(level: Level, channels: int) -> Iterator[StripSize]:
+    columns, item_bytes = level.columns, min(level.source.itemsize, level.target.itemsize)
+    in_link = SECOND_CORE.link_bytes // level.reduction.item_bytes
+    in_row = min(_tile_elements(level) // level.rows.span, in_link) // channels
+    widest = columns.outputs
+    if channels * item_bytes % (4 * WORD_BYTES):
+        # Such pixels do not give a long run the factors that it needs.
+        in_row = min(in_row, strips.MOST_RUN_BYTES // (channels * level.source.itemsize))
+        widest = strips.MOST_RUN_BYTES // (channels * level.target.itemsize)
+    widest = min(widest, (in_row - columns.span) // columns.stride + 1)
+    step = fewest_in_whole_words(level.source.shape[3] * item_bytes)
+    for n in range(8 * (widest > 0)):
+        count = math.ceil(ceildiv(columns.outputs, widest) * 1.4**n)
+        width = min(columns.outputs, round_up(ceildiv(columns.outputs, count), step))
+        # More levels are quicker than strips that share most of their columns.
+        if width == columns.outputs or columns.span <= (2 * width + 1) * columns.stride:
+            yield StripSize(width, channels, level.rows.taps)
+
+
+def _tile_elements(level: Level) -> int:
+    """About the most that a tile can have."""
+    tile_bytes = 2 * SIZES.state_bytes // 3 if level.reduction.fields == 1 else FIELD_DISTANCE
+    return tile_bytes // level.reduction.item_bytes
+
+
+def _estimate(level: Level, size: StripSize, chip: Chip) -> _Estimate | None:
+    """It judges by a middle strip. None if that does not fit."""
     across = ceildiv(level.columns.outputs, size.columns)
-    group = strips.strips_at(level, size, (across - 1) // 2 * size.columns)
+    group = strips.strips_at(level, size, (across - 1) // 2 * size.columns, 0, 1)
     count, views = across * ceildiv(level.source.shape[3], size.channels), group[:2]
     repacks = [not is_addressable(view) for view in views]
-    tile = tile_of(_tile_spec(level, size, group, repacks[0], chip))
-    layout = layout_of(tile.spec) if laid_out else None
-    row_cycles = layout.row_cycles if layout else min(tile.cycles(tile.most_rows).values())
+    if not (layout := layout_of(_tile_spec(level, size, group, repacks[0], chip))):
+        return None
     rows = ceildiv(count * group.target.shape[1], len(lanes(chip)))
-    cores = round_up(rows, rows_in_words(group.target)) * row_cycles
+    cores = round_up(rows, rows_in_words(group.target)) * layout.row_cycles
     dram = (dram_cycles(chip, count * view.nbytes, strips.run_bytes(view) or 1) for view in views)
     # Reading, computing and writing overlap, but not so well that the shorter ones cost nothing.
-    return sum(repacks), sum(cycles**4 for cycles in (cores, *dram)) ** 0.25
+    return sum(repacks), (cores**4 + math.hypot(*dram) ** 4) ** 0.25
 
 
-def _tiling(level: Level, size: Size, chip: Chip) -> Tiling | None:
+def _tiling(level: Level, size: StripSize, chip: Chip) -> Tiling | None:
     groups, layouts = [*strips.all_strips(level, size)], []
     repacks_source = not all(is_addressable(group.source) for group in groups)
     repacks_target = not all(is_addressable(group.target) for group in groups)
@@ -132,7 +160,9 @@ def _tiling(level: Level, size: Size, chip: Chip) -> Tiling | None:
     return Tiling(level, groups, layouts, repacks_source, repacks_target)
 
 
-def _tile_spec(level: Level, size: Size, group: Strips, is_repacked: bool, chip: Chip) -> TileSpec:
+def _tile_spec(
+    level: Level, size: StripSize, group: StripGroup, is_repacked: bool, chip: Chip
+) -> TileSpec:
     source, lane_count = group.source, busy_lanes(level, chip)
     row_bytes, lead_bytes = strips.row_bytes(source), 0
     if not (is_repacked or source.is_contiguous):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from npu_ops.designs.pool.header import INDEX
-from npu_ops.designs.pool.levels import tilings
+from npu_ops.designs.pool.levels import scratch_bytes, tilings
 from npu_ops.designs.pool.plan import plan_level
 from npu_ops.designs.pool.spec import Pool
 from npu_ops.designs.pool.tiling import Tiling
@@ -70,7 +70,7 @@ class Pooling(Operation):
         targets = [result.reshape((planes, *outputs, channels)) for result in results]
         needed_bytes = _needed_read_bytes(pool, planes), sum(result.nbytes for result in results)
         levels = tilings(pool, row.kernel, source, targets, lowering.chip, lowering.empty)
-        if (most := max(tiling.level.target.nbytes for tiling in levels)) > MAX_TENSOR_BYTES:
+        if (most := scratch_bytes(levels)) > MAX_TENSOR_BYTES:
             sizes_text = f"{most:,}, and the limit is {MAX_TENSOR_BYTES:,}"
             return Refusal(f"{pool.operator}: the window's scratch in bytes is {sizes_text}")
         # An array that the host repacks needs no other copy into a device buffer.
@@ -80,7 +80,9 @@ class Pooling(Operation):
         if packed is not image and origin is packed:
             lowering.copy(image, packed)
         for tiling in levels:
-            source = origin if tiling.level.source.buffer == packed.buffer else tiling.level.source
+            source = tiling.level.source
+            if source.buffer == packed.buffer:
+                source = source.moved(origin.buffer, origin.offset - packed.offset)
             for part in _within_limit(tiling):
                 _add_level(lowering, part, source, choice, needed_bytes)
                 needed_bytes = 0, 0

@@ -5,9 +5,12 @@ import pytest
 
 import npu_ops as npu
 from npu_ops.bench.idle import IdleDevice
+from npu_ops.designs.pool import levels, strips
 from npu_ops.designs.pool.catalog import OPERATOR
 from npu_ops.devices import every_call_on
-from npu_ops.limits import MAX_WINDOW
+from npu_ops.limits import MAX_TENSOR_BYTES, MAX_WINDOW
+from npu_ops.operators import pooling_lowering
+from npu_ops.pipeline.graph import Graph
 from tests.pool.oracle import BF16, DTYPES, F16, F32, I8, U8, check, random_image, run
 
 NHWC, INDICES = {"layout": "NHWC"}, {"return_indices": True}
@@ -38,6 +41,8 @@ HARD_CALLS = {
     "pixels-past-4-mib": ("avg", F32, (1, 1_100_000, 2, 2), ((2, 1), 1), NHWC),
     "many-strips-of-indices": ("max", U8, (3, 2, 300_000), ((1, 2),), INDICES),
     "padded-partials": ("max", I8, (1, 200, 9), ((70, 3), 1, (80, 5)), INDICES),
+    "strips-that-end-inside-a-word": ("max", U8, (1, 13, 1, 9001), ((1, 1), (1, 2), 1), NHWC),
+    "divisors-fill-the-edge-strips": ("avg", F32, (6, 1, 18_277), ((2, 99), 1, (1, 9)), NO_PAD),
     "largest-window": ("avg", I8, (2, 5, 5), (MAX_WINDOW, MAX_WINDOW // 2, MAX_WINDOW), {}),
     "largest-max-window": ("max", F32, (2, 5, 5), (MAX_WINDOW, MAX_WINDOW - 2, MAX_WINDOW), {}),
 }
@@ -111,3 +116,44 @@ def test_short_pixels_stay_whole_because_dram_is_slow_on_short_runs(device, devi
     with every_call_on(idle):
         run(*call, **NHWC)
     assert "by 36 channels" in idle.last_plan.tiling
+
+
+def compiled(chip, shape, dtype, *window):
+    """Nothing touches the array's memory."""
+    graph = Graph()
+    with graph.tracing():
+        npu.max_pool2d(np.empty(shape, dtype), *window, layout="NCHW")
+    return graph.compile(chip=chip)
+
+
+def test_rows_past_the_longest_stride_take_few_transfers(chip):
+    (plan,) = compiled(chip, (1, 4, 20_000_000), F32, 3, 1, 1).plans
+    assert sum(len([*schedule.transfers()]) for schedule in plan.schedules) < 300
+
+
+def test_the_largest_tensor_may_be_repacked_with_its_overlaps(chip):
+    executable = compiled(chip, (1, 2, MAX_TENSOR_BYTES // 2), U8, 2, 1)
+    assert MAX_TENSOR_BYTES / 3 < max(executable.sizes.values()) <= MAX_TENSOR_BYTES
+
+
+def test_a_window_with_too_much_scratch_is_refused(chip):
+    refusal = compiled(chip, (1, 1, 2**31), U8, (1, 10_000), 1)
+    assert "the window's scratch in bytes" in refusal.reason
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "options"),
+    [("avg", (1, 901, 101), NO_PAD), ("avg", (11, 151, 52), {}), ("max", (7, 90, 31), INDICES)],
+    ids=str,
+)
+def test_a_call_with_too_much_scratch_goes_in_parts(kind, shape, options, device, monkeypatch):
+    for module in (levels, pooling_lowering):
+        monkeypatch.setattr(module, "MAX_TENSOR_BYTES", 100_004)
+    check(kind, random_image(shape, U8), (67, 3), 1, (30, 1), device=device, **options)
+
+
+def test_strips_that_pass_one_buffer_are_repacked_in_parts(device, monkeypatch):
+    monkeypatch.setattr(strips, "_GROUP_BYTES", 50_000)
+    monkeypatch.setattr(pooling_lowering, "MAX_TENSOR_BYTES", 200_004)
+    profile, _ = check("max", random_image((1, 4, 50_001), U8), 3, 1, 1, device=device)
+    assert profile.copied_bytes > 200_004
