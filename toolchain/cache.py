@@ -11,6 +11,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,6 +68,13 @@ def cached(name: str, key_parts: Iterable[object], build: Callable[[Path], None]
 
 def is_cached(name: str, key_parts: Iterable[object]) -> bool:
     return _is_intact(_entry_folder(name, key_parts))
+
+
+def forget(name: str, key_parts: Iterable[object]) -> None:
+    """Remove an entry, unless the cache cannot be written."""
+    folder = _entry_folder(name, key_parts)
+    with suppress(OSError), _lock(folder):
+        _remove(folder)
 
 
 def log_path(what: str) -> Path:

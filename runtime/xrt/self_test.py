@@ -15,7 +15,7 @@ from npu_ops.runtime.xrt.memory import PinnedMemory
 from npu_ops.runtime.xrt.runs import RunError
 from npu_ops.runtime.xrt.stack import NpuStack
 from npu_ops.toolchain.artifacts import Artifacts, note_miscompiled
-from npu_ops.toolchain.cache import CacheError, cached, checksum, is_cached
+from npu_ops.toolchain.cache import CacheError, cached, checksum, forget, is_cached
 from npu_ops.toolchain.driver import DEFAULT_OPT_LEVEL, SAFE_OPT_LEVEL
 from npu_ops.toolchain.program import ArrayProgram, KnownAnswer
 
@@ -35,7 +35,7 @@ def tested_artifacts(
 ) -> Artifacts:
     """Those of a build that passes, which is a less optimised one if need be.
 
-    A pass is remembered for that xclbin, chip and stack, and only `afresh` tests it again.
+    A pass is remembered for that xclbin, chip and stack, until a test made `afresh` fails.
     """
 
     def fault_of(xclbin: Path) -> str | None:
@@ -46,6 +46,7 @@ def tested_artifacts(
         # Twice over, as cores keep their state from one run to the next.
         for number, answer in 2 * list(enumerate(answers, start=1)):
             if fault := _fault(answer, memory, partial(execute, xclbin)):
+                forget(*record)
                 return f"{fault} in self-test {number} of {len(answers)}"
         # A machine that runs from a bundle needs no cache, and then tests once per process.
         with suppress(CacheError):

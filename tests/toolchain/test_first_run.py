@@ -89,6 +89,14 @@ def test_a_program_that_fails_at_both_levels_is_refused_and_no_level_is_remember
     assert laptop.open().prepare(PROGRAM).opt_level == 2
 
 
+def test_a_failure_withdraws_an_earlier_pass(laptop):
+    laptop.open().prepare(PROGRAM)
+    laptop.wrong = ("-O2", "-O1")
+    for afresh in (True, False):
+        with pytest.raises(npu.DeviceError, match="so it is refused"):
+            laptop.open().prepare(PROGRAM, afresh=afresh)
+
+
 def test_a_bundle_that_fails_is_not_rebuilt(laptop, root, tmp_path, monkeypatch):
     command("build", "scatter", "--dtype", "f32", "--target", "npu1", "--out", tmp_path / "bundle")
     monkeypatch.setenv("NPU_OPS_BUNDLE", str(tmp_path / "bundle"))
