@@ -11,6 +11,7 @@ import re
 import shutil
 import tempfile
 import threading
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import NamedTuple
 
 from npu_ops.aie_cores import CORES_FOLDER
 from npu_ops.hardware.chips import L1_BYTES, PROGRAM_BYTES, VECTOR_BYTES
-from npu_ops.hardware.errors import BuildError
+from npu_ops.hardware.errors import BuildError, NpuError
 from npu_ops.hardware.sizes import round_up
 from npu_ops.toolchain.emit import emit_mlir, trace
 from npu_ops.toolchain.installation import Toolchain, find_iron, tool_output
@@ -88,8 +89,19 @@ def program_mlir(program: ArrayProgram) -> str:
     Releases spell MLIR differently, so aiecc must be given that of its own IRON.
     """
     schedule = next((answer.schedule for answer in program.known_answers()), None)
+    if not find_iron():
+        return emit_mlir(program, schedule, BUILT_IN)
     with _tracing:
-        return emit_mlir(program, schedule, real_iron() if find_iron() else BUILT_IN)
+        try:
+            return emit_mlir(program, schedule, real_iron())
+        except NpuError:
+            raise
+        except Exception as error:
+            # IRON has no exception class of its own, and its interface changes between releases.
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+            failure = ToolError(f"{_label(program)}: IRON failed: {cause}")
+            failure.output = traceback.format_exc()
+            raise failure from error
 
 
 def core_flags(program: ArrayProgram, opt_level: int) -> list[str]:

@@ -14,9 +14,10 @@ from npu_ops.cli.main import make_app
 from npu_ops.designs.catalog import operators
 from npu_ops.hardware.chips import NPU1
 from npu_ops.runtime.detection import PciNpu
-from npu_ops.toolchain import installation
+from npu_ops.toolchain import driver, installation
 from npu_ops.toolchain.artifacts import artifacts_for
 from npu_ops.toolchain.bundle import MANIFEST
+from npu_ops.toolchain.iron import BUILT_IN
 from tests.toolchain.stand_ins import write_aiecc
 from tests.xrt.machine import Fault, Machine
 
@@ -135,6 +136,19 @@ def test_with_no_npu_doctor_still_reports_the_builds(root, tmp_path, monkeypatch
     (trial,) = json.loads((tmp_path / "report.json").read_text())["programs"]
     assert (trial["build"]["program_bytes"], trial["error"]) == (2048, "npu: there is none")
     assert result.exit_code == 1 and "built, but has not passed" in result.stdout
+
+
+def test_an_exception_in_iron_fails_its_program_and_is_reported(laptop, tmp_path, monkeypatch):
+    def renamed(*_, **__):
+        raise TypeError("unexpected keyword 'stack_size'")
+
+    monkeypatch.setattr(driver, "real_iron", lambda: BUILT_IN._replace(Worker=renamed))
+    assert command("doctor", "--run").exit_code == 1
+    trials = json.loads((tmp_path / "npu-ops-report.json").read_text())["programs"]
+    assert len(trials) == len(FIRST_PROGRAMS)
+    for trial in trials:
+        assert trial["error"].endswith("IRON failed: TypeError: unexpected keyword 'stack_size'")
+        assert "in renamed" in trial["tool_output"]
 
 
 def test_doctor_needs_nothing_but_the_package():
