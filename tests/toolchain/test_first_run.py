@@ -151,6 +151,13 @@ def test_an_exception_in_iron_fails_its_program_and_is_reported(laptop, tmp_path
         assert "in renamed" in trial["tool_output"]
 
 
+def test_doctor_asks_for_a_missing_tool_and_not_for_the_report(laptop, root):
+    (root / "peano/bin/clang++").unlink()
+    result = command("doctor", "--run")
+    assert result.exit_code == 1 and result.stdout.count("llvm-aie==") == 1
+    assert "Install the tools above" in result.stderr and "send" not in result.stderr
+
+
 def test_doctor_needs_nothing_but_the_package():
     unwanted = "{'pytest', 'torch', 'onnx', 'tests'}"
     code = f"import sys, {doctor.__name__}; sys.exit(bool({unwanted} & sys.modules.keys()))"

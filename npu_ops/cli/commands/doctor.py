@@ -59,7 +59,9 @@ def doctor(
         typer.echo(json.dumps(report, indent=1))
     else:
         _show([*found, *map(_verdict, trials)])
-    if run:
+    if any("install" in trial for trial in trials):
+        typer.echo("Nothing was built. Install the tools above, and run this again.", err=True)
+    elif run:
         typer.echo(f"Please send {out} to the npu-ops maintainers.", err=True)
     if any("error" in trial for trial in trials):
         raise typer.Exit(1)
@@ -81,6 +83,8 @@ def _trial(program: ArrayProgram) -> dict[str, Any]:
         device = get_device("npu")
         assert isinstance(device, XrtDevice)
         trial["build"] = _build_record(program, device.prepare(program, afresh=True))
+    except MissingToolError as error:
+        trial.update(error=error.problem, install=error.install_lines)
     except NpuError as error:
         trial["error"] = str(error)
         if isinstance(error, ToolError):
@@ -98,7 +102,7 @@ def _build_record(program: ArrayProgram, artifacts: Artifacts) -> dict[str, Any]
 def _verdict(trial: dict[str, Any]) -> Finding:
     if "error" in trial:
         state = "built, but has not passed its self-test" if "build" in trial else "did not build"
-        return Finding(trial["name"], state, trial["error"].partition(". Install with:")[0])
+        return Finding(trial["name"], state, trial["error"])
     level = trial["build"].get("opt_level")
     return Finding(trial["name"], f"passed its self-test{f' at -O{level}' if level else ''}")
 
@@ -128,8 +132,9 @@ def as_json(found: Sequence[Finding]) -> dict[str, Any]:
 
 def _open_npu(needs: Sequence[Finding]) -> Iterator[Finding]:
     if missing := [finding.subject for finding in needs if finding.fix]:
+        fix = f"first follow the advice above for: {', '.join(missing)}"
         for subject in ("firmware", "power mode"):
-            yield Finding(subject, "unknown until the NPU opens", f"mend {', '.join(missing)}")
+            yield Finding(subject, "unknown until the NPU opens", fix)
         return
     try:
         device = get_device("npu")
