@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -13,7 +14,7 @@ from npu_ops.hardware.errors import BuildError
 from npu_ops.simulator.image import NO_CLANG, clang
 from npu_ops.toolchain.artifacts import artifacts_for
 from npu_ops.toolchain.bundle import MANIFEST
-from npu_ops.toolchain.cache import entries
+from npu_ops.toolchain.cache import clear, entries
 from npu_ops.toolchain.driver import core_flags
 from npu_ops.toolchain.elf import stack_depths
 from npu_ops.toolchain.installation import find_toolchain
@@ -111,6 +112,16 @@ def test_code_that_overflows_is_rebuilt_and_the_user_is_told_once(
     assert note.startswith(f"it is compiled {remedy} and may be slower, as a core has {TOO_MUCH} B")
     record = json.loads((tmp_path / "bundle" / MANIFEST).read_text())["programs"][PROGRAM.name]
     assert (record["notes"], record["memory"]["program_bytes"]) == ([note], PROGRAM_BYTES)
+
+
+def test_a_mended_bundle_loads_with_no_toolchain_or_cache(root, tmp_path, monkeypatch):
+    peano_gives(root, code_bytes=TOO_MUCH)
+    peano_gives(root, "-Os", first=3000)
+    build_into_bundle(find_toolchain(), 1, tmp_path / "bundle", PROGRAM)
+    shutil.rmtree(root)
+    clear()
+    monkeypatch.setenv("NPU_OPS_BUNDLE", str((tmp_path / "bundle").rename(tmp_path / "moved")))
+    assert stacks_of(artifacts_for(PROGRAM)) == [3264, 4096] * 2
 
 
 def test_code_that_never_fits_is_never_offered(root):
