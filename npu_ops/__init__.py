@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from npu_ops.operators.convolution import pack_conv2d as pack_conv2d
     from npu_ops.operators.matmul import pack as pack
     from npu_ops.operators.packed import PackedWeight as PackedWeight
+    from npu_ops.operators.quantised import Quantised as Quantised
     from npu_ops.operators.signatures import asarray as asarray
     from npu_ops.operators.signatures import avg_pool2d as avg_pool2d
     from npu_ops.operators.signatures import conv2d as conv2d
@@ -52,11 +53,13 @@ _NAMES_BY_MODULE = {
         "max_pool2d",
         "rms_pool2d",
     ),
+    "operators.quantised": ("Quantised",),
     "operators.scatter": ("scatter_nd",),
     "runtime.profiling": ("profile",),
     "transforms": ("GridDropout",),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+_TAKE_NO_TENSORS = ("compile", "PackedWeight", "Quantised")
 _SUBMODULES = ("onnx", "post", "torch")
 
 # A star import must not hide the built-in `compile`.
@@ -76,7 +79,7 @@ if not TYPE_CHECKING:
 
             raise no_attribute(__name__, name, __dir__())
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-        if _MODULE_OF[name].startswith("operators.") and name not in ("compile", "PackedWeight"):
+        if _MODULE_OF[name].startswith("operators.") and name not in _TAKE_NO_TENSORS:
             from npu_ops.operators.tensors import taking_tensors
 
             value = taking_tensors(value)

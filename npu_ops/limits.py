@@ -16,6 +16,8 @@ MAX_INDEX_TUPLES = 2**26
 MAX_SUM_LENGTH = 2**22
 # Of int8 products that are then scaled. One more could wrap int32, and change the result's sign.
 MAX_SCALED_INT8_SUM_LENGTH = 2**17 - 1
+# Of a quantised product. A core holds the commands for them all.
+MAX_QUANTISED_POST_OPS = 8
 # Of a picture file, which may be a thousand times smaller than its pixels.
 MAX_PICTURE_PIXELS = 2**28
 

@@ -7,7 +7,8 @@ the formulas, x is the running result.
 from numpy.typing import ArrayLike
 
 from npu_ops.operators.arguments import one_of
-from npu_ops.operators.post_ops import Activation, ElementWise, scalar
+from npu_ops.operators.post_ops import Activation, ElementWise, Quantise, scalar
+from npu_ops.operators.quantised import Quantised, result_parameters
 
 
 def identity() -> Activation:
@@ -99,31 +100,36 @@ def gelu(approximate: str = "none") -> Activation:
     return Activation("gelu" if is_exact else "gelu_tanh")
 
 
-def add(operand: ArrayLike, position: int = 0) -> ElementWise:
+def add(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """x + operand"""
     return ElementWise("add", operand, position)
 
 
-def sub(operand: ArrayLike, position: int = 0) -> ElementWise:
+def sub(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """x - operand, or operand - x with position=1"""
     return ElementWise("sub", operand, position)
 
 
-def mul(operand: ArrayLike, position: int = 0) -> ElementWise:
+def mul(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """x * operand"""
     return ElementWise("mul", operand, position)
 
 
-def max(operand: ArrayLike, position: int = 0) -> ElementWise:
+def max(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """The greater of x and the operand, and NaN if either is"""
     return ElementWise("max", operand, position)
 
 
-def min(operand: ArrayLike, position: int = 0) -> ElementWise:
+def min(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """The lesser of x and the operand, and NaN if either is"""
     return ElementWise("min", operand, position)
 
 
-def prelu(operand: ArrayLike, position: int = 0) -> ElementWise:
+def prelu(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """x above 0 and otherwise x * operand. With position=1 the two change places"""
     return ElementWise("prelu", operand, position)
+
+
+def quantise(scale: ArrayLike, zero_point: ArrayLike) -> Quantise:
+    """ONNX's QuantizeLinear, to the type of `zero_point`. A later step gets it dequantised"""
+    return Quantise(*result_parameters(scale, zero_point))

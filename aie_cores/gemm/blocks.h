@@ -37,13 +37,15 @@ GEMM_OUTLINE void gather(const Gather &command, uint8_t *__restrict to,
   };
   const Row columns = load(unaligned::kByteNumbers);
   const auto kept = aie::lt(aie::concat(columns, columns), uint8_t(row_bytes));
+  const auto flip = aie::broadcast<uint8_t, kVectorBytes>(command.is_unsigned << 7);
   const int block_stride = command.block_stride, sliver_stride = command.sliver_stride;
   repeat<kAligned ? 4 : 2>(command.slivers, [&]() GEMM_INLINE_BODY {
     Words pairs[4];
     GEMM_UNROLL
     for (Words &pair : pairs) {
       const Row even = next_row();
-      const auto both = aie::concat(even, next_row());
+      auto both = aie::concat(even, next_row());
+      if constexpr (kInput == Input::i8) both = aie::add(both, flip);
       pair = aie::vector_cast<int32_t>(kAligned ? both : aie::select(uint8_t(0), both, kept));
     }
     if constexpr (kInputBytes < 4) {
@@ -124,11 +126,11 @@ GEMM_OUTLINE void unblock(uint8_t *__restrict to, const uint8_t *__restrict from
 }
 
 // In whole slivers.
-GEMM_OUTLINE void clear(uint8_t *to, int bytes) {
+GEMM_OUTLINE void clear(uint8_t *to, int bytes, int32_t word) {
   repeat<1>(ceildiv<kSliverBytes>(bytes), [&] {
     GEMM_UNROLL
     for (int i = 0; i < kSliverBytes; i += kVectorBytes) {
-      store_words(to + i, aie::zeros<int32_t, kLanes>());
+      store_words(to + i, aie::broadcast<int32_t, kLanes>(word));
     }
     to += kSliverBytes;
   });

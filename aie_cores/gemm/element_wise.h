@@ -64,6 +64,11 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
       return each.map<2>([=](Words a, Words, Words) { return to_fixed(a, shift); });
     case Op::kLdexp:
       return each.map<2>([](Words a, Words b, Words) { return assemble(a, b); });
+    case Op::kIntegerClamp:
+      if constexpr (kInput == Input::i8) {
+        each.map<4>([](Words a, Words b, Words c) { return aie::min(aie::max(a, b), c); });
+      }
+      return;
     case Op::kFromInteger:
       if constexpr (kInput == Input::i8) {
         each.map<3>([](Words a, Words, Words) { return from_integer(a); });
@@ -114,26 +119,40 @@ GEMM_OUTLINE void widen(const ElementWise &command, uint8_t *__restrict to,
   });
 }
 
-// And back. Integers are multiplied by the constant `b`, shifted down and saturated.
+// And back, for floats.
 GEMM_OUTLINE void narrow(const ElementWise &command, uint8_t *__restrict to,
                          const uint8_t *__restrict from) {
-  const Words multiplier = arithmetic::all(command.b);
-  const int shift = command.shift;
-  if constexpr (kInput == Input::i8) aie::set_saturation(aie::saturation_mode::saturate);
   repeat<kLeastPairs>(command.vectors >> 1, [&] {
-    if constexpr (kInput == Input::i8) {
-      const aie::accum<acc32, kPair> wide(
-          aie::concat(arithmetic::times(load_words(from), multiplier, shift),
-                      arithmetic::times(load_words(from + kVectorBytes), multiplier, shift)));
-      aie::store_v(reinterpret_cast<int8_t *>(to), wide.to_vector<int8_t>());
-    } else {
-      aie::store_v(reinterpret_cast<int16_t *>(to),
-                   narrowed(aie::load_v<kPair>(reinterpret_cast<const float *>(from))));
-    }
+    aie::store_v(reinterpret_cast<int16_t *>(to),
+                 narrowed(aie::load_v<kPair>(reinterpret_cast<const float *>(from))));
     from += 2 * kVectorBytes;
     to += kPair * kInputBytes;
   });
-  if constexpr (kInput == Input::i8) floats::set_modes();
+}
+
+// Integers are multiplied, shifted down, added to the constant `c` and saturated to int8. Adding
+// 128 to that, which wraps, gives uint8.
+GEMM_OUTLINE void requantise(const ElementWise &command, bool is_unsigned, uint8_t *__restrict to,
+                             const uint8_t *__restrict from,
+                             const uint8_t *__restrict multipliers) {
+  const int shift = command.shift, period = command.period;
+  const Words zero_point = arithmetic::all(command.c);
+  const auto flip = aie::broadcast<int8_t, kPair>(int8_t(is_unsigned << 7));
+  int within = 0;
+  const auto next = [&]() GEMM_INLINE_BODY {
+    const Words scaled = arithmetic::times(load_words(from), load_words(multipliers + within), shift);
+    from += kVectorBytes;
+    within = within + kVectorBytes == period ? 0 : within + kVectorBytes;
+    return aie::add(scaled, zero_point);
+  };
+  aie::set_saturation(aie::saturation_mode::saturate);
+  repeat<kLeastPairs>(command.vectors >> 1, [&]() GEMM_INLINE_BODY {
+    const Words first = next();
+    const aie::accum<acc32, kPair> wide(aie::concat(first, next()));
+    aie::store_v(reinterpret_cast<int8_t *>(to), aie::add(wide.to_vector<int8_t>(), flip));
+    to += kPair;
+  });
+  floats::set_modes();
 }
 
 }  // namespace gemm::element_wise

@@ -111,7 +111,7 @@ class Core {
       }
       case Op::kClear: {
         const auto &command = take<Clear>(next);
-        blocks::clear(at(command.target), command.bytes);
+        blocks::clear(at(command.target), command.bytes, command.word);
         return true;
       }
       case Op::kGather: {
@@ -227,10 +227,16 @@ class Core {
     }
     if constexpr (kInput != Input::f32) {
       if (op == Op::kWiden) return element_wise::widen(command, target, a);
+    }
+    uint8_t *b = argument(command, 1, command.b);
+    if constexpr (kInput == Input::i8) {
+      if ((op == Op::kNarrow) | (op == Op::kNarrowUnsigned)) {
+        return element_wise::requantise(command, op == Op::kNarrowUnsigned, target, a, b);
+      }
+    } else if constexpr (kInput != Input::f32) {
       if (op == Op::kNarrow) return element_wise::narrow(command, target, a);
     }
-    element_wise::run(op, command, target, a, argument(command, 1, command.b),
-                      argument(command, 2, command.c));
+    element_wise::run(op, command, target, a, b, argument(command, 2, command.c));
   }
 
   int next_;

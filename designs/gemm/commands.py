@@ -33,7 +33,8 @@ class Op(IntEnum):
     UNBLOCK = auto()
     # The rest are `ElementWise` commands.
     WIDEN = auto()
-    NARROW = auto()
+    NARROW = auto()  # integers become (a * b >> shift) + c, saturated
+    NARROW_UNSIGNED = auto()  # the same, plus 128
     ADD = auto()
     SUB = auto()
     MUL = auto()
@@ -43,6 +44,7 @@ class Op(IntEnum):
     INTEGER_MULTIPLY_ADD = auto()  # (a * b >> shift) + c
     INTEGER_SUB = auto()
     INTEGER_MIN = auto()
+    INTEGER_CLAMP = auto()  # a, between b and c
     AND_OR = auto()  # a & b | c
     SELECT = auto()  # b where the integer a is negative, and otherwise c
     TO_FIXED = auto()  # a * 2^shift, as an integer
@@ -120,6 +122,7 @@ class Copy(NamedTuple):
 class Clear(NamedTuple):
     target: int
     bytes: int
+    word: int = 0
 
 
 class Gather(NamedTuple):
@@ -133,6 +136,7 @@ class Gather(NamedTuple):
     block_stride: int
     sliver_stride: int
     aligned: bool
+    is_unsigned: bool = False  # the rows are uint8, and become int8 by losing 128
 
 
 class Transpose(NamedTuple):

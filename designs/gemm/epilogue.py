@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from npu_ops.designs.gemm.activations import ACTIVATIONS, prelu
 from npu_ops.designs.gemm.commands import Op
-from npu_ops.designs.gemm.instructions import Code, Instruction, Value, float_bits
+from npu_ops.designs.gemm.instructions import Argument, Code, Instruction, Value, float_bits
 from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, DType
 
 _ELEMENT_WISE = {op.name.lower(): op for op in (Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN)}
@@ -38,9 +38,10 @@ class Epilogue(NamedTuple):
     instructions: tuple[Instruction, ...]
     result: Value
     registers: tuple[int, ...]  # for each instruction's value. Register 0 holds the sums at first
-    # An int8 result is the last value times the multiplier, shifted down.
-    multiplier: int = 1
+    # An int8 result is the last value times the multiplier, shifted down, plus the zero point.
+    multiplier: Argument = 1
     shift: int = 0
+    zero_point: int = 0
 
     @property
     def temporaries(self) -> int:
@@ -67,23 +68,28 @@ def epilogue_for(
 
     if dtype == I8 and as_floats:
         x = code.emit(Op.FROM_INTEGER, x)
-    for number, (name, constants, index, position) in enumerate(stages, start=1):
-        if name in ACTIVATIONS:
-            code.tolerance = _TOLERANCES.get(out_dtype, 0) if number == len(stages) else 0
-            x = ACTIVATIONS[name](code, x, *constants)
-        elif index is None:
-            x = code.emit(_ELEMENT_WISE[name], x, *constants)
-        elif not as_floats:
-            x = code.times(x, 1, 0, code.copy(operand(index)))
-        else:
-            y = operand(index)
-            for constant in constants:
-                y = code.emit(Op.MUL, constant, y)
-            x, y = (code.copy(y), x) if position else (x, y)
-            x = prelu(code, x, y) if name == "prelu" else code.emit(_ELEMENT_WISE[name], x, y)
+    for number, stage in enumerate(stages, start=1):
+        code.tolerance = _TOLERANCES.get(out_dtype, 0) if number == len(stages) else 0
+        y = None if stage.operand is None else operand(stage.operand)
+        x = code.times(x, 1, 0, code.copy(y)) if y and not as_floats else after(code, x, stage, y)
     if out_dtype == I8:
         x = code.emit(Op.TO_INTEGER, x)
-    return Epilogue(tuple(code.instructions), x, _registers(code.instructions, 1 + len(operands)))
+    return Epilogue(
+        tuple(code.instructions), x, registers_for(code.instructions, 1 + len(operands))
+    )
+
+
+def after(code: Code, x: Value, stage: Stage, y: Value | None) -> Value:
+    """The stage, on f32 values. `y` is its operand."""
+    name, constants, _, position = stage
+    if name in ACTIVATIONS:
+        return ACTIVATIONS[name](code, x, *constants)
+    if y is None:
+        return code.emit(_ELEMENT_WISE[name], x, *constants)
+    for constant in constants:
+        y = code.emit(Op.MUL, constant, y)
+    x, y = (code.copy(y), x) if position else (x, y)
+    return prelu(code, x, y) if name == "prelu" else code.emit(_ELEMENT_WISE[name], x, y)
 
 
 def factors(value: float) -> tuple[int, ...]:
@@ -115,7 +121,7 @@ def _requantizing(alpha: float) -> tuple[int, int]:
     return round(math.ldexp(bounded, shift)), shift
 
 
-def _registers(instructions: Sequence[Instruction], first: int) -> tuple[int, ...]:
+def registers_for(instructions: Sequence[Instruction], first: int) -> tuple[int, ...]:
     """A value's register is free again from its last use on."""
     last_use = {
         value.number: place for place, each in enumerate(instructions) for value in each.values

@@ -33,6 +33,7 @@ from npu_ops.designs.gemm.kernels import (
 from npu_ops.designs.gemm.layout import Buffers, sliver_room
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.spec import Axis, Box, Packed, is_transposed, offset_of
+from npu_ops.hardware.formats import U8
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
 
@@ -74,10 +75,17 @@ class Rows:
     """An operand that lies in rows, as any array does."""
 
     def __init__(
-        self, kernel: Kernel, view: View, axes: tuple[Axis, Axis], index: Index, joined: bool
+        self,
+        kernel: Kernel,
+        view: View,
+        axes: tuple[Axis, Axis],
+        index: Index,
+        joined: bool,
+        zero_point: int = 0,
     ) -> None:
         self.kernel, self.view, self.axes, self.index = kernel, view, axes, index
         self.joined, self.transposed = joined, is_transposed(view)
+        self.padding_word = int.from_bytes([zero_point % 256] * WORD_BYTES, signed=True)
 
     def region(self, box: Box, chunks: Chunks) -> Region:
         view, size = self.view, self.view.itemsize
@@ -205,6 +213,10 @@ class Reader:
 
 
 class _Gatherer(Reader):
+    def __init__(self, operand: Rows, feed: Feed, panels: int) -> None:
+        super().__init__(operand.kernel, operand.index, feed, panels)
+        self._operand = operand
+
     def gather(
         self, target: int, source: int, table: np.ndarray, row_bytes: int, strides: tuple[int, int]
     ) -> Gather:
@@ -213,7 +225,8 @@ class _Gatherer(Reader):
         misfit |= self.steps.down | self.steps.across | self.steps.along
         address = self.commands.table(np.resize(table, slivers * BLOCK_SIDE))
         aligned = not misfit % SLIVER_ROW_BYTES and slivers >= _LEAST_ALIGNED_SLIVERS
-        return Gather(target, source, address, slivers, row_bytes, *strides, aligned)
+        is_unsigned = self._operand.view.dtype == U8
+        return Gather(target, source, address, slivers, row_bytes, *strides, aligned, is_unsigned)
 
 
 class RowReader(_Gatherer):
@@ -244,7 +257,7 @@ class RowReader(_Gatherer):
             room = BLOCK_SIDE * (feed.image_panels if is_a else feed.buffers.b_panels)
             table = table[:, np.arange(room) % table.shape[1]]
             table = table if is_a else _for_each_panel_of_a(feed, table)
-        super().__init__(kernel, operand.index, feed, ceildiv(table.size, BLOCK_SIDE))
+        super().__init__(operand, feed, ceildiv(table.size, BLOCK_SIDE))
         self._table = table
 
         kept = down.inside(rows), across.inside(columns)
@@ -269,7 +282,8 @@ class RowReader(_Gatherer):
 
     def start(self) -> None:
         if self._padded_bytes:
-            self.commands.add(Clear(self.feed.buffers.chunk, self._padded_bytes))
+            word = self._operand.padding_word
+            self.commands.add(Clear(self.feed.buffers.chunk, self._padded_bytes, word))
 
     def receive(self) -> None:
         if self._spans:
@@ -327,7 +341,7 @@ class _ColumnReader(_Gatherer):
         self._table = _for_each_panel_of_a(feed, table) + first
         panels = self._table.size // BLOCK_SIDE * kernel.sliver_blocks
         panels = panels if feed.image_panels else ceildiv(len(own), BLOCK_SIDE)
-        super().__init__(kernel, operand.index, feed, panels)
+        super().__init__(operand, feed, panels)
 
     def receive(self) -> None:
         self.commands.receive(self.feed.stream, self.feed.buffers.chunk, self._spans)

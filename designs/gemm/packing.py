@@ -23,7 +23,7 @@ from npu_ops.designs.gemm.results import send
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
 from npu_ops.designs.gemm.spec import Axis, Box, Packed, is_transposed, offset_of
 from npu_ops.hardware.chips import KIB
-from npu_ops.hardware.formats import Array, DType
+from npu_ops.hardware.formats import U8, Array, DType
 from npu_ops.hardware.rates import DRAM_BYTES_PER_CYCLE
 from npu_ops.hardware.sizes import ceildiv, pieces, round_up
 from npu_ops.hardware.views import Shape, View
@@ -63,7 +63,10 @@ class Packing(NamedTuple):
 
 
 def block(target: Array, source: Array, packing: Packing) -> None:
-    """From (..., rows or columns, taps, K) to the packing's bytes, padded with zeros."""
+    """From (..., rows or columns, taps, K) to the packing's bytes, padded with zeros.
+
+    uint8 becomes int8 by losing 128.
+    """
     size, is_b = packing.size, packing.role is Index.B
     *leading, _, taps, slivers, group_bytes = target.shape
     panels, blocks = group_bytes // SLIVER_BYTES, 4 // source.itemsize
@@ -83,7 +86,7 @@ def block(target: Array, source: Array, packing: Packing) -> None:
         part = values[..., first : first + size] if is_b else values[..., first : first + size, :]
         if first + size > source.shape[-3]:
             padded[...] = 0
-        padded[..., : part.shape[-2], : part.shape[-1]] = part
+        padded[..., : part.shape[-2], : part.shape[-1]] = part ^ 128 if source.dtype == U8 else part
         target[..., group, :, :, :].view(item).reshape(items.shape)[...] = items
 
 

@@ -21,13 +21,14 @@ from npu_ops.designs.gemm.commands import (
     Unblock,
     indexed,
 )
-from npu_ops.designs.gemm.instructions import Value
+from npu_ops.designs.gemm.instructions import Instruction, Value
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES, Shape, Tiling, epilogue_bytes
 from npu_ops.designs.gemm.operands import span_of
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.spec import Box, Product, is_row, offset_of
 from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.formats import U8
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.hardware.views import View
 
@@ -131,21 +132,25 @@ class Finisher:
             places.append(address if is_row(operand) else indexed(address, index[operand.itemsize]))
         places += (registers[register] for register in epilogue.registers)
 
-        first = 1 + len(product.operands)
-        for number, (op, arguments, shift) in enumerate(epilogue.instructions, start=first):
+        def emit(target: int, instruction: Instruction) -> None:
+            op, arguments, shift = instruction
             a, b, c = (places[x.number] if isinstance(x, Value) else x for x in arguments)
             constants = sum(1 << n for n, x in enumerate(arguments) if not isinstance(x, Value))
             second = arguments[1]
             period = periods.get(second.number, 0) if isinstance(second, Value) else VECTOR_BYTES
             sizes = constants, size // VECTOR_BYTES, period, shift
-            commands.map(op, ElementWise(places[number], a, b, c, *sizes))
+            commands.map(op, ElementWise(target, a, b, c, *sizes))
+
+        for number, each in enumerate(epilogue.instructions, start=1 + len(product.operands)):
+            emit(places[number], each)
         result = places[epilogue.result.number]
         target = indexed(self._sums, _IN_TILE[product.out.itemsize])
         if product.out.itemsize == WORD_BYTES:
             commands.add(Copy(target, result, 1, size, 0))
         else:
-            sizes = 0b110, size // VECTOR_BYTES, 0, epilogue.shift
-            commands.map(Op.NARROW, ElementWise(target, result, epilogue.multiplier, 0, *sizes))
+            op = Op.NARROW_UNSIGNED if product.out.dtype == U8 else Op.NARROW
+            arguments = epilogue.result, epilogue.multiplier, epilogue.zero_point
+            emit(target, Instruction(op, arguments, epilogue.shift))
         return commands.words
 
     def _rows(self, own: Box) -> int:

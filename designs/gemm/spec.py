@@ -80,6 +80,7 @@ class Product(NamedTuple):
     partials: View | None = None  # without A and B, the sums are those along its first axis
     drift: int = 0  # the roundings that the result's own precision hides
     joins_taps: bool = False
+    zero_point: int = 0  # what the padding of an 8-bit A reads as
 
     @property
     def taps(self) -> tuple[int, int]:

@@ -102,7 +102,7 @@ class Tiles:
             return Panels(self._kernel, source, index, product.taps[1], least)
         plain = Axis.plain(1), Axis.plain(product.out.shape[-1])
         axes = (product.down, product.across) if is_a else plain
-        return Rows(self._kernel, source, axes, index, product.joins_taps)
+        return Rows(self._kernel, source, axes, index, product.joins_taps, product.zero_point)
 
     def _depth(self, chunks: Chunks) -> Chunks:
         """For B, whose run of K covers a whole row of joined taps."""

@@ -10,7 +10,7 @@ from npu_ops.designs.gemm.kernels import PRECISIONS
 from npu_ops.designs.gemm.packing import Packing, block
 from npu_ops.designs.gemm.spec import Axis, Packed, can_join_taps
 from npu_ops.designs.gemm.variants import VARIANTS
-from npu_ops.hardware.formats import FLOATS, U8, Array
+from npu_ops.hardware.formats import FLOATS, I8, U8, Array
 from npu_ops.hardware.views import View
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import (
@@ -21,7 +21,6 @@ from npu_ops.operators.arguments import (
     per_axis,
     per_side,
     shape_of,
-    tensor,
 )
 from npu_ops.operators.lines import (
     Staged,
@@ -32,15 +31,20 @@ from npu_ops.operators.lines import (
 )
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.packed import PackedWeight, as_vector, packed_weight, unpacked
-from npu_ops.operators.post_ops import PostOp, Sums, fuse, result_dtype
+from npu_ops.operators.post_ops import Fused, PostOp, Sums, fuse, listed, result_dtype
 from npu_ops.operators.products import ProductOperation
+from npu_ops.operators.quantised import Quantised, values_of
+from npu_ops.operators.quantised_products import quantised_product
+from npu_ops.operators.quantised_weights import CONV2D, packed_integers
 from npu_ops.pipeline.graph import call
 from npu_ops.pipeline.lowering import HostTask, Lowering, Refusal
 
+_DTYPES = (*FLOATS, I8, U8)
+
 
 def conv2d(
-    x: ArrayLike,
-    weight: ArrayLike | PackedWeight,
+    x: ArrayLike | Quantised,
+    weight: ArrayLike | Quantised | PackedWeight,
     bias: ArrayLike | None = None,
     stride: Integers = 1,
     padding: Integers = 0,
@@ -59,18 +63,22 @@ def conv2d(
 
     In either layout, `weight` has the shape (filters, channels, rows, columns) and `bias` has
     (filters,). The result has the layout of `x`, and lies channels-last in memory. `scale` has
-    one float32 for each filter, and multiplies the sums before the bias is added.
+    one float32 for each filter, and multiplies the sums before the bias is added. With int8,
+    uint8 or `Quantised` operands, it has ONNX's meaning.
     """
-    given, x = x, tensor("conv2d", "x", x, FLOATS)
+    given, post_ops = (x, weight), listed("conv2d", post_ops)
+    x = values_of("conv2d", "x", x, _DTYPES)
     if not isinstance(weight, PackedWeight):
-        weight = tensor("conv2d", "weight", weight, FLOATS)
+        weight = values_of("conv2d", "weight", weight, _DTYPES)
     _check_weight("conv2d", weight)
-    layout = image_layout("conv2d", layout, given, x, channels=weight.shape[1])
+    quantised = quantised_product(CONV2D, given, x, weight, post_ops)
+    image_given = given[0].values if isinstance(given[0], Quantised) else given[0]
+    layout = image_layout("conv2d", layout, image_given, x, channels=weight.shape[1])
     channels_first = layout == "NCHW"
     precision = one_of("conv2d", "precision", precision, PRECISIONS)
     if variant is not None:
         variant = one_of("conv2d", "variant", variant, [row.name for row in VARIANTS])
-    if x.dtype != weight.dtype:
+    if x.dtype != weight.dtype and not quantised:
         raise TypeError(
             f"conv2d: x is {x.dtype} and weight is {weight.dtype}; convert one to the other's type"
         )
@@ -88,33 +96,51 @@ def conv2d(
     down, across = _axes((height, width), window, stride, padding, dilation)
     image = (down.outputs, across.outputs)
     shape = (images, *((filters, *image) if channels_first else (*image, filters)))[-x.ndim :]
-    sums = Sums("conv2d", "x", x.dtype, result_dtype("conv2d", x.dtype, out_dtype), shape)
+    if quantised:
+        sums = quantised.sums(shape, out_dtype)
+    else:
+        sums = Sums("conv2d", "x", x.dtype, result_dtype("conv2d", x.dtype, out_dtype), shape)
     check_result("conv2d", shape, sums.out_dtype, out)
     bias = _bias(sums, bias, filters, channels_first)
     if scale is not None:
         scale = _along_filters(sums.scale(scale, filters, "filter"), channels_first)
-    stages, operands = fuse(sums, post_ops, scale, bias)
-    if isinstance(weight, PackedWeight) and weight.original is not None and across.dilation > 1:
-        weight = weight.original
-    data, packing = unpacked("conv2d", weight, precision)
-    operation = Convolve(sums, stages, precision, variant, packing, channels_first, down, across)
-    return call(operation, (x, data, *operands), [(shape, sums.out_dtype)], out, device)[0]
+
+    def convolve(
+        sums: Sums, weight: Array | PackedWeight, fused: Fused, out: Array | None
+    ) -> Array:
+        if isinstance(weight, PackedWeight) and weight.original is not None and across.dilation > 1:
+            weight = weight.original
+        (data, packing), (stages, operands) = unpacked("conv2d", weight, precision), fused
+        operation = Convolve(
+            sums, stages, precision, variant, packing, channels_first, down, across
+        )
+        return call(operation, (x, data, *operands), [(shape, sums.out_dtype)], out, device)[0]
+
+    if quantised:
+        return quantised.run(convolve, sums, scale, bias, out, channels_first=channels_first)
+    return convolve(sums, weight, fuse(sums, post_ops, scale, bias), out)
 
 
 def pack_conv2d(
-    weight: ArrayLike, precision: str = "highest", *, device: str | None = None
+    weight: ArrayLike | Quantised, precision: str = "highest", *, device: str | None = None
 ) -> PackedWeight:
     """A copy of `conv2d`'s weight, in the order and the format that the cores read.
 
     One packed at "highest" serves every precision.
     """
-    weight = any_array("pack_conv2d", "weight", tensor("pack_conv2d", "weight", weight, FLOATS))
+    given, weight = weight, values_of("pack_conv2d", "weight", weight, _DTYPES)
+    weight = any_array("pack_conv2d", "weight", weight)
     _check_weight("pack_conv2d", weight)
     precision = one_of("pack_conv2d", "precision", precision, PRECISIONS)
     joins = can_join_taps(weight.shape[1], weight.shape[3])
-    packed = packed_weight("pack_conv2d", weight, _in_runs(weight, joins), precision, device)
-    # Dilated taps cannot be joined, so a call with those starts again from the values.
-    return replace(packed, original=weight.copy()) if joins else packed
+
+    def packed(weight: Array) -> PackedWeight:
+        made = packed_weight("pack_conv2d", weight, _in_runs(weight, joins), precision, device)
+        # Dilated taps cannot be joined, so a call with those starts again from the values.
+        return replace(made, original=weight.copy()) if joins else made
+
+    is_float = weight.dtype in FLOATS
+    return packed(weight) if is_float else packed_integers(CONV2D, given, weight, packed, device)
 
 
 @dataclass(frozen=True)

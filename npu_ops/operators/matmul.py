@@ -11,28 +11,31 @@ from npu_ops.designs.gemm.kernels import PRECISIONS
 from npu_ops.designs.gemm.spec import Axis
 from npu_ops.designs.gemm.variants import VARIANTS
 from npu_ops.hardware.dma import SHIM_TILE
-from npu_ops.hardware.formats import FLOATS, I8, I32, Array
+from npu_ops.hardware.formats import FLOATS, I8, I32, U8, Array
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_SCALED_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit
-from npu_ops.operators.arguments import any_array, one_of, tensor
+from npu_ops.operators.arguments import any_array, one_of
 from npu_ops.operators.lines import Staged, copied_lines, in_lines, without_repeats
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.packed import PackedWeight, packed_weight, unpacked
-from npu_ops.operators.post_ops import PostOp, Sums, fuse, result_dtype, scalar
+from npu_ops.operators.post_ops import Fused, PostOp, Sums, fuse, listed, result_dtype, scalar
 from npu_ops.operators.products import ProductOperation
+from npu_ops.operators.quantised import Quantised, values_of
+from npu_ops.operators.quantised_products import quantised_product
+from npu_ops.operators.quantised_weights import GEMM, packed_integers
 from npu_ops.pipeline.graph import call
 from npu_ops.pipeline.lowering import Lowering, Refusal
 
-_DTYPES = (*FLOATS, I8)
+_DTYPES = (*FLOATS, I8, U8)
 _LONGEST_PITCH_BYTES = SHIM_TILE.max_stride_words * WORD_BYTES
 # A core takes a transposed A one matrix at a time, which does not pay for smaller ones.
 _LEAST_TRANSPOSED_SIZE = 512
 
 
 def gemm(
-    a: ArrayLike,
-    b: ArrayLike | PackedWeight,
+    a: ArrayLike | Quantised,
+    b: ArrayLike | Quantised | PackedWeight,
     c: ArrayLike | None = None,
     *,
     alpha: float = 1.0,
@@ -51,17 +54,23 @@ def gemm(
     are both float32, float16, bfloat16 or int8. Floats give their own type or float32. int8 gives
     int32, or with `out_dtype` int8 (rounded and saturated) or float32. `precision` is "highest",
     "high" (about 1e-4) or "fast" (about 1e-2). `scale` has one float32 for each column of `b`.
+    With uint8, `Quantised` operands or `post.quantise`, it has ONNX's meaning.
     """
-    a = tensor("gemm", "a", a, _DTYPES)
-    b = b if isinstance(b, PackedWeight) else tensor("gemm", "b", b, _DTYPES)
-    if a.dtype != b.dtype:
+    given, post_ops = (a, b), listed("gemm", post_ops)
+    a = values_of("gemm", "a", a, _DTYPES)
+    b = b if isinstance(b, PackedWeight) else values_of("gemm", "b", b, _DTYPES)
+    quantised = quantised_product(GEMM, given, a, b, post_ops)
+    if a.dtype != b.dtype and not quantised:
         raise TypeError(f"gemm: a is {a.dtype} and b is {b.dtype}; convert one to the other's type")
     sums_shape, depth, shape = _shapes(a.shape, b.shape)
     precision = one_of("gemm", "precision", precision, PRECISIONS)
     if variant is not None:
         variant = one_of("gemm", "variant", variant, [row.name for row in VARIANTS])
-    sums = Sums("gemm", "a", a.dtype, result_dtype("gemm", a.dtype, out_dtype), shape)
-    if a.dtype == I8 and sums.out_dtype != I32:
+    if quantised:
+        sums = quantised.sums(shape, out_dtype)
+    else:
+        sums = Sums("gemm", "a", a.dtype, result_dtype("gemm", a.dtype, out_dtype), shape)
+    if a.dtype == I8 and not quantised and sums.out_dtype != I32:
         what = "K, for int8 sums that are scaled and so must fit int32,"
         check_limit("gemm", what, depth, MAX_SCALED_INT8_SUM_LENGTH)
     check_result("gemm", shape, sums.out_dtype, out)
@@ -70,24 +79,34 @@ def gemm(
     if scale is not None:
         scale = sums.scale(scale, sums_shape[-1], "column of b")
         scale = scale.reshape(()) if b.ndim == 1 else scale
-    stages, operands = fuse(sums, post_ops, scale, bias, alpha, beta)
-    weight, packing = unpacked("gemm", b, precision)
-    operation = Multiply(sums, stages, precision, variant, packing, b.shape)
-    return call(operation, (a, weight, *operands), [(shape, sums.out_dtype)], out, device)[0]
+
+    def multiply(sums: Sums, b: Array | PackedWeight, fused: Fused, out: Array | None) -> Array:
+        weight, packing = unpacked("gemm", b, precision)
+        operation = Multiply(sums, fused[0], precision, variant, packing, b.shape)
+        return call(operation, (a, weight, *fused[1]), [(shape, sums.out_dtype)], out, device)[0]
+
+    if quantised:
+        return quantised.run(multiply, sums, scale, bias, out, alpha=alpha, beta=beta)
+    return multiply(sums, b, fuse(sums, post_ops, scale, bias, alpha, beta), out)
 
 
-def pack(b: ArrayLike, precision: str = "highest", *, device: str | None = None) -> PackedWeight:
+def pack(
+    b: ArrayLike | Quantised, precision: str = "highest", *, device: str | None = None
+) -> PackedWeight:
     """A copy of `gemm`'s `b`, in the order and the format that the cores read at that precision.
 
     One packed at "highest" serves every precision. A packed vector is also a `c` or a `scale`.
     """
-    b = any_array("pack", "b", tensor("pack", "b", b, _DTYPES))
+    given, b = b, any_array("pack", "b", values_of("pack", "b", b, _DTYPES))
     if b.ndim == 0:
         raise ValueError("pack: b is a single number, not a vector or a matrix")
-    lines = None if b.ndim == 1 else b.mT[..., None, :]
-    return packed_weight(
-        "pack", b, lines, one_of("pack", "precision", precision, PRECISIONS), device
-    )
+    precision = one_of("pack", "precision", precision, PRECISIONS)
+
+    def packed(b: Array) -> PackedWeight:
+        lines = None if b.ndim == 1 else b.mT[..., None, :]
+        return packed_weight("pack", b, lines, precision, device)
+
+    return packed(b) if b.dtype in FLOATS else packed_integers(GEMM, given, b, packed, device)
 
 
 @dataclass(frozen=True)
@@ -110,9 +129,11 @@ class Multiply(ProductOperation):
             a, b = (lowering.zero(lowering.empty(s, a.dtype)) for s in ((rows, 1), (1, columns)))
         a = a[None] if a.ndim == 1 else a
         is_small = a.shape[-1] * rows < _LEAST_TRANSPOSED_SIZE < a.size
+        # A short last step of a transposed uint8 matrix is padded with -128, so only B may be one.
+        stays_in_rows = is_small or a.dtype == U8
         weight = self.packing.of(b) if self.packing else None
         factors = (
-            _matrix(lowering, a, may_transpose=not is_small),
+            _matrix(lowering, a, may_transpose=not stays_in_rows),
             weight or _matrix(lowering, b[None] if b.ndim == 1 else b.swapaxes(-1, -2)),
         )
         axes, image = (Axis.plain(1), Axis.plain(rows)), (*batch, 1, rows, columns)

@@ -59,7 +59,7 @@ def packed_weight(
     packing = Packing.of_b(lines.shape[-3])
     shape = packing.shape(lines.shape, weight.dtype)
     check_size(operator, "the packed weight", shape, U8)
-    kernel = kernel_for(target.chip, weight.dtype, precision)
+    kernel = kernel_for(target.chip, I8 if weight.dtype == U8 else weight.dtype, precision)
     if kernel.block_float:
         # The array converts it, so that only the cores need to know how bfp16 lies in memory.
         block(blocked := target.memory.empty(shape, U8), lines, packing)
@@ -84,7 +84,7 @@ def unpacked(
     (packer,) = (name for name, served in _OPERATORS.items() if served == operator)
     if weight.packed_by != packer:
         raise TypeError(f"{operator}: the weight comes from {weight.packed_by}; use {packer}")
-    if weight.precision not in (PRECISIONS[0], precision) and weight.dtype != I8:
+    if weight.precision not in (PRECISIONS[0], precision) and weight.dtype not in (I8, U8):
         raise ValueError(
             f"{operator}: the weight was packed for precision {weight.precision!r}, and the call "
             f"asks for {precision!r}; use {packer}(weight, {precision!r}), or pack it at "

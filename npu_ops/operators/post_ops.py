@@ -14,6 +14,7 @@ from npu_ops.designs.gemm.instructions import float_bits
 from npu_ops.hardware.formats import BF16, F32, FLOATS, I8, I32, Array, DType
 from npu_ops.operators.arguments import dtype_option, shown, tensor
 from npu_ops.operators.packed import as_vector
+from npu_ops.operators.quantised import Quantised
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Activation:
 @dataclass(frozen=True, eq=False)
 class ElementWise:
     name: str
-    operand: ArrayLike = field(repr=False)
+    operand: ArrayLike | Quantised = field(repr=False)
     position: int  # of the running result among the two arguments
 
     def __post_init__(self) -> None:
@@ -33,7 +34,17 @@ class ElementWise:
             raise ValueError(f"{self.name}: position is 0 or 1, not {shown(self.position)}")
 
 
-PostOp: TypeAlias = Activation | ElementWise
+@dataclass(frozen=True)
+class Quantise:
+    scale: float
+    zero_point: int
+    dtype: DType
+    name = "quantise"
+
+
+PostOp: TypeAlias = Activation | ElementWise | Quantise
+# The stages in order, and the operands that they number.
+Fused: TypeAlias = tuple[tuple[Stage, ...], list[Array]]
 
 
 class Sums(NamedTuple):
@@ -44,8 +55,12 @@ class Sums(NamedTuple):
     dtype: DType
     out_dtype: DType
     shape: tuple[int, ...]
+    is_quantised: bool = False
+    zero_point: int = 0  # what an image's padding reads as
 
-    def operand(self, name: str, value: ArrayLike) -> Array:
+    def operand(self, name: str, value: ArrayLike | Quantised) -> Array:
+        if isinstance(value, Quantised):
+            raise TypeError(f"{self.operator}: {name} is Quantised, and must be a plain array here")
         if isinstance(value, float) and self.out_dtype != I32:
             value = np.float32(scalar(self.operator, name, value))
         allowed = (I32, F32, I8) if self.dtype == I8 else (F32, self.dtype)
@@ -104,8 +119,7 @@ def fuse(
     bias: Array | None,
     alpha: float = 1,
     beta: float = 1,
-) -> tuple[tuple[Stage, ...], list[Array]]:
-    """The stages in order, and the operands that they number."""
+) -> Fused:
     stages: list[Stage] = []
     operands: list[Array] = []
 
@@ -125,6 +139,8 @@ def fuse(
         if isinstance(step, ElementWise):
             operand = sums.operand(f"the operand of {step.name}", step.operand)
             combine(step.name, operand, position=int(step.position))
+        elif isinstance(step, Quantise):
+            raise TypeError(f"{sums.operator}: quantise follows only products of int8 or uint8")
         elif step.name != "identity":
             stages.append(Stage(step.name, tuple(map(float_bits, step.parameters))))
     if sums.out_dtype == I32 and not is_exact:
@@ -135,14 +151,19 @@ def fuse(
     return tuple(stages), operands
 
 
-def _chain(operator: str, post_ops: Iterable[PostOp] | PostOp) -> list[PostOp]:
+def listed(operator: str, post_ops: Iterable[PostOp] | PostOp) -> list[PostOp]:
     steps = list(post_ops) if isinstance(post_ops, Iterable) else [post_ops]
     for each in steps:
-        if not isinstance(each, Activation | ElementWise):
+        if not isinstance(each, PostOp):
             raise TypeError(
                 f"{operator}: post_ops holds {shown(each)}; use the result of a call such as "
                 "npu_ops.post.relu()"
             )
+    return steps
+
+
+def _chain(operator: str, post_ops: Iterable[PostOp] | PostOp) -> list[PostOp]:
+    steps = listed(operator, post_ops)
     kinds = "".join("a" if isinstance(each, Activation) else "e" for each in steps)
     if kinds not in ("", "a", "e", "aa", "ae", "ea", "aea"):
         raise ValueError(

@@ -8,6 +8,7 @@ from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for
 from npu_ops.designs.gemm.kernels import kernel_for
 from npu_ops.designs.gemm.long_sums import hidden_roundings
 from npu_ops.designs.gemm.packing import Packing
+from npu_ops.designs.gemm.quantised import quantised_epilogue
 from npu_ops.designs.gemm.spec import Axis, Packed, Product, is_row
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
@@ -88,10 +89,13 @@ class ProductOperation(Operation):
             a_view,
             b._replace(view=b_view) if isinstance(b, Packed) else b_view,
             *(*axes, a_view.shape[-1], written),
-            epilogue_for(self.stages, types, sums.dtype, sums.out_dtype),
+            (quantised_epilogue if sums.is_quantised else epilogue_for)(
+                self.stages, types, sums.dtype, sums.out_dtype
+            ),
             tuple(operands),
             drift=hidden_roundings(kernel, sums.out_dtype),
             joins_taps=joins_taps,
+            zero_point=sums.zero_point,
         )
         staged = (
             Staged(a_view, a_source, a.pending),
