@@ -10,7 +10,7 @@ from npu_ops.devices import get_device
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import BF16, F16, Array
 from npu_ops.networks.framework import Framework, Options
-from npu_ops.networks.graph import Node, Refusal, Values
+from npu_ops.networks.graph import Node, Refusal, Role, Values
 from npu_ops.networks.parts import Part, part_of
 from npu_ops.networks.report import Report, open_report, untimed
 from npu_ops.networks.timing import cpu_time_us
@@ -54,18 +54,27 @@ class ArrayPart:
         self._operations = operations
         self._weights = [name for name in part.inputs if name in framework.constants]
         self._inputs = [name for name in part.inputs if name not in framework.constants]
+        self._parameters = {name for node in part.nodes for name in node.parameters}
         self._models: dict[Hashable, _Model] = {}
 
     def __call__(self, values: dict[str, Any]) -> Refusal | None:
         framework, device = self._framework, get_device(self._options.device)
         given = [framework.to_array(values[name]) for name in self._inputs]
         model = self._model([values[name] for name in self._weights])
-        key = device, *map(_what_a_trace_depends_on, given)
+        operands = {
+            name: each
+            for name, each in zip(self._inputs, given, strict=True)
+            if _is_operand(each) and name not in self._parameters
+        }
+        key = (
+            device,
+            *map(_what_a_trace_depends_on, given, map(operands.__contains__, self._inputs)),
+        )
         traced = model.by_shapes.get(key)
-        arrays = [each for each in given if _is_operand(each)]
+        arrays = [*operands.values()]
         if traced is None or traced.parts_seen != len(self._operations):
             with untimed():
-                made = self._traced(device, given, arrays, values, model.versions)
+                made = self._traced(device, given, operands, values, model.versions)
             if isinstance(made, Refusal):
                 return made
             if len(model.by_shapes) == _MOST_SHAPES:
@@ -94,7 +103,7 @@ class ArrayPart:
         self,
         device: Device,
         given: Sequence[Any],
-        arrays: Sequence[Array],
+        operands: Mapping[str, Array],
         values: Values,
         versions: Sequence[int],
     ) -> _Traced | Refusal:
@@ -104,7 +113,7 @@ class ArrayPart:
             for name, version in zip(self._weights, versions, strict=True)
         }
         named: dict[str, Any] = dict(zip(self._inputs, given, strict=True))
-        inputs = {name: graph.input(each) for name, each in named.items() if _is_operand(each)}
+        inputs = {name: graph.input(each) for name, each in operands.items()}
         named |= inputs
         tracer = Tracer(graph, named, weights, self._options.precision)
         if refusal := tracer.trace(part.chains):
@@ -114,7 +123,7 @@ class ArrayPart:
         function = GraphFunction(
             graph, [*inputs.values()], [named[n] for n in part.outputs], beside
         )
-        compiled = function.compile(*arrays)
+        compiled = function.compile(*operands.values())
         if isinstance(compiled, lowering.Refusal):
             return Refusal(tracer.heads[compiled.step], compiled.reason)
         self._operations.setdefault(part, [step.operation for step in graph.steps])
@@ -154,6 +163,8 @@ class ArrayPart:
             report.savings_us[advice] += hashed_bytes / HOST_BYTES_PER_US
         products_us = sum(s.modelled_us or s.measured_us or 0 for s in steps if s.multiply_adds)
         dtypes = [getattr(to_array(values[name]), "dtype", None) for name in self._part.inputs]
+        if any(node.role is Role.QUANTISED_PRODUCT for node in self._part.nodes):
+            return
         if products_us and not any(dtype in (BF16, F16) for dtype in dtypes):
             report.savings_us["bfloat16 in place of float32"] += products_us / 2
         elif products_us and self._options.precision == "highest" and device.chip is NPU2:
@@ -176,7 +187,7 @@ def _is_operand(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype != np.int64
 
 
-def _what_a_trace_depends_on(value: Any) -> Hashable:
+def _what_a_trace_depends_on(value: Any, is_operand: bool) -> Hashable:
     if not isinstance(value, np.ndarray):
         return repr(value)
-    return value.shape, value.dtype, None if _is_operand(value) else value.tobytes()
+    return value.shape, value.dtype, None if is_operand else value.tobytes()

@@ -31,13 +31,15 @@ class Role(Enum):
     TRANSPOSE = "T"  # its input, transposed
     ACTIVATION = "A"  # a post-op
     ELEMENT_WISE = "E"  # a post-op
+    QUANTISED_PRODUCT = "Q"  # a quantised.Layer
+    QUANTISED_STEP = "q"  # the Layer that it reads, made longer
 
 
-PRODUCTS = (Role.CONVOLUTION, Role.MATMUL)
+PRODUCTS = (Role.CONVOLUTION, Role.MATMUL, Role.QUANTISED_PRODUCT)
 HEADS = (*PRODUCTS, Role.POOL, Role.INDEXING)
 VIEWS = (Role.RESHAPE, Role.TRANSPOSE)
 # A matrix product's first element-wise step may be its bias.
-_CHAIN = re.compile("CN?A?E?A?|M(N|R?E?)A?E?A?")
+_CHAIN = re.compile("CN?A?E?A?|M(N|R?E?)A?E?A?|Qq*")
 
 
 class Indexing(NamedTuple):
@@ -69,6 +71,10 @@ class Node:
     # It writes to an input or draws random numbers, so no other node may move past it.
     has_effects: bool = False
     note: str | None = None  # on why it has no role
+    # The inputs whose values the host reads, such as scales. New values need a new trace.
+    parameters: tuple[str, ...] = ()
+    # The nodes whose work it does too, and whose inputs it reads. On the CPU they run before it.
+    absorbed: tuple["Node", ...] = ()
 
     @property
     def cpu_reason(self) -> str:
@@ -77,6 +83,8 @@ class Node:
             return self.note or "the array has no such operator"
         if self.role in VIEWS:
             return REARRANGES
+        if self.role is Role.QUANTISED_STEP:
+            return "it fuses only behind a quantised product, as the one reader of its result"
         return (
             "it fuses only behind a product, as the one reader of its result, in the order "
             "batch norm, activation, element-wise step, activation"
@@ -118,6 +126,7 @@ def fused_chains(
 def _extends(chain: Chain, node: Node) -> bool:
     if node.role is None or any(node.outputs[1:]):
         return False
-    if node.role is not Role.ELEMENT_WISE and node.inputs[0] != chain[-1].outputs[0]:
+    takes_either = node.role in (Role.ELEMENT_WISE, Role.QUANTISED_STEP)
+    if not takes_either and node.inputs[0] != chain[-1].outputs[0]:
         return False
     return bool(_CHAIN.fullmatch("".join(each.role.value for each in (*chain, node) if each.role)))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npu_ops import post
-from npu_ops.hardware.formats import F32, FLOATS, Array
+from npu_ops.hardware.formats import F32, FLOATS, Array, DType
 from npu_ops.networks.graph import RUNNING_RESULT
 from npu_ops.networks.windows import Window, in_two_dimensions
 from npu_ops.operators.convolution import conv2d, pack_conv2d
@@ -29,7 +29,7 @@ class BatchNorm(NamedTuple):
 class Product(NamedTuple):
     """One call of `conv2d` or `gemm`. Its methods raise ValueError for what cannot fuse."""
 
-    x: Array
+    x: Any  # an array, or a `Quantised` one
     weight: Any  # an array, or what `packed_weight` made of it
     bias: Any
     sums_shape: Shape
@@ -44,7 +44,7 @@ class Product(NamedTuple):
         return self._replace(post_ops=(*self.post_ops, step))
 
     def with_element_wise(self, step: ElementWise) -> "Product":
-        operand = self._as_the_sums_are(step.operand)
+        operand = self.as_the_sums_are(step.operand, self.x.dtype)
         if step.name == "add" and self.bias is None and not (self.window or self.post_ops):
             return self._replace(bias=operand, beta=1.0)
         if len(self.post_ops) > 1 or any(isinstance(each, ElementWise) for each in self.post_ops):
@@ -78,9 +78,13 @@ class Product(NamedTuple):
             return pack_conv2d(self.weight, precision, device=device)
         return pack(self.weight, precision, device=device)
 
-    def run(self, precision: str) -> Array:
+    def run(self, precision: str, out_dtype: DType | None = None) -> Array:
         x, weight, bias, sums_shape, shape, window, alpha, beta, scale, post_ops = self
-        options: dict[str, Any] = {"post_ops": post_ops, "precision": precision}
+        options: dict[str, Any] = {
+            "post_ops": post_ops,
+            "precision": precision,
+            "out_dtype": out_dtype,
+        }
         if window:
             geometry = window.stride, window.padding, window.dilation
             sums = conv2d(x, weight, bias, *geometry, scale=scale, layout="NCHW", **options)
@@ -88,14 +92,14 @@ class Product(NamedTuple):
             sums = gemm(x, weight, bias, alpha=alpha, beta=beta, scale=scale, **options)
         return sums if shape == sums_shape else sums.reshape(shape)
 
-    def _as_the_sums_are(self, operand: Any) -> Any:
+    def as_the_sums_are(self, operand: Any, dtype: DType) -> Any:
         if isinstance(operand, float):
             return scalar("post-op", "its operand", operand)
         if not hasattr(operand, "dtype"):
             raise ValueError(f"its operand is a {type(operand).__name__}")
         # A wider operand would change the type of the result.
-        if operand.dtype != self.x.dtype:
-            raise ValueError(f"its operand is {operand.dtype}, and the product {self.x.dtype}")
+        if operand.dtype != dtype:
+            raise ValueError(f"its operand is {operand.dtype}, and the product {dtype}")
         if np.broadcast_shapes(operand.shape, self.shape) != self.shape:
             raise ValueError(f"its operand of shape {operand.shape} would broadcast the product")
         if self.shape == self.sums_shape or not operand.ndim:
@@ -113,6 +117,12 @@ def convolution(
     x: Array, weight: Array, bias: Array | None, window: Window, groups: int
 ) -> Product:
     check_is_float(x)
+    return any_convolution(x, weight, bias, window, groups)
+
+
+def any_convolution(
+    x: Array, weight: Array, bias: Array | None, window: Window, groups: int
+) -> Product:
     if groups != 1:
         raise ValueError(f"it has {groups} groups, and conv2d takes one")
     if x.ndim not in (3, 4):
@@ -128,6 +138,12 @@ def matmul(
     x: Array, weight: Array, bias: Array | None = None, alpha: float = 1, beta: float = 1
 ) -> Product:
     check_is_float(x)
+    return any_matmul(x, weight, bias, alpha, beta)
+
+
+def any_matmul(
+    x: Array, weight: Array, bias: Array | None = None, alpha: float = 1, beta: float = 1
+) -> Product:
     columns = weight.shape[-1:] if weight.ndim > 1 else ()
     shape = (*np.broadcast_shapes(x.shape[:-2], weight.shape[:-2]), *x.shape[-2:-1], *columns)
     return Product(x, weight, bias, shape, shape, None, alpha, beta)

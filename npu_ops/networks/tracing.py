@@ -10,6 +10,7 @@ import numpy as np
 from npu_ops.hardware.formats import FLOATS, Array
 from npu_ops.networks.graph import PRODUCTS, RUNNING_RESULT, VIEWS, Chain, Node, Refusal, Role
 from npu_ops.networks.products import BatchNorm, Product
+from npu_ops.networks.quantised import Layer
 from npu_ops.networks.weights import Weight, prepared, room_for
 from npu_ops.pipeline.graph import Graph
 from npu_ops.runtime.weights import frozen_copy
@@ -45,7 +46,9 @@ class Tracer:
             for previous, node in pairwise(chain):
                 layer = self._fused(layer, head, previous.outputs[0], node)
             node = head
-            if head.role in PRODUCTS:
+            if head.role is Role.QUANTISED_PRODUCT:
+                results = [self._with_packed_integers(layer, head).run(self._precision)]
+            elif head.role in PRODUCTS:
                 results = [self._with_packed_weight(layer, head).run(self._precision)]
             else:
                 results = [layer] if head.role in VIEWS else layer()
@@ -62,12 +65,14 @@ class Tracer:
     def _weight(self, node: Node, name: str) -> Array:
         """What a run reads as it is must lie on the device, so that no call has to copy it."""
         weight = self._weights[name]
-        is_converted = node.role is Role.BATCH_NORM or name in node.weights[:1]
+        is_converted = node.role is Role.BATCH_NORM or name in (*node.weights[:1], *node.parameters)
         if is_converted or weight.array.dtype not in FLOATS:
             return weight.array
         return prepared([weight], self._memory, lambda: frozen_copy(self._memory, weight.array))
 
-    def _fused(self, product: Product, head: Node, result: str, node: Node) -> Product:
+    def _fused(self, product: Product, head: Node, result: str, node: Node) -> Any:
+        if node.role is Role.QUANTISED_STEP:
+            return self._described(node, **{result: product})
         if node.role is Role.RESHAPE:
             reshaped = self._described(node, **{result: np.broadcast_to(0, product.shape)})
             return product._replace(shape=reshaped.shape)
@@ -101,3 +106,13 @@ class Tracer:
             lambda: product.packed_weight(self._precision, device.name),
         )
         return product._replace(weight=packed)
+
+    def _with_packed_integers(self, layer: Layer, head: Node) -> Layer:
+        if (weight := self._weights.get(head.weights[0])) is None:
+            return layer
+        packed = prepared(
+            [weight._replace(array=layer.weight)],
+            (self._memory, layer.weight_parameters),
+            lambda: layer.product.packed_weight("highest", self._graph.device.name),
+        )
+        return layer._replace(product=layer.product._replace(weight=packed))

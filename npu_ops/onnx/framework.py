@@ -17,6 +17,7 @@ from npu_ops.networks.report import Report, open_report, untimed
 from npu_ops.onnx import values as ort_values
 from npu_ops.onnx.model import Model, is_onnx, nested_graphs
 from npu_ops.onnx.multiply_adds import PRODUCTS, multiply_adds, sized_by
+from npu_ops.onnx.quantised_rules import typed_like
 from npu_ops.onnx.widening import widened
 
 # Larger constants stay outside a part's model, which protobuf limits to 2 GB.
@@ -39,6 +40,8 @@ class OnnxRuntime:
         self._types = {name: value.type for name, value in model.inputs.items()}
 
     def on_cpu(self, part: Part) -> Runner:
+        nodes = dict.fromkeys(each for node in part.nodes for each in (*node.absorbed, node))
+        part = part_of([(node,) for node in nodes], part.outputs, on_array=False)
         runner = self._runner(part)
 
         def run(values: dict[str, Any]) -> None:
@@ -108,7 +111,7 @@ class OnnxRuntime:
                 report.cpu_multiply_adds += multiply_adds(node.source, *sizes)
 
     def _type(self, name: str) -> onnx.TypeProto:
-        """ONNX Runtime tells the types of its results. The array's have their first input's."""
+        """ONNX Runtime tells the types of its results. The array's follow from its inputs'."""
         if name in self.constants:
             return ort_values.type_of(self.constants[name])
         if name in self._types:
@@ -116,9 +119,11 @@ class OnnxRuntime:
         node = self._makers[name]
         if name != node.outputs[0]:
             return helper.make_tensor_type_proto(TensorProto.INT64, None)
-        source = node.inputs[0]
-        while source in self._makers and source not in self._types:
-            source = self._makers[source].inputs[0]
+        source = typed_like(node)
+        while isinstance(source, str) and source in self._makers and source not in self._types:
+            source = typed_like(self._makers[source])
+        if isinstance(source, int):
+            return helper.make_tensor_type_proto(source, None)
         return helper.make_tensor_type_proto(self._type(source).tensor_type.elem_type, None)
 
     def _session(self, part: Part, inputs: Sequence[str]) -> ort.InferenceSession:

@@ -22,7 +22,7 @@ from npu_ops.networks.products import (
     gelu,
     matmul,
 )
-from npu_ops.networks.windows import Numbers
+from npu_ops.networks.windows import Numbers, Window
 from npu_ops.onnx.pooling import POOLS, window_of
 from npu_ops.onnx.scattering import scatter
 from npu_ops.operators.post_ops import Activation, ElementWise
@@ -33,23 +33,31 @@ def _conv(
     weight: Array,
     bias: Array | None = None,
     group: int = 1,
-    kernel_shape: Numbers | None = None,
     **attributes: Any,
 ) -> Product:
+    return convolution(x, weight, bias, conv_window(x, weight, **attributes), group)
+
+
+def conv_window(
+    x: Array, weight: Array, kernel_shape: Numbers | None = None, **attributes: Any
+) -> Window:
     if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
         raise ValueError(f"its kernel_shape is not that of its weight, {weight.shape}")
-    return convolution(x, weight, bias, window_of(x, weight.shape[2:], **attributes), group)
+    return window_of(x, weight.shape[2:], **attributes)
 
 
 def _gemm(
     a: Array, b: Array, c: Array | None = None, alpha: float = 1, beta: float = 1, **flags: int
 ) -> Product:
+    return matmul(*gemm_factors(a, b, **flags), c, alpha, beta)
+
+
+def gemm_factors(a: Array, b: Array, **flags: int) -> tuple[Array, Array]:
     if b.ndim != 2:
         raise ValueError("its B is not a matrix")
     if flags.get("transA") and a.ndim > 1:
         a = a.transpose(*range(a.ndim - 2), -1, -2)
-    b = b.T if flags.get("transB") else b
-    return matmul(a, b, c, alpha, beta)
+    return a, b.T if flags.get("transB") else b
 
 
 def _flatten(x: Array, axis: int = 1) -> Array:

@@ -16,6 +16,7 @@ from npu_ops.onnx.framework import OnnxRuntime
 from npu_ops.onnx.inputs import checked_feeds, read_only
 from npu_ops.onnx.model import Model, taken_apart
 from npu_ops.onnx.nodes import translated, weight_makers
+from npu_ops.onnx.quantised import kept_in_bytes, with_quantised_layers
 from npu_ops.onnx.values import type_text
 
 
@@ -81,9 +82,11 @@ class _Graph:
     """The model's network, with the weights that it computes from constants made once."""
 
     def __init__(self, model: Model, replaced: frozenset[str], options: Options) -> None:
-        nodes, outputs = translated(model), {value.name for value in model.outputs}
         self._constants = {n: value for n, value in model.constants.items() if n not in replaced}
+        nodes = translated(kept_in_bytes(model, self._constants))
+        outputs = {value.name for value in model.outputs}
         framework = OnnxRuntime(model, nodes, self._constants)
+        nodes = with_quantised_layers(nodes, outputs)
         self._made_once = dict.fromkeys(weight_makers(nodes, self._constants))
         nodes = [node for node in nodes if node not in self._made_once]
         if self._made_once:

@@ -133,7 +133,7 @@ class QuantisedProduct:
             raise ValueError(f"{operator}: alpha is {alpha}; a quantised product's is positive")
         if 0 in sums.shape:
             return run(sums, weight, ((), []), out)
-        row_shape = (self._channels, 1, 1) if channels_first else (self._channels,)
+        row_shape: Shape = (self._channels, 1, 1) if channels_first else (self._channels,)
         row_shape = row_shape if weight.ndim > 1 else ()
         integers = np.zeros((), I32) if bias is None or is_float_bias else bias
         integers = any_array(operator, "the bias", integers)
@@ -151,8 +151,12 @@ class QuantisedProduct:
         def as_row(vector: Array) -> Array:
             return self._kept(vector.reshape(row_shape))
 
-        unit = alpha * self._scale * (1 if self._parameters.scale is None else self._parameters.scale)
-        requantiser = Requantiser(sums, np.ldexp(unit, shifts) if shifts.any() else unit, bound, as_row)
+        unit = (
+            alpha * self._scale * (1 if self._parameters.scale is None else self._parameters.scale)
+        )
+        requantiser = Requantiser(
+            sums, np.ldexp(unit, shifts) if shifts.any() else unit, bound, as_row
+        )
         if (offsets := self._offsets(integers, row_shape)) is not None:
             requantiser.add("subtract", operand=offsets)
         if isinstance(weight, PackedWeight):
@@ -199,7 +203,7 @@ class QuantisedProduct:
         return bound
 
     def _offsets(self, bias: Array, row_shape: Shape) -> Array | None:
-        """What to take off the sums. The host works it out in each call if its inputs are traced."""
+        """What to take off the sums. If an input is traced, the host works it out in each call."""
         weight, zero = self._weight, self._zero_point
         if not self._is_dynamic and not as_signed(self._x.dtype, zero):
             return self._kept(np.asarray(-bias.astype(I32))) if bias.any() else None
@@ -225,8 +229,8 @@ class QuantisedProduct:
 def _coarsening(bound: Array, bias: Array) -> Array:
     """By how many bits to shift each channel's sums down, before its bias is added.
 
-    Quantisers give a channel with next to no weights a bias near int32's limit. Such a channel keeps
-    as many bits as f32 would, so that it can neither wrap nor need a finer multiplier than the rest.
+    Quantisers give a channel with next to no weights a bias near int32's limit. It keeps as many
+    bits as f32 would, so that it neither wraps nor needs a finer multiplier than the rest.
     """
     is_huge = bias > np.maximum(2 * bound, _HUGE_BIAS)
     return np.where(is_huge, np.frexp(bias)[1].astype(np.int64) - _F32_BITS, 0)

@@ -16,7 +16,8 @@ from npu_ops.networks.report import reporting
 from npu_ops.onnx import Backend
 
 POOLS = [f"{scope}{kind}Pool" for scope in ("", "Global") for kind in ("Max", "Average", "Lp")]
-OPERATORS = [*POOLS, "ScatterND", "Gemm", "MatMul", "Conv"]
+QUANTISED = ["QLinearConv", "QLinearMatMul", "ConvInteger", "MatMulInteger"]
+OPERATORS = [*POOLS, *QUANTISED, "ScatterND", "Gemm", "MatMul", "Conv"]
 
 # Its expected values come from a softmax that NumPy rounds to float16 at each step. ONNX Runtime
 # comes within its tolerance of them by keeping in float32 what the graph declares float16.

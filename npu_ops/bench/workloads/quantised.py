@@ -27,7 +27,10 @@ def _near_the_gemm(work: Roofline, _: float | None) -> Limit:
 def _conv(side: int, channels: int, stride: int = 1) -> Workload:
     def prepare() -> Case:
         filters = stride * channels
-        x, weight = values((_BATCH, side, side, channels), U8), values((filters, channels, 3, 3), I8)
+        x, weight = (
+            values((_BATCH, side, side, channels), U8),
+            values((filters, channels, 3, 3), I8),
+        )
         packed = npu.pack_conv2d(npu.Quantised(weight, np.linspace(0.001, 0.002, filters)))
         bias, last = values((filters,), I8).astype(I32), npu.post.quantise(0.1, np.uint8(0))
 

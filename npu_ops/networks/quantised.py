@@ -1,0 +1,73 @@
+"""A quantised convolution or matrix product, with what fuses behind it."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npu_ops import post
+from npu_ops.hardware.formats import F32, Array, DType
+from npu_ops.limits import MAX_QUANTISED_POST_OPS
+from npu_ops.networks.products import Product
+from npu_ops.operators.post_ops import ElementWise, PostOp, Quantise
+from npu_ops.operators.quantised import BYTES, Quantised, result_parameters, scales, zero_points
+
+
+class Layer(NamedTuple):
+    """Its methods raise ValueError for what cannot fuse."""
+
+    product: Product  # whose factors are `Quantised`, until the weight is packed
+    dtype: DType  # of its result so far
+
+    @property
+    def weight(self) -> Array:
+        values: Array = self.product.weight.values
+        return values
+
+    @property
+    def weight_parameters(self) -> Hashable:
+        weight = self.product.weight
+        given = [np.asarray(each) for each in (weight.scale, weight.zero_point) if each is not None]
+        return bool(self.product.window), *((x.dtype, x.shape, x.tobytes()) for x in given)
+
+    def quantised(self, scale: Any, zero_point: Any) -> "Layer":
+        step = post.quantise(scale, zero_point)
+        return self.then(step)._replace(dtype=step.dtype)
+
+    def dequantised(self, scale: Any, zero_point: Any) -> "Layer":
+        if self.dtype not in BYTES:
+            raise ValueError(f"it dequantises {self.dtype}, and the array only 8 bits")
+        zero_point = self.dtype.type(0) if zero_point is None else zero_point
+        if self.product.post_ops[-1] != Quantise(*result_parameters(scale, zero_point)):
+            raise ValueError("it reads its input with another scale or zero point than it has")
+        return self._replace(dtype=F32)
+
+    def cast(self) -> "Layer":
+        if self.dtype in BYTES:
+            raise ValueError("it casts a quantised result")
+        return self._replace(dtype=F32)
+
+    def then(self, step: PostOp) -> "Layer":
+        product = self.product
+        if self.dtype != F32:
+            raise ValueError(f"it works on {self.dtype}, and a post-op on real values")
+        if len(product.post_ops) == MAX_QUANTISED_POST_OPS:
+            raise ValueError(f"the product has {MAX_QUANTISED_POST_OPS} post-ops already")
+        if isinstance(step, ElementWise):
+            step = dataclasses.replace(step, operand=self._fitted(step.operand))
+        return self._replace(product=product._replace(post_ops=(*product.post_ops, step)))
+
+    def run(self, precision: str) -> Array:
+        return self.product.run(precision, self.dtype)
+
+    def _fitted(self, operand: Any) -> Any:
+        if not isinstance(operand, Quantised):
+            return self.product.as_the_sums_are(operand, F32)
+        values: Any = operand.values
+        if values.dtype not in BYTES:
+            raise ValueError(f"its operand is {values.dtype}, and the array takes int8 and uint8")
+        scales("post-op", "its operand", operand.scale)
+        zero_points("post-op", "its operand", operand.zero_point, values.dtype)
+        values = self.product.as_the_sums_are(values, values.dtype)
+        return dataclasses.replace(operand, values=values)

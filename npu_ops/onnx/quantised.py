@@ -1,0 +1,170 @@
+"""Finds a quantised model's layers, in the forms that the quantisers write."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx
+
+from npu_ops.hardware.formats import Array
+from npu_ops.networks.graph import HEADS, Node, Role, Values
+from npu_ops.networks.products import Product
+from npu_ops.onnx.model import Model, attributes_of, is_onnx
+from npu_ops.onnx.nodes import ancestors
+from npu_ops.onnx.quantised_rules import (
+    PRODUCTS,
+    QDQ_PRODUCTS,
+    STEPS,
+    QuantisedRule,
+    dequantised,
+    followed_by,
+)
+from npu_ops.operators.quantised import BYTES
+
+# Operators that only choose among their input's values, and the first opset with 8-bit forms.
+_CHOOSING = {
+    "MaxPool": 12,
+    "Flatten": 9,
+    "Reshape": 5,
+    "Squeeze": 1,
+    "Transpose": 1,
+    "Unsqueeze": 1,
+}
+# A CPU does about this many in the 4 to 5 ms of a context switch to a float program and back.
+_LEAST_FLOAT_MULTIPLY_ADDS = 2**28
+_SWITCHES = "it works on floats in a quantised model, and would not repay two context switches"
+
+
+def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
+    """Where a pool or a reshape is dequantised and quantised alike, it works on the bytes."""
+    makers: dict[str, onnx.NodeProto] = {}
+
+    def parameters(node: onnx.NodeProto | None, operator: str) -> tuple[Any, ...] | None:
+        if node is None or node.op_type != operator or len(node.input) != 3:
+            return None
+        scale, zero = (constants.get(name) for name in node.input[1:])
+        if scale is None or zero is None or (scale.size, zero.size) != (1, 1):
+            return None
+        is_plain = zero.dtype in BYTES and scale.dtype == "float32" and 0 < scale.item() < math.inf
+        return (scale.item(), zero.item(), zero.dtype) if is_plain else None
+
+    nodes = []
+    for node in model.nodes:
+        chooser = makers.get(node.input[0]) if node.input else None
+        if chooser and is_onnx(chooser) and model.opset >= _CHOOSING.get(chooser.op_type, math.inf):
+            source, after = makers.get(chooser.input[0]), parameters(node, "QuantizeLinear")
+            is_alike = after and after == parameters(source, "DequantizeLinear")
+            if source and is_alike and len(chooser.output) == 1:
+                result, node = node.output[0], onnx.NodeProto()
+                node.CopyFrom(chooser)
+                node.input[0], node.output[0] = source.input[0], result
+        nodes.append(node)
+        makers |= dict.fromkeys(node.output, node)
+    return model._replace(nodes=nodes)
+
+
+def with_quantised_layers(nodes: Sequence[Node], outputs: Collection[str]) -> list[Node]:
+    """Quantised products, and what may fuse behind them, absorb their DequantizeLinear nodes."""
+    dequantisers = {n.outputs[0]: n for n in nodes if _operator(n) == "DequantizeLinear"}
+
+    def behind(name: str) -> str:
+        return dequantisers[name].inputs[0] if name in dequantisers else name
+
+    readers = (node for node in nodes if _operator(node) != "DequantizeLinear")
+    reads = Counter(map(behind, [*outputs, *(name for node in readers for name in node.inputs)]))
+    running: set[str] = set()  # the results that one more node could be fused behind
+    changed = []
+    for node in nodes:
+        operator = _operator(node)
+        follows = any(behind(name) in running for name in node.inputs)
+        is_qdq = node.role in HEADS and dequantisers.keys() >= {*node.inputs[:2]}
+        if rule := PRODUCTS.get(operator) or (is_qdq and QDQ_PRODUCTS.get(operator)):
+            node = _quantised(node, Role.QUANTISED_PRODUCT, rule, dequantisers)
+        elif follows and (rule := STEPS.get(operator)):
+            node = _quantised(node, Role.QUANTISED_STEP, rule, dequantisers)
+        elif follows and node.role in (Role.ACTIVATION, Role.ELEMENT_WISE):
+            node = _quantised(node, Role.QUANTISED_STEP, _as_step(node), dequantisers)
+        if (
+            node.role in (Role.QUANTISED_PRODUCT, Role.QUANTISED_STEP)
+            and reads[node.outputs[0]] == 1
+        ):
+            running.add(node.outputs[0])
+        changed.append(node)
+    if any(node.role is Role.QUANTISED_PRODUCT for node in changed):
+        changed = [*map(_if_worth_a_switch, changed)]
+    return ancestors(changed, outputs)
+
+
+def _operator(node: Node) -> str:
+    """ONNX Runtime has its own QuantizeLinear and DequantizeLinear, which mean the same."""
+    return (
+        node.source.op_type
+        if node.operator.endswith("uantizeLinear") and node.source.domain == "com.microsoft"
+        else node.operator
+    )
+
+
+def _called(function: Callable[..., Any], node: Node, read: Callable[[str], Any]) -> Any:
+    inputs = (read(name) if name else None for name in node.source.input)
+    return function(*inputs, **attributes_of(node.source))
+
+
+def _as_step(node: Node) -> QuantisedRule:
+    """From a float operator's own rule."""
+    describe, names = node.describe, [*node.source.input]
+    assert describe
+
+    def step(*inputs: Any, **_: Any) -> Any:
+        return followed_by(lambda given: describe(dict(zip(names, given, strict=True))), [*inputs])
+
+    return QuantisedRule(step, (0,) if node.role is Role.ACTIVATION else (0, 1))
+
+
+def _quantised(
+    node: Node, role: Role, rule: QuantisedRule, dequantisers: Mapping[str, Node]
+) -> Node:
+    def describe(values: Values) -> Any:
+        def read(name: str) -> Any:
+            if name in absorbed:
+                return _called(dequantised, absorbed[name], values.__getitem__)
+            return values[name]
+
+        return _called(rule.describe, node, read)
+
+    names = [*node.source.input]
+    is_float = node.role is not None and _operator(node) not in STEPS
+    absorbed = {name: dequantisers[name] for name in names if is_float and name in dequantisers}
+    sources = [absorbed[name].inputs if name in absorbed else (name,) for name in names]
+    operands = [sources[at][0] for at in rule.operands if at < len(sources)]
+    inputs = tuple(name for each in sources for name in each if name)
+    return replace(
+        node,
+        role=role,
+        describe=describe,
+        inputs=inputs,
+        weights=tuple(operands[1:2]) if role is Role.QUANTISED_PRODUCT else (),
+        parameters=tuple(name for name in inputs if name not in operands),
+        absorbed=tuple(absorbed.values()),
+    )
+
+
+def _if_worth_a_switch(node: Node) -> Node:
+    if node.role not in HEADS or node.role in (Role.QUANTISED_PRODUCT, Role.INDEXING):
+        return node
+    usual = node.describe
+    assert usual
+
+    def describe(values: Values) -> Any:
+        layer = usual(values)
+        if isinstance(layer, Product):
+            depth = math.prod(layer.weight.shape[1:]) if layer.window else layer.x.shape[-1]
+            is_worth = math.prod(layer.shape) * depth >= _LEAST_FLOAT_MULTIPLY_ADDS
+        else:
+            is_worth = values[node.inputs[0]].dtype in BYTES
+        if not is_worth:
+            raise ValueError(_SWITCHES)
+        return layer
+
+    return replace(node, describe=describe)

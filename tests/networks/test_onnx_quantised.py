@@ -1,0 +1,176 @@
+"""Models as the quantisers write them, against ONNX Runtime."""
+
+import logging
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime as ort
+import pytest
+from onnx import numpy_helper
+from onnxruntime import quantization
+
+import npu_ops as npu
+
+F32 = np.float32
+RESIDUAL = """net (float[2, 3, 18, 18] x) => (float[2, 40] y) {
+    a = Conv <pads = [1, 1, 1, 1]> (x, w1, b1)
+    b = Relu (a)
+    c = Conv <pads = [1, 1, 1, 1]> (b, w2, b1)
+    d = Add (b, c)
+    e = Relu (d)
+    f = MaxPool <kernel_shape = [3, 3], strides = [3, 3]> (e)
+    g = Conv <strides = [2, 2]> (f, w2)
+    h = LeakyRelu <alpha = 0.2> (g)
+    i = Flatten (h)
+    j = Gemm <transB = 1> (i, w3, b3)
+    k = Sigmoid (j)
+    y = MatMul (k, w4)
+}"""
+SHAPES = {"w1": (16, 3, 3, 3), "b1": 16, "w2": (16, 16, 3, 3), "w3": (24, 64), "b3": 24}
+X = np.random.default_rng(1).standard_normal((2, 3, 18, 18), F32)
+
+
+def model_of(graph, **constants):
+    header = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
+    model = onnx.parser.parse_model(header + graph)
+    for name, value in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def float_model():
+    rng, shapes = np.random.default_rng(0), {**SHAPES, "w4": (24, 40)}
+    return model_of(RESIDUAL, **{n: rng.standard_normal(s, F32) / 8 for n, s in shapes.items()})
+
+
+def by_definition(model, **inputs):
+    """With no fusions, which saturate on some processors."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(model.SerializeToString(), options).run(None, inputs)[0]
+
+
+def run(model, **inputs):
+    """The result, and the reason for each operator on the CPU."""
+    session = npu.onnx.InferenceSession(model)
+    report = session.report(inputs, timed=False)
+    on_cpu = {each.operator: each.reason for each in report.placements if not each.on_array}
+    return session.run(None, inputs)[0], on_cpu
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self):
+        self._inputs = iter([{"x": X}])
+
+    def get_next(self):
+        return next(self._inputs, None)
+
+
+@pytest.fixture(autouse=True)
+def quiet_quantiser():
+    logging.disable(logging.WARNING)
+    yield
+    logging.disable(logging.NOTSET)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize(
+    ("activations", "weights", "per_channel"),
+    [("QUInt8", "QInt8", True), ("QInt8", "QInt8", False), ("QUInt8", "QUInt8", False)],
+)
+def test_static(form, activations, weights, per_channel, tmp_path):
+    quantization.quantize_static(
+        *(float_model(), tmp_path / "q.onnx", Calibration(), quantization.QuantFormat[form]),
+        per_channel=per_channel,
+        reduce_range=weights == "QInt8",
+        activation_type=quantization.QuantType[activations],
+        weight_type=quantization.QuantType[weights],
+    )
+    model = onnx.load(tmp_path / "q.onnx")
+    (result, on_cpu), expected = run(model, x=X), by_definition(model, x=X)
+    assert not [name for name in on_cpu if any(s in name for s in ("Conv", "Gemm", "MatMul"))]
+    if form == "QDQ" or activations == "QUInt8":
+        assert on_cpu.keys() <= {"QuantizeLinear", "DequantizeLinear"}
+    step = np.diff(np.unique(expected)).min()
+    assert np.abs(result - expected).max() <= 1.01 * step < np.ptp(expected) / 100
+
+
+@pytest.mark.parametrize("weights", ["QInt8", "QUInt8"])
+def test_dynamic(weights, tmp_path):
+    kind = quantization.QuantType[weights]
+    quantization.quantize_dynamic(
+        float_model(), tmp_path / "q.onnx", reduce_range=True, weight_type=kind
+    )
+    model = onnx.load(tmp_path / "q.onnx")
+    session = npu.onnx.InferenceSession(model)
+    for x in (X, X + 1, -X):
+        np.testing.assert_allclose(session.run(None, {"x": x})[0], by_definition(model, x=x), 1e-6)
+    assert session.report({"x": X}, timed=False).array_share == 1
+
+
+def test_powers_of_two_round_as_onnx_does():
+    """As in AMD Quark's XINT8: a bias has 8 bits and its own scale, and Relu is not quantised."""
+    graph = """net (uint8[1, 8, 12, 12] x) => (uint8[1, 8, 12, 12] y) {
+        a = DequantizeLinear (x, s4, middle)
+        w = DequantizeLinear (weight, s3, zero)
+        b = DequantizeLinear (bias, s4, zero)
+        c = Conv (a, w, b)
+        d = Relu (c)
+        e = QuantizeLinear (d, s3, middle)
+        f = DequantizeLinear (e, s3, middle)
+        g = Add (f, a)
+        h = Clip (g, low, high)
+        y = QuantizeLinear (h, s3, middle)
+    }"""
+    rng = np.random.default_rng(0)
+    model = model_of(
+        graph,
+        **{"s3": F32(2**-3), "s4": F32(2**-4), "middle": np.uint8(128), "zero": np.int8(0)},
+        **{"low": F32(-3), "high": F32(12), "bias": rng.integers(-99, 99, 8, np.int8)},
+        weight=rng.integers(-5, 6, (8, 8, 1, 1), np.int8),
+    )
+    x = rng.integers(0, 256, (1, 8, 12, 12), np.uint8)
+    result, on_cpu = run(model, x=x)
+    np.testing.assert_array_equal(result, by_definition(model, x=x))
+    assert not on_cpu
+
+
+@pytest.mark.parametrize(
+    ("weight", "last", "operator", "reason"),
+    [
+        ("<axis = 0> (w, scales)", "Relu (e)", "MatMul", "not by output channel"),
+        ("<axis = 0, block_size = 2> (w, blocks)", "Relu (e)", "MatMul", "in blocks"),
+        ("(wide, scale)", "Relu (e)", "MatMul", "int16"),
+        ("(w, scale)", "Relu (other)", "Relu", "another scale"),
+        ("(w, scale)", "MatMul (e, blocks_t)", "MatMul", "two context switches"),
+    ],
+)
+def test_what_cannot_be_matched_stays_on_the_cpu(weight, last, operator, reason):
+    graph = f"""net (uint8[3, 4] x) => (float[3, N] y) {{
+        a = DequantizeLinear (x, scale)
+        b = DequantizeLinear {weight}
+        c = MatMul (a, b)
+        d = QuantizeLinear (c, scale)
+        e = DequantizeLinear (d, scale)
+        other = DequantizeLinear (d, third)
+        y = {last}
+    }}"""
+    w, blocks = np.arange(16, dtype=np.int8).reshape(4, 4) % 5, F32([[1, 2, 3, 4], [4, 3, 2, 1]])
+    scales = {"scale": F32(0.5), "third": F32(0.3), "scales": blocks[0], "blocks": blocks}
+    model = model_of(graph, w=w, wide=w.astype(np.int16), blocks_t=blocks.T, **scales)
+    x = np.arange(12, dtype=np.uint8).reshape(3, 4)
+    result, on_cpu = run(model, x=x)
+    np.testing.assert_allclose(result, by_definition(model, x=x), 1e-6)
+    assert reason in on_cpu[operator]
+
+
+def test_scales_that_are_inputs_are_read_in_each_run():
+    graph = """net (uint8[2, 4] x, float scale, uint8 zero) => (uint8[2, 4] y) {
+        y = QLinearMatMul (x, scale, zero, w, one, none, one, zero)
+    }"""
+    model = model_of(graph, w=np.eye(4, dtype=np.int8), one=F32(1), none=np.int8(0))
+    session, x = npu.onnx.InferenceSession(model), np.arange(8, dtype=np.uint8).reshape(2, 4) + 9
+    for scale, zero in (2, 3), (3, 3), (3, 5):
+        inputs = {"x": x, "scale": np.asarray(scale, F32), "zero": np.asarray(zero, np.uint8)}
+        np.testing.assert_array_equal(session.run(None, inputs)[0], (x - zero) * scale + zero)
