@@ -1,6 +1,6 @@
 """A schedule: everything about one run that depends on shapes, as plain data."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -58,8 +58,12 @@ class Schedule:
     # An upper estimate. A schedule that gives none is taken to fill a run.
     cycles: int = RUN_CYCLE_BUDGET
 
-    def transfers(self) -> Iterator[Transfer]:
-        return (step for step in self.steps if isinstance(step, Transfer))
+    def transfers(self) -> Sequence[Transfer]:
+        return self._transfers
+
+    @cached_property
+    def _transfers(self) -> list[Transfer]:
+        return [step for step in self.steps if isinstance(step, Transfer)]
 
     @property
     def control_words(self) -> int:
@@ -67,7 +71,7 @@ class Schedule:
 
     @cached_property
     def awaited(self) -> frozenset[int]:
-        return frozenset(step.task for step in self.steps if isinstance(step, Wait))
+        return frozenset([step.task for step in self.steps if isinstance(step, Wait)])
 
     @cached_property
     def dram_bytes(self) -> int:
@@ -78,5 +82,6 @@ class Schedule:
         """How many words long each buffer must be."""
         extents = {CONTROL: self.control_words}
         for _, buffer, pattern in self.transfers():
-            extents[buffer] = max(extents.get(buffer, 0), pattern.end)
+            if (end := pattern.end) > extents.get(buffer, -1):
+                extents[buffer] = end
         return extents

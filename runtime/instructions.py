@@ -6,6 +6,7 @@ The layout follows mlir-aie's TxnEncoding.h, and the registers are those of a sh
 import struct
 from collections import defaultdict, deque
 from functools import lru_cache
+from heapq import heappop, heappush
 
 from npu_ops.hardware.chips import CORE_ROWS, HOST_BUFFERS, NPU1, NPU2, RUN_TRANSFER_BUDGET, Chip
 from npu_ops.hardware.dma import MAX_ITERATIONS, SHIM_TILE, Four, Pattern
@@ -59,7 +60,8 @@ class _Encoder:
         self._burst = _LONGEST_BURST[chip]
         self._operations: list[bytes] = []
         self._tasks: list[tuple[Port, int]] = []  # with the descriptor of each
-        self._free = [set(range(SHIM_TILE.descriptors)) for _ in range(chip.columns)]
+        # A heap for each shim, as aiecc takes the lowest descriptor that is free.
+        self._free = [list(range(SHIM_TILE.descriptors)) for _ in range(chip.columns)]
         self._tokens: defaultdict[Port, deque[int]] = defaultdict(deque)
 
     def start(self, transfer: Transfer) -> None:
@@ -118,7 +120,7 @@ class _Encoder:
         )
         for task in wait.finished:
             port, descriptor = self._tasks[task]
-            self._free[port.column].add(descriptor)
+            heappush(self._free[port.column], descriptor)
 
     def finish(self) -> bytes:
         if len(self._tasks) > RUN_TRANSFER_BUDGET:
@@ -137,9 +139,7 @@ class _Encoder:
             raise HardwareRuleError(
                 f"{port.fifo}: shim {port.column} has only {SHIM_TILE.descriptors} descriptors"
             )
-        descriptor = min(free)
-        free.remove(descriptor)
-        return descriptor
+        return heappop(free)
 
 
 # A model's run has thousands of transfers, but few shapes of them.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from npu_ops.hardware.schedule import CONTROL, Schedule
@@ -46,6 +47,6 @@ class Plan:
         return frozenset(part.choice.variant for part in self.parts or [self])
 
     def _operands(self, *, fills: bool) -> frozenset[int]:
-        transfers = (transfer for schedule in self.schedules for transfer in schedule.transfers())
+        transfers = chain.from_iterable(schedule.transfers() for schedule in self.schedules)
         buffers = {buffer for port, buffer, _ in transfers if port.fills == fills}
         return frozenset(buffer - 1 for buffer in buffers - {CONTROL})

@@ -1,6 +1,8 @@
 """From a graph's steps and its inputs' layouts to an executable. Nothing here touches a device."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 
 from npu_ops.hardware.chips import Chip
@@ -35,6 +37,22 @@ def forget_compiled() -> None:
     cached_lower.cache_clear()
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A model's transfers are so many objects that they would set off a full garbage collection.
+
+    They hold no cycles, and with PyTorch loaded a collection takes longer than all the planning.
+    """
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def _compile(
     steps: tuple[Step, ...],
     outputs: tuple[int, ...] | None,

@@ -57,9 +57,7 @@ def _ready_buffers(task: ArrayTask, previous: ArrayTask) -> frozenset[int]:
 
 
 def _cost(part: _Part) -> tuple[float, float]:
-    schedule = part.schedule
-    transfers = len(schedule.steps) - len(schedule.awaited)
-    return float("inf") if part.alone else schedule.cycles, transfers
+    return float("inf") if part.alone else part.schedule.cycles, len(part.schedule.transfers())
 
 
 def _joined(parts: Sequence[_Part]) -> Schedule:
@@ -125,8 +123,7 @@ def _early_fills(part: _Part, unfinished: Counter[Port]) -> dict[int, int]:
     room: dict[Port, int] = {}
     early: dict[int, int] = {}
     leading = takewhile(lambda step: isinstance(step, Transfer), part.schedule.steps)
-    for task, (_, transfer) in enumerate(zip(leading, part.schedule.transfers(), strict=False)):
-        port, buffer, pattern = transfer
+    for task, (port, buffer, pattern) in enumerate(part.schedule.transfers()[: len([*leading])]):
         is_scratch = buffer == CONTROL and pattern.end > len(part.schedule.parameters)
         left = room.get(port, QUEUE_DEPTH - unfinished[port])
         if left and port.fills and buffer in part.ready and not is_scratch:
