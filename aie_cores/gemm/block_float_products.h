@@ -10,7 +10,7 @@ using Sum = float;
 constexpr bool kSumsInQuarters = false;
 constexpr int kPasses = 1;
 constexpr int kStripsAtOnce = 1;
-constexpr int kTripsToOverlap = kParts > 1 ? 3 : 6;
+constexpr int kTripsToOverlap = 12 / kStripBlocks;
 
 constexpr Pass pass_of(int, int) { return {0, 0, 0}; }
 

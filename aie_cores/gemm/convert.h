@@ -82,11 +82,11 @@ constexpr int kTerms = kParts == 1 ? 1 : kParts == 2 ? 4 : 8;
 
 using Halves = aie::vector<int16_t, kHalf>;
 
-// Visits where each half block starts among the planes.
+// Visits where each half block starts among the planes. It may run on into the next panel.
 template <typename Body>
 GEMM_INLINE void each_half(int panels, Body body) {
   int at = 0, step = kHalf;
-  repeat<2>(2 * kPanelBlocks * panels, [&]() GEMM_INLINE_BODY {
+  repeat<3>(greater(2 * kPanelBlocks * panels, 3), [&]() GEMM_INLINE_BODY {
     body(at);
     at += step;
     step = kPlanes * kBlock - step;

@@ -53,7 +53,9 @@ class Core {
   }
 
   // Goes on with the paused command, in the next object of its stream.
-  void resume(uint8_t *object) {
+  GEMM_OUTLINE void resume(uint8_t *object, int bytes) {
+    requests.release = 1;
+    if (streams_.passes_whole(memory(), object, bytes)) return;
     End &end = *paused_end_;
     end.object = object;
     end.used = 0;
@@ -280,9 +282,17 @@ void gemm_run(int32_t *memory) {
 }
 
 // MLIR needs a name for each size of object.
-void gemm_column(int32_t *object, int32_t *memory) { core_in(memory).resume(bytes_of(object)); }
-void gemm_row(int32_t *object, int32_t *memory) { core_in(memory).resume(bytes_of(object)); }
-void gemm_result(int32_t *object, int32_t *memory) { core_in(memory).resume(bytes_of(object)); }
+void gemm_column(int32_t *object, int32_t *memory) {
+  core_in(memory).resume(bytes_of(object), GEMM_COLUMN_BYTES);
+}
+
+void gemm_row(int32_t *object, int32_t *memory) {
+  core_in(memory).resume(bytes_of(object), GEMM_ROW_BYTES);
+}
+
+void gemm_result(int32_t *object, int32_t *memory) {
+  core_in(memory).resume(bytes_of(object), GEMM_RESULT_BYTES);
+}
 
 void gemm_multiply(int32_t *a, int32_t *b, int32_t *memory) {
   core_in(memory).multiply_objects(bytes_of(a), bytes_of(b));

@@ -9,8 +9,17 @@ namespace gemm {
 constexpr int kStreams = 4;
 
 // Offsets count from a base that is aligned. The target may overlap the source from below.
-GEMM_OUTLINE void copy_bytes(uint8_t *target, int to, const uint8_t *source, int from, int count) {
-  unaligned::copy(target, to, source, from, count);
+GEMM_OUTLINE void copy_bytes(uint8_t *__restrict target, int to, const uint8_t *__restrict source,
+                             int from, int count) {
+  constexpr int kLeast = 8;
+  if (((to | from | count) & (kVectorBytes - 1)) | (count < kLeast * kVectorBytes)) {
+    return unaligned::copy(target, to, source, from, count);
+  }
+  target += to, source += from;
+  repeat<kLeast>(count >> 6, [&] {
+    store_words(target, load_words(source));
+    target += kVectorBytes, source += kVectorBytes;
+  });
 }
 
 GEMM_OUTLINE void copy_rows(const Copy &command, uint8_t *memory, int to, int plane) {
@@ -62,10 +71,25 @@ class Streams {
 
   void start(const Transfer &command, int address) {
     command_ = &command;
+    sends_ = command.stream == Stream::kResult;
     address_ = address;
     rows_ = command.rows;
     row_left_ = command.row_bytes;
     skip_ = command.before;
+  }
+
+  // The short way through an object that lies wholly within a skip or a row, if this one does.
+  GEMM_INLINE bool passes_whole(uint8_t *memory, uint8_t *object, int bytes) {
+    const int skip = skip_, address = address_, left = row_left_, sends = sends_;
+    const bool skips = skip >= bytes, copies = (skip == 0) & (left > bytes);
+    const int copied = copies ? bytes : 0;
+    skip_ = skips ? skip - bytes : skip;
+    address_ = address + copied;
+    row_left_ = left - copied;
+    if (!copies) return skips;
+    if (sends) copy_bytes(object, 0, memory, address, bytes);
+    else copy_bytes(memory, address, object, 0, bytes);
+    return true;
   }
 
   // Carries the transfer on, as far as the end of the object.
@@ -87,7 +111,7 @@ class Streams {
         left = is_last ? 0 : command.row_bytes;
         skip = is_last ? command.after : command.gap;
       }
-      if (command.stream == Stream::kResult) copy_bytes(end.object, at, memory, place, count);
+      if (sends_) copy_bytes(end.object, at, memory, place, count);
       else copy_bytes(memory, place, end.object, at, count);
     }
     end.used = used, skip_ = skip, row_left_ = left, address_ = address;
@@ -99,7 +123,7 @@ class Streams {
 
   End ends_[kStreams];
   const Transfer *command_;
-  int address_, rows_, row_left_, skip_;
+  int sends_, address_, rows_, row_left_, skip_;
 };
 
 }  // namespace gemm

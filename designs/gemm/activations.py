@@ -233,16 +233,20 @@ def _elu(code: Code, x: Value, alpha: int) -> Value:
     return unit if alpha == _FLOAT_ONE else prelu(code, unit, alpha)
 
 
+def _clip(code: Code, x: Value, lo: int, hi: int) -> Value:
+    return code.emit(Op.MIN, code.emit(Op.MAX, x, lo) if lo else code.emit(Op.RELU, x), hi)
+
+
 def _hard_swish(code: Code, x: Value) -> Value:
-    gate = code.emit(Op.MIN, code.emit(Op.RELU, code.emit(Op.ADD, x, float_bits(3))), float_bits(6))
+    gate = _clip(code, code.emit(Op.ADD, x, float_bits(3)), 0, float_bits(6))
     return code.emit(Op.MUL, x, _times(code, gate, float_bits(1 / 6)))
 
 
 ACTIVATIONS: dict[str, Activation] = {
     "linear": lambda code, x, scale, shift: code.emit(Op.ADD, _times(code, x, scale), shift),
     "relu": lambda code, x: code.emit(Op.RELU, x),
-    "bounded_relu": lambda code, x, hi: code.emit(Op.MIN, code.emit(Op.RELU, x), hi),
-    "clip": lambda code, x, lo, hi: code.emit(Op.MIN, code.emit(Op.MAX, x, lo), hi),
+    "bounded_relu": lambda code, x, hi: _clip(code, x, 0, hi),
+    "clip": _clip,
     "leaky_relu": prelu,
     "abs": _magnitude,
     "square": lambda code, x: code.emit(Op.MUL, x, x),

@@ -83,7 +83,7 @@ class Kernel:
 
     @property
     def row_bytes(self) -> int:
-        return GROUP_PANELS * self.column_bytes // self.column_panels
+        return GROUP_PANELS * self.panel_bytes if self.multiplies_streams else self.column_bytes
 
     @property
     def memory_bytes(self) -> int:
@@ -118,7 +118,7 @@ def kernel_for(chip: Chip, dtype: DType, precision: str) -> Kernel:
         loop = (2, 8, 1, 5) if on_npu2 else (2, 6, 1, 10)
         return Kernel(chip, dtype, "highest", 1, False, step, SLIVER_BYTES, *loop, 10, KIB)
     if on_npu2 and precision == "fast":
-        return Kernel(chip, dtype, precision, 1, True, 32, 288, 2, 12, 1, 7, 8, KIB)
+        return Kernel(chip, dtype, precision, 1, True, 32, 288, 4, 12, 1, 6, 8, KIB)
     if on_npu2 and precision == "high":
         return Kernel(chip, dtype, precision, 2, True, 16, 288, 4, 12, 1, 7, 10, KIB // 2)
 
@@ -129,7 +129,8 @@ def kernel_for(chip: Chip, dtype: DType, precision: str) -> Kernel:
     named = chip, dtype, met, parts, False, step, planes * BLOCK_SIDE * step * BF16.itemsize
     if on_npu2:
         # It has no bf16 matrix multiplier, and builds one from element-wise products.
-        return Kernel(*named, 4 if parts == 1 else 2, 4, terms, terms * (2 * step + 3))
+        loop = 4 if parts == 1 else 2, 4, terms, terms * (2 * step + (2 if parts == 1 else 6))
+        return Kernel(*named, *loop, 8, 2 * KIB if parts == 1 else KIB // 2)
     if parts > 1:
-        return Kernel(*named, 1, 3, 2, terms * step // 2 + 6)
+        return Kernel(*named, 1, 3, 2, terms * step // 2 + 6, 8, KIB // 2)
     return Kernel(*named, 2, 6, 1, 10, *((10, KIB) if dtype == BF16 else ()))

@@ -33,15 +33,18 @@ from npu_ops.designs.gemm.layout import (
 from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.spec import Packed, Product, is_row, is_transposed
 from npu_ops.hardware.chips import NPU1, NPU2, RUN_CYCLE_BUDGET, VECTOR_BYTES
+from npu_ops.hardware.formats import F16
 from npu_ops.hardware.rates import TRANSFER_CYCLES, dram_cycles
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 from npu_ops.hardware.views import View
 
 # In cycles, as the cost model prices the cores.
-_COMMAND, _OBJECT, _ROW, _HEADER = 120, 150, 140, 3000
+_COMMAND, _OBJECT, _ROW, _HEADER = 120, 120, 140, 3000
 _VECTOR_CYCLES = {Op.MUL: 38, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9}
 _STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
 _COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
+# npu1 writes beside its reads, and npu2 in part instead of them.
+_WRITE_SHARE = {NPU1: 0.6, NPU2: 0.9}
 # What is not the slowest part still delays it somewhat.
 _UNHIDDEN_SHARE = 0.15
 _MOST_ROWS = 512
@@ -233,7 +236,9 @@ class _Estimator:
             if transposed == (operand is self.product.a or kernel.block_float):
                 cycles = cycles + _COMMAND + 4 * slivers
         if kernel.converts and not (isinstance(operand, Packed) and operand.converted):
-            cycles = cycles + _COMMAND + slivers * 12 * kernel.parts
+            each = 3 * kernel.parts if kernel.block_float else 16 + 8 * kernel.parts
+            each += 24 * (kernel.dtype == F16)
+            cycles = cycles + _COMMAND + slivers * kernel.sliver_blocks * each
         return cycles
 
     def _arrival(self, of_b: bool, steps: int, chunks: Numbers, step: Numbers) -> Numbers:
@@ -293,8 +298,7 @@ class _Estimator:
 
         pixels, run = math.prod(self.own[:3]), self.own[3] * product.out.itemsize
         is_whole = self.own[3] == product.out.shape[-1]
-        # DRAM writes more slowly than it reads.
-        written = 1.3 * math.prod(self.column) * product.out.itemsize
+        written = _WRITE_SHARE[self.kernel.chip] * math.prod(self.column) * product.out.itemsize
         self._moved(
             self.tiles,
             written,

@@ -11,7 +11,7 @@ from npu_ops.designs.gemm.commands import Index
 from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
 from npu_ops.designs.gemm.packing import Packer, Packing, block, packing_cycles
 from npu_ops.designs.gemm.plan import described, plan_of
-from npu_ops.designs.gemm.spec import Packed, Product
+from npu_ops.designs.gemm.spec import Packed, Product, is_transposed
 from npu_ops.designs.gemm.split import split_k
 from npu_ops.designs.gemm.tiles import Tiles
 from npu_ops.designs.gemm.tiling import Estimate, best_in_place, best_tiling
@@ -139,8 +139,9 @@ class ProductSteps:
 
         if target.nbytes > MAX_TENSOR_BYTES:
             return packed, _Option(math.inf, on_array)
-        if staged.pending and not kernel.converts:
-            # The copy that it needs anyway can block it.
+        # The copy that it needs anyway can block it, and is quick if it need not transpose it.
+        is_in_order = is_transposed(source) == (packing.role is Index.B)
+        if staged.pending and is_in_order and not kernel.converts:
             return packed, _Option(_BARRIER_CYCLES, on_host)
         return packed, _Option(packing_cycles(kernel, source.nbytes, target.nbytes), on_array)
 

@@ -69,7 +69,9 @@ class ProductOperation(Operation):
         operands = [self._operand(lowering, without_repeats(view), shape) for view in given]
         result = out and arrange(out)
         if not (result and self._may_write(lowering, result, [a.view, b.view, *operands])):
-            result = empty_lines(sums.operator, lowering, shape, sums.out_dtype)
+            # Rows that are not whole words are padded anyway, so they may as well suit DRAM.
+            is_padded = shape[-1] * sums.out_dtype.itemsize % WORD_BYTES > 0
+            result = empty_lines(sums.operator, lowering, shape, sums.out_dtype, spaced=is_padded)
 
         b_source = b.source if isinstance(b, Staged) else b.view
         weights = [

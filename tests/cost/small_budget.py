@@ -36,8 +36,8 @@ def scatter(rows, width, count):
 # Each keeps the cores as busy for a byte as its operator can.
 CALLS = {
     "pool-wide-window": lambda: npu.max_pool2d(ones("f4", 16, 64, 112, 112), 15, 1, 7),
-    "pool-short-rows": lambda: npu.max_pool2d(ones("f4", 600, 512, 5, 3), 3, 1, 1),
-    "dropout-many-holes": lambda: npu.grid_dropout(ones("u1", 512, 128, 128, 3), 64, rng=0),
+    "pool-short-rows": lambda: npu.max_pool2d(ones("f4", 900, 512, 5, 3), 3, 1, 1),
+    "dropout-many-holes": lambda: npu.grid_dropout(ones("u1", 1200, 128, 128, 3), 64, rng=0),
     "dropout-mirrored": lambda: npu.grid_dropout(
         npu.asarray(ones("u1", 10000, 32, 31, 3))[:, :, ::-1], 2, rng=0
     ),
