@@ -19,15 +19,19 @@ if TYPE_CHECKING:
     from npu_ops.operators.quantised import Quantised as Quantised
     from npu_ops.operators.signatures import asarray as asarray
     from npu_ops.operators.signatures import avg_pool2d as avg_pool2d
+    from npu_ops.operators.signatures import cat as cat
     from npu_ops.operators.signatures import conv2d as conv2d
+    from npu_ops.operators.signatures import element_wise as element_wise
     from npu_ops.operators.signatures import empty as empty
     from npu_ops.operators.signatures import gemm as gemm
     from npu_ops.operators.signatures import global_avg_pool2d as global_avg_pool2d
     from npu_ops.operators.signatures import global_max_pool2d as global_max_pool2d
     from npu_ops.operators.signatures import grid_boxes as grid_boxes
     from npu_ops.operators.signatures import grid_dropout as grid_dropout
+    from npu_ops.operators.signatures import interpolate as interpolate
     from npu_ops.operators.signatures import l2_pool2d as l2_pool2d
     from npu_ops.operators.signatures import max_pool2d as max_pool2d
+    from npu_ops.operators.signatures import pad as pad
     from npu_ops.operators.signatures import rms_pool2d as rms_pool2d
     from npu_ops.operators.signatures import scatter_nd as scatter_nd
     from npu_ops.runtime.profiling import profile as profile
@@ -39,9 +43,11 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "devices": ("is_available",),
     "hardware.errors": ("BuildError", "DeviceError", "HardwareRuleError", "NpuError"),
+    "operators.arranging": ("cat", "interpolate", "pad"),
     "operators.compiling": ("compile",),
     "operators.convolution": ("conv2d", "pack_conv2d"),
     "operators.dropout": ("grid_boxes", "grid_dropout"),
+    "operators.element_wise": ("element_wise",),
     "operators.matmul": ("gemm", "pack"),
     "operators.operands": ("asarray", "empty"),
     "operators.packed": ("PackedWeight",),

@@ -84,6 +84,12 @@ def sqrt() -> Activation:
     return Activation("sqrt")
 
 
+def hard_sigmoid(alpha: float = 1 / 6, beta: float = 0.5) -> Activation:
+    """clip(alpha * x + beta, 0, 1)"""
+    alpha, beta = scalar("hard_sigmoid", "alpha", alpha), scalar("hard_sigmoid", "beta", beta)
+    return Activation("hard_sigmoid", (alpha, beta))
+
+
 def hard_swish() -> Activation:
     """x * clip(x + 3, 0, 6) / 6"""
     return Activation("hard_swish")

@@ -6,6 +6,7 @@
 #include "gemm/element_wise.h"
 #include "gemm/multiply.h"
 #include "gemm/streams.h"
+#include "gemm/taps.h"
 
 namespace gemm {
 namespace {
@@ -159,6 +160,22 @@ class Core {
         const bool pauses = streams_.request(Stream::kRow, bytes, requests);
         gather_multiply(*(paused_end_ = &streams_.end(Stream::kRow)));
         return !pauses;
+      }
+      case Op::kTap: {
+        const auto &command = take<Tap>(next);
+        uint8_t *target = memory() + command.target;
+        const uint8_t *source = at(command.source), *weights = at(command.weights);
+        LOOP_ROLLED
+        for (int done = 0; done < command.row_bytes; done += taps::kBytes) {
+          taps::run(command, target, target, source + done, weights + done, table(command.table));
+          target += command.step;
+        }
+        return true;
+      }
+      case Op::kSpread: {
+        const auto &command = take<Spread>(next);
+        taps::spread(command, memory() + command.target, memory() + command.source);
+        return true;
       }
       case Op::kUnblock: {
         const auto &command = take<Unblock>(next);

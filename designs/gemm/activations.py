@@ -237,6 +237,10 @@ def _clip(code: Code, x: Value, lo: int, hi: int) -> Value:
     return code.emit(Op.MIN, code.emit(Op.MAX, x, lo) if lo else code.emit(Op.RELU, x), hi)
 
 
+def _hard_sigmoid(code: Code, x: Value, alpha: int, beta: int) -> Value:
+    return _clip(code, code.emit(Op.ADD, _times(code, x, alpha), beta), 0, _FLOAT_ONE)
+
+
 def _hard_swish(code: Code, x: Value) -> Value:
     gate = _clip(code, code.emit(Op.ADD, x, float_bits(3)), 0, float_bits(6))
     return code.emit(Op.MUL, x, _times(code, gate, float_bits(1 / 6)))
@@ -250,6 +254,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "leaky_relu": prelu,
     "abs": _magnitude,
     "square": lambda code, x: code.emit(Op.MUL, x, x),
+    "hard_sigmoid": _hard_sigmoid,
     "hard_swish": _hard_swish,
     "soft_relu": _soft_relu,
     "elu": _elu,

@@ -31,6 +31,8 @@ class Op(IntEnum):
     MULTIPLY_STREAMS = auto()
     GATHER_MULTIPLY = auto()
     UNBLOCK = auto()
+    TAP = auto()
+    SPREAD = auto()
     # The rest are `ElementWise` commands.
     WIDEN = auto()
     NARROW = auto()  # integers become (a * b >> shift) + c, saturated
@@ -66,6 +68,14 @@ class Index(IntEnum):
     B = 2
     C = 3
     D = 4
+
+
+class Combine(IntEnum):
+    """What a `Tap` makes of the target and the source."""
+
+    REPLACE = 0
+    LARGER = 1
+    MULTIPLY_ADD = 2  # of int8 or bf16, into 32-bit sums
 
 
 class Requests(NamedTuple):
@@ -188,6 +198,32 @@ class Unblock(NamedTuple):
     block_columns: int
 
 
+class Tap(NamedTuple):
+    """Combines each pixel of the target with one whose offset from `source` is in a table."""
+
+    combine: Combine
+    target: int
+    source: int  # moves
+    weights: int  # moves
+    table: int
+    pixels: int
+    row_bytes: int  # of a pixel of the source
+    pitch: int  # of the target's pixels
+    step: int  # in the target, for each vector of the source
+    flip: int  # -128 reads uint8 as the int8 that is 128 less
+
+
+class Spread(NamedTuple):
+    """Fills each row with the first element of one word, which `mask` and `copies` repeat."""
+
+    target: int
+    source: int
+    rows: int
+    row_bytes: int
+    mask: int
+    copies: int
+
+
 class ElementWise(NamedTuple):
     """Over 32-bit lanes. All four addresses move, and a bit of `constants` makes one a value."""
 
@@ -202,10 +238,10 @@ class ElementWise(NamedTuple):
 
 
 Command = (Jump | Loop | Transfer | Copy | Clear | Gather | Transpose | Convert | Multiply) | (
-    MultiplyStreams | GatherMultiply | Unblock
+    MultiplyStreams | GatherMultiply | Unblock | Tap | Spread
 )
 
-DECLARATIONS = declarations(Op, Stream, Requests, *Command.__args__, ElementWise)
+DECLARATIONS = declarations(Op, Stream, Combine, Requests, *Command.__args__, ElementWise)
 
 _OPS = dict(zip(Command.__args__, (op for op in Op if op is not Op.END), strict=False))
 

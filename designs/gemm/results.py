@@ -21,6 +21,7 @@ from npu_ops.designs.gemm.commands import (
     Unblock,
     indexed,
 )
+from npu_ops.designs.gemm.epilogue import Epilogue
 from npu_ops.designs.gemm.instructions import Instruction, Value
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES, Shape, Tiling, epilogue_bytes
@@ -28,7 +29,7 @@ from npu_ops.designs.gemm.operands import span_of
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.spec import Box, Product, is_row, offset_of
 from npu_ops.hardware.chips import VECTOR_BYTES
-from npu_ops.hardware.formats import U8
+from npu_ops.hardware.formats import U8, DType
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.hardware.views import View
 
@@ -66,6 +67,39 @@ def send(commands: Commands, kernel: Kernel, address: int, sizes: Sequence[int],
     if above:
         commands.move(Stream.ABOVE, address, above, after=-above % kernel.result_bytes)
         commands.move(Stream.RESULT, address, above)
+
+
+def add_epilogue(
+    commands: Commands,
+    epilogue: Epilogue,
+    registers: Sequence[int],
+    operands: Sequence[tuple[int, int]],
+    target: int,
+    dtype: DType,
+    size: int,
+) -> None:
+    """For registers of `size` bytes. An operand is an address and, if it is a row, its period."""
+    places = [registers[0], *(address for address, _ in operands)]
+    places += (registers[register] for register in epilogue.registers)
+    periods = {number: period for number, (_, period) in enumerate(operands, start=1)}
+
+    def emit(target: int, instruction: Instruction) -> None:
+        op, arguments, shift = instruction
+        a, b, c = (places[x.number] if isinstance(x, Value) else x for x in arguments)
+        constants = sum(1 << n for n, x in enumerate(arguments) if not isinstance(x, Value))
+        second = arguments[1]
+        period = periods.get(second.number, 0) if isinstance(second, Value) else VECTOR_BYTES
+        sizes = constants, size // VECTOR_BYTES, period, shift
+        commands.map(op, ElementWise(target, a, b, c, *sizes))
+
+    for number, each in enumerate(epilogue.instructions, start=1 + len(operands)):
+        emit(places[number], each)
+    if dtype.itemsize == WORD_BYTES:
+        commands.add(Copy(target, places[epilogue.result.number], 1, size, 0))
+    else:
+        op = Op.NARROW_UNSIGNED if dtype == U8 else Op.NARROW
+        arguments = epilogue.result, epilogue.multiplier, epilogue.zero_point
+        emit(target, Instruction(op, arguments, epilogue.shift))
 
 
 class Finisher:
@@ -123,34 +157,16 @@ class Finisher:
         size = self._piece * self._filters * WORD_BYTES
         registers = [indexed(self._band, _IN_BAND[WORD_BYTES])]
         registers += (self._temporaries + n * size for n in range(epilogue.temporaries))
-        places, periods = [registers[0]], {}
+        operands = []
         for number, operand in enumerate(product.operands, start=1):
             address = self._operands[number - 1]
             index = _IN_BAND if self._shape.banded and number == len(product.operands) else _IN_TILE
             if is_row(operand):
-                periods[number] = self._filters * WORD_BYTES
-            places.append(address if is_row(operand) else indexed(address, index[operand.itemsize]))
-        places += (registers[register] for register in epilogue.registers)
-
-        def emit(target: int, instruction: Instruction) -> None:
-            op, arguments, shift = instruction
-            a, b, c = (places[x.number] if isinstance(x, Value) else x for x in arguments)
-            constants = sum(1 << n for n, x in enumerate(arguments) if not isinstance(x, Value))
-            second = arguments[1]
-            period = periods.get(second.number, 0) if isinstance(second, Value) else VECTOR_BYTES
-            sizes = constants, size // VECTOR_BYTES, period, shift
-            commands.map(op, ElementWise(target, a, b, c, *sizes))
-
-        for number, each in enumerate(epilogue.instructions, start=1 + len(product.operands)):
-            emit(places[number], each)
-        result = places[epilogue.result.number]
+                operands.append((address, self._filters * WORD_BYTES))
+            else:
+                operands.append((indexed(address, index[operand.itemsize]), 0))
         target = indexed(self._sums, _IN_TILE[product.out.itemsize])
-        if product.out.itemsize == WORD_BYTES:
-            commands.add(Copy(target, result, 1, size, 0))
-        else:
-            op = Op.NARROW_UNSIGNED if product.out.dtype == U8 else Op.NARROW
-            arguments = epilogue.result, epilogue.multiplier, epilogue.zero_point
-            emit(target, Instruction(op, arguments, epilogue.shift))
+        add_epilogue(commands, epilogue, registers, operands, target, product.out.dtype, size)
         return commands.words
 
     def _rows(self, own: Box) -> int:

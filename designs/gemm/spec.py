@@ -158,8 +158,8 @@ def is_transposed(view: View) -> bool:
 
 
 def is_row(operand: View) -> bool:
-    """Whether an operand of the epilogue is the same for every pixel."""
-    leading = zip(operand.shape[:-1], operand.strides, strict=False)
+    """Whether an operand of the epilogue is the same for every pixel of a tile."""
+    leading = zip(operand.shape[-4:-1], operand.strides[-4:], strict=False)
     return all(size == 1 or stride == 0 for size, stride in leading)
 
 

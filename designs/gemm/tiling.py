@@ -40,8 +40,8 @@ from npu_ops.hardware.views import View
 
 # In cycles, as the cost model prices the cores.
 _COMMAND, _OBJECT, _ROW, _HEADER = 120, 120, 140, 3000
-_VECTOR_CYCLES = {Op.MUL: 38, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9}
-_STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
+VECTOR_CYCLES = {Op.MUL: 38, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9}
+STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
 _COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
 # npu1 writes beside its reads, and npu2 in part instead of them.
 _WRITE_SHARE = {NPU1: 0.6, NPU2: 0.9}
@@ -169,7 +169,7 @@ class _Estimator:
         images = outer * ceildiv(extents[0], self.column[0]) if product.has_b_for_each_image else 1
         apart = np.choose(tiling.on_rows, [1, self.tiles // across, across * images])
         self.rounds = apart * ceildiv(self.tiles // apart, columns)
-        self.rate = _STREAM_BYTES_PER_CYCLE[kernel.chip]
+        self.rate = STREAM_BYTES_PER_CYCLE[kernel.chip]
         self.dram: Numbers = 0
         self.transfers: Numbers = 0
 
@@ -291,7 +291,7 @@ class _Estimator:
             round_up(self.shape.a_panels * BLOCK_SIDE, band),
             product.epilogue.instructions,
         )
-        each_vector = 10 + sum(_VECTOR_CYCLES.get(each.op, 5) for each in instructions)
+        each_vector = 10 + sum(VECTOR_CYCLES.get(each.op, 5) for each in instructions)
         cycles = rows * filters * WORD_BYTES / VECTOR_BYTES * each_vector
         cycles = cycles + _COMMAND * (rows / piece * (2 + len(instructions)) + rows / band)
         cycles = cycles + sum(self._operand(view) for view in product.operands)

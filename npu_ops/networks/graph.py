@@ -26,9 +26,10 @@ class Role(Enum):
     MATMUL = "M"  # a products.Product
     POOL = "P"  # a Call
     INDEXING = "I"  # an Indexing
+    MOVE = "G"  # a Call that only moves or converts elements
     BATCH_NORM = "N"  # a products.BatchNorm
     RESHAPE = "R"  # its input, reshaped
-    TRANSPOSE = "T"  # its input, transposed
+    TRANSPOSE = "T"  # its input, transposed or sliced, or a list of slices
     ACTIVATION = "A"  # a post-op
     ELEMENT_WISE = "E"  # a post-op
     QUANTISED_PRODUCT = "Q"  # a quantised.Layer
@@ -38,8 +39,9 @@ class Role(Enum):
 PRODUCTS = (Role.CONVOLUTION, Role.MATMUL, Role.QUANTISED_PRODUCT)
 HEADS = (*PRODUCTS, Role.POOL, Role.INDEXING)
 VIEWS = (Role.RESHAPE, Role.TRANSPOSE)
+STEPS = (Role.BATCH_NORM, Role.ACTIVATION, Role.ELEMENT_WISE)
 # A matrix product's first element-wise step may be its bias.
-_CHAIN = re.compile("CN?A?E?A?|M(N|R?E?)A?E?A?|Qq*")
+_CHAIN = re.compile("CN?A?E?A?|M(N|R?E?)A?E?A?|Qq*|[NAE]{,4}")
 
 
 class Indexing(NamedTuple):
@@ -85,10 +87,7 @@ class Node:
             return REARRANGES
         if self.role is Role.QUANTISED_STEP:
             return "it fuses only behind a quantised product, as the one reader of its result"
-        return (
-            "it fuses only behind a product, as the one reader of its result, in the order "
-            "batch norm, activation, element-wise step, activation"
-        )
+        return "it is too little work to send alone, and follows no product on the array"
 
 
 class Refusal(NamedTuple):
@@ -113,12 +112,15 @@ def fused_chains(
             # Another input may be the same memory, so no product may wait until after the write.
             growing.clear()
         chain: Chain = (node,)
-        for name in () if node in refused else node.inputs:
-            if name in growing and _extends(growing[name], node):
-                chain = (*chains.pop(growing[name][-1]), node)
+        before = [growing[name] for name in node.inputs if name in growing and node not in refused]
+        # Joining a product saves more traffic than joining other steps.
+        for each in sorted(before, key=lambda each: each[0].role in STEPS):
+            if _extends(each, node):
+                chain = (*chains.pop(each[-1]), node)
                 break
         chains[node] = chain
-        if chain[0].role in PRODUCTS and node not in refused and reads[node.outputs[0]] == 1:
+        grows = chain[0].role in PRODUCTS + STEPS and not any(node.outputs[1:])
+        if grows and node not in refused and reads[node.outputs[0]] == 1:
             growing[node.outputs[0]] = chain
     return list(chains.values())
 

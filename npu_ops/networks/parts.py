@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from npu_ops.networks.graph import HEADS, VIEWS, Chain, Node, Role, fused_chains
+from npu_ops.networks.graph import HEADS, PRODUCTS, STEPS, VIEWS, Chain, Node, Role, fused_chains
 
 
 class Part(NamedTuple):
@@ -37,6 +37,7 @@ def cut(nodes: Sequence[Node], outputs: Collection[str], refused: Collection[Nod
     """The parts in running order."""
     chains = fused_chains(nodes, outputs, refused)
     on_array = _on_array(chains, outputs, refused)
+    chains = [each for c in chains for each in ([c] if c in on_array else zip(c, strict=True))]
     parts, read_later = [], set(outputs)
     for group in reversed([*_groups(chains, on_array)]):
         parts.append(part_of(group, read_later, on_array=group[0] in on_array))
@@ -47,23 +48,37 @@ def cut(nodes: Sequence[Node], outputs: Collection[str], refused: Collection[Nod
 def _on_array(
     chains: Sequence[Chain], outputs: Collection[str], refused: Collection[Node]
 ) -> set[Chain]:
-    """Products and pools, and the views that lead from one to others alone."""
+    """Products and pools, the light steps behind products, and the views that lead on to those."""
     on_array: set[Chain] = set()
     from_array: set[str] = set()
+    from_products: set[str] = set()
+    from_cpu: set[str] = set()
+    # Light steps that also read what the CPU makes of the array's results.
+    waiting: set[Chain] = set()
     for chain in chains:
-        head = chain[0]
+        head, inputs = chain[0], {name for node in chain for name in node.inputs}
+        follows = head.role in PRODUCTS or not from_products.isdisjoint(inputs)
         is_view = head.role in VIEWS and head.inputs[0] in from_array
-        if head not in refused and (head.role in HEADS or is_view):
+        is_light = head.role in (*STEPS, Role.MOVE) and follows and not any(head.outputs[1:])
+        if head not in refused and (head.role in HEADS or is_view or is_light):
             on_array.add(chain)
-            if head.role is not Role.INDEXING:
-                from_array.update(chain[-1].outputs)
-    read_by_host = set(outputs)
+            if is_light and not from_cpu.isdisjoint(inputs):
+                waiting.add(chain)
+        made = {name for name in chain[-1].outputs if name}
+        if chain in on_array and head.role is not Role.INDEXING:
+            from_array |= made
+            from_products |= made if follows else set()
+        elif not (from_array.isdisjoint(inputs) and from_cpu.isdisjoint(inputs)):
+            from_cpu |= made
+    read_by_host, read_by_array = set(outputs), set[str]()
     for chain in reversed(chains):
-        head = chain[0]
-        if head.role in VIEWS and head.outputs[0] in read_by_host:
+        head, made = chain[0], {*chain[-1].outputs}
+        # A light step is not worth a dispatch of its own.
+        is_alone = chain in waiting and read_by_array.isdisjoint(made)
+        if is_alone or (head.role in VIEWS and not read_by_host.isdisjoint(made)):
             on_array.discard(chain)
-        if chain not in on_array or head.role is Role.INDEXING:
-            read_by_host.update(head.inputs)
+        is_on_host = chain not in on_array or head.role is Role.INDEXING
+        (read_by_host if is_on_host else read_by_array).update(n for c in chain for n in c.inputs)
     return on_array
 
 

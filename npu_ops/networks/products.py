@@ -25,6 +25,22 @@ class BatchNorm(NamedTuple):
     variance: Array
     epsilon: float
 
+    def scale_and_bias(self, bias: Array | None, beta: float) -> tuple[Array, Array]:
+        """In f32, for sums with this bias. In 16-bit weights, the scale would lose too much."""
+
+        def wide(array: Array | None, default: float = 0.0) -> Array:
+            return np.asarray(default if array is None else array, np.float64)
+
+        with np.errstate(all="ignore"):
+            scale = (wide(self.scale, 1.0) / np.sqrt(wide(self.variance) + self.epsilon)).astype(
+                F32
+            )
+            offset = beta * wide(bias if beta else None) - wide(self.mean)
+            bias = (offset * scale + wide(self.shift)).astype(F32)
+        if not (np.isfinite(scale).all() and np.isfinite(bias).all()):
+            raise ValueError("its scale or shift would not be finite in float32")
+        return scale, bias
+
 
 class Product(NamedTuple):
     """One call of `conv2d` or `gemm`. Its methods raise ValueError for what cannot fuse."""
@@ -39,6 +55,7 @@ class Product(NamedTuple):
     beta: float = 1.0
     scale: Array | None = None
     post_ops: tuple[Any, ...] = ()
+    groups: int = 1
 
     def with_activation(self, step: Activation) -> "Product":
         return self._replace(post_ops=(*self.post_ops, step))
@@ -51,42 +68,27 @@ class Product(NamedTuple):
             raise ValueError("the product has an element-wise step already")
         return self._replace(post_ops=(*self.post_ops, dataclasses.replace(step, operand=operand)))
 
-    def check_batch_norm(self, norm: BatchNorm) -> None:
+    def check_batch_norm(self) -> None:
         if not (self.window or self.x.ndim == self.weight.ndim == 2):
             raise ValueError("it normalises another axis than the product's columns")
-        if any(each is not None and each.shape != self.shape[1:2] for each in norm[:-1]):
-            raise ValueError("its statistics are not one for each channel")
 
-    def scale_and_bias(self, norm: BatchNorm) -> tuple[Array, Array]:
-        """In f32, for the sums. Rounding the scale into 16-bit weights would lose too much."""
-
-        def wide(array: Array | None, default: float = 0.0) -> Array:
-            return np.asarray(default if array is None else array, np.float64)
-
-        with np.errstate(all="ignore"):
-            scale = (wide(norm.scale, 1.0) / np.sqrt(wide(norm.variance) + norm.epsilon)).astype(
-                F32
-            )
-            offset = self.beta * wide(self.bias if self.beta else None) - wide(norm.mean)
-            bias = (offset * scale + wide(norm.shift)).astype(F32)
-        if not (np.isfinite(scale).all() and np.isfinite(bias).all()):
-            raise ValueError("its scale or shift would not be finite in float32")
-        return scale, bias
+    def with_scale_and_bias(self, scale: Array, bias: Array) -> "Product":
+        return self._replace(scale=scale, bias=bias, beta=1.0)
 
     def packed_weight(self, precision: str, device: str | None) -> Any:
         if self.window:
-            return pack_conv2d(self.weight, precision, device=device)
+            return pack_conv2d(self.weight, precision, groups=self.groups, device=device)
         return pack(self.weight, precision, device=device)
 
     def run(self, precision: str, out_dtype: DType | None = None) -> Array:
-        x, weight, bias, sums_shape, shape, window, alpha, beta, scale, post_ops = self
+        x, weight, bias, sums_shape, shape, window, alpha, beta, scale, post_ops, groups = self
         options: dict[str, Any] = {
             "post_ops": post_ops,
             "precision": precision,
             "out_dtype": out_dtype,
         }
         if window:
-            geometry = window.stride, window.padding, window.dilation
+            geometry = window.stride, window.padding, window.dilation, groups
             sums = conv2d(x, weight, bias, *geometry, scale=scale, layout="NCHW", **options)
         else:
             sums = gemm(x, weight, bias, alpha=alpha, beta=beta, scale=scale, **options)
@@ -123,15 +125,13 @@ def convolution(
 def any_convolution(
     x: Array, weight: Array, bias: Array | None, window: Window, groups: int
 ) -> Product:
-    if groups != 1:
-        raise ValueError(f"it has {groups} groups, and conv2d takes one")
     if x.ndim not in (3, 4):
         raise ValueError(f"it is {x.ndim - 2}-D, and conv2d takes 1-D and 2-D")
     shape = (x.shape[0], weight.shape[0], *window.outputs(x.shape[2:]))
     if x.ndim == 4:
-        return Product(x, weight, bias, shape, shape, window)
+        return Product(x, weight, bias, shape, shape, window, groups=groups)
     x, weight, window = _with_one_row(x), _with_one_row(weight), in_two_dimensions(window)
-    return Product(x, weight, bias, (*shape[:2], 1, shape[2]), shape, window)
+    return Product(x, weight, bias, (*shape[:2], 1, shape[2]), shape, window, groups=groups)
 
 
 def matmul(
@@ -156,6 +156,15 @@ def element_wise(post_op: Callable[..., ElementWise], left: Any, right: Any) -> 
 def clip(x: object, min: Any = None, max: Any = None) -> Activation:
     """Both frameworks name the bounds so, and may leave either out."""
     return post.clip(-math.inf if min is None else min, math.inf if max is None else max)
+
+
+def division(x: object, divisor: Any) -> Activation:
+    """By a constant, as a product with its reciprocal."""
+    if x is not RUNNING_RESULT or not isinstance(divisor, int | float | np.ndarray):
+        raise ValueError("the array divides only by a constant")
+    if np.ndim(divisor) or not 2**-100 < abs(float(divisor)) < 2**100:
+        raise ValueError("its divisor is not one number of an ordinary size")
+    return post.linear(1 / float(divisor), -0.0)
 
 
 def gelu(x: object, approximate: str = "none") -> Activation:

@@ -8,11 +8,22 @@ from typing import Any
 import numpy as np
 
 from npu_ops.hardware.formats import FLOATS, Array
-from npu_ops.networks.graph import PRODUCTS, RUNNING_RESULT, VIEWS, Chain, Node, Refusal, Role
-from npu_ops.networks.products import BatchNorm, Product
+from npu_ops.networks.element_steps import Steps
+from npu_ops.networks.graph import (
+    PRODUCTS,
+    RUNNING_RESULT,
+    STEPS,
+    VIEWS,
+    Chain,
+    Node,
+    Refusal,
+    Role,
+)
+from npu_ops.networks.products import BatchNorm, Product, check_is_float
 from npu_ops.networks.quantised import Layer
 from npu_ops.networks.weights import Weight, prepared, room_for
 from npu_ops.pipeline.graph import Graph
+from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.weights import frozen_copy
 
 # Rules and operators refuse their arguments with these. Tracing plans nothing, so no fault of a
@@ -41,8 +52,9 @@ class Tracer:
 
     def _add(self, chain: Chain) -> Refusal | None:
         node = head = chain[0]
+        layer: Any
         try:
-            layer = self._described(head)
+            layer = self._first_step(head) if head.role in STEPS else self._described(head)
             for previous, node in pairwise(chain):
                 layer = self._fused(layer, head, previous.outputs[0], node)
             node = head
@@ -50,12 +62,24 @@ class Tracer:
                 results = [self._with_packed_integers(layer, head).run(self._precision)]
             elif head.role in PRODUCTS:
                 results = [self._with_packed_weight(layer, head).run(self._precision)]
+            elif head.role in STEPS:
+                results = [layer.run()]
+            elif head.role in VIEWS:
+                results = layer if isinstance(layer, list) else [layer]
             else:
-                results = [layer] if head.role in VIEWS else layer()
+                results = layer()
         except REFUSALS as error:
             return Refusal(node, str(error))
         self._arrays.update(zip(chain[-1].outputs, results, strict=False))
         return None
+
+    def _first_step(self, node: Node) -> Any:
+        candidates = node.inputs if node.role is Role.ELEMENT_WISE else node.inputs[:1]
+        traced = [name for name in candidates if isinstance(self._arrays.get(name), Traced)]
+        if not traced:
+            raise ValueError("its input is a constant or an index")
+        check_is_float(x := self._arrays[traced[0]])
+        return self._fused(Steps(x, x.shape), node, traced[0], node)
 
     def _described(self, node: Node, **fused: Any) -> Any:
         assert node.describe is not None
@@ -70,7 +94,7 @@ class Tracer:
             return weight.array
         return prepared([weight], self._memory, lambda: frozen_copy(self._memory, weight.array))
 
-    def _fused(self, product: Product, head: Node, result: str, node: Node) -> Any:
+    def _fused(self, product: Any, head: Node, result: str, node: Node) -> Any:
         if node.role is Role.QUANTISED_STEP:
             return self._described(node, **{result: product})
         if node.role is Role.RESHAPE:
@@ -81,20 +105,29 @@ class Tracer:
             return product.with_activation(step)
         if node.role is Role.ELEMENT_WISE:
             return product.with_element_wise(step)
-        return self._with_batch_norm(product, step, head.weights[1:] + node.weights)
+        return self._with_batch_norm(
+            product, step, head.weights[1:] * (head.role in PRODUCTS) + node.weights
+        )
 
-    def _with_batch_norm(self, product: Product, norm: BatchNorm, names: Sequence[str]) -> Product:
-        product.check_batch_norm(norm)
+    def _with_batch_norm(
+        self, product: Product | Steps, norm: BatchNorm, names: Sequence[str]
+    ) -> Product | Steps:
+        own: tuple[Array | None, float] = None, 0.0
+        if isinstance(product, Product):
+            product.check_batch_norm()
+            own = product.bias, product.beta
+        if any(each is not None and each.shape != product.shape[1:2] for each in norm[:-1]):
+            raise ValueError("its statistics are not one for each channel")
         if not all(name in self._weights for name in names):
             raise ValueError("its statistics, or the product's bias, are not constants")
 
         def prepare() -> list[Array]:
-            return [frozen_copy(self._memory, each) for each in product.scale_and_bias(norm)]
+            return [frozen_copy(self._memory, each) for each in norm.scale_and_bias(*own)]
 
-        given = tuple(each is None for each in (product.bias, *norm))
-        settings = self._memory, norm.epsilon, product.beta, given
+        given = tuple(each is None for each in (own[0], *norm))
+        settings = self._memory, norm.epsilon, own[1], given
         scale, bias = prepared([self._weights[name] for name in names], settings, prepare)
-        return product._replace(scale=scale, bias=bias, beta=1.0)
+        return product.with_scale_and_bias(scale, bias)
 
     def _with_packed_weight(self, product: Product, head: Node) -> Product:
         if (weight := self._weights.get(head.weights[0])) is None:
@@ -102,7 +135,7 @@ class Tracer:
         device = self._graph.device
         packed = prepared(
             [weight._replace(array=product.weight)],
-            (self._memory, device.chip.name, head.role, self._precision),
+            (self._memory, device.chip.name, head.role, self._precision, product.groups),
             lambda: product.packed_weight(self._precision, device.name),
         )
         return product._replace(weight=packed)
@@ -112,7 +145,7 @@ class Tracer:
             return layer
         packed = prepared(
             [weight._replace(array=layer.weight)],
-            (self._memory, layer.weight_parameters),
+            (self._memory, layer.weight_parameters, layer.product.groups),
             lambda: layer.product.packed_weight("highest", self._graph.device.name),
         )
         return layer._replace(product=layer.product._replace(weight=packed))

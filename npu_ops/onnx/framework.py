@@ -117,7 +117,7 @@ class OnnxRuntime:
         if name in self._types:
             return self._types[name]
         node = self._makers[name]
-        if name != node.outputs[0]:
+        if name != node.outputs[0] and node.operator == "MaxPool":
             return helper.make_tensor_type_proto(TensorProto.INT64, None)
         source = typed_like(node)
         while isinstance(source, str) and source in self._makers and source not in self._types:

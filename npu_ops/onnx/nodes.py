@@ -67,6 +67,8 @@ def _node(proto: onnx.NodeProto, opset: int, checker: Any) -> Node:
         return replace(node, note=" ".join(str(error).split()))
 
     attributes, names = attributes_of(proto), list(proto.input)
+    if operator == "Split":
+        attributes["num_outputs"] = len(node.outputs)
     # ONNX Runtime would take an unknown reduction for none.
     if (reduction := attributes.get("reduction", "none")) not in REDUCTIONS:
         raise ValueError(

@@ -84,10 +84,10 @@ def _layer(product: Product, x: Quantised, weight: Quantised) -> Layer:
 
 
 def _conv(x: Dequantised, w: Dequantised, bias: Any = None, group: int = 1, **window: Any) -> Layer:
-    if group != 1:
-        raise ValueError(f"it has {group} groups, and a quantised conv2d takes one")
     geometry = conv_window(x.values, w.values, **window)
-    return _layer(any_convolution(x.values, w.values, bias, geometry, 1), x.operand(), w.operand(0))
+    return _layer(
+        any_convolution(x.values, w.values, bias, geometry, group), x.operand(), w.operand(0)
+    )
 
 
 def _matmul(a: Dequantised, b: Dequantised) -> Layer:

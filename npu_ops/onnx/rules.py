@@ -18,11 +18,13 @@ from npu_ops.networks.products import (
     Product,
     clip,
     convolution,
+    division,
     element_wise,
     gelu,
     matmul,
 )
 from npu_ops.networks.windows import Numbers, Window
+from npu_ops.onnx import arranging
 from npu_ops.onnx.pooling import POOLS, window_of
 from npu_ops.onnx.scattering import scatter
 from npu_ops.operators.post_ops import Activation, ElementWise
@@ -110,10 +112,13 @@ def _combine(post_op: Callable[..., ElementWise], *operands: Any) -> ElementWise
 _ACTIVATIONS: dict[str, Callable[..., Activation]] = {
     "Abs": lambda x: post.abs(),
     "Clip": clip,
+    "Div": division,
     "Elu": lambda x, **attributes: post.elu(**attributes),
     "Gelu": gelu,
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: post.hard_sigmoid(alpha, beta),
     "HardSwish": lambda x: post.hard_swish(),
     "LeakyRelu": _leaky_relu,
+    "Neg": lambda x: post.linear(-1, -0.0),
     "Relu": lambda x: post.relu(),
     "Sigmoid": lambda x: post.logistic(),
     "Softplus": lambda x: post.soft_relu(),
@@ -142,6 +147,7 @@ RULES = {
     "Unsqueeze": Rule(Role.RESHAPE, _reshaping(np.expand_dims)),
     "Identity": Rule(Role.TRANSPOSE, lambda x: x),
     "Transpose": Rule(Role.TRANSPOSE, lambda x, perm=None: x.transpose(perm)),
+    **arranging.RULES,
     **{op: Rule(Role.POOL, make) for op, make in POOLS.items()},
     **{op: Rule(Role.ACTIVATION, make) for op, make in _ACTIVATIONS.items()},
     **{op: Rule(Role.ELEMENT_WISE, partial(_combine, make)) for op, make in _ELEMENT_WISE.items()},

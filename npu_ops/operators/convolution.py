@@ -6,29 +6,36 @@ from functools import partial
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from npu_ops.designs.gemm.kernels import PRECISIONS
+from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.kernels import PRECISIONS, kernel_for
+from npu_ops.designs.gemm.map_spec import Window
+from npu_ops.designs.gemm.map_tiles import word_of
 from npu_ops.designs.gemm.packing import Packing, block
 from npu_ops.designs.gemm.spec import Axis, Packed, can_join_taps
 from npu_ops.designs.gemm.variants import VARIANTS
 from npu_ops.hardware.formats import FLOATS, I8, U8, Array
-from npu_ops.hardware.views import View
+from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import (
     Integers,
     any_array,
     image_layout,
+    integers,
     one_of,
     per_axis,
     per_side,
     shape_of,
+    shown,
 )
 from npu_ops.operators.lines import (
     Staged,
     copied_lines,
     empty_lines,
+    fill,
     lies_in_lines,
     with_last_stride,
 )
+from npu_ops.operators.maps import run_jobs
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.packed import PackedWeight, as_vector, packed_weight, unpacked
 from npu_ops.operators.post_ops import Fused, PostOp, Sums, fuse, listed, result_dtype
@@ -36,6 +43,7 @@ from npu_ops.operators.products import ProductOperation
 from npu_ops.operators.quantised import Quantised, values_of
 from npu_ops.operators.quantised_products import quantised_product
 from npu_ops.operators.quantised_weights import CONV2D, packed_integers
+from npu_ops.operators.window_steps import as_nhwc, from_nhwc, window_job
 from npu_ops.pipeline.graph import call
 from npu_ops.pipeline.lowering import HostTask, Lowering, Refusal
 
@@ -47,8 +55,9 @@ def conv2d(
     weight: ArrayLike | Quantised | PackedWeight,
     bias: ArrayLike | None = None,
     stride: Integers = 1,
-    padding: Integers = 0,
+    padding: Integers | str = 0,
     dilation: Integers = 1,
+    groups: int = 1,
     *,
     scale: ArrayLike | None = None,
     post_ops: Iterable[PostOp] | PostOp = (),
@@ -59,10 +68,10 @@ def conv2d(
     device: str | None = None,
     variant: str | None = None,
 ) -> Array:
-    """PyTorch's `conv2d` with one group, then the post-ops, summed in f32 and rounded once.
+    """PyTorch's `conv2d`, then the post-ops, summed in f32 and rounded once.
 
-    In either layout, `weight` has the shape (filters, channels, rows, columns) and `bias` has
-    (filters,). The result has the layout of `x`, and lies channels-last in memory. `scale` has
+    In either layout, `weight` has the shape (filters, channels / groups, rows, columns) and `bias`
+    has (filters,). The result has the layout of `x`, and lies channels-last in memory. `scale` has
     one float32 for each filter, and multiplies the sums before the bias is added. With int8,
     uint8 or `Quantised` operands, it has ONNX's meaning.
     """
@@ -71,9 +80,10 @@ def conv2d(
     if not isinstance(weight, PackedWeight):
         weight = values_of("conv2d", "weight", weight, _DTYPES)
     _check_weight("conv2d", weight)
+    groups = _checked_groups("conv2d", groups, weight)
     quantised = quantised_product(CONV2D, given, x, weight, post_ops)
     image_given = given[0].values if isinstance(given[0], Quantised) else given[0]
-    layout = image_layout("conv2d", layout, image_given, x, channels=weight.shape[1])
+    layout = image_layout("conv2d", layout, image_given, x, channels=weight.shape[1] * groups)
     channels_first = layout == "NCHW"
     precision = one_of("conv2d", "precision", precision, PRECISIONS)
     if variant is not None:
@@ -88,10 +98,11 @@ def conv2d(
     sizes = dict(zip(layout, (1, *x.shape)[-4:], strict=True))
     images, height, width, channels = (sizes[axis] for axis in "NHWC")
     filters, weight_channels, *window = weight.shape
-    if channels != weight_channels:
+    if channels != weight_channels * groups:
         raise ValueError(
             f"conv2d: x has shape {x.shape}, with {channels} channels in {layout}, and weight has "
             f"shape {weight.shape}, with {weight_channels} as (filters, channels, rows, columns)"
+            + (f" for each of {groups} groups" if groups > 1 else "")
         )
     down, across = _axes((height, width), window, stride, padding, dilation)
     image = (down.outputs, across.outputs)
@@ -112,7 +123,7 @@ def conv2d(
             weight = weight.original
         (data, packing), (stages, operands) = unpacked("conv2d", weight, precision), fused
         operation = Convolve(
-            sums, stages, precision, variant, packing, channels_first, down, across
+            sums, stages, precision, variant, packing, channels_first, down, across, groups
         )
         return call(operation, (x, data, *operands), [(shape, sums.out_dtype)], out, device)[0]
 
@@ -122,7 +133,11 @@ def conv2d(
 
 
 def pack_conv2d(
-    weight: ArrayLike | Quantised, precision: str = "highest", *, device: str | None = None
+    weight: ArrayLike | Quantised,
+    precision: str = "highest",
+    *,
+    groups: int = 1,
+    device: str | None = None,
 ) -> PackedWeight:
     """A copy of `conv2d`'s weight, in the order and the format that the cores read.
 
@@ -132,12 +147,19 @@ def pack_conv2d(
     weight = any_array("pack_conv2d", "weight", weight)
     _check_weight("pack_conv2d", weight)
     precision = one_of("pack_conv2d", "precision", precision, PRECISIONS)
-    joins = can_join_taps(weight.shape[1], weight.shape[3])
+    groups = _checked_groups("pack_conv2d", groups, weight)
+    joins = groups == 1 and can_join_taps(weight.shape[1], weight.shape[3])
 
     def packed(weight: Array) -> PackedWeight:
-        made = packed_weight("pack_conv2d", weight, _in_runs(weight, joins), precision, device)
+        pack = partial(packed_weight, "pack_conv2d", precision=precision, device=device)
+        if _is_depthwise(weight.shape, groups):
+            # The cores read each tap's weights as they read a pixel.
+            made = pack(weight.transpose(1, 2, 3, 0), None)
+            made = replace(made, shape=weight.shape, data=made.data.transpose(3, 0, 1, 2))
+        else:
+            made = pack(weight, _in_runs(weight, joins, groups))
         # Dilated taps cannot be joined, so a call with those starts again from the values.
-        return replace(made, original=weight.copy()) if joins else made
+        return replace(made, original=weight.copy() if joins else None, groups=groups)
 
     is_float = weight.dtype in FLOATS
     return packed(weight) if is_float else packed_integers(CONV2D, given, weight, packed, device)
@@ -148,6 +170,7 @@ class Convolve(ProductOperation):
     channels_first: bool
     down: Axis
     across: Axis
+    groups: int = 1
 
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
@@ -158,6 +181,9 @@ class Convolve(ProductOperation):
             return [lowering.empty(shape, self.sums.out_dtype)]
         x, filters = self._as_nhwc(x), shape[-3 if self.channels_first else -1]
         images, *_, channels = x.shape
+        if not self.packing and _is_depthwise(weight.shape, self.groups):
+            return self._depthwise(lowering, x, inputs)
+        groups = self.groups if channels else 1
         if x.size == 0:
             # Every tap reads padding, which one pixel of zeros stands for.
             x = lowering.zero(lowering.empty((images, 1, 1, max(1, channels)), x.dtype))
@@ -166,43 +192,137 @@ class Convolve(ProductOperation):
                     lowering.empty((filters, 1, down.taps, across.taps), x.dtype)
                 )
             down, across = down._replace(size=1), across._replace(size=1)
-        joins = can_join_taps(x.shape[-1], across.taps) and across.dilation == 1
-        packed = self.packing.of(weight) if self.packing else _packed(lowering, weight, joins)
-        factors, image = (_image(lowering, x, joins), packed), (down.outputs, across.outputs)
-        sums = self._run(
-            *(lowering, factors, (down, across), (images, *image, filters)),
-            *(self._as_nhwc, inputs, out, joins),
+        joins = groups == 1 and can_join_taps(x.shape[-1], across.taps) and across.dilation == 1
+        packed = (
+            self.packing.of(weight) if self.packing else _packed(lowering, weight, joins, groups)
         )
-        if isinstance(sums, Refusal):
-            return sums
-        result = sums.transpose(0, 3, 1, 2) if self.channels_first else sums
-        return [result if len(shape) == 4 else result[0]]
+        sizes = images, down.outputs, across.outputs, filters
+        if groups > 1:
+            return self._grouped(lowering, x, packed, (down, across), sizes, inputs)
+        factors = _image(lowering, x, joins), packed
+        sums = self._run(
+            lowering, factors, (down, across), sizes, self._as_nhwc, inputs, out, joins
+        )
+        return from_nhwc(sums, self.channels_first, len(shape))
 
     def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
         return self._with_batched_operands(inputs) if inputs[0].ndim == 4 else ()
 
+    def _depthwise(
+        self, lowering: Lowering, x: View, inputs: Sequence[View]
+    ) -> list[View] | Refusal:
+        sums, (_, weight, *given) = self.sums, inputs
+        taps, flat = weight[:, 0].transpose(1, 2, 0), (weight.size // self.groups, self.groups)
+        if taps.dtype == U8:
+            source, taps = taps, empty_lines("conv2d", lowering, taps.shape, I8)
+            lowering.tasks.append(HostTask(_less_128, (taps,), (source,), host_bytes=taps.nbytes))
+        elif not taps.can_reshape(flat):
+            taps = fill(lowering, taps, empty_lines("conv2d", lowering, taps.shape, taps.dtype))
+        padding = word_of(sums.zero_point, x.dtype)
+        window = Window(Combine.MULTIPLY_ADD, self.down, self.across, padding, taps.reshape(flat))
+        operands = [self._as_nhwc(view[(None,) * (len(sums.shape) - view.ndim)]) for view in given]
+        kernel = kernel_for(lowering.chip, sums.dtype, self.precision)
+        job, result = window_job(
+            "conv2d",
+            lowering,
+            x,
+            window,
+            self.stages,
+            operands,
+            sums.out_dtype,
+            is_quantised=sums.is_quantised,
+        )
+        if refusal := run_jobs("conv2d", lowering, kernel, [job]):
+            return refusal
+        return from_nhwc(result, self.channels_first, len(sums.shape))
+
+    def _grouped(
+        self,
+        lowering: Lowering,
+        x: View,
+        weight: Packed,
+        axes: tuple[Axis, Axis],
+        sizes: Shape,
+        inputs: Sequence[View],
+    ) -> list[View] | Refusal:
+        """Each group is a product of its own, along a leading axis."""
+
+        def by_group(view: View) -> View:
+            *pixels, channels = view.shape
+            groups = self.groups if channels > 1 else 1
+            return view.reshape((*pixels, groups, channels // groups)).transpose(3, 0, 1, 2, 4)
+
+        whole = empty_lines("conv2d", lowering, sizes, self.sums.out_dtype)
+        out = whole.transpose(0, 3, 1, 2) if self.channels_first else whole
+        factors, target = (_image(lowering, by_group(x), joins=False), weight), by_group(whole)
+        sums = self._run(
+            lowering,
+            factors,
+            axes,
+            target.shape,
+            lambda view: by_group(self._as_nhwc(view)),
+            inputs,
+            out,
+            has_groups=True,
+        )
+        if isinstance(sums, Refusal):
+            return sums
+        if sums != target:
+            # A group's filters end inside a word, which the array cannot write a part of.
+            lowering.copy(sums, target, plain=False)
+        return from_nhwc(whole, self.channels_first, len(self.sums.shape))
+
     def _as_nhwc(self, view: View) -> View:
-        batched = view if view.ndim == 4 else view[None]
-        return batched.transpose(0, 2, 3, 1) if self.channels_first else batched
+        return as_nhwc(view, self.channels_first)
 
 
-def _in_runs(weight: Array, joins: bool) -> Array:
-    """Indexed (filter, tap, K). Where taps are joined, a row of the window counts as one."""
-    filters, channels, rows, columns = weight.shape
+def _less_128(target: Array, source: Array) -> None:
+    """The multiplier takes uint8 as the int8 that is 128 less."""
+    target[...] = (source ^ 0x80).view(I8)
+
+
+def _is_depthwise(shape: Shape, groups: int) -> bool:
+    return groups > 1 and shape[:2] == (groups, 1)
+
+
+def _checked_groups(operator: str, groups: int, weight: Array | PackedWeight) -> int:
+    counts = integers(operator, "groups", groups)
+    if len(counts) != 1 or counts[0] < 1 or weight.shape[0] % counts[0]:
+        raise ValueError(
+            f"{operator}: groups is {shown(groups)}; it must be a positive number that divides the "
+            f"{weight.shape[0]} filters"
+        )
+    if isinstance(weight, PackedWeight) and weight.groups != counts[0]:
+        raise ValueError(
+            f"{operator}: the weight was packed with groups={weight.groups}, and the call has "
+            f"groups={groups}; give pack_conv2d the same"
+        )
+    return counts[0]
+
+
+def _runs_shape(shape: Shape, joins: bool, groups: int) -> Shape:
+    """(filter, tap, K), behind (group, image) if there are groups.
+
+    Where taps are joined, a row of the window counts as one.
+    """
+    filters, channels, rows, columns = shape
     runs = (rows, columns * channels) if joins else (rows * columns, channels)
-    return weight.transpose(0, 2, 3, 1).reshape(filters, *runs)
+    return (filters, *runs) if groups == 1 else (groups, 1, filters // groups, *runs)
 
 
-def _block_weight(target: Array, weight: Array, packing: Packing, joins: bool) -> None:
-    block(target, _in_runs(weight, joins), packing)
+def _in_runs(weight: Array, joins: bool, groups: int) -> Array:
+    return weight.transpose(0, 2, 3, 1).reshape(_runs_shape(weight.shape, joins, groups))
 
 
-def _packed(lowering: Lowering, weight: View, joins: bool) -> Packed:
-    filters, channels, rows, columns = weight.shape
-    runs = (rows, columns * channels) if joins else (rows * columns, channels)
-    packing = Packing.of_b(filters)
-    target = lowering.empty(packing.shape((filters, *runs), weight.dtype), U8)
-    task = partial(_block_weight, packing=packing, joins=joins)
+def _block_weight(target: Array, weight: Array, packing: Packing, joins: bool, groups: int) -> None:
+    block(target, _in_runs(weight, joins, groups), packing)
+
+
+def _packed(lowering: Lowering, weight: View, joins: bool, groups: int) -> Packed:
+    runs = _runs_shape(weight.shape, joins, groups)
+    packing = Packing.of_b(runs[-3])
+    target = lowering.empty(packing.shape(runs, weight.dtype), U8)
+    task = partial(_block_weight, packing=packing, joins=joins, groups=groups)
     lowering.tasks.append(HostTask(task, (target,), (weight,), host_bytes=target.nbytes))
     return packing.of(target)
 
@@ -247,13 +367,20 @@ def _axes(
     sizes: tuple[int, int],
     window: list[int],
     stride: Integers,
-    padding: Integers,
+    padding: Integers | str,
     dilation: Integers,
 ) -> list[Axis]:
     strides, dilations = (
         per_axis("conv2d", "stride", stride),
         per_axis("conv2d", "dilation", dilation),
     )
+    if isinstance(padding, str):
+        is_same = one_of("conv2d", "padding", padding, ("same", "valid")) == "same"
+        if is_same and strides != (1, 1):
+            raise ValueError(f'conv2d: padding="same" needs a stride of 1, not {shown(stride)}')
+        # An odd row or column goes after the image, as in PyTorch.
+        totals = [is_same * (taps - 1) * step for taps, step in zip(window, dilations, strict=True)]
+        padding = [*(total // 2 for total in totals), *(total - total // 2 for total in totals)]
     pads, axes = per_side("conv2d", "padding", padding), []
     for index, name in enumerate(("rows", "columns")):
         span = (window[index] - 1) * dilations[index] + 1

@@ -33,6 +33,7 @@ class PackedWeight:
     data: Array = field(repr=False)
     packing: Packing | None = field(repr=False)  # a vector, or an empty weight, stays as it is
     original: Array | None = field(default=None, repr=False)
+    groups: int = field(default=1, repr=False)  # of a convolution
 
     @property
     def ndim(self) -> int:

@@ -15,6 +15,7 @@ from npu_ops.hardware.rates import LINE_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.hardware.views import View
 from npu_ops.limits import MAX_TENSOR_BYTES
+from npu_ops.operators.pooling_windows import on_matrix_program
 from npu_ops.pipeline.lowering import Lowering, Operation, Refusal
 from npu_ops.runtime.plan import Choice
 
@@ -44,6 +45,11 @@ class Pooling(Operation):
             return results
         results = [result.transpose(*_TO_NCHW if turned else _AS_IS) for result in results]
         return results if x.ndim == 4 else [result[0] for result in results]
+
+    def among(self, operations: Sequence[Operation]) -> Operation:
+        if self.variant:
+            return self
+        return on_matrix_program(self, self.pool, self.channels_first, operations)
 
     def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
         return [0] if inputs[0].ndim == 4 and not self.pool.return_indices else []

@@ -119,6 +119,8 @@ def fuse(
     bias: Array | None,
     alpha: float = 1,
     beta: float = 1,
+    *,
+    any_order: bool = False,
 ) -> Fused:
     stages: list[Stage] = []
     operands: list[Array] = []
@@ -134,7 +136,7 @@ def fuse(
         combine("add", bias, beta)
     is_exact = stages == [Stage("add", operand=0)][: len(stages)]
     is_exact &= all(operand.dtype != F32 for operand in operands)
-    for step in _chain(sums.operator, post_ops):
+    for step in (listed if any_order else _chain)(sums.operator, post_ops):
         is_exact &= step.name == "identity"
         if isinstance(step, ElementWise):
             operand = sums.operand(f"the operand of {step.name}", step.operand)

@@ -54,6 +54,7 @@ class ProductOperation(Operation):
         inputs: Sequence[View],
         out: View | None,
         joins_taps: bool = False,
+        has_groups: bool = False,
     ) -> View | Refusal:
         """It returns the result, which has that shape and is indexed as `arrange` makes it."""
         (a, b), sums = factors, self.sums
@@ -66,7 +67,9 @@ class ProductOperation(Operation):
                 )
             b = b._replace(view=lowering.packed(b.view))
         given = (arrange(view[(None,) * (len(sums.shape) - view.ndim)]) for view in inputs[2:])
-        operands = [self._operand(lowering, without_repeats(view), shape) for view in given]
+        operands = [
+            self._operand(lowering, without_repeats(view), shape, has_groups) for view in given
+        ]
         result = out and arrange(out)
         if not (result and self._may_write(lowering, result, [a.view, b.view, *operands])):
             # Rows that are not whole words are padded anyway, so they may as well suit DRAM.
@@ -79,7 +82,7 @@ class ProductOperation(Operation):
         ]
         images = [_for_each(view, shape[:-3], 3) for view in (a.view, a.source)]
         views = [*images, *weights, with_last_stride(result), *operands]
-        if axes == (Axis.plain(shape[-3]), Axis.plain(shape[-2])):
+        if axes == (Axis.plain(shape[-3]), Axis.plain(shape[-2])) and not has_groups:
             views = _as_matrices(views, len(shape) - 1)
             axes = Axis.plain(1), Axis.plain(views[0].shape[-2])
         a_view, a_source, b_view, b_source, written, *operands = views
@@ -106,9 +109,9 @@ class ProductOperation(Operation):
         steps = ProductSteps(sums.operator, lowering, kernel, product, staged)
         return steps.add(self.variant) or result
 
-    def _operand(self, lowering: Lowering, source: View, shape: Shape) -> View:
-        """The cores read one row or all of them, so the host repeats any other."""
-        is_one_row = math.prod(source.shape[:-1]) == 1
+    def _operand(self, lowering: Lowering, source: View, shape: Shape, has_groups: bool) -> View:
+        """The cores read one row for each group, or all rows, so the host repeats any other."""
+        is_one_row = math.prod(source.shape[has_groups:-1]) == 1
         wanted = (
             (*source.shape[:-1], shape[-1]) if is_one_row else (*source.shape[:-3], *shape[-3:])
         )

@@ -12,7 +12,8 @@ from typing import Any, Literal, ParamSpec, Protocol, overload
 from torch import Tensor
 
 from npu_ops.hardware.formats import Array
-from npu_ops.operators import convolution, dropout, matmul, operands, pooling, scatter
+from npu_ops.operators import arranging, convolution, dropout, matmul, operands, pooling, scatter
+from npu_ops.operators import element_wise as steps
 
 _P = ParamSpec("_P")
 
@@ -49,14 +50,18 @@ def _max_pool(function: Callable[_P, Array]) -> MaxPool[_P]: ...
 
 asarray = _operator(operands.asarray)
 avg_pool2d = _operator(pooling.avg_pool2d)
+cat = _operator(arranging.cat)
 conv2d = _operator(convolution.conv2d)
+element_wise = _operator(steps.element_wise)
 empty = _operator(operands.empty)
 gemm = _operator(matmul.gemm)
 global_avg_pool2d = _operator(pooling.global_avg_pool2d)
 global_max_pool2d = _operator(pooling.global_max_pool2d)
 grid_boxes = _operator(dropout.grid_boxes)
 grid_dropout = _operator(dropout.grid_dropout)
+interpolate = _operator(arranging.interpolate)
 l2_pool2d = _operator(pooling.l2_pool2d)
 max_pool2d = _max_pool(pooling.max_pool2d)
+pad = _operator(arranging.pad)
 rms_pool2d = _operator(pooling.rms_pool2d)
 scatter_nd = _operator(scatter.scatter_nd)

@@ -54,6 +54,12 @@ def assign_arenas(
         else:
             holds = Holds.STAGED if number in seen_by_host else Holds.ACTIVATIONS
             arenas[number] = Arena(holds, number if buffer.nbytes > _MOST_SHARED_BYTES else -1)
+    runs = [task for task in graph.tasks if isinstance(task, ArrayTask)]
+    if len(runs) > 1 and len({a for run in runs for a in arenas_of(run, arenas)}) > MOST_ARENAS:
+        # Results that share an arena keep each other's memory alive, but spare a dispatch each.
+        shared = [buffer for buffer in results if buffer not in seen_by_host]
+        if sum(graph.buffers[buffer].nbytes for buffer in shared) <= _MOST_SHARED_BYTES:
+            arenas |= dict.fromkeys(shared, Arena(Holds.RESULT))
     tasks, graph.tasks = graph.tasks, []
     for task in tasks:
         while isinstance(task, ArrayTask) and len(arenas_of(task, arenas)) > MOST_ARENAS:

@@ -14,13 +14,14 @@ from npu_ops.networks.products import (
     Product,
     clip,
     convolution,
+    division,
     element_wise,
     gelu,
     matmul,
 )
 from npu_ops.networks.windows import Window
 from npu_ops.operators.post_ops import Activation, ElementWise
-from npu_ops.torch import pooling, scattering
+from npu_ops.torch import arranging, pooling, scattering
 
 aten = torch.ops.aten
 
@@ -99,14 +100,18 @@ _ACTIVATIONS: dict[object, Callable[..., Activation]] = {
     aten.clamp.default: clip,
     aten.clamp_max.default: lambda x, max: clip(x, None, max),
     aten.clamp_min.default: clip,
+    aten.div.Tensor: division,
     aten.elu.default: _elu,
     aten.gelu.default: gelu,
+    aten.hardsigmoid.default: lambda x: post.hard_sigmoid(),
     aten.hardswish.default: lambda x: post.hard_swish(),
     aten.hardtanh.default: lambda x, lo=-1, hi=1: post.clip(lo, hi),
     aten.leaky_relu.default: lambda x, slope=0.01: post.leaky_relu(slope),
+    aten.neg.default: lambda x: post.linear(-1, -0.0),
     aten.pow.Tensor_Scalar: _power,
     aten.relu.default: lambda x: post.relu(),
     aten.sigmoid.default: lambda x: post.logistic(),
+    aten.silu.default: lambda x: post.silu(),
     aten.softplus.default: _softplus,
     aten.sqrt.default: lambda x: post.sqrt(),
     aten.tanh.default: lambda x: post.tanh(),
@@ -185,6 +190,7 @@ RULES: dict[object, Rule] = {
     aten._native_batch_norm_legit_no_training.default: Rule(
         Role.BATCH_NORM, _batch_norm, (1, 2, 3, 4)
     ),
+    **arranging.RULES,
     **{op: Rule(Role.RESHAPE, make) for op, make in _RESHAPES.items()},
     **{op: Rule(Role.TRANSPOSE, make) for op, make in _TRANSPOSES.items()},
     **{op: Rule(Role.ACTIVATION, make) for op, make in _ACTIVATIONS.items()},

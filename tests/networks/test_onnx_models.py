@@ -59,7 +59,7 @@ def test_a_residual_network_fuses(opset):
     pooled = fn.max_pool2d((x + normalised(fn.conv2d(x, w, padding=1), **norm)).relu(), 2)
     expected = fn.leaky_relu(fn.linear(normalised(pooled, **norm).mean((2, 3)), matrix, bias), 0.5)
     report = agrees(model_of(graph, opset, w=w, matrix=matrix, bias=bias, **norm), [x], expected)
-    assert [each.node for each in report.placements if not each.on_array] == ["i", "f"]
+    assert [each.node for each in report.placements if not each.on_array] == ["i"]
 
 
 @torch.no_grad()
@@ -137,13 +137,15 @@ def test_another_norm_is_right_in_ceil_mode():
 
 
 def test_what_the_array_lacks_runs_in_onnx_runtime():
-    graph = """net (float[1, 2, 3, 3] x, int64[2, 2] n) => (float[1, 2, 2, 2] y, int64[2, 2] z) {
-        y = Conv <group = 2> (x, w)
+    graph = """net (float[1, 1, 3, 3, 1] x, int64[2, 2] n)
+        => (float[1, 2, 2, 2, 1] y, int64[2, 2] z) {
+        y = Conv (x, w)
         z = MatMul (n, n)
     }"""
-    x, w, n = torch.randn(1, 2, 3, 3), torch.randn(2, 1, 2, 2), torch.tensor([[1, 2], [3, 2**20]])
-    report = agrees(model_of(graph, w=w), [x, n], fn.conv2d(x, w, groups=2), n @ n)
-    assert "2 groups" in reason(report, "Conv")
+    x, w = torch.randn(1, 1, 3, 3, 1), torch.randn(2, 1, 2, 2, 1)
+    n = torch.tensor([[1, 2], [3, 2**20]])
+    report = agrees(model_of(graph, w=w), [x, n], fn.conv3d(x, w), n @ n)
+    assert "3-D" in reason(report, "Conv")
     assert "int64" in reason(report, "MatMul")
     assert (report.array_share, report.cpu_multiply_adds) == (0, 8 * 4 + 4 * 2)
 

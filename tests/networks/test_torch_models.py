@@ -45,7 +45,7 @@ def test_mnist_network_on_every_device(device):
     compiled = compile_for_array(model, device=device, placement="array")
     with npu.profile(timed=False) as counts:
         agrees(model, torch.rand(3, 1, 28, 28), compiled=compiled)
-    assert (counts.devices, counts.dispatches) == ({device}, 5)
+    assert (counts.devices, counts.dispatches) == ({device}, 2)
 
 
 @torch.no_grad()
@@ -371,12 +371,12 @@ def test_the_report_does_not_credit_the_array_with_an_empty_result():
 
 def test_the_arrays_share_counts_the_products_that_stay_in_pytorch():
     def mixed(x, w):
-        y = fn.conv2d(x, w, groups=4)
+        y = fn.conv_transpose2d(x, w, groups=4)
         return fn.scaled_dot_product_attention(y, y, y) @ x[0, 0]
 
     report = agrees(mixed, torch.randn(1, 4, 8, 8), torch.randn(4, 1, 1, 1))
-    on_the_array, grouped, attention = 256 * 8, 256, 2 * 256 * 8
-    assert report.array_share == on_the_array / (on_the_array + grouped + attention)
+    on_the_array, transposed, attention = 256 * 8, 256, 2 * 256 * 8
+    assert report.array_share == on_the_array / (on_the_array + transposed + attention)
 
 
 @torch.no_grad()
@@ -427,7 +427,7 @@ def test_only_a_timed_report_models_time(monkeypatch):
 
 def test_the_bench_has_both_networks():
     chosen = {each.name: each for each in all_workloads()}
-    for name, dispatches in (("networks/resnet18-bf16", 5), ("networks/mnist-f32", 5)):
+    for name, dispatches in (("networks/resnet18-bf16", 1), ("networks/mnist-f32", 2)):
         with every_call_on(IdleDevice(NPU2)), npu.profile(timed=False) as counts:
             chosen[name].prepare().call()
         assert counts.dispatches == dispatches

@@ -135,7 +135,7 @@ def test_batch_norm_fuses(make, shape):
 
 def test_batch_norm_over_another_axis_is_not_fused():
     model = with_statistics(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
-    assert on_array(agrees(model, torch.randn(4, 4, 4))) == ["addmm", "view"]
+    assert on_array(agrees(model, torch.randn(4, 4, 4))) == ["addmm", "view", "batch_norm"]
 
 
 def test_a_batch_norm_whose_scale_would_overflow_is_not_fused():
@@ -200,7 +200,6 @@ def test_an_empty_axis_gives_eagers_result(function, shapes):
 
 ROWS = torch.tensor([0, 0, 1])
 LEFT_ON_THE_CPU = [
-    ("convolution", "2 groups", lambda x: fn.conv2d(x, x[:, :2, :3, :3], groups=2)),
     ("convolution", "transposed", lambda x: fn.conv_transpose2d(x, x)),
     ("convolution", "3-D", lambda x: fn.conv3d(x[None], x[None])),
     ("avg_pool2d", "divisor", lambda x: fn.avg_pool2d(x, 2, divisor_override=3)),
@@ -217,7 +216,7 @@ LEFT_ON_THE_CPU = [
     ("add", "float64", lambda x: x[0, 0] @ x[1, 0] + x[2, 0].double()),
     ("add", "broadcast", lambda x: x[0, 0] @ x[1, 0] + x),
     ("mul", "broadcast", lambda x: (x[0] @ x[1, 0]) * x[0, 0]),
-    ("relu", "one reader", lambda x: (y := x[0, 0] @ x[1, 0]).relu() + y),
+    ("relu", "too little work", lambda x: x.relu()[0, 0] @ x[1, 0]),
 ]
 
 

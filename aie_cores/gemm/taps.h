@@ -1,0 +1,91 @@
+// One tap of a window that keeps channels apart: depthwise convolution, pooling and padding.
+#pragma once
+
+#include "gemm/config.h"
+
+namespace gemm::taps {
+
+constexpr int kLeastPixels = 4;
+// Thirty-two elements, but for f32, of which that is more than a vector.
+constexpr int kBytes = kInput == Input::i8 ? 32 : kVectorBytes;
+constexpr int kElements = kBytes / kInputBytes;
+constexpr bool kMultiplies = kInput == Input::i8 || kInput == Input::bf16;
+
+using Format = std::conditional_t<kInput == Input::f32, floats::F32,
+                                  std::conditional_t<kInput == Input::f16, floats::F16, floats::BF16>>;
+using Bits = std::conditional_t<kInput == Input::i8, int8_t, Format::Bits>;
+
+template <typename Element>
+inline aie::vector<Element, kElements> load(const uint8_t *from) {
+  return aie::load_v<kElements>(reinterpret_cast<const Element *>(from));
+}
+
+template <typename Element>
+inline void store(uint8_t *to, aie::vector<Element, kElements> value) {
+  aie::store_v(reinterpret_cast<Element *>(to), value);
+}
+
+// NaN if either is.
+template <typename Vector>
+inline Vector larger(Vector a, Vector b) {
+  using namespace floats;
+  if constexpr (kInput == Input::i8) {
+    return aie::max(a, b);
+  } else {
+    const auto sizes = aie::max(magnitude<Format>(a), magnitude<Format>(b));
+    const auto number = aie::select(a, b, aie::lt(ordered<Format>(a), ordered<Format>(b)));
+    return aie::select(number, Format::kNan, aie::gt(sizes, Format::kInfinity));
+  }
+}
+
+// Of one vector of channels. `before` and `after` are the same memory: see `repeat`.
+GEMM_OUTLINE void run(const Tap &command, uint8_t *__restrict after,
+                      const uint8_t *__restrict before, const uint8_t *__restrict source,
+                      const uint8_t *__restrict weights, const uint16_t *__restrict table) {
+  const int pitch = command.pitch;
+  const auto each_pixel = [&](auto function) GEMM_INLINE_BODY {
+    repeat<kLeastPixels>(command.pixels, [&]() GEMM_INLINE_BODY {
+      store(after, function(source + *table++));
+      after += pitch;
+      before += pitch;
+    });
+  };
+  // The addition wraps, and so undoes itself.
+  const auto flipped = [flip = int8_t(command.flip)](auto value) GEMM_INLINE_BODY {
+    if constexpr (kInput == Input::i8) return aie::add(value, flip);
+    else return value;
+  };
+  if (command.combine == Combine::kReplace) {
+    each_pixel([&](const uint8_t *x) GEMM_INLINE_BODY { return load<Bits>(x); });
+  } else if (command.combine == Combine::kLarger) {
+    each_pixel([&](const uint8_t *x) GEMM_INLINE_BODY {
+      return flipped(larger(flipped(load<Bits>(before)), flipped(load<Bits>(x))));
+    });
+  } else if constexpr (kMultiplies) {
+    constexpr bool kIntegers = kInput == Input::i8;
+    using Factor = std::conditional_t<kIntegers, int8_t, bfloat16>;
+    using Sum = std::conditional_t<kIntegers, int32_t, float>;
+    using Sums = aie::accum<std::conditional_t<kIntegers, acc32, accfloat>, kElements>;
+    const auto weight = load<Factor>(weights);
+    each_pixel([&](const uint8_t *x) GEMM_INLINE_BODY {
+      const Sums sums(load<Sum>(before));
+      return aie::mac(sums, flipped(load<Factor>(x)), weight).template to_vector<Sum>();
+    });
+  }
+}
+
+GEMM_OUTLINE void spread(const Spread &command, uint8_t *__restrict to,
+                         const uint8_t *__restrict from) {
+  constexpr int kWords = 8;
+  const auto *words = reinterpret_cast<const uint32_t *>(from);
+  auto *row = reinterpret_cast<uint32_t *>(to);
+  repeat<1>(command.rows, [&] {
+    const auto value = aie::broadcast<uint32_t, kWords>((*words++ & command.mask) * command.copies);
+    repeat<1>(command.row_bytes >> 5, [&] {
+      aie::store_v(row, value);
+      row += kWords;
+    });
+  });
+}
+
+}  // namespace gemm::taps

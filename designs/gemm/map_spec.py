@@ -1,0 +1,84 @@
+"""A map: work on the matrix program in which channels never meet.
+
+Each result is an element of `x`, or a window of its channel, that has passed through an epilogue.
+That covers element-wise steps, copies, padding, pooling and depthwise convolution.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.epilogue import Epilogue
+from npu_ops.designs.gemm.kernels import Kernel
+from npu_ops.designs.gemm.spec import Axis, is_row
+from npu_ops.hardware.formats import BF16, I8
+from npu_ops.hardware.sizes import WORD_BYTES
+from npu_ops.hardware.views import View
+
+
+class Window(NamedTuple):
+    combine: Combine
+    down: Axis
+    across: Axis
+    fill: int = 0  # a word of the padding
+    weights: View | None = None  # indexed (tap, channel). Without them, a sum has weights of 1
+
+    @property
+    def taps(self) -> int:
+        return self.down.taps * self.across.taps
+
+
+class Map(NamedTuple):
+    """Views are indexed (..., image, row, column, channel), and all have the same leading axes.
+
+    An input whose channels have a stride of 0 has a word for each pixel, which a core spreads.
+    """
+
+    x: View
+    out: View
+    epilogue: Epilogue
+    operands: tuple[View, ...] = ()  # of the epilogue
+    window: Window | None = None
+
+    @property
+    def inputs(self) -> tuple[View, ...]:
+        """Those that are indexed as the result is."""
+        return self.operands if self.window else (self.x, *self.operands)
+
+    @property
+    def sums(self) -> bool:
+        return self.window is not None and self.window.combine is Combine.MULTIPLY_ADD
+
+    @property
+    def value_bytes(self) -> int:
+        """Of the elements that the epilogue starts from."""
+        return WORD_BYTES if self.sums else self.x.itemsize
+
+    @property
+    def only_moves(self) -> bool:
+        """Whether those are the result already."""
+        instructions, _, _, multiplier, shift, zero_point = self.epilogue
+        is_plain = not (instructions or zero_point) and multiplier == 1 << shift
+        is_plain &= self.sums or self.x.dtype == self.out.dtype
+        is_whole = self.window is not None or not repeats_a_row(self.x)
+        return is_plain and is_whole and self.value_bytes == self.out.itemsize
+
+    def multiplies_taps(self, kernel: Kernel) -> bool:
+        """Whether one command adds a tap. Otherwise it is copied, and goes through f32 commands."""
+        return self.x.itemsize == kernel.dtype.itemsize and kernel.dtype in (I8, BF16)
+
+    def with_views(self, change: Callable[[View], View]) -> "Map":
+        window = self.window
+        if window and window.weights:
+            window = window._replace(weights=change(window.weights))
+        operands = tuple(map(change, self.operands))
+        return Map(change(self.x), change(self.out), self.epilogue, operands, window)
+
+
+def repeats_a_row(view: View) -> bool:
+    """Whether a tile has several pixels, and the same values for all."""
+    return is_row(view) and max(view.shape[-4:-1]) > 1
+
+
+def is_spread(view: View) -> bool:
+    return view.strides[-1] == 0

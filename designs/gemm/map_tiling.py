@@ -1,0 +1,181 @@
+"""How a map's tile shares out a core's memory, and the search for the quickest tile.
+
+The search weighs many tiles at once, so each number here may be an array.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_ops.designs.gemm.commands import Combine, Op
+from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, SLIVER_BYTES, Kernel
+from npu_ops.designs.gemm.layout import LEAST_LANES, Numbers, span
+from npu_ops.designs.gemm.map_spec import Map, is_spread, repeats_a_row
+from npu_ops.designs.gemm.tiling import STREAM_BYTES_PER_CYCLE, VECTOR_CYCLES
+from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.rates import TRANSFER_CYCLES, dram_cycles
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
+
+LEAST_PIXELS = 4  # that a tap covers
+_LANES = VECTOR_BYTES // WORD_BYTES
+_PAIR = 2 * _LANES  # which widening and narrowing take at a time
+_LONGEST_SIDE = 16 * 1024
+_COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 90, 70, 2500
+_TAP_CYCLES = dict(zip(Combine, (2, 7, 5), strict=True))
+
+
+class Tile(NamedTuple):
+    sizes: Sequence[Numbers]  # a core's images, rows, columns and channels
+    axis: Numbers  # along which a column's cores lie side by side
+
+    @property
+    def column_sizes(self) -> list[Numbers]:
+        ways = (np.where(self.axis == n, CORES_PER_COLUMN, 1) for n in range(len(self.sizes)))
+        return [size * way for size, way in zip(self.sizes, ways, strict=True)]
+
+
+class Memory(NamedTuple):
+    """`pitch` and `piece` count elements, and the rest are addresses."""
+
+    pitch: Numbers  # of a pixel
+    piece: Numbers  # that the epilogue takes at a time
+    values: Numbers  # that the epilogue starts from
+    result: Numbers
+    window: Numbers
+    weights: Numbers
+    tap: Numbers  # a tap's copy, where no command multiplies it
+    words: Numbers  # that are yet to be spread or widened
+    registers: Numbers
+    inputs: Sequence[Numbers]
+    commands: Numbers
+
+
+def window_sizes(job: Map, sizes: Sequence[Numbers]) -> list[Numbers]:
+    """The pixels of `x` that a tile reads, padding included."""
+    if not job.window:
+        return [*sizes[:3]]
+    axes = zip((job.window.down, job.window.across), sizes[1:3], strict=True)
+    return [sizes[0], *(span(axis, size, axis.taps) for axis, size in axes)]
+
+
+def tap_bytes(kernel: Kernel) -> int:
+    return min(VECTOR_BYTES, _PAIR * kernel.dtype.itemsize)
+
+
+def memory_of(kernel: Kernel, job: Map, sizes: Sequence[Numbers]) -> Memory:
+    inputs, window, size = job.inputs, job.window, job.x.itemsize
+    has_rows = any(map(repeats_a_row, inputs)) or bool(window and window.weights)
+    unit = max(
+        WORD_BYTES // min(view.itemsize for view in (job.x, job.out, *inputs)),
+        _LANES * has_rows,
+        max(_LANES, tap_bytes(kernel) // size) * bool(window),
+        _PAIR * any(map(is_spread, inputs)),
+    )
+    pixels, pitch = math.prod(sizes[:3]), round_up(sizes[3], unit)
+    lanes = np.maximum(pixels, LEAST_PIXELS if window else 1) * pitch
+    registers = 0 if job.only_moves else 1 + job.epilogue.temporaries
+    even = ceildiv(lanes, ceildiv(lanes, 1024 if registers < 4 else 512))
+    piece = round_up(np.maximum(even, LEAST_LANES), np.lcm(pitch, _PAIR) if has_rows else _PAIR)
+    lanes = round_up(lanes, piece)
+
+    is_copied = job.sums and not job.multiplies_taps(kernel)
+    weights = pitch * (window.taps if window and window.weights else job.sums)
+    row_lanes = round_up(pitch, LEAST_LANES)
+    # A result takes the place of the values that it is made from, if it is no wider.
+    is_in_place = job.value_bytes >= job.out.itemsize and (window or not repeats_a_row(job.x))
+    spread = (np.where(repeats_a_row(view), 1, pixels) for view in inputs if is_spread(view))
+    words: Numbers = WORD_BYTES * sum(spread)
+    narrow_rows = any(repeats_a_row(view) and view.itemsize < WORD_BYTES for view in inputs)
+    held = [
+        lanes * job.value_bytes * bool(window),
+        lanes * job.out.itemsize * (not is_in_place),
+        math.prod(window_sizes(job, sizes)) * pitch * size * bool(window),
+        round_up(weights, LEAST_LANES) * (WORD_BYTES + size % WORD_BYTES if is_copied else size),
+        is_copied * lanes * (WORD_BYTES + size % WORD_BYTES),
+        round_up(words, VECTOR_BYTES) + narrow_rows * row_lanes * 2,
+        registers * piece * WORD_BYTES,
+        *(row_lanes * WORD_BYTES if repeats_a_row(v) else lanes * v.itemsize for v in inputs),
+    ]
+    rounded = (round_up(each, SLIVER_BYTES) for each in held)
+    values, result, *starts, commands = accumulate(rounded, initial=CORE_BYTES)
+    window_at, weights_at, tap, words_at, registers_at, *inputs_at = starts
+    values = values if window else inputs_at[0]
+    result = values if is_in_place else result
+    buffers = window_at, weights_at, tap, words_at, registers_at
+    return Memory(pitch, piece, values, result, *buffers, inputs_at, commands)
+
+
+def best_tile(kernel: Kernel, job: Map) -> tuple[Tile, float]:
+    """With the cycles of one round, which are infinite if no tile fits a core."""
+    shape = job.out.shape[-4:]
+    choices = [*map(_sides, shape[:3]), np.unique(np.minimum(_sides(shape[3], _PAIR), shape[3]))]
+    *sizes, axis = (each.ravel() for each in np.meshgrid(*choices, range(len(shape))))
+    small = math.prod(sizes) * job.value_bytes <= kernel.memory_bytes
+    tile = Tile([each[small] for each in sizes], axis[small])
+    memory = memory_of(kernel, job, tile.sizes)
+    header = 900 + 36 * len(job.epilogue.instructions) + 400 * len(job.inputs)
+    header += bool(job.window) * (900 + 2 * math.prod(tile.sizes[:3]))
+    each, total = _cycles(kernel, job, tile, memory)
+    total = np.where(memory.commands + header <= kernel.memory_bytes, total, math.inf)
+    best = int(total.argmin())
+    chosen = Tile([int(size[best]) for size in tile.sizes], int(tile.axis[best]))
+    return chosen, math.inf if math.isinf(total[best]) else float(each[best])
+
+
+def _sides(size: int, unit: int = 1) -> Numbers:
+    """Sizes that cut an axis evenly, or that leave little over."""
+    longest = min(size, _LONGEST_SIDE)
+    parts: Numbers = np.rint(
+        size / np.geomspace(min(unit, longest), longest, 2 * longest.bit_length())
+    )
+    parts = np.concatenate([parts, round_up(parts, CORES_PER_COLUMN)]).astype(int)
+    return np.unique(round_up(ceildiv(size, parts), unit))
+
+
+def _cycles(kernel: Kernel, job: Map, tile: Tile, memory: Memory) -> tuple[Numbers, Numbers]:
+    """Of a round, and of them all. A column's cores receive, work and send in turn."""
+    chip, shape, window = kernel.chip, job.out.shape[-4:], job.window
+    carried = [
+        np.minimum(size, whole) for size, whole in zip(tile.column_sizes, shape, strict=True)
+    ]
+    pixels, channels = math.prod(tile.sizes[:3]), carried[3]
+    whole = [view for view in job.inputs if not (repeats_a_row(view) or is_spread(view))]
+    read = math.prod(carried) * sum(view.itemsize for view in whole)
+    rows = pixels * len(whole)
+    if window:
+        read = read + math.prod(window_sizes(job, carried)) * channels * job.x.itemsize
+        rows = rows + math.prod(window_sizes(job, tile.sizes))
+    written = math.prod(carried) * job.out.itemsize
+    # Pixels that are not as the stream has them are copied one by one.
+    is_padded = memory.pitch != tile.sizes[3]
+    rows = rows * (is_padded | (channels > tile.sizes[3]))
+    rate = STREAM_BYTES_PER_CYCLE[chip]
+    moving = np.maximum(read / rate, rows * _ROW_CYCLES) + written / 2 / rate
+    moving = moving + is_padded * pixels * _ROW_CYCLES / 2
+
+    vectors, working = pixels * memory.pitch / _LANES, 0.0
+    if not job.only_moves:
+        ops = [Op.WIDEN, *(each.op for each in job.epilogue.instructions), Op.NARROW]
+        pieces = ceildiv(pixels * memory.pitch, memory.piece)
+        each = sum(VECTOR_CYCLES.get(op, 3) for op in ops) * memory.piece / _LANES
+        working = pieces * (each + len(ops) * _COMMAND_CYCLES)
+    if window:
+        is_copied = job.sums and not job.multiplies_taps(kernel)
+        slow = is_copied * (6 + bool(window.weights) * VECTOR_CYCLES[Op.MUL])
+        loops = memory.pitch * job.x.itemsize / tap_bytes(kernel)
+        tap = loops * (40 + np.maximum(pixels, LEAST_PIXELS) * _TAP_CYCLES[window.combine])
+        working += window.taps * (tap + slow * vectors + (1 + 2 * is_copied) * _COMMAND_CYCLES)
+
+    tiles = math.prod(job.out.shape[:-4]) * math.prod(map(ceildiv, shape, carried))
+    run = np.where(channels < shape[3], channels, channels * carried[2]) * job.x.itemsize
+    written_run = np.where(channels < shape[3], tile.sizes[3] * job.out.itemsize, run)
+    dram = dram_cycles(chip, read, run) + dram_cycles(chip, written, written_run)
+    transfers = (2 + len(job.inputs) + 3 * bool(window)) * TRANSFER_CYCLES * 0.6
+    own, shared = _TILE_CYCLES + moving + working, np.maximum(dram, transfers)
+    total = np.maximum(ceildiv(tiles, chip.columns) * own, tiles * shared)
+    # What one limit hides of the other is never all of it.
+    total = total + 0.2 * (ceildiv(tiles, chip.columns) * own + tiles * shared)
+    return own + chip.columns * shared, total

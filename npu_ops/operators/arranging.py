@@ -1,0 +1,191 @@
+"""`cat`, `pad` and `interpolate`, which only move elements."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.map_spec import Window
+from npu_ops.designs.gemm.map_tiles import word_of
+from npu_ops.designs.gemm.spec import Axis
+from npu_ops.hardware.formats import FLOATS, I8, U8, Array
+from npu_ops.hardware.views import Shape, View
+from npu_ops.limits import MAX_WINDOW, check_limit
+from npu_ops.operators.arguments import Integers, image_layout, integers, per_axis, shown, tensor
+from npu_ops.operators.lines import empty_lines
+from npu_ops.operators.maps import (
+    MapOperation,
+    axis_order,
+    element_job,
+    narrow_type,
+    run_jobs,
+    run_map,
+)
+from npu_ops.operators.operands import check_result
+from npu_ops.operators.post_ops import scalar
+from npu_ops.operators.window_steps import as_nhwc, from_nhwc, window_job
+from npu_ops.pipeline.graph import call
+from npu_ops.pipeline.lowering import Lowering, Refusal
+
+_DTYPES = (*FLOATS, I8, U8)
+
+
+def cat(
+    tensors: Sequence[ArrayLike],
+    dim: int = 0,
+    *,
+    out: Array | None = None,
+    device: str | None = None,
+) -> Array:
+    """PyTorch's `cat`, for tensors of one type. The result lies as the largest of them does."""
+    if not isinstance(tensors, list | tuple) or not tensors:
+        raise TypeError(f"cat: tensors must be a list of one or more, not {shown(tensors)}")
+    first, *_ = arrays = [tensor("cat", "a tensor", each, _DTYPES) for each in tensors]
+    axes = integers("cat", "dim", dim)
+    if len(axes) != 1 or not -first.ndim <= axes[0] < first.ndim:
+        raise ValueError(f"cat: dim is {shown(dim)}, and the first tensor has shape {first.shape}")
+    axis = axes[0] % first.ndim
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for each in arrays:
+        if each.dtype != first.dtype:
+            raise TypeError(f"cat: the tensors are {first.dtype} and {each.dtype}; convert one")
+        if (each.ndim, each.shape[:axis], each.shape[axis + 1 :]) != (first.ndim, before, after):
+            raise ValueError(f"cat: shapes {first.shape} and {each.shape} differ outside dim {dim}")
+    shape = (*before, sum(each.shape[axis] for each in arrays), *after)
+    check_result("cat", shape, first.dtype, out)
+    operation = Concatenate(narrow_type([first.dtype]), shape, axis)
+    return call(operation, arrays, [(shape, first.dtype)], out, device)[0]
+
+
+def pad(
+    x: ArrayLike,
+    pad: Integers,
+    value: float = 0,
+    *,
+    layout: str | None = None,
+    out: Array | None = None,
+    device: str | None = None,
+) -> Array:
+    """Surrounds each image with a value. `pad` is (left, right, top, bottom), as in PyTorch."""
+    x, row_axis = _images("pad", x, layout)
+    sides = integers("pad", "pad", pad)
+    if len(sides) not in (2, 4) or min(sides) < 0:
+        raise ValueError(f"pad: pad is {shown(pad)}; give two or four numbers that are 0 or more")
+    check_limit("pad", "pad", max(sides), MAX_WINDOW)
+    value = scalar("pad", "value", value)
+    if x.dtype.kind in "iu" and value not in range(
+        np.iinfo(x.dtype).min, np.iinfo(x.dtype).max + 1
+    ):
+        raise ValueError(f"pad: value is {value}, which {x.dtype} cannot hold")
+    left, right, top, bottom = (*sides, 0, 0)[:4]
+    down, across = (
+        Axis(size, 1, 1, 1, before, before + size + after)
+        for size, before, after in zip(
+            x.shape[row_axis:], (top, left), (bottom, right), strict=False
+        )
+    )
+    shape = _resized(x.shape, row_axis, down.outputs, across.outputs)
+    check_result("pad", shape, x.dtype, out)
+    window = Window(Combine.REPLACE, down, across, word_of(value, x.dtype))
+    operation = Pad(narrow_type([x.dtype]), window, row_axis == x.ndim - 2)
+    return call(operation, [x], [(shape, x.dtype)], out, device)[0]
+
+
+def interpolate(
+    x: ArrayLike,
+    *,
+    scale_factor: Integers,
+    layout: str | None = None,
+    out: Array | None = None,
+    device: str | None = None,
+) -> Array:
+    """PyTorch's `interpolate` in its default mode, "nearest", by whole factors."""
+    x, row_axis = _images("interpolate", x, layout)
+    down, across = factors = per_axis("interpolate", "scale_factor", scale_factor)
+    shape = _resized(x.shape, row_axis, x.shape[row_axis] * down, x.shape[row_axis + 1] * across)
+    check_result("interpolate", shape, x.dtype, out)
+    operation = Upsample(narrow_type([x.dtype]), factors, row_axis == x.ndim - 2)
+    return call(operation, [x], [(shape, x.dtype)], out, device)[0]
+
+
+@dataclass(frozen=True)
+class Concatenate(MapOperation):
+    shape: Shape
+    axis: int
+
+    def lower(
+        self, lowering: Lowering, inputs: Sequence[View], out: View | None
+    ) -> list[View] | Refusal:
+        dtype, order = inputs[0].dtype.newbyteorder("="), axis_order(lowering, inputs)
+        whole = empty_lines("cat", lowering, tuple(self.shape[axis] for axis in order), dtype)
+        whole = whole.transpose(*map(order.index, range(len(order))))
+        ends = accumulate((view.shape[self.axis] for view in inputs), initial=0)
+        places = [whole[(slice(None),) * self.axis + (slice(*span),)] for span in pairwise(ends)]
+        pairs = [(view, place) for view, place in zip(inputs, places, strict=True) if view.size]
+        jobs = [element_job("cat", lowering, [view], (), dtype, place) for view, place in pairs]
+        if refusal := run_jobs("cat", lowering, self.kernel(lowering), [job for job, _ in jobs]):
+            return refusal
+        for (_, result), (_, place) in zip(jobs, pairs, strict=True):
+            if result != place:
+                # It shares a word with its neighbour, which the array would overwrite.
+                lowering.copy(result, place, plain=False)
+        return [whole]
+
+
+@dataclass(frozen=True)
+class Pad(MapOperation):
+    window: Window
+    channels_first: bool
+
+    def lower(
+        self, lowering: Lowering, inputs: Sequence[View], out: View | None
+    ) -> list[View] | Refusal:
+        x = as_nhwc(inputs[0], self.channels_first)
+        job, result = window_job("pad", lowering, x, self.window, (), (), x.dtype)
+        if refusal := run_jobs(
+            "pad", lowering, self.kernel(lowering), [job] if result.size else []
+        ):
+            return refusal
+        return from_nhwc(result, self.channels_first, inputs[0].ndim)
+
+
+@dataclass(frozen=True)
+class Upsample(MapOperation):
+    factors: tuple[int, int]
+    channels_first: bool
+
+    def lower(
+        self, lowering: Lowering, inputs: Sequence[View], out: View | None
+    ) -> list[View] | Refusal:
+        x, (down, across) = as_nhwc(inputs[0], self.channels_first), self.factors
+        (images, height, width, channels), dtype = x.shape, x.dtype.newbyteorder("=")
+        shape = images, height * down, width * across, channels
+        whole = empty_lines("interpolate", lowering, shape, dtype)
+        if whole.size:
+            repeats = images, height, down, width, across, channels
+            source, target = x[:, :, None, :, None].broadcast_to(repeats), whole.reshape(repeats)
+            kernel = self.kernel(lowering)
+            result = run_map("interpolate", lowering, kernel, [source], (), dtype, target)
+            if isinstance(result, Refusal):
+                return result
+            if result != target:
+                lowering.copy(result, target, plain=False)
+        return from_nhwc(whole, self.channels_first, inputs[0].ndim)
+
+
+def _images(operator: str, given: ArrayLike, layout: str | None) -> tuple[Array, int]:
+    """And the axis of their rows."""
+    x = tensor(operator, "x", given, _DTYPES)
+    layout = image_layout(operator, layout, given, x)
+    if x.ndim not in (3, 4):
+        raise ValueError(
+            f"{operator}: x has shape {x.shape}; it must be {layout}, with or without N"
+        )
+    return x, x.ndim - (2 if layout == "NCHW" else 3)
+
+
+def _resized(shape: Shape, row_axis: int, height: int, width: int) -> Shape:
+    return (*shape[:row_axis], height, width, *shape[row_axis + 2 :])

@@ -1,0 +1,49 @@
+"""Windows on the matrix program: what depthwise convolution, padding and pooling share."""
+
+from collections.abc import Sequence
+
+from npu_ops.designs.gemm.epilogue import Stage
+from npu_ops.designs.gemm.map_spec import Map, Window
+from npu_ops.hardware.formats import DType
+from npu_ops.hardware.views import View
+from npu_ops.operators.lines import empty_lines, in_lines, with_last_stride
+from npu_ops.operators.maps import in_image_lines, job_of
+from npu_ops.pipeline.lowering import Lowering, Refusal
+
+
+def as_nhwc(view: View, channels_first: bool) -> View:
+    batched = view if view.ndim == 4 else view[None]
+    return batched.transpose(0, 2, 3, 1) if channels_first else batched
+
+
+def from_nhwc(result: View | Refusal, channels_first: bool, rank: int) -> list[View] | Refusal:
+    """As `Operation.lower` returns it."""
+    if isinstance(result, Refusal):
+        return result
+    result = result.transpose(0, 3, 1, 2) if channels_first else result
+    return [result if rank == 4 else result[0]]
+
+
+def window_job(
+    operator: str,
+    lowering: Lowering,
+    x: View,
+    window: Window,
+    stages: tuple[Stage, ...],
+    operands: Sequence[View],
+    dtype: DType,
+    *,
+    is_quantised: bool = False,
+) -> tuple[Map, View]:
+    """And its result. All views are NHWC, and the operands broadcast to the result."""
+    shape = x.shape[0], window.down.outputs, window.across.outputs, x.shape[-1]
+    result = empty_lines(operator, lowering, shape, dtype)
+    if window.weights:
+        window = window._replace(
+            weights=in_lines(operator, lowering, window.weights).made(lowering)
+        )
+    x = in_lines(operator, lowering, x).made(lowering)
+    read = [in_image_lines(operator, lowering, view, shape) for view in operands]
+    return job_of(
+        x, with_last_stride(result), stages, read, window, is_quantised=is_quantised
+    ), result
