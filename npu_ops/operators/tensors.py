@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable
@@ -60,6 +61,9 @@ def tensor_view(array: Array) -> "Tensor":
 
 def taking_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
     """The operator, returning tensors if any argument is a tensor or a PyTorch dtype."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+    steps_come_last = positional[-1:] == ["post_ops"]
 
     @functools.wraps(function)
     def operator(*args: Any, **kwargs: Any) -> Any:
@@ -69,6 +73,8 @@ def taking_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
         if torch.compiler.is_dynamo_compiling():
             # Dynamo would turn the NumPy inside the operator into PyTorch's operations.
             return torch.compiler.disable(operator)(*args, **kwargs)
+        if steps_come_last and len(args) == len(positional):
+            return operator(*args[:-1], post_ops=args[-1], **kwargs)
         kinds = {*map(type, args), *map(type, kwargs.values())}
         if (steps := kwargs.get("post_ops")) is not None:
             steps = kwargs["post_ops"] = list(steps) if isinstance(steps, Iterable) else [steps]
@@ -79,6 +85,9 @@ def taking_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
 
     # Pickle finds a function by its module and name.
     operator.__module__ = "npu_ops"
+    # Written out, NumPy's type aliases would fill the first screen of `help()`.
+    plain = [each.replace(annotation=each.empty) for each in parameters]
+    vars(operator)["__signature__"] = inspect.Signature(plain)
     return operator
 
 
