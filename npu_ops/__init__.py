@@ -1,4 +1,19 @@
-"""NumPy operators for the NPU in AMD Ryzen AI laptops."""
+"""NumPy operators for the NPU in AMD Ryzen AI laptops.
+
+Every operator takes NumPy arrays or PyTorch's CPU tensors, and these keyword arguments:
+
+- `out` is an array of the result's shape and type to write into. It may overlap an input, and no
+  byte outside it changes.
+- `device` is "npu", "sim:npu1", "sim:npu2" or "auto". The default is `NPU_OPS_DEVICE`, or else
+  "auto", which takes the NPU if the machine has one and otherwise "sim:npu2".
+- `variant`, where an operator has it, forces one of the ways to run it that `npu-ops list` shows.
+
+A bad argument raises `ValueError`, `TypeError` or `IndexError` before anything is written. Every
+other failure is an `NpuError`. Each function's examples assume these imports:
+
+    import numpy as np
+    import npu_ops as npu
+"""
 
 import importlib
 from typing import TYPE_CHECKING

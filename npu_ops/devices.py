@@ -39,7 +39,14 @@ def get_device(name: str | None = None) -> Device:
 
 
 def is_available() -> bool:
-    """Whether this machine has an NPU that can be used. If not, `npu-ops doctor` says why."""
+    """Whether this machine has an NPU that can be used. If not, `npu-ops doctor` says why.
+
+    Examples
+    --------
+    >>> device = "npu" if npu.is_available() else "sim:npu2"
+    >>> npu.empty(4, np.float32, device=device).shape
+    (4,)
+    """
     try:
         return get_device("npu").name == "npu"
     except DeviceError:

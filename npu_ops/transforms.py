@@ -1,5 +1,7 @@
 """Augmentations for data pipelines."""
 
+from __future__ import annotations
+
 import sys
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -16,13 +18,32 @@ _grid_dropout = taking_tensors(dropout.grid_dropout)
 
 @dataclass(frozen=True)
 class GridDropout:
-    """Random grid dropout of an image or a batch, and of its mask of labels if `mask_fill` is set.
+    """A transform that makes random holes in an image or a batch, and in its mask of labels.
 
-    Each image gets holes with probability `p`. Unless `layout` is given, a tensor is channels-first
-    and anything else channels-last. The other options are those of `grid_dropout`.
+    It draws from PyTorch's default generator if PyTorch is loaded, and otherwise afresh at each
+    call. It holds no generator of its own, which a DataLoader would copy into all its workers.
 
-    It holds no generator, which a DataLoader would copy into all its workers. It draws from
-    PyTorch's default generator if PyTorch is loaded, and otherwise afresh at each call.
+    Parameters
+    ----------
+    grid, ratio, p, fill, device
+        As for `grid_dropout`.
+    mask_fill
+        The value for the same holes in a mask. Without it, a mask is returned as it is. A mask has
+        the image's shape, with any number of channels or with no channel axis.
+    layout
+        "NCHW" or "NHWC". By default a tensor is channels-first, and anything else channels-last.
+
+    Raises
+    ------
+    ValueError
+        If an option is out of range or, in a call, the mask does not cover the image.
+
+    Examples
+    --------
+    >>> transform = npu.GridDropout(grid=2, p=1.0, mask_fill=255)
+    >>> image, mask = transform(np.ones((8, 8, 3), np.uint8), np.zeros((8, 8), np.int64))
+    >>> np.array_equal(image[..., 0] == 0, mask == 255)
+    True
     """
 
     grid: Integers = 4

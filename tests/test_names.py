@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import npu_ops as npu
 from npu_ops import devices
@@ -29,6 +30,17 @@ def test_an_npu_is_available_only_if_it_opens(monkeypatch, tmp_path):
 def test_an_unknown_name_suggests_the_nearest():
     with pytest.raises(AttributeError, match="'maxpool2d'; did you mean 'max_pool2d'"):
         _ = npu.maxpool2d
+    with pytest.raises(AttributeError, match="'leakyrelu'; did you mean 'leaky_relu'"):
+        _ = npu.post.leakyrelu
+
+
+@pytest.mark.parametrize(
+    "name", ["hardsigmoid", "hardswish", "relu6", "sigmoid", "silu", "softplus"]
+)
+def test_activations_have_pytorchs_names(name):
+    x = torch.linspace(-8, 8, 33)
+    y = npu.element_wise(x, getattr(npu.post, name)(), device="sim:npu2")
+    torch.testing.assert_close(y, getattr(torch.nn.functional, name)(x))
 
 
 @pytest.mark.parametrize("dtype", [npu.bfloat16, "bf16", "float32", np.int16])

@@ -1,5 +1,7 @@
 """`InferenceSession`, with the interface of ONNX Runtime's."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -29,7 +31,37 @@ class NodeArg(NamedTuple):
 
 
 class InferenceSession:
-    """An ONNX model that runs on the array as far as it can, and otherwise in ONNX Runtime."""
+    """An ONNX model that runs on the array as far as it can, and otherwise in ONNX Runtime.
+
+    Parameters
+    ----------
+    path_or_bytes
+        A file's path, its bytes, or an `onnx.ModelProto`. External data needs the path.
+    device
+        As for every operator: see `help(npu_ops)`.
+    precision
+        As for `gemm`, for the model's convolutions and matrix products.
+    placement
+        "fastest" leaves on the CPU what is quicker there, and is the default on an NPU. "array"
+        sends the array all that it can take, and is the default in the simulator.
+
+    Raises
+    ------
+    ValueError
+        If the model cannot be read, or has a node that neither the array nor ONNX Runtime can run.
+
+    Examples
+    --------
+    >>> import onnx.parser
+    >>> model = onnx.parser.parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 22]>
+    ...     square (float[2, 2] x) => (float[2, 2] y) { y = MatMul (x, x) }
+    ... ''')
+    >>> session = npu.onnx.InferenceSession(model)
+    >>> (y,) = session.run(None, {"x": np.ones((2, 2), np.float32)})
+    >>> y.tolist()
+    [[2.0, 2.0], [2.0, 2.0]]
+    """
 
     def __init__(
         self,

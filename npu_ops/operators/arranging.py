@@ -40,7 +40,34 @@ def cat(
     out: Array | None = None,
     device: str | None = None,
 ) -> Array:
-    """PyTorch's `cat`, for tensors of one type. The result lies as the largest of them does."""
+    """PyTorch's `cat`, which joins arrays along an axis.
+
+    Parameters
+    ----------
+    tensors
+        A list of one or more arrays of one type.
+    dim
+        The axis along which they are joined.
+    out, device
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    ndarray
+        The joined array, whose axes lie in memory as those of the largest input do.
+
+    Raises
+    ------
+    TypeError
+        If the types differ.
+    ValueError
+        If the shapes differ outside `dim`.
+
+    Examples
+    --------
+    >>> npu.cat([[1.0, 2.0], [3.0]])
+    array([1., 2., 3.], dtype=float32)
+    """
     if not isinstance(tensors, list | tuple) or not tensors:
         raise TypeError(f"cat: tensors must be a list of one or more, not {shown(tensors)}")
     first, *_ = arrays = [tensor("cat", "a tensor", each, _DTYPES) for each in tensors]
@@ -69,7 +96,34 @@ def pad(
     out: Array | None = None,
     device: str | None = None,
 ) -> Array:
-    """Surrounds each image with a value. `pad` is (left, right, top, bottom), as in PyTorch."""
+    """Surround each image with a value.
+
+    Parameters
+    ----------
+    x, layout
+        As for `avg_pool2d`.
+    pad
+        (left, right) or (left, right, top, bottom), as in PyTorch.
+    value
+        The value of the new pixels.
+    out, device
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    ndarray
+        The larger images, in the layout of `x`.
+
+    Raises
+    ------
+    ValueError
+        If a side's padding is negative, or an integer type cannot hold `value`.
+
+    Examples
+    --------
+    >>> npu.pad([[[1.0, 2.0]]], (1, 0), value=9).tolist()
+    [[[9.0, 1.0, 2.0]]]
+    """
     x, row_axis = _images("pad", x, layout)
     sides = integers("pad", "pad", pad)
     if len(sides) not in (2, 4) or min(sides) < 0:
@@ -102,7 +156,32 @@ def interpolate(
     out: Array | None = None,
     device: str | None = None,
 ) -> Array:
-    """PyTorch's `interpolate` in its default mode, "nearest", by whole factors."""
+    """PyTorch's `interpolate` in its default mode, "nearest", by whole factors.
+
+    Parameters
+    ----------
+    x, layout
+        As for `avg_pool2d`.
+    scale_factor
+        One whole number, or (rows, columns).
+    out, device
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    ndarray
+        The larger images, in the layout of `x`.
+
+    Raises
+    ------
+    ValueError
+        If a factor is below 1.
+
+    Examples
+    --------
+    >>> npu.interpolate([[[1.0, 2.0]]], scale_factor=(1, 2)).tolist()
+    [[[1.0, 1.0, 2.0, 2.0]]]
+    """
     x, row_axis = _images("interpolate", x, layout)
     down, across = factors = per_axis("interpolate", "scale_factor", scale_factor)
     shape = _resized(x.shape, row_axis, x.shape[row_axis] * down, x.shape[row_axis + 1] * across)

@@ -28,9 +28,32 @@ def compile(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     """The same function, with its npu-ops calls linked into as few runs as can be.
 
     The function is traced at every call, so it sees every change to the arrays and numbers that it
-    closes over, while plans are made only for new shapes. Inside it, array arguments and operators'
-    results have no values: they can be passed to operators, reshaped, transposed and sliced. An
-    array that it closes over is copied at each call, unless it comes from `pack` or `pack_conv2d`.
+    closes over, while plans are made only for new shapes. An array that it closes over is copied at
+    each call, unless it is a packed weight.
+
+    Parameters
+    ----------
+    function
+        A function of arrays. Inside it, array arguments and operators' results have no values.
+        They can be passed to operators, reshaped, transposed and sliced.
+
+    Returns
+    -------
+    callable
+        A function that takes and gives what `function` does.
+
+    Raises
+    ------
+    TypeError
+        If `function` is not callable or, in a call, it reads the values of a traced array.
+
+    Examples
+    --------
+    >>> @npu.compile
+    ... def cube(x):
+    ...     return npu.gemm(npu.gemm(x, x), x)
+    >>> cube(2 * np.eye(2, dtype=np.float32)).tolist()
+    [[8.0, 0.0], [0.0, 8.0]]
     """
     if not callable(function):
         raise TypeError(f"compile: it takes a function, not {shown(function)}")

@@ -70,10 +70,50 @@ def conv2d(
 ) -> Array:
     """PyTorch's `conv2d`, then the post-ops, summed in f32 and rounded once.
 
-    In either layout, `weight` has the shape (filters, channels / groups, rows, columns) and `bias`
-    has (filters,). The result has the layout of `x`, and lies channels-last in memory. `scale` has
-    one float32 for each filter, and multiplies the sums before the bias is added. With int8,
-    uint8 or `Quantised` operands, it has ONNX's meaning.
+    Parameters
+    ----------
+    x
+        Images in float32, float16 or bfloat16, with or without a batch axis. int8, uint8 and
+        `Quantised` operands have ONNX's meaning.
+    weight
+        Of the same type, or from `pack_conv2d`. In either layout its shape is (filters, channels /
+        groups, rows, columns), so pass a TensorFlow weight as `w.transpose(3, 2, 0, 1)`.
+    bias
+        One value for each filter, of the same type or float32.
+    stride, dilation
+        One number, or (rows, columns).
+    padding
+        Zeros: one number, (rows, columns), (top, left, bottom, right), "same" or "valid".
+    groups
+        The number of groups of channels, each of which has its own filters.
+    scale
+        One float32 for each filter, which multiplies the sums before the bias is added.
+    post_ops, precision
+        As for `gemm`. An operand broadcasts to the result, in its layout.
+    layout
+        "NCHW" or "NHWC". The default is NCHW for an array, and NHWC for a Pillow image.
+    out_dtype
+        The type of `x`, which is the default, or float32.
+    out, device, variant
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    ndarray
+        Images with the layout of `x`, which lie channels-last in memory.
+
+    Raises
+    ------
+    TypeError
+        If a type is not one of those above, or those of `x` and `weight` differ.
+    ValueError
+        If the channels do not agree, or the window does not fit the padded image.
+
+    Examples
+    --------
+    >>> x, weight = np.ones((1, 2, 2), np.float32), np.ones((1, 1, 3, 3), np.float32)
+    >>> npu.conv2d(x, weight, padding="same").tolist()
+    [[[4.0, 4.0], [4.0, 4.0]]]
     """
     given, post_ops = (x, weight), listed("conv2d", post_ops)
     x = values_of("conv2d", "x", x, _DTYPES)
@@ -139,9 +179,34 @@ def pack_conv2d(
     groups: int = 1,
     device: str | None = None,
 ) -> PackedWeight:
-    """A copy of `conv2d`'s weight, in the order and the format that the cores read.
+    """A copy of `conv2d`'s weight that is prepared once, and not at each call.
 
-    One packed at "highest" serves every precision.
+    Parameters
+    ----------
+    weight, groups
+        As for `conv2d`.
+    precision
+        That of the calls. A weight that is packed at "highest" serves every precision.
+    device
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    PackedWeight
+        The weight to pass to `conv2d`. Later changes to the array do not reach it.
+
+    Raises
+    ------
+    TypeError
+        If `conv2d` does not take the weight's type.
+    ValueError
+        If the weight does not have four axes.
+
+    Examples
+    --------
+    >>> weight = npu.pack_conv2d(np.ones((1, 1, 2, 2), np.float32))
+    >>> npu.conv2d(np.ones((1, 2, 3), np.float32), weight).tolist()
+    [[[4.0, 4.0]]]
     """
     given, weight = weight, values_of("pack_conv2d", "weight", weight, _DTYPES)
     weight = any_array("pack_conv2d", "weight", weight)

@@ -50,13 +50,55 @@ def grid_dropout(
     device: str | None = None,
     variant: str | None = None,
 ) -> Array:
-    """Fill a hole in each cell of a `grid` of (rows, columns), or fill the given `boxes`.
+    """Fill a hole in each cell of a grid, or fill the given boxes.
 
-    A hole's sides are `ratio` of its cell's. It lies at the cell's top left, or anywhere in the
-    cell if `rng` is given: a seed, or a generator of NumPy or PyTorch. Each image gets its holes
-    with probability `p`. `roi` and boxes are (left, top, right, bottom) with the far ends excluded;
-    holes are clipped to the `roi`. `fill` is one value or one for each channel. Every other pixel
-    is copied bit for bit, into `out_layout` if that is given.
+    A box is (left, top, right, bottom) with the far ends excluded, as in Pillow.
+
+    Parameters
+    ----------
+    images
+        uint8, int8, float16, bfloat16 or float32, or int32 or int64 for labels. They may have any
+        number of channels, and the batch axis may be left out.
+    grid
+        The number of cells in the `roi`: one number, or (rows, columns). Give this or `boxes`.
+    ratio
+        A hole's side over its cell's, from 0 to 1.
+    roi
+        One box, or one for each image, to which the holes are clipped.
+    boxes
+        A list of boxes for each image, or one list for all. They may overlap, differ in number, or
+        stick out of the image.
+    fill
+        One value, or one for each channel. An integer type must hold it exactly. A float type may
+        round it, but not to infinity.
+    rng
+        A seed, or a generator of NumPy or PyTorch, which moves each hole within its cell. Without
+        it, each hole lies at the top left of its cell.
+    p
+        The chance that an image gets its grid of holes. It is drawn from `rng`, or else afresh.
+    layout
+        "NHWC" or "NCHW". The default is NHWC, and a last axis above 4 is then refused.
+    out_layout
+        The result's layout, if it differs.
+    out, device, variant
+        As for every operator: see `help(npu_ops)`. `out=images` works in place.
+
+    Returns
+    -------
+    ndarray
+        The images with their holes. Every other pixel is copied bit for bit.
+
+    Raises
+    ------
+    TypeError
+        If the type of `images` is not one of those above.
+    ValueError
+        If both or neither of `grid` and `boxes` are given, or the type cannot hold `fill`.
+
+    Examples
+    --------
+    >>> npu.grid_dropout(np.ones((4, 4, 1), np.uint8), grid=2)[..., 0].tolist()
+    [[0, 1, 0, 1], [1, 1, 1, 1], [0, 1, 0, 1], [1, 1, 1, 1]]
     """
     # Wide integers are for masks of labels, so lists and other types are not steered to them.
     is_signed = getattr(getattr(images, "dtype", None), "kind", None) == "i"
@@ -80,8 +122,28 @@ def grid_boxes(
 ) -> Indices:
     """The holes that `grid_dropout` makes from the same arguments, to pass as its `boxes`.
 
-    `sizes` is a (height, width) for each image, and the result is [images, holes, 4]. One bare
-    (height, width) gives [holes, 4]. An image that `p` passes over has empty boxes.
+    Parameters
+    ----------
+    sizes
+        A (height, width) for each image, or one bare (height, width).
+    grid, ratio, roi, rng, p
+        As for `grid_dropout`.
+
+    Returns
+    -------
+    ndarray
+        Boxes of shape `[images, holes, 4]`, or `[holes, 4]` for one bare size. An image that `p`
+        passes over has empty boxes.
+
+    Raises
+    ------
+    ValueError
+        If a size is negative, or `ratio` or `p` is not from 0 to 1.
+
+    Examples
+    --------
+    >>> npu.grid_boxes((8, 16), grid=(1, 2)).tolist()
+    [[0, 0, 4, 4], [8, 0, 12, 4]]
     """
     extents = whole_numbers("grid_boxes", "sizes", sizes)
     if extents.shape == (0,):

@@ -28,9 +28,35 @@ def element_wise(
     out: Array | None = None,
     device: str | None = None,
 ) -> Array:
-    """Any number of post-ops on `x`, in f32 and rounded once. Their operands broadcast with it.
+    """Any number of post-ops on `x`, computed in f32 and rounded once.
 
-    Tensors are float32 or of one narrower type. An int8 result is rounded to even and saturated.
+    Parameters
+    ----------
+    x
+        An array of float32, float16, bfloat16 or int8.
+    post_ops
+        A step from `npu.post`, or a list of them. Their operands broadcast with `x`.
+    out_dtype
+        One of the same types, and by default that of `x`. int8 is rounded to even and saturated.
+    out, device
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    ndarray
+        An array of the shape to which `x` and the operands broadcast.
+
+    Raises
+    ------
+    TypeError
+        If the arrays and the result have more than one type other than float32.
+    ValueError
+        If the shapes do not broadcast.
+
+    Examples
+    --------
+    >>> npu.element_wise([-3.0, 2.0], [npu.post.add(1.0), npu.post.relu()])
+    array([0., 3.], dtype=float32)
     """
     x = tensor(_NAME, "x", x, (*FLOATS, I8))
     dtype = (

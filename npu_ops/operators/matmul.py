@@ -50,11 +50,44 @@ def gemm(
 ) -> Array:
     """`alpha * scale * (a @ b) + beta * c`, then the post-ops, summed in f32 and rounded once.
 
-    Batches and 1-D operands behave as in `np.matmul`, and `c` broadcasts to the result. `a` and `b`
-    are both float32, float16, bfloat16 or int8. Floats give their own type or float32. int8 gives
-    int32, or with `out_dtype` int8 (rounded and saturated) or float32. `precision` is "highest",
-    "high" (about 1e-4) or "fast" (about 1e-2). `scale` has one float32 for each column of `b`.
-    With uint8, `Quantised` operands or `post.quantise`, it has ONNX's meaning.
+    Parameters
+    ----------
+    a, b
+        Both float32, float16, bfloat16 or int8. Batches and vectors behave as in `np.matmul`. `b`
+        may come from `pack`. uint8 and `Quantised` factors have ONNX's meaning.
+    c
+        Broadcasts to the result. It is float32 or of the factors' type, or int32 with int8.
+    alpha, beta
+        The factors of the product and of `c`, which is not read if `beta` is 0.
+    scale
+        One float32 for each column of `b`, such as a batch norm's, which multiplies the sums.
+    post_ops
+        A step from `npu.post`, or a list of them.
+    precision
+        "highest", "high" (an error of about 1e-4) or "fast" (about 1e-2). int8 is exact at each.
+    out_dtype
+        Floats give their own type by default, or float32. int8 gives int32 by default, float32, or
+        int8, which is rounded and saturated.
+    out, device, variant
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    ndarray
+        An array of the shape of `a @ b`.
+
+    Raises
+    ------
+    TypeError
+        If a type is not one of those above, or the factors' types differ.
+    ValueError
+        If the shapes do not agree, or `b` was packed for another precision.
+
+    Examples
+    --------
+    >>> a = np.array([[1, 2], [3, 4]], np.float32)
+    >>> npu.gemm(a, a, c=-12.0, post_ops=npu.post.relu()).tolist()
+    [[0.0, 0.0], [3.0, 10.0]]
     """
     given, post_ops = (a, b), listed("gemm", post_ops)
     a = values_of("gemm", "a", a, _DTYPES)
@@ -93,9 +126,34 @@ def gemm(
 def pack(
     b: ArrayLike | Quantised, precision: str = "highest", *, device: str | None = None
 ) -> PackedWeight:
-    """A copy of `gemm`'s `b`, in the order and the format that the cores read at that precision.
+    """A copy of `gemm`'s `b` that is prepared once, and not at each call.
 
-    One packed at "highest" serves every precision. A packed vector is also a `c` or a `scale`.
+    Parameters
+    ----------
+    b
+        As for `gemm`. A vector may be packed too, and then also serves as `c` or `scale`.
+    precision
+        That of the calls. A weight that is packed at "highest" serves every precision.
+    device
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    PackedWeight
+        The weight to pass as `b`. Later changes to the array do not reach it.
+
+    Raises
+    ------
+    TypeError
+        If `gemm` does not take the type of `b`.
+    ValueError
+        If `b` is a single number.
+
+    Examples
+    --------
+    >>> weight = npu.pack(np.ones((3, 2), np.float32))
+    >>> npu.gemm([1.0, 2.0, 3.0], weight)
+    array([6., 6.], dtype=float32)
     """
     given, b = b, any_array("pack", "b", values_of("pack", "b", b, _DTYPES))
     if b.ndim == 0:

@@ -15,7 +15,32 @@ from npu_ops.runtime.profiling import count_copy, count_host_work
 
 
 def empty(shape: Integers, dtype: DTypeLike, *, device: str | None = None) -> Array:
-    """An uninitialised NumPy array in a device buffer, which operators use without a copy."""
+    """An uninitialised array in a device buffer, which operators use without a copy.
+
+    Parameters
+    ----------
+    shape, dtype
+        As for `np.empty`.
+    device
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    ndarray
+        An ordinary NumPy array, or a tensor if `dtype` is PyTorch's.
+
+    Raises
+    ------
+    TypeError
+        If `dtype` holds Python objects.
+    ValueError
+        If a size is negative, or the array would pass the limit of just under 4 GiB.
+
+    Examples
+    --------
+    >>> npu.empty((2, 3), npu.bfloat16).nbytes
+    12
+    """
     sizes, element = integers("empty", "shape", shape), any_dtype("empty", "dtype", dtype)
     if min(sizes, default=0) < 0:
         raise ValueError(f"empty: shape {sizes} has a negative size")
@@ -23,10 +48,31 @@ def empty(shape: Integers, dtype: DTypeLike, *, device: str | None = None) -> Ar
 
 
 def asarray(x: ArrayLike, dtype: DTypeLike | None = None, *, device: str | None = None) -> Array:
-    """`x` as a NumPy array in a device buffer: itself if it is in one, otherwise a copy.
+    """`x` as an array in a device buffer, which operators use without a copy.
 
-    With a `dtype`, floats are rounded to it. A value that it would wrap, cut or turn into an
-    infinity is refused.
+    Parameters
+    ----------
+    x
+        Anything that `np.asarray` takes, or a tensor.
+    dtype
+        The type to convert to. Floats are rounded to it.
+    device
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    ndarray
+        `x` itself if it is in a device buffer and has that type, and otherwise a copy.
+
+    Raises
+    ------
+    ValueError
+        If `dtype` would wrap a value, cut off its fraction or turn it into an infinity.
+
+    Examples
+    --------
+    >>> npu.asarray([1.0, 2.5], npu.bfloat16).tolist()
+    [1.0, 2.5]
     """
     wanted = None if dtype is None else any_dtype("asarray", "dtype", dtype).newbyteorder("=")
     if isinstance(traced := cast(Any, x), Traced) and (wanted is None or wanted == traced.dtype):

@@ -1,5 +1,7 @@
 """Weights that `pack` and `pack_conv2d` have prepared."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,7 +26,16 @@ _OPERATORS = {"pack": "gemm", "pack_conv2d": "conv2d"}
 
 @dataclass(frozen=True, eq=False)
 class PackedWeight:
-    """A weight in a device buffer, in the order and the format that the cores read."""
+    """A weight in a device buffer, in the order and the format that the cores read.
+
+    `pack` and its kin make one. It has the `shape` and `dtype` of the array that was packed, and
+    the `precision` that it serves. It is not an array, so its values cannot be read back.
+
+    Examples
+    --------
+    >>> npu.pack(np.ones((3, 2), np.float32)).shape
+    (3, 2)
+    """
 
     shape: Shape
     dtype: DType

@@ -1,5 +1,7 @@
 """Quantised tensors, and the checks of their scales and zero points."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,10 +18,23 @@ _LEAST_SCALE = np.finfo(F32).smallest_normal
 
 @dataclass(frozen=True, eq=False)
 class Quantised:
-    """int8 or uint8 `values` that stand for `(values - zero_point) * scale`, as in ONNX.
+    """Integers that stand for `(values - zero_point) * scale`, as in ONNX.
 
-    A weight may have a scale and a zero point for each output channel, and any other tensor has
-    one of each. Without a scale, it stands for integers.
+    Parameters
+    ----------
+    values
+        An int8 or uint8 array.
+    scale
+        A positive number, or for a weight one for each output channel. Without it, the values stand
+        for integers.
+    zero_point
+        An integer that the type of `values` holds, or for a weight one for each output channel.
+
+    Examples
+    --------
+    >>> a = npu.Quantised(np.array([130, 132], np.uint8), scale=0.5, zero_point=128)
+    >>> npu.gemm(a, np.ones((2, 1), np.int8))
+    array([3.], dtype=float32)
     """
 
     values: ArrayLike = field(repr=False)

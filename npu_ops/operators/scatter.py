@@ -34,11 +34,44 @@ def scatter_nd(
 ) -> Array:
     """`data` with `updates` reduced into the slices that `indices` addresses, in order.
 
-    `indices` has shape `[..., k]`, and `updates` has `indices.shape[:-1] + data.shape[k:]`. A tuple
-    of integers for `data` is a shape, and stands for zeros. `reduction` is "update", "add", "sub",
-    "mul", "max", "min", or "fmax" or "fmin", which ignore NaN. A negative index counts from the
-    end, and one out of range raises IndexError; `mode="drop"` skips the tuple in both cases.
-    `out=data` works in place, at a cost that follows the updates and not the size of `data`.
+    Parameters
+    ----------
+    data
+        An array of float32, float16, bfloat16, or integers of up to 32 bits. A tuple of integers is
+        a shape, and stands for zeros of the type of `updates`.
+    indices
+        Integers of shape `[..., k]`. Each tuple addresses the first `k` axes, and `k` may be 0.
+    updates
+        The type of `data`, in the shape `indices.shape[:-1] + data.shape[k:]`. It never broadcasts.
+    reduction
+        "update", "add", "sub" (old minus update), "mul", "max" or "min"; or "fmax" or "fmin", which
+        ignore NaN.
+    mode
+        With "raise", a negative index counts from the end. With "drop", a tuple with a negative or
+        too large index is skipped, as in Arm Compute Library.
+    out
+        `out=data` works in place, at a cost that follows the updates and not the size of `data`.
+    device, variant
+        As for every operator: see `help(npu_ops)`.
+
+    Returns
+    -------
+    ndarray
+        An array of the shape and type of `data`.
+
+    Raises
+    ------
+    IndexError
+        If an index is out of range and `mode` is "raise".
+    TypeError
+        If a type is not one of those above.
+    ValueError
+        If the shapes do not agree.
+
+    Examples
+    --------
+    >>> npu.scatter_nd(np.zeros(3, np.float32), [[0], [1], [0]], [1, 2, 3], "add")
+    array([4., 2., 0.], dtype=float32)
     """
     table, dtype = _checked_data(data, updates)
     indices = index_tuples(indices, table.ndim)

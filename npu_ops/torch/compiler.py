@@ -1,5 +1,7 @@
 """The backend. AOTAutograd gives it graphs of ATen operators in which nothing is written twice."""
 
+from __future__ import annotations
+
 import logging
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -51,9 +53,35 @@ def backend(
 
 
 def report(compiled: Callable[..., Any], *inputs: Any, timed: bool = True, **named: Any) -> Report:
-    """Call a compiled model once, and tell where each of its nodes ran.
+    """Call a compiled model once, and tell where its nodes ran and whether that was faster.
 
-    With `timed`, the model and each of its layers also run in PyTorch, for comparison.
+    Parameters
+    ----------
+    compiled
+        What `torch.compile(model, backend="npu_ops")` returned, or any function that calls it. Call
+        it once before, so that the times are those of a warm call.
+    *inputs, **named
+        Its arguments.
+    timed
+        Whether to time the call. The model and each of its layers then also run in PyTorch.
+
+    Returns
+    -------
+    Report
+        It prints as a summary of one screen, and `report.table()` has a line for each node.
+
+    Raises
+    ------
+    ValueError
+        If the call ran no compiled graph.
+
+    Examples
+    --------
+    >>> import torch
+    >>> compiled = torch.compile(torch.nn.Linear(8, 8), backend="npu_ops")
+    >>> with torch.no_grad():
+    ...     npu.torch.report(compiled, torch.ones(4, 8), timed=False).array_share
+    1.0
     """
     with reporting(timed=timed) as collected:
         compiled(*inputs, **named)
