@@ -54,9 +54,24 @@ open_profiles = _open.get
 
 @contextmanager
 def profile(*, timed: bool = True) -> Iterator[Profile]:
-    """Add up the calls that this thread makes inside the block. Blocks may nest.
+    """A context manager that adds up the calls which this thread makes inside it. It may nest.
 
-    With `timed=False` the simulator counts but does not model time, which is faster.
+    Parameters
+    ----------
+    timed
+        Whether the simulator models time. Without that it only counts, which is quicker.
+
+    Yields
+    ------
+    Profile
+        The counts so far, such as `dispatches`, `copied_bytes` and `modelled_us`.
+
+    Examples
+    --------
+    >>> with npu.profile(timed=False) as counts:
+    ...     y = npu.max_pool2d(np.ones((1, 4, 4), np.float32), 2)
+    >>> counts.dispatches, counts.copied_bytes
+    (1, 64)
     """
     counts = Profile(timed)
     token = _open.set((*_open.get(), counts))
