@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.headers import declarations, words
+from npu_ops.designs.headers import declarations, word_count, words
 from npu_ops.hardware.sizes import WORD_BYTES
 
 _LONGEST_TRANSFER_BYTES = 2**18
@@ -244,6 +244,7 @@ Command = (Jump | Loop | Transfer | Copy | Clear | Gather | Transpose | Convert 
 DECLARATIONS = declarations(Op, Stream, Combine, Requests, *Command.__args__, ElementWise)
 
 _OPS = dict(zip(Command.__args__, (op for op in Op if op is not Op.END), strict=False))
+_NESTED = frozenset([Loop, MultiplyStreams, GatherMultiply])
 
 
 class Span(NamedTuple):
@@ -260,7 +261,7 @@ def indexed(address: int, index: Index) -> int:
 
 
 def encoded(command: Command) -> list[int]:
-    return [_OPS[type(command)], *words(command)]
+    return [_OPS[type(command)], *(words(command) if type(command) in _NESTED else command)]
 
 
 class Commands:
@@ -270,6 +271,8 @@ class Commands:
         self.address = address
         self.tables = bytearray()
         self.words: list[int] = []
+        # So many of the words run only once, where tiles in a row share the header.
+        self.prologue = 0
         self._known_tables: dict[bytes, int] = {}
 
     def add(self, command: Command) -> None:
@@ -291,7 +294,7 @@ class Commands:
         start = len(self.words)
         yield
         if count > 1 and len(self.words) > start:
-            end = len(self.words) + len(encoded(Loop(0, 0)))
+            end = len(self.words) + 1 + word_count(Loop)
             self.add(Loop((start - end) * WORD_BYTES, count, (a, b, c, d)))
 
     @contextmanager

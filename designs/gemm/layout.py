@@ -168,19 +168,23 @@ def product_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape
     return [round_up(size, VECTOR_BYTES) for size in sizes] + chunks
 
 
+def row_bytes(product: Product, tiling: Tiling) -> list[Numbers]:
+    """For each operand of the epilogue that is one row, which stays from tile to tile.
+
+    A narrow one arrives behind the place that it is widened into.
+    """
+    lanes = round_up(tiling.filters, LEAST_LANES)
+    return [is_row(x) * lanes * (WORD_BYTES + x.itemsize % WORD_BYTES) for x in product.operands]
+
+
 def epilogue_bytes(product: Product, tiling: Tiling, shape: Shape) -> list[Numbers]:
-    """A band of sums, then each operand. Temporaries take what is left."""
+    """A band of sums, then each operand that is not a row. Temporaries take what is left."""
     rows = round_up(shape.a_panels * BLOCK_SIDE, shape.band)
     sizes = [shape.band * tiling.filters * WORD_BYTES]
     for number, operand in enumerate(product.operands, start=1):
-        if is_row(operand):
-            # A narrow one arrives behind the place that it is widened into.
-            lanes = round_up(tiling.filters, LEAST_LANES)
-            sizes.append(lanes * (WORD_BYTES + operand.itemsize % WORD_BYTES))
-        else:
-            is_banded = shape.banded & (number == len(product.operands))
-            held = np.where(is_banded, shape.band, rows) * tiling.filters * operand.itemsize
-            sizes.append(held)
+        is_banded = shape.banded & (number == len(product.operands))
+        held = 0 if is_row(operand) else np.where(is_banded, shape.band, rows)
+        sizes.append(held * tiling.filters * operand.itemsize)
     return sizes
 
 
@@ -197,7 +201,7 @@ def header_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
 
 def spare_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> Numbers:
     """What is left for the operands at first, and later for the epilogue."""
-    fixed = CORE_BYTES + shape.tiles * shape.tile_bytes
+    fixed = CORE_BYTES + sum(row_bytes(product, tiling)) + shape.tiles * shape.tile_bytes
     header = round_up(header_bytes(kernel, product, tiling, shape), VECTOR_BYTES)
     return kernel.memory_bytes - fixed - header
 
@@ -205,8 +209,8 @@ def spare_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) 
 def piece_rows(product: Product, tiling: Tiling, shape: Shape, spare: Numbers) -> Numbers:
     """The most rows of a band that the temporaries have room for, as a power of two, or else 0."""
     left = spare - sum(epilogue_bytes(product, tiling, shape))
-    row_bytes = max(product.epilogue.temporaries, 1 / 1024) * tiling.filters * WORD_BYTES
-    rows = np.minimum(shape.band, 2 ** np.log2(np.maximum(left / row_bytes, 1)).astype(int))
+    each_row = max(product.epilogue.temporaries, 1 / 1024) * tiling.filters * WORD_BYTES
+    rows = np.minimum(shape.band, 2 ** np.log2(np.maximum(left / each_row, 1)).astype(int))
     return np.where(rows >= shape.piece, rows, 0)
 
 

@@ -24,7 +24,7 @@ from npu_ops.designs.gemm.commands import (
 from npu_ops.designs.gemm.epilogue import Epilogue
 from npu_ops.designs.gemm.instructions import Instruction, Value
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel
-from npu_ops.designs.gemm.layout import LEAST_LANES, Shape, Tiling, epilogue_bytes
+from npu_ops.designs.gemm.layout import LEAST_LANES, Shape, Tiling, epilogue_bytes, row_bytes
 from npu_ops.designs.gemm.operands import span_of
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.spec import Box, Product, is_row, offset_of
@@ -43,11 +43,6 @@ def region_of(view: View, box: Box) -> Region:
     at = (*box.outer, *(each.start for each in box[1:]))
     loops = tuple(zip(map(len, box.pixels), view.strides[-4:-1], strict=True))
     return Region(view.buffer, offset_of(view, at), len(box.filters) * view.itemsize, loops)
-
-
-def operand_region(view: View, box: Box) -> Region:
-    region = region_of(view, box)
-    return region._replace(loops=()) if is_row(view) else region
 
 
 def drains_of(view: View, lower: Box, upper: Box) -> list[Region]:
@@ -111,7 +106,15 @@ class Finisher:
         self._product, self._shape, self._piece, self._sums = product, shape, piece, sums
         self._filters, self._narrow = tiling.filters, kernel.dtype.itemsize
         sizes = map(int, epilogue_bytes(product, tiling, shape))
-        self._band, *self._operands, self._temporaries = accumulate(sizes, initial=CORE_BYTES)
+        self._band, *others, self._temporaries = accumulate(sizes, initial=CORE_BYTES)
+        rows = accumulate(row_bytes(product, tiling))
+        places = zip(product.operands, rows, others, strict=True)
+        self._operands = [sums - row if is_row(each) else other for each, row, other in places]
+
+    def receive_rows(self, commands: Commands, carried: Box, own: Box) -> None:
+        for operand, address in zip(self._product.operands, self._operands, strict=True):
+            if is_row(operand):
+                self._receive(commands, operand, carried, own, address)
 
     def add_partials(self, commands: Commands, carried: Box, own: Box, second_tile: int) -> None:
         """Sums that other jobs have made, which are rows already."""
@@ -134,7 +137,8 @@ class Finisher:
         banded = last if last and self._shape.banded and not is_row(last) else None
         count = len(product.operands) - bool(banded)
         for operand, address in zip(product.operands[:count], self._operands, strict=False):
-            self._receive(commands, operand, carried, own, address)
+            if not is_row(operand):
+                self._receive(commands, operand, carried, own, address)
 
         bands, lanes = self._rows(own) // band, band * filters
         with commands.loop(bands, lanes * WORD_BYTES, lanes * self._narrow):
@@ -211,10 +215,10 @@ class Finisher:
 
     def _close_gaps(self, commands: Commands, own: Box) -> None:
         size, rows = self._product.out.itemsize, len(own.rows) * len(own.columns)
-        pitch, row_bytes = self._filters * size, round_up(len(own.filters) * size, WORD_BYTES)
+        pitch, line = self._filters * size, round_up(len(own.filters) * size, WORD_BYTES)
         images, image_rows = len(own.images), self._image_rows(own)
         if image_rows == rows:
             images, rows = 1, images * rows
-        if row_bytes < pitch or images > 1:
-            lines = (rows, row_bytes) if row_bytes < pitch else (1, rows * row_bytes)
+        if line < pitch or images > 1:
+            lines = (rows, line) if line < pitch else (1, rows * line)
             commands.add(Copy(self._sums, self._sums, *lines, pitch, images, image_rows * pitch))

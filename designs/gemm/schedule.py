@@ -51,6 +51,7 @@ class Part(NamedTuple):
     source: Region | Header
     chunks: int = 1
     starts_object: bool = False
+    once: bool = False  # like a header, it serves all the tiles in a row that share it
 
 
 class Work(NamedTuple):
@@ -139,13 +140,17 @@ class _Run:
         column, working = self._columns[index], 0
 
         def only_header(item: tuple[range, Work]) -> object:
-            headers = [fill.source for fill in item[1].fills if type(fill.source) is Header]
-            return headers[0] if len(headers) == 1 else object()
+            shared = [
+                fill.source for fill in item[1].fills if fill.once or type(fill.source) is Header
+            ]
+            return shared if sum(type(each) is Header for each in shared) == 1 else object()
 
         for _, group in groupby(timed, only_header):
             alike = list(group)
             for repeat, (span, work) in enumerate(alike):
-                for moment, source, chunks, starts_object in work.fills:
+                for moment, source, chunks, starts_object, once in work.fills:
+                    if once and repeat:
+                        continue
                     if starts_object:
                         column.pad(span[moment], self._kernel.column_bytes)
                     if isinstance(source, Region):
@@ -175,15 +180,16 @@ class _Run:
 
 
 def _extend(queue: Queue, start: int, parts: Iterable[Part]) -> None:
-    for moment, region, chunks, _ in parts:
+    for moment, region, chunks, *_ in parts:
         assert isinstance(region, Region)
         queue.add(start + moment, region, chunks)
 
 
 def _image(core: Commands, repeats: int) -> list[int]:
     whole = Commands(core.address)
+    whole.words += core.words[: core.prologue]
     with whole.loop(repeats):
-        whole.words += core.words
+        whole.words += core.words[core.prologue :]
     image = [*np.frombuffer(core.tables, "<u4").tolist(), *whole.words, Op.END]
     # What follows a header in the stream is copied faster if it starts on a vector.
     return image + [0] * (-len(image) % (VECTOR_BYTES // WORD_BYTES))

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 from npu_ops.designs.gemm.commands import (
     Clear,
@@ -25,15 +25,16 @@ from npu_ops.designs.gemm.layout import (
     Tiling,
     piece_rows,
     product_bytes,
+    row_bytes,
     shape_of,
     spare_bytes,
 )
 from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.operands import Chunks, Feed, Operand, Panels, RowReader, Rows, each_step
 from npu_ops.designs.gemm.queues import Region
-from npu_ops.designs.gemm.results import Finisher, drains_of, operand_region, region_of, send
+from npu_ops.designs.gemm.results import Finisher, drains_of, region_of, send
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
-from npu_ops.designs.gemm.spec import Axis, Box, Packed, Product
+from npu_ops.designs.gemm.spec import Axis, Box, Packed, Product, is_row
 from npu_ops.hardware.chips import NPU2, VECTOR_BYTES
 from npu_ops.hardware.sizes import ceildiv, pieces
 
@@ -53,12 +54,13 @@ class Tiles:
             Buffers(a_chunk, a_slivers, a),
             Buffers(b_chunk, b_slivers, b, shape.b_panels),
         )
-        sums = CORE_BYTES + spare
+        sums = CORE_BYTES + spare + sum(row_bytes(product, tiling))
         *self._tiles, self._commands = (sums + n * shape.tile_bytes for n in range(shape.tiles + 1))
         piece = int(piece_rows(product, tiling, shape, spare))
         self._finisher = Finisher(kernel, product, tiling, shape, piece, sums)
         self._partial_steps = partial_steps(kernel, product)
         self._headers: dict[object, Header] = {}
+        self._drains_from_corner = cache(self._drains_of)
 
         self._operands = [] if product.a is None else [*map(self._operand, (Index.A, Index.B))]
         whole, rest = divmod(product.channels, tiling.chunk)
@@ -71,17 +73,24 @@ class Tiles:
         """Tiles that need the same from the rows' streams go side by side."""
         product, on_rows = self._product, self._tiling.on_rows
         *outer, _, _, _, _ = shape = product.out.shape
-        cuts = map(pieces, shape[-4:], map(int, self._tiling.column_tile))
+        images, rows, columns, filters = map(pieces, shape[-4:], map(int, self._tiling.column_tile))
         alike: defaultdict[object, list[Box]] = defaultdict(list)
-        indices = itertools.product(*map(range, outer))
-        for box in itertools.starmap(Box, itertools.product(indices, *cuts)):
+        # In this order the padding cuts neighbours alike, so that they share a header.
+        places = itertools.product(
+            itertools.product(*map(range, outer)), filters, columns, rows, images
+        )
+        for index, some, column, row, image in places:
+            box = Box(index, image, row, column, some)
             alike[self._row_key(box) if on_rows else None].append(box)
         moments = sum(1 + 2 * sum(run.number for run in group) for group in self._groups) + 2
         for boxes in alike.values():
-            rows = [self._row_fills(boxes[0], core) for core in _CORES] if on_rows else []
-            for some in pieces(len(boxes), self._kernel.chip.columns):
-                works = [self._work(boxes[n], moments) for n in some]
-                yield Round(works, rows, moments, cycles, self._drains_in_turn)
+            fills = [self._row_fills(boxes[0], core) for core in _CORES] if on_rows else []
+            each, more = divmod(len(boxes), count := self._kernel.chip.columns)
+            firsts = [n * each + min(n, more) for n in range(count)]
+            for turn in range(each + (more > 0)):
+                busy = firsts if turn < each else firsts[:more]
+                works = [self._work(boxes[first + turn], moments) for first in busy]
+                yield Round(works, fills, moments, cycles, self._drains_in_turn)
 
     @cached_property
     def _drains_in_turn(self) -> bool:
@@ -159,6 +168,8 @@ class Tiles:
         for number, moment, chunks in self._timed_chunks():
             if chunks is self._groups[number][0]:
                 fills.append(Part(moment - 1, self._header(box, number)))
+                if number == len(self._groups) - 1:
+                    fills += (Part(moment - 1, row, once=True) for row in self._row_regions(box))
             if tiling.on_rows:
                 place = 2 - tiling.on_rows
                 region = self._region(self._operands[place], box, chunks)
@@ -170,12 +181,27 @@ class Tiles:
                     Part(moment + 2 * n + place, self._region(self._operands[place], box, one))
                 )
         fills += (Part(moments - 2, region) for region in self._epilogue_regions(box))
-        shares = [self._share(box, core) for core in _CORES]
-        drains = (drains_of(product.out, *shares[core : core + 2]) for core in _CORES[::2])
-        return Work(fills, [[Part(moments - 1, region) for region in pair] for pair in drains])
+        buffer, offset, *_ = region_of(product.out, box)
+        drains = [
+            [Part(moments - 1, Region(buffer, offset + each.offset, *each[2:])) for each in pair]
+            for pair in self._drains_from_corner(*map(len, box[1:]))
+        ]
+        return Work(fills, drains)
+
+    def _drains_of(self, *sizes: int) -> list[list[Region]]:
+        """Of a tile of these sizes, at the start of the buffer."""
+        out = self._product.out
+        box = Box((), *map(range, sizes))
+        shares, corner = [self._share(box, core) for core in _CORES], out.moved(0, -out.offset)
+        corner = corner.restrided(out.shape[-4:], out.strides[-4:])
+        return [drains_of(corner, *shares[core : core + 2]) for core in _CORES[::2]]
+
+    def _row_regions(self, box: Box) -> list[Region]:
+        rows = filter(is_row, self._product.operands)
+        return [region_of(view, box)._replace(loops=()) for view in rows]
 
     def _epilogue_regions(self, box: Box) -> list[Region]:
-        regions = [operand_region(view, box) for view in self._product.operands]
+        regions = [region_of(view, box) for view in self._product.operands if not is_row(view)]
         if partials := self._product.partials:
             first = region_of(partials[0], box)
             loops = (partials.shape[0], partials.strides[0]), *first.loops
@@ -194,6 +220,11 @@ class Tiles:
 
     def _core(self, box: Box, core: int, group: list[Chunks], begins: bool, ends: bool) -> Commands:
         commands, own, product = Commands(self._commands), self._share(box, core), self._product
+        if ends and own.is_empty:
+            commands.skip(Stream.COLUMN, sum(row.nbytes for row in self._row_regions(box)))
+        elif ends:
+            self._finisher.receive_rows(commands, box, own)
+        commands.prologue = len(commands.words)
         if own.is_empty:
             self._look_on(commands, box, core, group, ends)
             return commands

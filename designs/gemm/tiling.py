@@ -278,8 +278,10 @@ class _Estimator:
 
     def _operand(self, view: View) -> Numbers:
         """The cycles that a tile spends in receiving an operand of the epilogue."""
-        is_one_row = is_row(view) and view is not self.product.partials
-        rows, own_rows = (1 if is_one_row else math.prod(n[:3]) for n in (self.column, self.own))
+        if is_row(view) and view is not self.product.partials:
+            # It comes with a header, which neighbouring tiles share.
+            return 0
+        rows, own_rows = (math.prod(sizes[:3]) for sizes in (self.column, self.own))
         run = self.column[3] * view.itemsize
         self._moved(self.tiles, rows * run, run)
         copies = np.where(self.column[3] == self.tiling.filters, 1, own_rows)
