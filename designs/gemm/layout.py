@@ -52,13 +52,15 @@ class Tiling(NamedTuple):
     axis: Numbers = 2  # along which they do: images, height or width
     chunk: Numbers = 1  # channels
     on_rows: Numbers = OnRows.NEITHER
+    most_filters: Numbers = 2**30  # of a column, whose last cores then have fewer
     taps: tuple[int, int] = (1, 1)  # of the window, whose pixels a core holds at once
     in_place: bool = False  # both operands are packed, and are multiplied where they land
 
     @property
     def column_tile(self) -> list[Numbers]:
         sizes = [size * np.where(self.axis == n, self.ways, 1) for n, size in enumerate(self[:3])]
-        return [*sizes, self.filters * (CORES_PER_COLUMN // self.ways)]
+        filters = self.filters * (CORES_PER_COLUMN // self.ways)
+        return [*sizes, np.minimum(filters, self.most_filters)]
 
 
 class Buffers(NamedTuple):
@@ -130,19 +132,34 @@ def span(axis: Axis, outputs: Numbers, taps: int) -> Numbers:
     return ((outputs - 1) * axis.stride + (taps - 1) * axis.dilation) // axis.spacing(taps) + 1
 
 
-def chunk_bytes(product: Product, tiling: Tiling, sizes: list[Numbers], of_b: bool) -> Numbers:
+def _carried_bytes(product: Product, tiling: Tiling, of_b: bool) -> Numbers:
+    """For each k of a transposed operand, in the stream that brings it."""
+    view, axis, on_rows = (product.b, 3, OnRows.B) if of_b else (product.a, 2, OnRows.A)
+    assert isinstance(view, View)
+    carried = np.where(tiling.on_rows == on_rows, tiling[axis], tiling.column_tile[axis])
+    size: Numbers = np.minimum(carried, product.out.shape[axis - 4]) * view.itemsize
+    return round_up(size, WORD_BYTES)
+
+
+def arrives_by_step(kernel: Kernel, product: Product, tiling: Tiling) -> Numbers:
+    """Whether B lies in rows of one k, which are so long that a core holds only a step of them."""
+    if not isinstance(product.b, View) or not is_transposed(product.b):
+        return False
+    is_one = (tiling.column_tile[0] == 1) | (not product.has_b_for_each_image)
+    return is_one & (_carried_bytes(product, tiling, True) * kernel.step >= kernel.column_bytes)
+
+
+def chunk_bytes(
+    kernel: Kernel, product: Product, tiling: Tiling, sizes: list[Numbers], of_b: bool
+) -> Numbers:
     """Of an operand that lies in rows, for a tile of these sizes."""
     view, (images, height, width, filters) = product.b if of_b else product.a, sizes
     assert isinstance(view, View)
     if of_b:
         images, width = images if product.has_b_for_each_image else 1, filters
     if is_transposed(view):
-        axis, on_rows = (3, OnRows.B) if of_b else (2, OnRows.A)
-        carried: Numbers = np.where(
-            tiling.on_rows == on_rows, tiling[axis], tiling.column_tile[axis]
-        )
-        carried = np.minimum(carried, product.out.shape[axis - 4])
-        return images * tiling.chunk * round_up(carried * view.itemsize, WORD_BYTES)
+        depth = np.where(of_b & arrives_by_step(kernel, product, tiling), kernel.step, tiling.chunk)
+        return images * depth * _carried_bytes(product, tiling, of_b)
     if not of_b:
         taps = product.across.taps if product.joins_taps else tiling.taps[1]
         width = span(product.down, height, tiling.taps[0]) * span(product.across, width, taps)
@@ -163,7 +180,9 @@ def product_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape
         converts = kernel.converts and not (isinstance(operand, Packed) and operand.converted)
         room = room * np.logical_not(shape.b_in_place & of_b)
         sizes += [room * kernel.panel_bytes, converts * room * kernel.panel_slivers * SLIVER_BYTES]
-        held = isinstance(operand, View) and chunk_bytes(product, tiling, list(tiling[:4]), of_b)
+        held = isinstance(operand, View) and chunk_bytes(
+            kernel, product, tiling, list(tiling[:4]), of_b
+        )
         chunks.append(round_up(held, SLIVER_BYTES))
     return [round_up(size, VECTOR_BYTES) for size in sizes] + chunks
 

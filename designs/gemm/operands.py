@@ -61,6 +61,7 @@ class Feed(NamedTuple):
     chunks: Chunks
     # The panels of A that each image has to itself, if each also has a B of its own.
     image_panels: int = 0
+    by_step: bool = False  # a transposed operand is received a step at a time, not a chunk
 
 
 class Steps(NamedTuple):
@@ -324,11 +325,8 @@ class _ColumnReader(_Gatherer):
         carried, own, images = feed.carried.columns, feed.own.columns, operand.images(feed.own)
         # Keeping the other cores' columns too makes a chunk one copy, and not one for each k.
         self._pitch = round_up(len(carried) * size, WORD_BYTES)
-        self.steps = Steps(along=kernel.step * self._pitch)
-        self._spans = [
-            span_of(operand.images(feed.carried), images, depth * self._pitch),
-            Span(depth * self._pitch, 0, depth * self._pitch, 1),
-        ]
+        self.steps = Steps(along=0 if feed.by_step else kernel.step * self._pitch)
+        self._images = span_of(operand.images(feed.carried), images, depth * self._pitch)
         first = feed.buffers.chunk + (own.start - carried.start) * size
         slivers = ceildiv(len(own) * size, SLIVER_ROW_BYTES)
         if feed.image_panels:
@@ -344,9 +342,17 @@ class _ColumnReader(_Gatherer):
         super().__init__(operand, feed, panels)
 
     def receive(self) -> None:
-        self.commands.receive(self.feed.stream, self.feed.buffers.chunk, self._spans)
+        if not self.feed.by_step:
+            self._receive(self.feed.chunks.depth)
+
+    def _receive(self, depth: int) -> None:
+        rows = Span(depth * self._pitch, 0, depth * self._pitch, 1)
+        self.commands.receive(self.feed.stream, self.feed.buffers.chunk, [self._images, rows])
 
     def load_slivers(self, skipped: int, depth: int, target: int) -> None:
+        if self.feed.by_step:
+            self._receive(depth)
+            skipped = 0
         blocks = self.kernel.sliver_blocks
         strides = SLIVER_BYTES, SLIVER_BYTES * blocks
         for block, first in enumerate(range(0, self.kernel.step, BLOCK_SIDE)):

@@ -23,6 +23,7 @@ from npu_ops.designs.gemm.layout import (
     OnRows,
     Shape,
     Tiling,
+    arrives_by_step,
     piece_rows,
     product_bytes,
     row_bytes,
@@ -59,6 +60,7 @@ class Tiles:
         piece = int(piece_rows(product, tiling, shape, spare))
         self._finisher = Finisher(kernel, product, tiling, shape, piece, sums)
         self._partial_steps = partial_steps(kernel, product)
+        self._b_by_step = bool(arrives_by_step(kernel, product, tiling))
         self._headers: dict[object, Header] = {}
         self._drains_from_corner = cache(self._drains_of)
 
@@ -279,9 +281,9 @@ class Tiles:
         for operand, buffers in zip(self._operands, self._buffers, strict=True):
             stream, carried = self._carried(operand, box, core)
             boxes = (carried, own) if operand.index is Index.A else (carried.of_b(), own.of_b())
-            readers.append(
-                operand.reader(Feed(commands, buffers, stream, *boxes, chunks, image_panels))
-            )
+            by_step = operand.index is Index.B and self._b_by_step
+            feed = Feed(commands, buffers, stream, *boxes, chunks, image_panels, by_step)
+            readers.append(operand.reader(feed))
         depth = self._depth(chunks).depth
         readers[0].start()
         if shape.b_in_place:

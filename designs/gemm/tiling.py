@@ -22,6 +22,7 @@ from npu_ops.designs.gemm.layout import (
     OnRows,
     Shape,
     Tiling,
+    arrives_by_step,
     chunk_bytes,
     piece_rows,
     product_bytes,
@@ -34,7 +35,7 @@ from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.spec import Packed, Product, is_row, is_transposed
 from npu_ops.hardware.chips import NPU1, NPU2, RUN_CYCLE_BUDGET, VECTOR_BYTES
 from npu_ops.hardware.formats import F16
-from npu_ops.hardware.rates import TRANSFER_CYCLES, dram_cycles
+from npu_ops.hardware.rates import LINE_BYTES, TRANSFER_CYCLES, dram_cycles
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 from npu_ops.hardware.views import View
 
@@ -73,7 +74,7 @@ def best_in_place(kernel: Kernel, product: Product) -> Estimate:
     """For operands that are yet to be packed. Its cycles are infinite if no tile fits."""
     rows = BLOCK_SIDE * np.arange(kernel.column_panels // 2, kernel.column_panels + 1)
     sizes: list[Numbers] = np.broadcast_arrays(
-        1, 1, rows, GROUP_PANELS * BLOCK_SIDE, 1, 2, kernel.step, OnRows.B
+        1, 1, rows, GROUP_PANELS * BLOCK_SIDE, 1, 2, kernel.step, OnRows.B, 2**30
     )  # type: ignore[assignment]
     return _best(kernel, product, Tiling(*sizes)._replace(in_place=True))
 
@@ -125,7 +126,15 @@ def _candidates(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Tili
     )
     fits = pixels[:, :3].prod(axis=1)[tile] * n <= _MOST_ACCUMULATORS
     images, height, width, ways, axis = pixels[tile[fits]].T
-    return Tiling(images, height, width, n[fits], ways, axis, chunk[fits], on_rows[fits], taps)
+    n, on_rows = n[fits], on_rows[fits]
+    most: Numbers = np.full(len(n), 2**30)
+    if isinstance(product.b, View):
+        # Where the columns' streams carry B, they share it evenly, in whole lines of DRAM.
+        widest: Numbers = n * (CORES_PER_COLUMN // ways)
+        count = round_up(ceildiv(columns, widest), kernel.chip.columns)
+        most = np.where(on_rows == OnRows.A, ceildiv(columns, count), most)
+    most = round_up(most, max(kernel.least_columns, LINE_BYTES // kernel.dtype.itemsize))
+    return Tiling(images, height, width, n, ways, axis, chunk[fits], on_rows, most, taps)
 
 
 def _best(kernel: Kernel, product: Product, tiling: Tiling) -> Estimate:
@@ -161,8 +170,8 @@ class _Estimator:
     def __init__(self, kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> None:
         self.kernel, self.product, self.tiling, self.shape = kernel, product, tiling, shape
         extents = product.out.shape[-4:]
-        self.own = [*map(np.minimum, tiling[:4], extents)]
         self.column = [*map(np.minimum, tiling.column_tile, extents)]
+        self.own = [*map(np.minimum, tiling[:4], self.column)]
         outer, columns = math.prod(product.out.shape[:-4]), kernel.chip.columns
         self.tiles = outer * tile_count(product, self.column)
         across = ceildiv(extents[-1], self.column[-1])
@@ -263,12 +272,15 @@ class _Estimator:
             )
 
         assert operand
-        whole, own = (chunk_bytes(product, tiling, sizes, of_b) for sizes in (carried, self.own))
+        whole, own = (
+            chunk_bytes(kernel, product, tiling, sizes, of_b) for sizes in (carried, self.own)
+        )
         size, axis, is_whole = operand.itemsize, 3 if of_b else 2, tiling.chunk == product.channels
         if is_transposed(operand):
             run, rows = carried[axis] * size, 1
             is_whole = carried[axis] == product.out.shape[axis - 4]
             run = np.where(is_whole, run * tiling.chunk, run)
+            chunks = np.where(of_b & arrives_by_step(kernel, product, tiling), steps, chunks)
         else:
             run = tiling.chunk * size * np.where(is_whole, carried[axis], 1)
             rows = 1 if of_b else self.own[0] * span(product.down, self.own[1], tiling.taps[0])

@@ -316,8 +316,10 @@ def test_a_planners_fault_is_an_error_and_its_refusal_a_reason(monkeypatch):
 @torch.no_grad()
 @pytest.mark.parametrize("kind", [nn.Linear, partial(nn.Conv1d, kernel_size=1)])
 def test_the_precision_reaches_the_array(kind):
+    model = compile_for_array(kind(8, 8).bfloat16(), precision="fast")
+    model(x := torch.ones(8, 8).bfloat16())  # The first call also packs the weight on the array.
     with npu.profile(timed=False) as counts:
-        compile_for_array(kind(8, 8).bfloat16(), precision="fast")(torch.ones(8, 8).bfloat16())
+        model(x)
     assert all(program.endswith("-fast") for program in counts.programs)
     assert counts.dispatches == 1
 
