@@ -34,7 +34,7 @@ from npu_ops.designs.gemm.map_tiling import (
 )
 from npu_ops.designs.gemm.operands import span_of
 from npu_ops.designs.gemm.queues import Region
-from npu_ops.designs.gemm.results import add_epilogue, drains_of, region_of, send
+from npu_ops.designs.gemm.results import add_epilogue, add_to, drains_of, region_of, send
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
 from npu_ops.designs.gemm.spec import Box
 from npu_ops.hardware.chips import VECTOR_BYTES
@@ -197,7 +197,7 @@ class MapTiles:
                 _widen(commands, wide, narrow, lanes)
             if window.weights:
                 commands.map(Op.MUL, ElementWise(wide, wide, weights, 0, 0b100, vectors, step))
-            commands.map(Op.ADD, ElementWise(memory.values, memory.values, wide, 0, 0b100, vectors))
+            add_to(commands, memory.values, wide, vectors, job.x.dtype)
 
         is_copied = job.sums and not job.multiplies_taps(self._kernel)
         step = bool(window.weights) * memory.pitch * (WORD_BYTES if is_copied else size)

@@ -11,7 +11,8 @@ from npu_ops.hardware.formats import F32, U8, DType
 # The constants of these stages are integers. Each function takes the code, the running result, the
 # operand if there is one, and the constants.
 _ON_INTEGERS: dict[str, Callable[..., Value]] = {
-    "subtract": lambda code, x, y: code.minus(x, y),
+    "unsigned": lambda code, x, _: code.masked(x, 0xFF),
+    "subtract": lambda code, x, y, *constant: code.minus(x, y or constant[0]),
     "rescale": lambda code, x, y, factor, shift, plus: code.times(x, y or factor, shift, plus),
     "clamp": lambda code, x, _, low, high: code.emit(Op.INTEGER_CLAMP, x, low, high),
     "add_multiple": lambda code, x, y, factor: code.times(factor, y, 0, x),

@@ -64,6 +64,15 @@ def send(commands: Commands, kernel: Kernel, address: int, sizes: Sequence[int],
         commands.move(Stream.RESULT, address, above)
 
 
+def add_to(commands: Commands, sums: int, terms: int, vectors: int, dtype: DType) -> None:
+    """In int32 for terms that were integers, and otherwise in f32."""
+    if dtype.kind in "iu":
+        each = ElementWise(sums, sums, 1, terms, 0b010, vectors, VECTOR_BYTES)
+        commands.map(Op.INTEGER_MULTIPLY_ADD, each)
+    else:
+        commands.map(Op.ADD, ElementWise(sums, sums, terms, 0, 0b100, vectors))
+
+
 def add_epilogue(
     commands: Commands,
     epilogue: Epilogue,
@@ -124,12 +133,7 @@ class Finisher:
         commands.add(Clear(self._sums, size))
         with commands.loop(partials.shape[0]):
             self._receive(commands, partials, carried, own, second_tile)
-            vectors, sums = size // VECTOR_BYTES, self._sums
-            if partials.dtype.kind == "f":
-                commands.map(Op.ADD, ElementWise(sums, sums, second_tile, 0, 0b100, vectors))
-            else:
-                each = ElementWise(sums, sums, 1, second_tile, 0b010, vectors, VECTOR_BYTES)
-                commands.map(Op.INTEGER_MULTIPLY_ADD, each)
+            add_to(commands, self._sums, second_tile, size // VECTOR_BYTES, partials.dtype)
 
     def finish(self, commands: Commands, carried: Box, own: Box) -> None:
         product, band, filters = self._product, self._shape.band, self._filters

@@ -33,15 +33,17 @@ class Role(Enum):
     ACTIVATION = "A"  # a post-op
     ELEMENT_WISE = "E"  # a post-op
     QUANTISED_PRODUCT = "Q"  # a quantised.Layer
-    QUANTISED_STEP = "q"  # the Layer that it reads, made longer
+    QUANTISED_START = "s"  # a Layer that starts from a mean or a concatenation
+    QUANTISED_STEP = "q"  # the Layer that it reads, made longer, or else a new one
 
 
 PRODUCTS = (Role.CONVOLUTION, Role.MATMUL, Role.QUANTISED_PRODUCT)
 HEADS = (*PRODUCTS, Role.POOL, Role.INDEXING)
 VIEWS = (Role.RESHAPE, Role.TRANSPOSE)
 STEPS = (Role.BATCH_NORM, Role.ACTIVATION, Role.ELEMENT_WISE)
+QUANTISED_STEPS = (Role.QUANTISED_START, Role.QUANTISED_STEP)
 # A matrix product's first element-wise step may be its bias.
-_CHAIN = re.compile("CN?A?E?A?|M(N|R?E?)A?E?A?|Qq*|[NAE]{,4}")
+_CHAIN = re.compile("CN?A?E?A?|M(N|R?E?)A?E?A?|[Qsq]q*|[NAE]{,4}")
 
 
 class Indexing(NamedTuple):
@@ -85,8 +87,6 @@ class Node:
             return self.note or "the array has no such operator"
         if self.role in VIEWS:
             return REARRANGES
-        if self.role is Role.QUANTISED_STEP:
-            return "it fuses only behind a quantised product, as the one reader of its result"
         return "it is too little work to send alone, and follows no product on the array"
 
 
@@ -114,12 +114,12 @@ def fused_chains(
         chain: Chain = (node,)
         before = [growing[name] for name in node.inputs if name in growing and node not in refused]
         # Joining a product saves more traffic than joining other steps.
-        for each in sorted(before, key=lambda each: each[0].role in STEPS):
+        for each in sorted(before, key=lambda each: each[0].role not in PRODUCTS):
             if _extends(each, node):
                 chain = (*chains.pop(each[-1]), node)
                 break
         chains[node] = chain
-        grows = chain[0].role in PRODUCTS + STEPS and not any(node.outputs[1:])
+        grows = chain[0].role in PRODUCTS + STEPS + QUANTISED_STEPS and not any(node.outputs[1:])
         if grows and node not in refused and reads[node.outputs[0]] == 1:
             growing[node.outputs[0]] = chain
     return list(chains.values())

@@ -5,7 +5,17 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from npu_ops.networks.graph import HEADS, PRODUCTS, STEPS, VIEWS, Chain, Node, Role, fused_chains
+from npu_ops.networks.graph import (
+    HEADS,
+    PRODUCTS,
+    QUANTISED_STEPS,
+    STEPS,
+    VIEWS,
+    Chain,
+    Node,
+    Role,
+    fused_chains,
+)
 
 
 class Part(NamedTuple):
@@ -59,7 +69,11 @@ def _on_array(
         head, inputs = chain[0], {name for node in chain for name in node.inputs}
         follows = head.role in PRODUCTS or not from_products.isdisjoint(inputs)
         is_view = head.role in VIEWS and head.inputs[0] in from_array
-        is_light = head.role in (*STEPS, Role.MOVE) and follows and not any(head.outputs[1:])
+        is_light = (
+            head.role in (*STEPS, *QUANTISED_STEPS, Role.MOVE)
+            and follows
+            and not any(head.outputs[1:])
+        )
         if head not in refused and (head.role in HEADS or is_view or is_light):
             on_array.add(chain)
             if is_light and not from_cpu.isdisjoint(inputs):

@@ -1,7 +1,7 @@
 """A quantised convolution or matrix product, with what fuses behind it."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +9,32 @@ import numpy as np
 from npu_ops import post
 from npu_ops.hardware.formats import F32, Array, DType
 from npu_ops.limits import MAX_QUANTISED_POST_OPS
-from npu_ops.networks.products import Product
 from npu_ops.operators.post_ops import ElementWise, PostOp, Quantise
 from npu_ops.operators.quantised import BYTES, Quantised, result_parameters, scales, zero_points
+
+
+class Start(NamedTuple):
+    """What a layer has in place of a product. `operator` takes post-ops and the result's type."""
+
+    operator: Callable[[Sequence[PostOp], DType], Array]
+    shape: tuple[int, ...]
+    post_ops: tuple[PostOp, ...] = ()
+
+    def run(self, precision: str, dtype: DType) -> Array:
+        return self.operator(self.post_ops, dtype)
+
+    def as_the_sums_are(self, operand: Any, dtype: DType) -> Any:
+        if getattr(operand, "dtype", None) != dtype:
+            raise ValueError(f"its operand is not {dtype}")
+        if np.broadcast_shapes(operand.shape, self.shape) != self.shape:
+            raise ValueError(f"its operand of shape {operand.shape} would broadcast the result")
+        return operand
 
 
 class Layer(NamedTuple):
     """Its methods raise ValueError for what cannot fuse."""
 
-    product: Product  # whose factors are `Quantised`, until the weight is packed
+    product: Any  # a Start, or a Product whose factors are `Quantised`, until the weight is packed
     dtype: DType  # of its result so far
 
     @property
@@ -59,7 +76,8 @@ class Layer(NamedTuple):
         return self._replace(product=product._replace(post_ops=(*product.post_ops, step)))
 
     def run(self, precision: str) -> Array:
-        return self.product.run(precision, self.dtype)
+        result: Array = self.product.run(precision, self.dtype)
+        return result
 
     def _fitted(self, operand: Any) -> Any:
         if not isinstance(operand, Quantised):

@@ -11,6 +11,7 @@ from npu_ops.hardware.formats import FLOATS, Array
 from npu_ops.networks.element_steps import Steps
 from npu_ops.networks.graph import (
     PRODUCTS,
+    QUANTISED_STEPS,
     RUNNING_RESULT,
     STEPS,
     VIEWS,
@@ -62,6 +63,8 @@ class Tracer:
                 results = [self._with_packed_integers(layer, head).run(self._precision)]
             elif head.role in PRODUCTS:
                 results = [self._with_packed_weight(layer, head).run(self._precision)]
+            elif head.role in QUANTISED_STEPS:
+                results = [layer.run(self._precision)]
             elif head.role in STEPS:
                 results = [layer.run()]
             elif head.role in VIEWS:

@@ -9,13 +9,15 @@ from typing import Any
 import onnx
 
 from npu_ops.hardware.formats import Array
-from npu_ops.networks.graph import HEADS, Node, Role, Values
+from npu_ops.networks.graph import HEADS, QUANTISED_STEPS, Node, Role, Values
 from npu_ops.networks.products import Product
 from npu_ops.onnx.model import Model, attributes_of, is_onnx
 from npu_ops.onnx.nodes import ancestors
 from npu_ops.onnx.quantised_rules import (
     PRODUCTS,
     QDQ_PRODUCTS,
+    QDQ_STARTS,
+    STARTS,
     STEPS,
     QuantisedRule,
     dequantised,
@@ -28,6 +30,9 @@ _CHOOSING = {
     "MaxPool": 12,
     "Flatten": 9,
     "Reshape": 5,
+    "Resize": 10,
+    "Slice": 1,
+    "Split": 2,
     "Squeeze": 1,
     "Transpose": 1,
     "Unsqueeze": 1,
@@ -56,7 +61,16 @@ def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
         if chooser and is_onnx(chooser) and model.opset >= _CHOOSING.get(chooser.op_type, math.inf):
             source, after = makers.get(chooser.input[0]), parameters(node, "QuantizeLinear")
             is_alike = after and after == parameters(source, "DequantizeLinear")
-            if source and is_alike and len(chooser.output) == 1:
+            # Any other way of resizing makes new values.
+            is_alike = is_alike and attributes_of(chooser).get("mode", "nearest") == "nearest"
+            is_alike = is_alike and "extrapolation_value" not in attributes_of(chooser)
+            if source and is_alike and chooser.op_type == "Split":
+                # Splitting only changes addresses, so each part may as well have its own node.
+                result, part, node = node.output[0], node.input[0], onnx.NodeProto()
+                node.CopyFrom(chooser)
+                node.input[0], node.name = source.input[0], result
+                node.output[:] = [result if n == part else f"{result}/{n}" for n in node.output]
+            elif source and is_alike and len(chooser.output) == 1:
                 result, node = node.output[0], onnx.NodeProto()
                 node.CopyFrom(chooser)
                 node.input[0], node.output[0] = source.input[0], result
@@ -75,22 +89,31 @@ def with_quantised_layers(nodes: Sequence[Node], outputs: Collection[str]) -> li
     readers = (node for node in nodes if _operator(node) != "DequantizeLinear")
     reads = Counter(map(behind, [*outputs, *(name for node in readers for name in node.inputs)]))
     running: set[str] = set()  # the results that one more node could be fused behind
+    later: set[str] = set()  # all that is made from a quantised product's result
     changed = []
     for node in nodes:
         operator = _operator(node)
         follows = any(behind(name) in running for name in node.inputs)
+        is_later = not later.isdisjoint(node.inputs)
+        reads_dequantised = any(name in later and name in dequantisers for name in node.inputs)
         is_qdq = node.role in HEADS and dequantisers.keys() >= {*node.inputs[:2]}
         if rule := PRODUCTS.get(operator) or (is_qdq and QDQ_PRODUCTS.get(operator)):
             node = _quantised(node, Role.QUANTISED_PRODUCT, rule, dequantisers)
-        elif follows and (rule := STEPS.get(operator)):
-            node = _quantised(node, Role.QUANTISED_STEP, rule, dequantisers)
-        elif follows and node.role in (Role.ACTIVATION, Role.ELEMENT_WISE):
-            node = _quantised(node, Role.QUANTISED_STEP, _as_step(node), dequantisers)
-        if (
-            node.role in (Role.QUANTISED_PRODUCT, Role.QUANTISED_STEP)
-            and reads[node.outputs[0]] == 1
+        elif (is_later and (rule := STARTS.get(operator))) or (
+            is_later
+            and node.role
+            and dequantisers.keys() >= {*node.inputs}
+            and (rule := QDQ_STARTS.get(operator))
         ):
+            node = _quantised(node, Role.QUANTISED_START, rule, dequantisers)
+        elif (follows or (is_later and "QLinear" in operator)) and (rule := STEPS.get(operator)):
+            node = _quantised(node, Role.QUANTISED_STEP, rule, dequantisers)
+        elif (follows or reads_dequantised) and node.role in (Role.ACTIVATION, Role.ELEMENT_WISE):
+            node = _quantised(node, Role.QUANTISED_STEP, _as_step(node), dequantisers)
+        if node.role in (Role.QUANTISED_PRODUCT, *QUANTISED_STEPS) and reads[node.outputs[0]] == 1:
             running.add(node.outputs[0])
+        if is_later or node.role is Role.QUANTISED_PRODUCT:
+            later.update(node.outputs)
         changed.append(node)
     if any(node.role is Role.QUANTISED_PRODUCT for node in changed):
         changed = [*map(_if_worth_a_switch, changed)]

@@ -11,14 +11,18 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from npu_ops import post
+from npu_ops.designs.gemm.spec import Axis
 from npu_ops.hardware.formats import F32, I32, Array
 from npu_ops.networks.graph import RUNNING_RESULT, Node
 from npu_ops.networks.products import Product, any_convolution, any_matmul, element_wise
-from npu_ops.networks.quantised import Layer
+from npu_ops.networks.quantised import Layer, Start
 from npu_ops.onnx.model import attributes_of
+from npu_ops.onnx.pooling import window_of
 from npu_ops.onnx.rules import conv_window, gemm_factors
+from npu_ops.operators.arranging import joined_shape
 from npu_ops.operators.post_ops import PostOp
 from npu_ops.operators.quantised import BYTES, Quantised, scales
+from npu_ops.operators.quantised_steps import quantised_cat, quantised_mean, quantised_steps
 
 # Quantisers round a bias's scale, which is the product of two others, to float32.
 _SCALE_TOLERANCE = 2.0**-22
@@ -127,6 +131,7 @@ def _integer(
 def _quantise(
     layer: Layer, scale: Array, zero_point: Any = None, output_dtype: int = 0, **attributes: int
 ) -> Layer:
+    _check_is_fused(layer)
     if scale.dtype != F32 or attributes.get("precision", 0) not in (0, TensorProto.FLOAT):
         raise ValueError("it divides in another type than float32")
     dtype = helper.tensor_dtype_to_np_dtype(output_dtype or TensorProto.UINT8)
@@ -134,9 +139,42 @@ def _quantise(
 
 
 def _cast(layer: Layer, to: int, **_: Any) -> Layer:
+    _check_is_fused(layer)
     if to != TensorProto.FLOAT:
         raise ValueError("it casts to another type than float32")
     return layer.cast()
+
+
+def _check_is_fused(x: object) -> None:
+    if not isinstance(x, Layer):
+        raise ValueError("it fuses only behind a quantised step, as the one reader of its result")
+
+
+def _mean(x: Dequantised, count_include_pad: int = 0, channels_last: int = 0, **rest: Any) -> Layer:
+    kernel, stride, pads, dilation, ceil_mode = window = window_of(x.values, **rest)
+    if len(kernel) != 2 or channels_last or ceil_mode or (any(pads) and not count_include_pad):
+        raise ValueError("it is not an NCHW mean whose windows all count the same taps")
+    sizes = x.values.shape[2:]
+    outputs = window.outputs(sizes)
+    down, across = map(Axis, sizes, kernel, stride, dilation, pads, outputs)
+    shape = (*x.values.shape[:2], *outputs)
+    return Layer(Start(partial(quantised_mean, x.operand(), down, across), shape), F32)
+
+
+def _concat(*tensors: Dequantised, axis: int) -> Layer:
+    shape, _ = joined_shape([each.values for each in tensors], axis)
+    return Layer(Start(partial(quantised_cat, [x.operand() for x in tensors], axis), shape), F32)
+
+
+def _qlinear_mean(*inputs: Any, **attributes: Any) -> Layer:
+    scale, zero_point = (*inputs[3:], None)[:2]
+    layer = _mean(Dequantised(*inputs[:3]), **attributes)
+    return layer.quantised(scale, _or_zero(zero_point, inputs[0].dtype))
+
+
+def _qlinear_concat(scale: Array, zero_point: Array, *inputs: Any, axis: int) -> Layer:
+    tensors = (Dequantised(*inputs[at : at + 3]) for at in range(0, len(inputs), 3))
+    return _concat(*tensors, axis=axis).quantised(scale, zero_point)
 
 
 def _qlinear_step(
@@ -150,10 +188,20 @@ def _qlinear_step(
 
 
 def followed_by(describe: Callable[[list[Any]], PostOp], inputs: list[Any]) -> Layer:
-    """The one layer among the inputs, and then the post-op that `describe` makes of them."""
-    (layer,) = (each for each in inputs if isinstance(each, Layer))
+    """The one layer among the inputs, and then the post-op that `describe` makes of them.
+
+    Where there is none, a layer starts from the largest quantised input.
+    """
+    running = [each for each in inputs if isinstance(each, Layer)]
+    running = running or [each for each in inputs if isinstance(each, Dequantised)]
+    if not running:
+        raise ValueError("it reads no quantised tensor")
+    layer = first = max(running, key=lambda x: isinstance(x, Layer) or x.values.size)
+    if isinstance(first, Dequantised):
+        layer = Layer(Start(partial(quantised_steps, first.operand()), first.values.shape), F32)
+    assert isinstance(layer, Layer)
     given = [
-        RUNNING_RESULT if x is layer else x.operand() if isinstance(x, Dequantised) else x
+        RUNNING_RESULT if x is first else x.operand() if isinstance(x, Dequantised) else x
         for x in inputs
     ]
     return layer.then(describe(given))
@@ -182,6 +230,17 @@ PRODUCTS = {
     "ConvInteger": QuantisedRule(partial(_integer, _conv), (0, 1)),
     "MatMulInteger": QuantisedRule(partial(_integer, _matmul), (0, 1, 2)),
     "com.microsoft.QGemm": QuantisedRule(_qgemm, (0, 3)),
+}
+_EVERY = tuple(range(256))
+QDQ_STARTS = {
+    "AveragePool": QuantisedRule(_mean, (0,)),
+    "GlobalAveragePool": QuantisedRule(_mean, (0,)),
+    "Concat": QuantisedRule(_concat, _EVERY),
+}
+STARTS = {
+    "com.microsoft.QLinearAveragePool": QuantisedRule(_qlinear_mean, (0,)),
+    "com.microsoft.QLinearGlobalAveragePool": QuantisedRule(_qlinear_mean, (0,)),
+    "com.microsoft.QLinearConcat": QuantisedRule(_qlinear_concat, _EVERY[2::3], 1),
 }
 STEPS = {
     "QuantizeLinear": QuantisedRule(_quantise, (0,), 2),
@@ -214,5 +273,5 @@ def typed_like(node: Node) -> str | int:
         return attributes.get("output_dtype") or TensorProto.UINT8
     if operator.endswith("DequantizeLinear"):
         return attributes.get("output_dtype") or inputs[1]
-    rule = PRODUCTS.get(operator) or STEPS.get(operator)
+    rule = PRODUCTS.get(operator) or STEPS.get(operator) or STARTS.get(operator)
     return inputs[rule.type_position] if rule and rule.type_position else node.inputs[0]

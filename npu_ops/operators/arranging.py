@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.designs.gemm.map_spec import Window
 from npu_ops.designs.gemm.map_tiles import word_of
 from npu_ops.designs.gemm.spec import Axis
-from npu_ops.hardware.formats import FLOATS, I8, U8, Array
+from npu_ops.hardware.formats import FLOATS, I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_WINDOW, check_limit
 from npu_ops.operators.arguments import Integers, image_layout, integers, per_axis, shown, tensor
@@ -71,20 +72,27 @@ def cat(
     if not isinstance(tensors, list | tuple) or not tensors:
         raise TypeError(f"cat: tensors must be a list of one or more, not {shown(tensors)}")
     first, *_ = arrays = [tensor("cat", "a tensor", each, _DTYPES) for each in tensors]
-    axes = integers("cat", "dim", dim)
+    if others := {each.dtype for each in arrays} - {first.dtype}:
+        raise TypeError(f"cat: the tensors are {first.dtype} and {others.pop()}; convert one")
+    shape, axis = joined_shape(arrays, dim)
+    check_result("cat", shape, first.dtype, out)
+    operation = Concatenate(
+        narrow_type([first.dtype]), shape, axis, first.dtype, ((),) * len(arrays)
+    )
+    return call(operation, arrays, [(shape, first.dtype)], out, device)[0]
+
+
+def joined_shape(arrays: Sequence[Array], dim: int) -> tuple[Shape, int]:
+    """And the axis, counted from the front."""
+    first, axes = arrays[0], integers("cat", "dim", dim)
     if len(axes) != 1 or not -first.ndim <= axes[0] < first.ndim:
         raise ValueError(f"cat: dim is {shown(dim)}, and the first tensor has shape {first.shape}")
     axis = axes[0] % first.ndim
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for each in arrays:
-        if each.dtype != first.dtype:
-            raise TypeError(f"cat: the tensors are {first.dtype} and {each.dtype}; convert one")
         if (each.ndim, each.shape[:axis], each.shape[axis + 1 :]) != (first.ndim, before, after):
             raise ValueError(f"cat: shapes {first.shape} and {each.shape} differ outside dim {dim}")
-    shape = (*before, sum(each.shape[axis] for each in arrays), *after)
-    check_result("cat", shape, first.dtype, out)
-    operation = Concatenate(narrow_type([first.dtype]), shape, axis)
-    return call(operation, arrays, [(shape, first.dtype)], out, device)[0]
+    return (*before, sum(each.shape[axis] for each in arrays), *after), axis
 
 
 def pad(
@@ -194,20 +202,26 @@ def interpolate(
 class Concatenate(MapOperation):
     shape: Shape
     axis: int
+    out_dtype: DType
+    stages: tuple[tuple[Stage, ...], ...]  # that requantise each input
 
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
     ) -> list[View] | Refusal:
-        dtype, order = inputs[0].dtype.newbyteorder("="), axis_order(lowering, inputs)
+        dtype, order = self.out_dtype, axis_order(lowering, inputs)
         whole = empty_lines("cat", lowering, tuple(self.shape[axis] for axis in order), dtype)
         whole = whole.transpose(*map(order.index, range(len(order))))
         ends = accumulate((view.shape[self.axis] for view in inputs), initial=0)
         places = [whole[(slice(None),) * self.axis + (slice(*span),)] for span in pairwise(ends)]
-        pairs = [(view, place) for view, place in zip(inputs, places, strict=True) if view.size]
-        jobs = [element_job("cat", lowering, [view], (), dtype, place) for view, place in pairs]
-        if refusal := run_jobs("cat", lowering, self.kernel(lowering), [job for job, _ in jobs]):
+        jobs = {
+            place: element_job("cat", lowering, [view], stages, dtype, place, bool(stages))
+            for view, place, stages in zip(inputs, places, self.stages, strict=True)
+            if view.size
+        }
+        kernel = self.kernel(lowering)
+        if refusal := run_jobs("cat", lowering, kernel, [job for job, _ in jobs.values()]):
             return refusal
-        for (_, result), (_, place) in zip(jobs, pairs, strict=True):
+        for place, (_, result) in jobs.items():
             if result != place:
                 # It shares a word with its neighbour, which the array would overwrite.
                 lowering.copy(result, place, plain=False)

@@ -106,6 +106,7 @@ class ElementSteps(MapOperation):
     shape: Shape
     stages: tuple[Stage, ...]
     out_dtype: DType
+    is_quantised: bool = False
 
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
@@ -114,5 +115,7 @@ class ElementSteps(MapOperation):
             return [lowering.empty(self.shape, self.out_dtype)]
         views = [view.broadcast_to(self.shape) for view in inputs]
         kernel = self.kernel(lowering)
-        result = run_map(_NAME, lowering, kernel, views, self.stages, self.out_dtype, out)
+        result = run_map(
+            _NAME, lowering, kernel, views, self.stages, self.out_dtype, out, self.is_quantised
+        )
         return result if isinstance(result, Refusal) else [result]

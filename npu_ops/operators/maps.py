@@ -71,9 +71,10 @@ def run_map(
     stages: tuple[Stage, ...],
     dtype: DType,
     out: View | None = None,
+    is_quantised: bool = False,
 ) -> View | Refusal:
     """The stages on the first input. All inputs have the result's shape, by broadcasting."""
-    job, result = element_job(operator, lowering, inputs, stages, dtype, out)
+    job, result = element_job(operator, lowering, inputs, stages, dtype, out, is_quantised)
     return run_jobs(operator, lowering, kernel, [job] if result.size else []) or result
 
 
@@ -84,6 +85,7 @@ def element_job(
     stages: tuple[Stage, ...],
     dtype: DType,
     out: View | None,
+    is_quantised: bool = False,
 ) -> tuple[Map, View]:
     """And where its result will lie: in `out` if it can, and otherwise as its inputs do."""
     if out and (not lowering.on_device(out) or any(map(out.overlaps, inputs))):
@@ -96,7 +98,7 @@ def element_job(
     views += [out.transpose(*order)] if out else []
     merged, views = _merged(views)
     if out and not _may_write(lowering, views[-1], dtype):
-        return element_job(operator, lowering, inputs, stages, dtype, None)
+        return element_job(operator, lowering, inputs, stages, dtype, None, is_quantised)
     written = views.pop() if out else empty_lines(operator, lowering, merged, dtype)
     for number, (view, source) in enumerate(zip(views, sources, strict=True)):
         held = without_repeats(view)
@@ -110,7 +112,7 @@ def element_job(
     *read, target = _as_images([*views, written])
     x, *operands = (view if view.shape[-1] > 1 else with_last_stride(view) for view in read)
     result = out or written.reshape(shape).transpose(*map(order.index, range(len(order))))
-    return job_of(x, with_last_stride(target), stages, operands), result
+    return job_of(x, with_last_stride(target), stages, operands, is_quantised=is_quantised), result
 
 
 def job_of(

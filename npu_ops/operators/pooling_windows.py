@@ -14,10 +14,11 @@ from npu_ops.designs.gemm.map_tiles import word_of
 from npu_ops.designs.gemm.spec import Axis
 from npu_ops.designs.pool.divisors import tap_counts
 from npu_ops.designs.pool.spec import Pool
-from npu_ops.hardware.formats import F32, FLOATS, I8, U8, Array
+from npu_ops.hardware.formats import F32, FLOATS, I8, I32, U8, Array, DType
 from npu_ops.hardware.views import View
 from npu_ops.operators.lines import lies_in_lines
 from npu_ops.operators.maps import MapOperation, fits, narrow_type, programs_of, run_jobs
+from npu_ops.operators.quantised import as_signed
 from npu_ops.operators.window_steps import as_nhwc, from_nhwc, window_job
 from npu_ops.pipeline.lowering import HostTask, Lowering, Operation, Refusal
 
@@ -67,24 +68,17 @@ class MatrixPooling(MapOperation):
         return from_nhwc(jobs[-1][1], self.channels_first, inputs[0].ndim)
 
     def _jobs(self, lowering: Lowering, x: View) -> list[tuple[Map, View]]:
-        pool, jobs = self.pool, []
+        pool = self.pool
         down, across = (
             Axis(axis.size, axis.taps, axis.stride, axis.dilation, axis.before, axis.outputs)
             for axis in (pool.rows, pool.columns)
         )
-        if pool.kind == "avg":
-            window, between = Window(Combine.MULTIPLY_ADD, down, across), F32
-        else:
+        window = Window(Combine.MULTIPLY_ADD, down, across)
+        if pool.kind == "max":
             least = -math.inf if pool.dtype in FLOATS else np.iinfo(pool.dtype).min
-            window, between = (
-                Window(Combine.LARGER, down, across, word_of(least, pool.dtype)),
-                pool.dtype,
-            )
-        job = partial(window_job, pool.operator, lowering)
-        if window.taps > _MOST_JOINED_TAPS and min(down.taps, across.taps) > 1:
-            jobs.append(job(x, window._replace(across=Axis.plain(across.size)), (), (), between))
-            x, window = jobs[0][1], window._replace(down=Axis.plain(down.outputs))
-        return [*jobs, job(x, window, *self._division(lowering), pool.out_dtype)]
+            window = Window(Combine.LARGER, down, across, word_of(least, pool.dtype))
+        stages, operands = self._division(lowering)
+        return pool_jobs(pool.operator, lowering, x, window, stages, operands, pool.out_dtype)
 
     def _division(self, lowering: Lowering) -> tuple[tuple[Stage, ...], list[View]]:
         pool = self.pool
@@ -98,6 +92,29 @@ class MatrixPooling(MapOperation):
         write = partial(_write_reciprocals, rows, columns)
         lowering.tasks.append(HostTask(write, (shares,), ()))
         return (Stage("mul", operand=0),), [shares]
+
+
+def pool_jobs(
+    operator: str,
+    lowering: Lowering,
+    x: View,
+    window: Window,
+    stages: tuple[Stage, ...],
+    operands: Sequence[View],
+    dtype: DType,
+    *,
+    is_quantised: bool = False,
+) -> list[tuple[Map, View]]:
+    """In order, each with its result."""
+    job, jobs, (combine, down, across, *_) = partial(window_job, operator, lowering), [], window
+    if window.taps > _MOST_JOINED_TAPS and min(down.taps, across.taps) > 1:
+        between = x.dtype if combine is Combine.LARGER else I32 if is_quantised else F32
+        jobs.append(job(x, window._replace(across=Axis.plain(across.size)), (), (), between))
+        if is_quantised:
+            zero_point = np.array([window.fill], I32).view(x.dtype)[0].item()
+            window = window._replace(fill=as_signed(x.dtype, zero_point) * down.taps)
+        x, window = jobs[0][1], window._replace(down=Axis.plain(down.outputs))
+    return [*jobs, job(x, window, stages, operands, dtype, is_quantised=is_quantised)]
 
 
 def _write_reciprocals(rows: Array, columns: Array, target: Array) -> None:

@@ -75,14 +75,14 @@ class _CrossStage(nn.Module):
     def __init__(self, channels: int, filters: int, blocks: int = 1, *, adds: bool = False) -> None:
         super().__init__()
         half, block = filters // 2, _Residual if adds else nn.Sequential
-        self.first = _silu_layer(channels, filters)
+        self._half, self.first = half, _silu_layer(channels, filters)
         self.blocks = nn.ModuleList(
             block(_silu_layer(half, half, 3), _silu_layer(half, half, 3)) for _ in range(blocks)
         )
         self.last = _silu_layer((2 + blocks) * half, filters)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = [*self.first(x).chunk(2, 1)]
+        parts = [*self.first(x).split(self._half, 1)]
         for block in self.blocks:
             parts.append(block(parts[-1]))
         y: Tensor = self.last(torch.cat(parts, 1))
