@@ -5,7 +5,8 @@
 
 namespace gemm::taps {
 
-constexpr int kLeastPixels = 4;
+// Every tap has four pixels or more, but the f16 programs have no room for trips that overlap.
+constexpr int kLeastPixels = kInput == Input::f16 ? 1 : 4;
 // Thirty-two elements, but for f32, of which that is more than a vector.
 constexpr int kBytes = kInput == Input::i8 ? 32 : kVectorBytes;
 constexpr int kElements = kBytes / kInputBytes;
@@ -39,7 +40,7 @@ inline Vector larger(Vector a, Vector b) {
 }
 
 // Of one vector of channels. `before` and `after` are the same memory: see `repeat`.
-GEMM_OUTLINE void run(const Tap &command, uint8_t *__restrict after,
+GEMM_INLINE void run(const Tap &command, uint8_t *__restrict after,
                       const uint8_t *__restrict before, const uint8_t *__restrict source,
                       const uint8_t *__restrict weights, const uint16_t *__restrict table) {
   const int pitch = command.pitch;
@@ -55,11 +56,13 @@ GEMM_OUTLINE void run(const Tap &command, uint8_t *__restrict after,
     if constexpr (kInput == Input::i8) return aie::add(value, flip);
     else return value;
   };
-  if (command.combine == Combine::kReplace) {
-    each_pixel([&](const uint8_t *x) GEMM_INLINE_BODY { return load<Bits>(x); });
-  } else if (command.combine == Combine::kLarger) {
-    each_pixel([&](const uint8_t *x) GEMM_INLINE_BODY {
-      return flipped(larger(flipped(load<Bits>(before)), flipped(load<Bits>(x))));
+  if (!kMultiplies || command.combine != Combine::kMultiplyAdd) {
+    // One loop serves both, as program memory is scarce.
+    const uint32_t replaces = command.combine == Combine::kReplace ? ~0u >> (32 - kElements) : 0;
+    const auto replaced = aie::mask<kElements>::from_uint32(replaces);
+    each_pixel([&](const uint8_t *from) GEMM_INLINE_BODY {
+      const auto x = load<Bits>(from);
+      return aie::select(flipped(larger(flipped(load<Bits>(before)), flipped(x))), x, replaced);
     });
   } else if constexpr (kMultiplies) {
     constexpr bool kIntegers = kInput == Input::i8;
@@ -74,7 +77,7 @@ GEMM_OUTLINE void run(const Tap &command, uint8_t *__restrict after,
   }
 }
 
-GEMM_OUTLINE void spread(const Spread &command, uint8_t *__restrict to,
+GEMM_INLINE void spread(const Spread &command, uint8_t *__restrict to,
                          const uint8_t *__restrict from) {
   constexpr int kWords = 8;
   const auto *words = reinterpret_cast<const uint32_t *>(from);

@@ -24,7 +24,7 @@ _LANES = VECTOR_BYTES // WORD_BYTES
 _PAIR = 2 * _LANES  # which widening and narrowing take at a time
 _LONGEST_SIDE = 16 * 1024
 _COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 90, 70, 2500
-_TAP_CYCLES = dict(zip(Combine, (2, 7, 5), strict=True))
+_TAP_CYCLES = dict(zip(Combine, (8, 8, 5), strict=True))
 
 
 class Tile(NamedTuple):
