@@ -10,12 +10,12 @@ SEED ?= 1
 # A property test of each operator, on one chip.
 SHORT_FUZZ := sim:npu2 and (small_windows or any_views or True-dense or any_size and int8)
 
-.PHONY: demo test fuzz lint conformance golden test-hw
+.PHONY: demo test fuzz lint docs conformance golden test-hw
 
 demo: .venv/plot.installed
 	$(BIN)/python scripts/demo.py
 
-test: lint
+test: lint docs
 	$(BIN)/pytest -n auto --dist worksteal
 	$(BIN)/python scripts/fuzz.py -k '$(SHORT_FUZZ)'
 
@@ -27,6 +27,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy npu_ops tests/networks/typed_calls.py | sed -E 's#^npu_ops/($(LINKED))/#\1/#'
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/dev.installed
+	$(BIN)/python -m mkdocs build --strict
 
 conformance: .venv/dev.installed
 	$(BIN)/pytest -n auto --dist worksteal conformance

@@ -23,6 +23,8 @@ from npu_ops.suggestions import no_attribute
 def identity() -> Activation:
     """`x`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.identity())
     array([-1.,  2.], dtype=float32)
     """
@@ -32,6 +34,8 @@ def identity() -> Activation:
 def linear(scale: float = 1.0, shift: float = 0.0) -> Activation:
     """`scale * x + shift`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.linear(2, 1))
     array([-1.,  5.], dtype=float32)
     """
@@ -42,6 +46,8 @@ def linear(scale: float = 1.0, shift: float = 0.0) -> Activation:
 def relu() -> Activation:
     """`max(x, 0)`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.relu())
     array([0., 2.], dtype=float32)
     """
@@ -51,6 +57,8 @@ def relu() -> Activation:
 def bounded_relu(hi: float) -> Activation:
     """`clip(x, 0, hi)`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.bounded_relu(1))
     array([0., 1.], dtype=float32)
     """
@@ -63,6 +71,8 @@ def bounded_relu(hi: float) -> Activation:
 def relu6() -> Activation:
     """`clip(x, 0, 6)`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 9.0], npu.post.relu6())
     array([0., 6.], dtype=float32)
     """
@@ -72,6 +82,8 @@ def relu6() -> Activation:
 def clip(lo: float, hi: float) -> Activation:
     """`min(max(x, lo), hi)`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.clip(0, 1))
     array([0., 1.], dtype=float32)
     """
@@ -84,6 +96,8 @@ def clip(lo: float, hi: float) -> Activation:
 def leaky_relu(slope: float = 0.01) -> Activation:
     """`x`, or `slope * x` below 0.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.leaky_relu(0.5))
     array([-0.5,  2. ], dtype=float32)
     """
@@ -93,6 +107,8 @@ def leaky_relu(slope: float = 0.01) -> Activation:
 def soft_relu() -> Activation:
     """`log(1 + exp(x))`. It is also called `softplus`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.soft_relu()).round(2)
     array([0.31, 2.13], dtype=float32)
     """
@@ -102,6 +118,8 @@ def soft_relu() -> Activation:
 def elu(alpha: float = 1.0) -> Activation:
     """`x`, or `alpha * (exp(x) - 1)` below 0.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.elu()).round(2)
     array([-0.63,  2.  ], dtype=float32)
     """
@@ -111,6 +129,8 @@ def elu(alpha: float = 1.0) -> Activation:
 def logistic() -> Activation:
     """`1 / (1 + exp(-x))`. It is also called `sigmoid`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.logistic()).round(2)
     array([0.27, 0.88], dtype=float32)
     """
@@ -120,6 +140,8 @@ def logistic() -> Activation:
 def tanh(a: float = 1.0, b: float = 1.0) -> Activation:
     """`a * tanh(b * x)`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.tanh()).round(2)
     array([-0.76,  0.96], dtype=float32)
     """
@@ -130,6 +152,8 @@ def tanh(a: float = 1.0, b: float = 1.0) -> Activation:
 def abs() -> Activation:
     """The magnitude of `x`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.abs())
     array([1., 2.], dtype=float32)
     """
@@ -139,6 +163,8 @@ def abs() -> Activation:
 def square() -> Activation:
     """`x * x`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.square())
     array([1., 4.], dtype=float32)
     """
@@ -148,6 +174,8 @@ def square() -> Activation:
 def sqrt() -> Activation:
     """The square root of `x`.
 
+    Examples
+    --------
     >>> npu.element_wise([4.0, 9.0], npu.post.sqrt())
     array([2., 3.], dtype=float32)
     """
@@ -157,6 +185,8 @@ def sqrt() -> Activation:
 def hard_sigmoid(alpha: float = 1 / 6, beta: float = 0.5) -> Activation:
     """`clip(alpha * x + beta, 0, 1)`. It is also called `hardsigmoid`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.hard_sigmoid()).round(2)
     array([0.33, 0.83], dtype=float32)
     """
@@ -167,6 +197,8 @@ def hard_sigmoid(alpha: float = 1 / 6, beta: float = 0.5) -> Activation:
 def hard_swish() -> Activation:
     """`x * clip(x + 3, 0, 6) / 6`. It is also called `hardswish`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.hard_swish()).round(2)
     array([-0.33,  1.67], dtype=float32)
     """
@@ -176,6 +208,8 @@ def hard_swish() -> Activation:
 def silu() -> Activation:
     """`x / (1 + exp(-x))`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.silu()).round(2)
     array([-0.27,  1.76], dtype=float32)
     """
@@ -185,6 +219,8 @@ def silu() -> Activation:
 def gelu(approximate: str = "none") -> Activation:
     """`x * (1 + erf(x / sqrt(2))) / 2`, or with `approximate="tanh"` PyTorch's tanh form.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.gelu()).round(2)
     array([-0.16,  1.95], dtype=float32)
     """
@@ -195,6 +231,8 @@ def gelu(approximate: str = "none") -> Activation:
 def add(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """`x + operand`, whatever the `position`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.add(1.0))
     array([0., 3.], dtype=float32)
     """
@@ -204,6 +242,8 @@ def add(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
 def sub(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """`x - operand`, or `operand - x` with `position=1`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.sub(5.0, position=1))
     array([6., 3.], dtype=float32)
     """
@@ -213,6 +253,8 @@ def sub(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
 def mul(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """`x * operand`, whatever the `position`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.mul([2.0, 3.0]))
     array([-2.,  6.], dtype=float32)
     """
@@ -222,6 +264,8 @@ def mul(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
 def max(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """The greater of `x` and `operand`, and NaN if either is, whatever the `position`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.max(1.0))
     array([1., 2.], dtype=float32)
     """
@@ -231,6 +275,8 @@ def max(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
 def min(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """The lesser of `x` and `operand`, and NaN if either is, whatever the `position`.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.min(1.0))
     array([-1.,  1.], dtype=float32)
     """
@@ -240,6 +286,8 @@ def min(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
 def prelu(operand: ArrayLike | Quantised, position: int = 0) -> ElementWise:
     """`x` above 0, and otherwise `x * operand`. With `position=1` the two change places.
 
+    Examples
+    --------
     >>> npu.element_wise([-1.0, 2.0], npu.post.prelu(0.5))
     array([-0.5,  2. ], dtype=float32)
     """
@@ -251,6 +299,8 @@ def quantise(scale: ArrayLike, zero_point: ArrayLike) -> Quantise:
 
     It is for quantised products. A later step gets its result dequantised.
 
+    Examples
+    --------
     >>> a = np.array([[1, 2], [3, 4]], np.int8)
     >>> npu.gemm(a, a, post_ops=npu.post.quantise(0.5, np.uint8(100))).tolist()
     [[114, 120], [130, 144]]

@@ -1,5 +1,6 @@
 """Pool a photograph on the default device, and check the results against NumPy."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -22,9 +23,11 @@ def windows(image: Array) -> Array:
 
 
 def main() -> None:
-    photograph = read_picture(Path(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)))
-    image = photograph.pixels.transpose(2, 0, 1).astype(np.float32)
     FOLDER.mkdir(parents=True, exist_ok=True)
+    # The README's later commands read this copy.
+    sample = cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
+    photograph = read_picture(shutil.copyfile(sample, FOLDER / "photo.jpg"))
+    image = photograph.pixels.transpose(2, 0, 1).astype(np.float32)
     for name, (pool, reduce, tolerance) in POOLS.items():
         with npu.profile(timed=False) as counts:
             pooled = pool(image, KERNEL, STRIDE)
