@@ -5,8 +5,10 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import npu_ops as npu
 from npu_ops import DeviceError, devices, runtime, simulator
 from npu_ops.runtime import buffers
 from npu_ops.toolchain import cache
@@ -87,17 +89,21 @@ def test_ctrl_c_anywhere_in_a_build(tmp_path, monkeypatch):
     assert interrupt_everywhere(build, check, cache) > 10
 
 
-@pytest.mark.parametrize("call", [pool, gemm, dropout])
-def test_a_call_that_writes_its_whole_result_outlasts_a_time_out(laptop, call):
+@pytest.mark.parametrize("call", [pool, gemm, dropout, scatter])
+def test_a_call_that_does_not_read_its_result_outlasts_a_time_out(laptop, call):
     call("npu")
     laptop.faults.append(Fault.TIMEOUT)
     call("npu", seed=1)
     assert not laptop.faults
 
 
-def test_a_scatter_that_times_out_is_not_repeated_and_the_next_is_right(laptop):
-    scatter("npu")
+def test_a_sum_in_place_that_times_out_is_not_repeated_and_the_next_is_right(laptop):
+    def added():
+        table = npu.asarray(np.ones((4, 3), np.float32), device="npu")
+        return npu.scatter_nd(table, [[3]], [[1.0, 2.0, 3.0]], "add", out=table, device="npu")
+
+    added()
     laptop.faults.append(Fault.TIMEOUT)
     with pytest.raises(DeviceError, match="not tried again"):
-        scatter("npu", seed=1)
-    scatter("npu", seed=1)
+        added()
+    assert added().tolist() == [[1, 1, 1]] * 3 + [[2, 3, 4]]

@@ -36,6 +36,7 @@ def aie(monkeypatch):
     monkeypatch.setitem(sys.modules, "aie.iron", aie.iron)
     monkeypatch.setitem(sys.modules, "aie.iron.controlflow", aie.iron.controlflow)
     monkeypatch.setitem(sys.modules, "aie.helpers.taplib", aie.helpers.taplib)
+    monkeypatch.setitem(sys.modules, "aie.helpers.dialects.scf", aie.helpers.dialects.scf)
     real_iron.cache_clear()
     yield aie
     real_iron.cache_clear()
