@@ -51,7 +51,7 @@ def explain_probed(probed: Sequence[Probed], counts: Profile, loops: int) -> str
         ("modelled", f"{microseconds(counts.modelled_us)}: {rate}"),
         ("bound by", parts(counts.modelled_us, counts.busy_us)),
     ]
-    return "\n\n".join([*sections, _lines(whole)])
+    return "\n\n".join([_lines(whole), *sections])
 
 
 def _lines(facts: Iterable[tuple[str, str]]) -> str:

@@ -166,6 +166,7 @@ def test_explain_gives_the_time_the_loops_and_a_timeline_that_ends_with_it(run):
         line[:13].strip(): line[13:] for line in run(f"{EXPLAIN} --timeline t.json").split("\n")
     }
     assert {"variant", "tiling", "kernel code", "hot loops", "bound by"} <= set(facts)
+    assert [*facts][:2] == ["modelled", "bound by"]
     events = json.loads(Path("t.json").read_text())["traceEvents"]
     slices = sorted((e["tid"], e["ts"], e["ts"] + e["dur"]) for e in events if e["ph"] == "X")
     assert all(a[0] != b[0] or a[2] <= b[1] + 1e-6 for a, b in pairwise(slices))

@@ -48,6 +48,15 @@ def test_conv2d(run):
     assert_within(got, 3 * (convolved(x, w, (2, 1), (1,) * 4) + b[:, None, None]), 1, 1e-5)
 
 
+def test_a_scale_for_each_column_or_filter(run):
+    got, a, b, s = run("gemm a.npy b.npy out.npy --scale s.npy", a=(5, 7), b=(7, 6), s=6)
+    assert_within(got, a @ b * s, 1, 1e-5)
+    got, x, w, s = run(
+        "conv2d x.npy w.npy out.npy --scale s.npy", x=(1, 2, 5, 5), w=(3, 2, 3, 3), s=3
+    )
+    assert_within(got, convolved(x, w, (1, 1), (0,) * 4) * s[:, None, None], 1, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

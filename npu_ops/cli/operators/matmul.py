@@ -31,6 +31,10 @@ Post = Annotated[
 Position = Annotated[
     int, typer.Option(help="1 makes the running result the element-wise step's second argument.")
 ]
+Scale = Annotated[
+    str | None,
+    typer.Option(help="A .npy file with a float32 factor for each column or filter of the sums."),
+]
 OutDType = Annotated[
     str | None, typer.Option(help="float32, or int8 for int8. Default: the input's type, or int32.")
 ]
@@ -85,6 +89,7 @@ def gemm(
     c: Annotated[str | None, typer.Option(help="A bias that broadcasts to the result.")] = None,
     alpha: Annotated[float, typer.Option(help="Scales A @ B.")] = 1.0,
     beta: Annotated[float, typer.Option(help="Scales the bias.")] = 1.0,
+    scale: Scale = None,
     transpose_a: Annotated[bool, typer.Option(help="Swap A's last two axes.")] = False,
     transpose_b: Annotated[bool, typer.Option(help="Swap B's last two axes.")] = False,
     post: Post = None,
@@ -93,7 +98,7 @@ def gemm(
     out_dtype: OutDType = None,
     variant: Variant = None,
 ) -> Call:
-    """alpha * (A @ B) + beta * C, then the post-ops."""
+    """alpha * scale * (A @ B) + beta * C, then the post-ops."""
     chain = _Chain(post, position)
 
     def gemm(a: Array, b: Array, operand: Array | None = None, **options: Any) -> Array:
@@ -101,7 +106,7 @@ def gemm(
         b = b.mT if transpose_b and b.ndim > 1 else b
         return npu.gemm(a, b, post_ops=chain.post_ops(operand), **options)
 
-    tensors = {"a": a, "b": b, "c": c, "operand": chain.operand_file}
+    tensors = {"a": a, "b": b, "c": c, "scale": scale, "operand": chain.operand_file}
     return Call(
         gemm, tensors, {"alpha": alpha, "beta": beta} | _common(precision, out_dtype, variant)
     )
@@ -111,6 +116,7 @@ def conv2d(
     x: Source,
     weight: Annotated[str, typer.Argument(help="A .npy file: filters, channels, rows, columns.")],
     bias: Annotated[str | None, typer.Option(help="A .npy file with a value per filter.")] = None,
+    scale: Scale = None,
     stride: Annotated[str, typer.Option(help=PER_AXIS)] = "1",
     padding: Padding = "0",
     dilation: Dilation = "1",
@@ -133,7 +139,13 @@ def conv2d(
         "dilation": numbers_in("--dilation", dilation),
         "layout": layout,
     }
-    tensors = {"x": x, "weight": weight, "bias": bias, "operand": chain.operand_file}
+    tensors = {
+        "x": x,
+        "weight": weight,
+        "bias": bias,
+        "scale": scale,
+        "operand": chain.operand_file,
+    }
     return Call(conv2d, tensors, options | _common(precision, out_dtype, variant))
 
 
