@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from npu_ops.networks import report_text
 from npu_ops.networks.graph import Chain, Node
-from npu_ops.networks.timing import modelled_over_simulated_us, now_us
+from npu_ops.networks.timing import modelled_over_simulated_us, now_us, on_array_us
 from npu_ops.runtime.profiling import Profile
 
 T = TypeVar("T")
@@ -43,6 +43,7 @@ class Report:
     context_switches: int = 0
     dispatches: int = 0
     total_us: float | None = None  # the array's runs and syncs, and the host's measured part
+    array_us: float | None = None  # the runs' part of that
     cpu_us: float | None = None  # the whole model in its own framework
     array_multiply_adds: int = 0
     cpu_multiply_adds: int = 0
@@ -76,7 +77,9 @@ class Report:
         """Add to `total_us` the time of the call, less what it did inside `untimed`."""
         start_us = now_us() - self.untimed_us
         result = run()
-        if self.timed:
+        if self.dispatches and self.array_us is None:
+            self.total_us = None  # With no cost model, the clock shows only the simulator's speed.
+        elif self.timed:
             self.total_us = (self.total_us or 0) + now_us() - self.untimed_us - start_us
         return result
 
@@ -90,6 +93,8 @@ class Report:
         self.array_multiply_adds += counts.multiply_adds
         if self.timed:
             self.total_us = (self.total_us or 0) + modelled_over_simulated_us(counts)
+            if (run_us := on_array_us(counts)) is not None:
+                self.array_us = (self.array_us or 0) + run_us
 
     def add_on_cpu(self, node: Node, reason: str) -> None:
         self.placements.append(Placement(node.name, node.operator, False, reason=reason))

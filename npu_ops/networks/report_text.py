@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from npu_ops.networks.report import Placement, Report
 
 _MOST_LAYERS, _MOST_REASONS, _MOST_OPERATORS = 5, 6, 5
+_NAME_CHARACTERS = 32
 
 
 def summary(report: "Report") -> str:
@@ -18,20 +19,19 @@ def summary(report: "Report") -> str:
         f"{sum(each.on_array for each in placements)} of {len(placements)} nodes. "
         f"Dispatches: {report.dispatches}. Context switches: {report.context_switches}.",
     ]
+    if report.total_us and report.dispatches:
+        lines.append(_where_time_goes(report, report.total_us))
     if report.advice:
         lines.append(f"What would help most: {report.advice}.")
-    layers = sorted(
-        (each for each in placements if each.array_us), key=lambda p: -(p.array_us or 0)
-    )
-    if layers:
-        lines += ["", "The costliest layers, each run alone:", table(report, layers[:_MOST_LAYERS])]
+    if layers := [p._replace(node=shortened(p.node)) for p in costliest(report)[:_MOST_LAYERS]]:
+        lines += ["", "The costliest layers, each run alone:", table(report, layers)]
     if reasons := [*_reasons(placements)]:
         lines += ["", "On the CPU:", *reasons]
     return "\n".join([*lines, "", "report.table(), or --table, gives a line for each node."])
 
 
 def table(report: "Report", placements: Sequence["Placement"]) -> str:
-    source = _source(report)
+    source = source_of(report)
     times = [f"Array, {source} us", "CPU, measured us"] if report.timed else []
     rows = [["Node", "Operator", "Ran on", *times, "Note"]]
     for each in placements:
@@ -43,12 +43,34 @@ def table(report: "Report", placements: Sequence["Placement"]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def costliest(report: "Report") -> list["Placement"]:
+    """The layers that were timed on the array, the longest first."""
+    layers = [each for each in report.placements if each.array_us]
+    return sorted(layers, key=lambda each: -(each.array_us or 0))
+
+
+def shortened(name: str) -> str:
+    """Exporters name a node by its path, whose middle says least."""
+    half = (_NAME_CHARACTERS - len("...")) // 2
+    return name if len(name) <= _NAME_CHARACTERS else f"{name[: half + 1]}...{name[-half:]}"
+
+
+def _where_time_goes(report: "Report", total_us: float) -> str:
+    array_us = report.array_us or 0
+    return (
+        f"The array's runs take {array_us / 1e3:,.2f} ms. The host's copies, syncs and nodes "
+        f"take {(total_us - array_us) / 1e3:,.2f} ms."
+    )
+
+
 def _answer(report: "Report") -> str:
     total_us, cpu_us = report.total_us, report.cpu_us
+    if total_us is None and report.timed and report.dispatches:
+        return "The simulator cannot model time on this machine; `npu-ops doctor` says why."
     if total_us is None:
         return "This call was not timed; pass timed=True, or --timed."
     total = f"{total_us / 1e3:,.2f} ms"
-    if report.dispatches and _source(report) == "modelled":
+    if report.dispatches and source_of(report) == "modelled":
         total += " (the array's part is modelled)"
     if cpu_us is None:
         return f"It takes {total}, and the CPU cannot run it alone."
@@ -77,7 +99,7 @@ def _reasons(placements: Sequence["Placement"]) -> Iterator[str]:
         yield f"- {others} more, for other reasons"
 
 
-def _source(report: "Report") -> str:
+def source_of(report: "Report") -> str:
     is_measured = any(each.measured_us is not None for each in report.placements)
     return "measured" if is_measured else "modelled"
 

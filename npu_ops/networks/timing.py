@@ -16,11 +16,18 @@ def now_us() -> float:
     return time.perf_counter() * 1e6
 
 
+def on_array_us(counts: Profile) -> float | None:
+    """Of the runs alone, modelled or measured."""
+    if counts.modelled_us is None:
+        return counts.measured_us
+    return counts.modelled_us - counts.busy_us["host"]
+
+
 def modelled_over_simulated_us(counts: Profile) -> float:
     """What to add to the clock's time. The host's part stays as it was measured."""
     if counts.modelled_us is None:
         return 0
-    return counts.modelled_us - counts.busy_us["host"] + counts.sync_us - counts.dispatch_us
+    return (on_array_us(counts) or 0) + counts.sync_us - counts.dispatch_us
 
 
 def best_time_us(run: Callable[[T], object], make_input: Callable[[], T]) -> float:

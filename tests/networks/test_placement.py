@@ -85,17 +85,18 @@ def test_the_summary_answers_first_and_fits_a_screen():
     layers = [Placement(f"n{us}", "mm", True, modelled_us=us, cpu_us=50) for us in range(1, 999)]
     others = [Placement("n", f"op{n % 50}", False, reason=f"why {n % 20}") for n in range(2000)]
     counts = {"dispatches": 3, "array_multiply_adds": 9, "cpu_multiply_adds": 1}
-    report = Report(True, layers + others, total_us=2000, cpu_us=5000, **counts)
+    report = Report(True, layers + others, total_us=2000, array_us=1500, cpu_us=5000, **counts)
     report.savings_us.update(little=10, much=900)
     lines = str(report).splitlines()
-    assert lines[:3] == [
+    assert lines[:4] == [
         "Is it faster? Yes, 2.5 times as fast: 2.00 ms (the array's part is modelled), "
         "and 5.00 ms on the CPU alone.",
         "On the array: 90% of the multiply-adds, and 998 of 2998 nodes. "
         "Dispatches: 3. Context switches: 0.",
+        "The array's runs take 1.50 ms. The host's copies, syncs and nodes take 0.50 ms.",
         "What would help most: much.",
     ]
-    assert lines[6].startswith("n998")
+    assert lines[7].startswith("n998")
     assert "- 1400 more, for other reasons" in lines
     assert len(lines) <= 24
     report.cpu_us = 500
