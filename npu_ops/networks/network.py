@@ -2,10 +2,14 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from npu_ops.devices import get_device
 from npu_ops.networks.array_part import ArrayPart
 from npu_ops.networks.framework import Framework, Options, Runner
 from npu_ops.networks.graph import Node, Refusal
@@ -13,7 +17,10 @@ from npu_ops.networks.indexing_part import run_indexing
 from npu_ops.networks.parts import Part, cut
 from npu_ops.networks.report import open_report, untimed
 from npu_ops.networks.timing import best_time_us, cpu_time_us
+from npu_ops.pipeline.executable import dry_run
 from npu_ops.pipeline.lowering import Operation
+from npu_ops.runtime.profiling import profile
+from npu_ops.toolchain.program import ArrayProgram
 
 _SLOWER = 'it is quicker on the CPU; placement="array" would send it to the array'
 
@@ -48,14 +55,28 @@ class Network:
         made = {name for node in nodes for name in node.outputs}
         read = {name for node in nodes for name in node.inputs}
         self._inputs = read.difference(made, framework.constants)
+        self._has_run = False
 
     def prepare(self) -> None:
         """Make now what the first run would make before it knows any shape."""
         for step in self._plans[0].steps or ():
             self._runner(step.part)
 
+    def programs(self, values: dict[str, Any]) -> list[ArrayProgram]:
+        """Those that a run on these values needs, found without running anything on the array."""
+        with untimed(), self._framework.trial(values) as spare_values:
+            while True:
+                known = len(self._operations)
+                with dry_run() as programs:
+                    self._run(self._plans[0], spare_values(), is_dry=True)
+                # A part may move to the program of a part that was traced after it.
+                if len(self._operations) in (known, 1):
+                    return [*dict.fromkeys(programs)]
+
     def run(self, values: dict[str, Any]) -> None:
         """Add the outputs to `values`, and drop each other value after its last use."""
+        if not self._has_run:
+            self._build_all(values)
         size = self._size_class(values) if self._options.placement == "fastest" else 0
         if size not in self._plans:
             with untimed(), self._framework.trial(values) as spare_values:
@@ -72,9 +93,21 @@ class Network:
         # Bad input is refused too, but then the framework raises, and nothing is remembered.
         if refused is not plan.refused:
             self._keep(size, self._plan(refused))
+        self._has_run = True
+
+    def _build_all(self, values: dict[str, Any]) -> None:
+        report = open_report()
+        programs = self.programs(values)
+        with untimed(), profile(timed=bool(report and report.timed)):
+            get_device(self._options.device).build_all(programs)
 
     def _run(
-        self, plan: _Plan, values: dict[str, Any], slower: set[Node] | None = None
+        self,
+        plan: _Plan,
+        values: dict[str, Any],
+        slower: set[Node] | None = None,
+        *,
+        is_dry: bool = False,
     ) -> Mapping[Node, str]:
         """Give all refusals so far. `slower` gains the nodes of parts that are so on the array."""
         refused = plan.refused
@@ -82,7 +115,7 @@ class Network:
             self._whole(values)
             _report_on_cpu(self._nodes, refused)
         to_run = [*reversed(plan.steps or ())]
-        while to_run:
+        while _reaches_array(to_run) if is_dry else to_run:
             step = to_run[-1]
             step.runner = step.runner or self._runner(step.part)
             refusal = step.runner(values)
@@ -98,6 +131,8 @@ class Network:
                 _report_on_cpu(step.part.nodes, refused)
             elif slower is not None and self._is_quicker_on_cpu(step.part, values):
                 slower.update(step.part.nodes)
+            elif is_dry and _reaches_array(to_run[:-1]):
+                self._fill_in_from_cpu(step.part, values)
             for name in to_run.pop().finished:
                 values.pop(name, None)
         return refused
@@ -108,6 +143,15 @@ class Network:
         except ValueError as error:
             raise ValueError(f"{error}; nor can the array run it: {refusal.reason}") from None
         _report_on_cpu(part.nodes, {refusal.node: refusal.reason})
+
+    def _fill_in_from_cpu(self, part: Part, values: dict[str, Any]) -> None:
+        """Later shapes, indices and loops may depend on the values that a dry run leaves out."""
+        framework, computed = self._framework, values.copy()
+        # The zeros stay where the framework lacks something that the array has.
+        with suppress(ValueError):
+            framework.on_cpu(part._replace(on_array=False))(computed)
+            for name in part.outputs:
+                np.copyto(framework.to_array(values[name]), framework.to_array(computed[name]))
 
     def _size_class(self, values: Mapping[str, Any]) -> int:
         """Inputs whose sizes are within a factor of two share a placement. It is never 0."""
@@ -167,6 +211,16 @@ class Network:
                     runner = self._framework.on_cpu(part)
             self._runners[part] = runner
         return runner
+
+
+def _reaches_array(to_run: Sequence[_Step]) -> bool:
+    """Whether a dry run goes on. It must not repeat an effect, such as a custom operator's."""
+    for step in reversed(to_run):
+        if step.part.on_array:
+            return True
+        if any(node.has_effects for node in step.part.nodes):
+            break
+    return False
 
 
 def _report_on_cpu(nodes: Sequence[Node], refused: Mapping[Node, str]) -> None:

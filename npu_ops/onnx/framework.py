@@ -1,7 +1,7 @@
 """Runs a part of a model in ONNX Runtime, as one session."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -20,6 +20,15 @@ from npu_ops.onnx.multiply_adds import PRODUCTS, multiply_adds, sized_by
 from npu_ops.onnx.quantised_rules import typed_like
 from npu_ops.onnx.widening import widened
 
+PROVIDERS = ("CPUExecutionProvider",)
+# Those of a caller's session options that each part's session takes.
+_SETTINGS = (
+    "intra_op_num_threads",
+    "inter_op_num_threads",
+    "execution_mode",
+    "graph_optimization_level",
+    "use_deterministic_compute",
+)
 # Larger constants stay outside a part's model, which protobuf limits to 2 GB.
 _LARGEST_INLINE_BYTES = 4096
 # Shape inference reads lists of sizes, such as a Split's, and only from inside the model.
@@ -31,8 +40,23 @@ _NOISE = re.compile(
 )
 
 
+def settings_of(options: ort.SessionOptions | None) -> dict[str, Any]:
+    if options is None:
+        return {}
+    if not isinstance(options, ort.SessionOptions):
+        raise TypeError(f"onnx: sess_options is {options!r}, not a SessionOptions")
+    return {name: getattr(options, name) for name in _SETTINGS}
+
+
 class OnnxRuntime:
-    def __init__(self, model: Model, nodes: Sequence[Node], constants: dict[str, Array]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        nodes: Sequence[Node],
+        constants: dict[str, Array],
+        settings: Mapping[str, Any],
+    ) -> None:
+        self._settings = settings
         self.constants, self._model, self._nodes = constants, model, nodes
         self._initializers = dict(constants)  # without those that are made from them later
         self._node_count = len(nodes)
@@ -56,7 +80,9 @@ class OnnxRuntime:
         """ONNX Runtime fuses a quantised product only if it sees how its weight is made."""
         outputs = [value.name for value in self._model.outputs]
         part = part_of([(node,) for node in self._nodes], outputs, on_array=False)
-        return OnnxRuntime(self._model, self._nodes, self._initializers)._runner(part)
+        return OnnxRuntime(self._model, self._nodes, self._initializers, self._settings)._runner(
+            part
+        )
 
     def trial(self, values: dict[str, Any]) -> AbstractContextManager[Callable[[], dict[str, Any]]]:
         return nullcontext(values.copy)
@@ -140,6 +166,8 @@ class OnnxRuntime:
         _stamp_oldest_opset(model)
 
         options = ort.SessionOptions()
+        for name, value in self._settings.items():
+            setattr(options, name, value)
         options.log_severity_level = _FATAL_ONLY
         # A model has many sessions, which must not each keep memory or spin threads when idle.
         options.enable_cpu_mem_arena = False
@@ -153,8 +181,7 @@ class OnnxRuntime:
         if large:
             options.add_external_initializers([*large], [*large.values()])
         serialised = widened(model).SerializeToString()
-        providers = ["CPUExecutionProvider"]
-        session = ort.InferenceSession(serialised, options, providers, enable_fallback=0)
+        session = ort.InferenceSession(serialised, options, PROVIDERS, enable_fallback=0)
         session.constants_in_use = large  # ONNX Runtime does not keep their memory alive itself.
         return session
 

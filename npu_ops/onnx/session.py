@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from google.protobuf.message import DecodeError
 
 from npu_ops.networks.framework import Options
 from npu_ops.networks.network import Network
 from npu_ops.networks.parts import part_of
 from npu_ops.networks.report import Report, open_report, reporting
-from npu_ops.onnx.framework import OnnxRuntime
+from npu_ops.onnx.framework import PROVIDERS, OnnxRuntime, settings_of
 from npu_ops.onnx.inputs import checked_feeds, read_only
 from npu_ops.onnx.model import Model, taken_apart
 from npu_ops.onnx.nodes import translated, weight_makers
 from npu_ops.onnx.quantised import kept_in_bytes, with_quantised_layers
 from npu_ops.onnx.values import type_text
+from npu_ops.toolchain.program import ArrayProgram
 
 
 class NodeArg(NamedTuple):
@@ -37,6 +39,11 @@ class InferenceSession:
     ----------
     path_or_bytes
         A file's path, its bytes, or an `onnx.ModelProto`. External data needs the path.
+    sess_options
+        ONNX Runtime's `SessionOptions`. The parts on the CPU take its numbers of threads,
+        execution mode, optimisation level and `use_deterministic_compute`.
+    providers, provider_options
+        Accepted as in ONNX Runtime, and unused: `device` and `placement` say where nodes run.
     device
         As for every operator: see `help(npu_ops)`.
     precision
@@ -66,6 +73,9 @@ class InferenceSession:
     def __init__(
         self,
         path_or_bytes: str | os.PathLike[str] | bytes | onnx.ModelProto,
+        sess_options: ort.SessionOptions | None = None,
+        providers: object = None,
+        provider_options: object = None,
         *,
         device: str | None = None,
         precision: str = "highest",
@@ -74,11 +84,12 @@ class InferenceSession:
         self._options = Options(
             device, precision, frozen_weights=True, placement=placement
         ).checked("onnx")
+        self._settings = settings_of(sess_options)
         self._model = model = taken_apart(_loaded(path_or_bytes))
         self.inputs = [value for name, value in model.inputs.items() if name not in model.constants]
         self.output_names = [value.name for value in model.outputs]
         # By the names of the initializers that a run replaces.
-        self._graphs = {frozenset[str](): _Graph(model, frozenset(), self._options)}
+        self._graphs = {frozenset[str](): _Graph(model, frozenset(), self._options, self._settings)}
 
     def get_inputs(self) -> list[NodeArg]:
         return [*map(_described, self.inputs)]
@@ -86,18 +97,27 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return [*map(_described, self._model.outputs)]
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        """The outputs with these names, or all of them, for the inputs by name."""
+    def get_providers(self) -> list[str]:
+        """Of the parts that ONNX Runtime runs."""
+        return [*PROVIDERS]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: ort.RunOptions | None = None,
+    ) -> list[Any]:
+        """The outputs with these names, or all of them, for the inputs by name.
+
+        `run_options` has no effect.
+        """
         wanted = output_names or self.output_names
         if unknown := [name for name in wanted if name not in self.output_names]:
             raise ValueError(
                 f"onnx: the model has no output {unknown[0]!r}; it gives {self.output_names}"
             )
         feeds = checked_feeds(input_feed, self.inputs, self._model.inputs)
-        replaced = frozenset(name for name in feeds if name in self._model.constants)
-        if replaced not in self._graphs:
-            self._graphs[replaced] = _Graph(self._model, replaced, self._options)
-        values = self._graphs[replaced].run(feeds)
+        values = self._graph(feeds).run(feeds)
         return [_handed_over(values[name]) for name in wanted]
 
     def report(self, input_feed: Mapping[str, Any], *, timed: bool = True) -> Report:
@@ -109,15 +129,28 @@ class InferenceSession:
             self.run(None, input_feed)
         return collected
 
+    def array_programs(self, input_feed: Mapping[str, Any]) -> list[ArrayProgram]:
+        """Those that a run on these inputs needs. Nothing is built, or run on the array."""
+        feeds = checked_feeds(input_feed, self.inputs, self._model.inputs)
+        return self._graph(feeds).programs(feeds)
+
+    def _graph(self, feeds: Mapping[str, Any]) -> _Graph:
+        replaced = frozenset(name for name in feeds if name in self._model.constants)
+        if replaced not in self._graphs:
+            self._graphs[replaced] = _Graph(self._model, replaced, self._options, self._settings)
+        return self._graphs[replaced]
+
 
 class _Graph:
     """The model's network, with the weights that it computes from constants made once."""
 
-    def __init__(self, model: Model, replaced: frozenset[str], options: Options) -> None:
+    def __init__(
+        self, model: Model, replaced: frozenset[str], options: Options, settings: Mapping[str, Any]
+    ) -> None:
         self._constants = {n: value for n, value in model.constants.items() if n not in replaced}
         nodes = translated(kept_in_bytes(model, self._constants))
         outputs = {value.name for value in model.outputs}
-        framework = OnnxRuntime(model, nodes, self._constants)
+        framework = OnnxRuntime(model, nodes, self._constants, settings)
         nodes = with_quantised_layers(nodes, outputs)
         self._made_once = dict.fromkeys(weight_makers(nodes, self._constants))
         nodes = [node for node in nodes if node not in self._made_once]
@@ -128,6 +161,9 @@ class _Graph:
             self._constants.update({name: read_only(value) for name, value in made.items()})
         self._network = Network(nodes, outputs, framework, options)
         self._network.prepare()
+
+    def programs(self, feeds: dict[str, Any]) -> list[ArrayProgram]:
+        return self._network.programs(self._constants | feeds)
 
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
         if report := open_report():

@@ -1,6 +1,8 @@
 """A compiled graph. Each call binds arrays to its arenas, does its host tasks and submits runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,10 +19,24 @@ from npu_ops.runtime.device import Device
 from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.profiling import count_copy, count_host_work
 from npu_ops.runtime.weights import arena_bytes
+from npu_ops.toolchain.program import ArrayProgram
 
 # A call's arrays: its inputs, and then the bytes of each arena that it allocates.
 Bound: TypeAlias = list[Any]
 Binding: TypeAlias = Callable[[Bound], Array]
+
+_dry_run: ContextVar[list[ArrayProgram] | None] = ContextVar("dry_run", default=None)
+
+
+@contextmanager
+def dry_run() -> Iterator[list[ArrayProgram]]:
+    """Calls inside the block run nothing: they list their programs, and their results are zeros."""
+    programs: list[ArrayProgram] = []
+    token = _dry_run.set(programs)
+    try:
+        yield programs
+    finally:
+        _dry_run.reset(token)
 
 
 class _BoundTask(NamedTuple):
@@ -81,6 +97,9 @@ class Executable:
 
     def run(self, device: Device, arrays: Sequence[Array]) -> list[Array]:
         """The arrays have the layouts that it was compiled for."""
+        if (needed := _dry_run.get()) is not None:
+            needed += self._programs
+            return self._zeros(device.memory, arrays)
         if len(self._programs) > 1:
             device.build_all(self._programs)
         memory, bound = device.memory, [*arrays, *[None] * len(self.sizes)]
@@ -104,6 +123,15 @@ class Executable:
         _do(self._stages[0].before, bound)
         arenas = (arena for stage in self.stages for arena in stage.arenas)
         return {arena: self._operand(arena)(bound, memory) for arena in arenas}
+
+    def _zeros(self, memory: Memory, arrays: Sequence[Array]) -> list[Array]:
+        """The outputs, laid out as a run would leave them."""
+        bound: Bound = [*arrays, *[None] * len(self.sizes)]
+        results = [a for stage in self._stages for a in stage.allocates if a[1] is Holds.RESULT]
+        _allocate(memory, results, bound)
+        for index, _, _ in results:
+            bound[index].fill(0)
+        return [output(bound) for output in self._outputs]
 
     def _arenas(self, stage: Stage) -> set[Arena]:
         """Those that a call allocates."""

@@ -288,7 +288,8 @@ def test_graphs_and_shapes_share_one_prepared_weight():
         compiled = compile_for_array(model, dynamic=False, frozen_weights=frozen)
         with npu.profile(timed=False) as counts:
             agrees(model, torch.randn(number, 256), compiled=compiled)
-        assert (counts.copied_bytes + counts.host_bytes > 2.5 * model.weight.nbytes) == (
+        # A first call hashes the weight up to three times: in its dry run, to find it, and to run.
+        assert (counts.copied_bytes + counts.host_bytes > 3.5 * model.weight.nbytes) == (
             number == 1
         )
         assert (counts.copied_bytes > model.weight.nbytes / 2) <= (number == 1)
