@@ -14,7 +14,7 @@ COMMANDS = {
     "run": "Run an operator or an ONNX model on files.",
     "explain": "Show how a call would run, and model its time.",
     "list": "Show each operator's variants.",
-    "bench": "Time the operators on real and awkward shapes.",
+    "bench": "Time an ONNX model, or the operators.",
     "doctor": "Check what the NPU and the simulator need.",
     "build": "Build array programs ahead of time.",
     "export": "Write a call as files for a C++ host.",

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -18,6 +19,7 @@ from npu_ops.toolchain import driver, installation
 from npu_ops.toolchain.artifacts import artifacts_for
 from npu_ops.toolchain.bundle import MANIFEST
 from npu_ops.toolchain.iron import BUILT_IN
+from tests.networks.test_onnx_runtime import model_of
 from tests.toolchain.stand_ins import write_aiecc
 from tests.xrt.machine import Fault, Machine
 
@@ -105,6 +107,26 @@ def test_a_bundle_that_fails_is_not_rebuilt(laptop, root, tmp_path, monkeypatch)
     with pytest.raises(npu.DeviceError, match="a bundle from `npu-ops build -O1` may pass"):
         laptop.open().prepare(PROGRAM)
     assert "-O1" not in (root / "peano/calls").read_text()
+
+
+def test_a_model_runs_from_its_own_bundle_with_no_toolchain(laptop, tmp_path, monkeypatch):
+    graph = """net (float[N, 4] x) => (y) {
+        a = MatMul (x, w)  b = Sin (a)  y = ScatterND <reduction = "add"> (b, rows, updates)
+    }"""
+    w, updates = np.eye(4, dtype=np.float32), np.ones((1, 4), np.float32)
+    model = tmp_path / "model.onnx"
+    model.write_bytes(model_of(graph, w=w, rows=[[0]], updates=updates).SerializeToString())
+    command("build", "--model", model, "--target", "npu1", "--out", tmp_path / "bundle")
+    bundled = json.loads((tmp_path / "bundle" / MANIFEST).read_text())["programs"]
+
+    monkeypatch.setenv("NPU_OPS_BUNDLE", str(tmp_path / "bundle"))
+    monkeypatch.delattr("npu_ops.toolchain.artifacts.find_toolchain")
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    session = npu.onnx.InferenceSession(model, device="npu", placement="array")
+    with npu.profile(timed=False) as counts:
+        (y,) = session.run(None, {"x": x})
+    np.testing.assert_allclose(y, np.sin(x) + np.eye(3, 1), atol=1e-5)
+    assert counts.programs == set(bundled) and len(bundled) == 2
 
 
 def test_doctor_builds_and_tests_a_program_of_each_operator(laptop, root, tmp_path):

@@ -10,7 +10,9 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+from npu_ops.cli.onnx_models import Dims, Inputs, ModelPrecision, model_inputs, open_model
 from npu_ops.designs.catalog import Operator, operators
+from npu_ops.devices import every_call_on
 from npu_ops.hardware.chips import (
     KIB,
     L1_BYTES,
@@ -43,6 +45,10 @@ def build(
         list[str] | None, typer.Argument(metavar="[OP]...", help="As `npu-ops list` names them.")
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Every operator.")] = False,
+    model: Annotated[Path | None, typer.Option(help="Only what this ONNX model needs.")] = None,
+    inputs: Inputs = None,
+    dims: Dims = None,
+    precision: ModelPrecision = None,
     target: Annotated[
         str | None, typer.Option(help="npu1 or npu2. The default is this machine's, or npu2.")
     ] = None,
@@ -58,13 +64,23 @@ def build(
 ) -> None:
     """Build array programs ahead of time, and report the memory that each takes."""
     chip = _chip(target)
-    programs = _programs(_operators(names or [], every), chip, dtype)
+    if model and (names or every or dtype):
+        raise ValueError("build: --model cannot go with operators, --all or --dtype")
+    if not model and (inputs or dims or precision):
+        raise ValueError("build: --input, --dim and --precision need --model")
     if out is not None and out.exists() and not out.is_dir():
         raise ValueError(f"build: --out {out} is not a folder")
     if emit is Emit.XCLBIN and opt_level not in (None, DEFAULT_OPT_LEVEL) and out is None:
         raise ValueError(
             f"build: calls use -O{opt_level} only from a bundle; give --out, then NPU_OPS_BUNDLE"
         )
+    if model:
+        programs = _model_programs(model, chip, precision, inputs, dims)
+    else:
+        programs = _programs(_operators(names or [], every), chip, dtype)
+    if not programs:
+        typer.echo(f"No node of {model} runs on the array, so there is nothing to build.")
+        return
     if emit is Emit.MLIR:
         out = out or Path("build", chip.name)
         builder = partial(_sources, opt_level or DEFAULT_OPT_LEVEL, out)
@@ -73,7 +89,8 @@ def build(
     # Tracing holds the interpreter's lock, so threads would gain nothing for MLIR alone.
     used, failures = build_each(programs, builder, parallel=emit is Emit.XCLBIN)
     _report(used)
-    typer.echo(f"{len(used)} programs for {chip.name}, as {emit}, in {out or 'the cache'}")
+    counted = "1 program" if len(used) == 1 else f"{len(used)} programs"
+    typer.echo(f"{counted} for {chip.name}, as {emit}, in {out or 'the cache'}")
     if failures:
         heading = f"build: {len(failures)} of {len(programs)} programs failed:"
         raise BuildError("\n  ".join([heading, *map(str, failures.values())]))
@@ -90,7 +107,7 @@ def _operators(names: Sequence[str], every: bool) -> list[Operator]:
     known = {name: op for op in operators() for name in (op.name, *op.commands)}
     choices = ", ".join(known)
     if every == bool(names):
-        raise ValueError(f"build: give either --all or some of {choices}")
+        raise ValueError(f"build: give either --model, --all or some of {choices}")
     for name in names:
         if name not in known:
             raise ValueError(f"build: there is no operator {name!r}; use one of {choices}")
@@ -109,6 +126,23 @@ def _programs(chosen: Sequence[Operator], chip: Chip, dtype: str | None) -> list
         offered = dict.fromkeys(taken.name for operator in chosen for taken in operator.dtypes)
         raise ValueError(f"build: no program takes {dtype!r}; use one of {', '.join(offered)}")
     return list(dict.fromkeys(programs))
+
+
+def _model_programs(
+    model: Path,
+    chip: Chip,
+    precision: str | None,
+    inputs: Sequence[Path] | None,
+    dims: Sequence[str] | None,
+) -> list[ArrayProgram]:
+    from npu_ops.bench.idle import IdleDevice
+
+    # It plans as an NPU does, which cuts a large batch up to overlap copies with runs.
+    device = IdleDevice(chip)
+    device.asynchronous = True
+    with every_call_on(device):
+        session = open_model(model, None, precision, "array")
+        return session.array_programs(model_inputs(session, inputs or None, dims))
 
 
 def _sources(opt_level: int, out: Path, program: ArrayProgram) -> MemoryUse:
