@@ -4,6 +4,7 @@
 // only the worker can acquire and release, and leaves that work in `requests`.
 #include "gemm/blocks.h"
 #include "gemm/element_wise.h"
+#include "gemm/expand.h"
 #include "gemm/multiply.h"
 #include "gemm/streams.h"
 #include "gemm/taps.h"
@@ -133,6 +134,14 @@ class Core {
           const auto &command = take<Convert>(next);
           convert::to_panels(at(command.target), memory() + command.source, command.panels,
                              command.sliver_stride);
+        }
+        return true;
+      case Op::kExpand:
+        if constexpr (kInput == Input::bf16 || kInput == Input::f32) {
+          const auto &command = take<Expand>(next);
+          const int group = unsigned(offset(command.depth)) / kGroupDepth;
+          expand(command, memory() + command.target, memory() + command.codes,
+                 memory() + command.parameters + group * kGroupBytes);
         }
         return true;
       case Op::kMultiply: {

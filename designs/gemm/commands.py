@@ -27,6 +27,7 @@ class Op(IntEnum):
     GATHER = auto()
     TRANSPOSE = auto()
     CONVERT = auto()
+    EXPAND = auto()
     MULTIPLY = auto()
     MULTIPLY_STREAMS = auto()
     GATHER_MULTIPLY = auto()
@@ -161,6 +162,19 @@ class Convert(NamedTuple):
     sliver_stride: int
 
 
+class Expand(NamedTuple):
+    """Makes a sliver of each panel's 4- or 8-bit codes."""
+
+    target: int
+    codes: int
+    parameters: int  # a plane of zero points, and then one for each part of the scales
+    depth: int  # moves. How far along the chunk of K the codes are
+    panels: int
+    panel_bytes: int  # of codes, and in each plane
+    plane_bytes: int
+    nibbles: int
+
+
 class Multiply(NamedTuple):
     a: int
     b: int
@@ -237,8 +251,8 @@ class ElementWise(NamedTuple):
     shift: int = 0
 
 
-Command = (Jump | Loop | Transfer | Copy | Clear | Gather | Transpose | Convert | Multiply) | (
-    MultiplyStreams | GatherMultiply | Unblock | Tap | Spread
+Command = (Jump | Loop | Transfer | Copy | Clear | Gather | Transpose | Convert | Expand) | (
+    Multiply | MultiplyStreams | GatherMultiply | Unblock | Tap | Spread
 )
 
 DECLARATIONS = declarations(Op, Stream, Combine, Requests, *Command.__args__, ElementWise)

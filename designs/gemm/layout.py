@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from npu_ops.designs.gemm.expansion import LEAST_EXPANDED_PANELS
 from npu_ops.designs.gemm.kernels import (
     BLOCK_BYTES,
     BLOCK_SIDE,
@@ -107,6 +108,7 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
     banded = (tiling.ways == 1) & np.logical_not(paired)
     a, b, b_in_place = *product[:2], False
     is_ready = isinstance(b, Packed) and b.converted == kernel.converts and tiles == 1
+    is_ready &= not product.expansion
     if is_ready and kernel.multiplies_streams and isinstance(a, View) and not is_transposed(a):
         assert isinstance(b, Packed)
         fits = (b.size % filters == 0) & (
@@ -177,12 +179,15 @@ def product_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape
     b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
     for operand, panels, of_b in ((product.a, shape.a_panels, False), (product.b, b_panels, True)):
         room = sliver_room(kernel, panels)
+        room = np.maximum(room, LEAST_EXPANDED_PANELS) if of_b and product.expansion else room
         converts = kernel.converts and not (isinstance(operand, Packed) and operand.converted)
         room = room * np.logical_not(shape.b_in_place & of_b)
         sizes += [room * kernel.panel_bytes, converts * room * kernel.panel_slivers * SLIVER_BYTES]
         held = isinstance(operand, View) and chunk_bytes(
             kernel, product, tiling, list(tiling[:4]), of_b
         )
+        if of_b and (expansion := product.expansion):
+            held = room * expansion.panel_bytes * (expansion.planes_in_core + kernel.panel_slivers)
         chunks.append(round_up(held, SLIVER_BYTES))
     return [round_up(size, VECTOR_BYTES) for size in sizes] + chunks
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.gemm.commands import Commands, Index, Stream, indexed
+from npu_ops.designs.gemm.expansion import Expansion
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CORE_BYTES,
@@ -42,6 +43,7 @@ class Packing(NamedTuple):
     panels: int
     size: int  # the rows or columns in a group
     kernel: Kernel | None = None
+    expansion: Expansion | None = None
 
     @classmethod
     def of_b(cls, columns: int) -> "Packing":
@@ -51,7 +53,9 @@ class Packing(NamedTuple):
     def shape(self, sizes: Shape, dtype: DType) -> Shape:
         """Of its bytes, for an operand of (..., rows or columns, taps, K)."""
         *leading, count, taps, depth = sizes
-        if self.kernel:
+        if self.expansion:
+            steps = self.expansion.entries(depth), self.panels * self.expansion.panel_bytes
+        elif self.kernel:
             steps = ceildiv(depth, self.kernel.step), self.panels * self.kernel.panel_bytes
         else:
             slivers = round_up(depth, _LONGEST_STEP) * dtype.itemsize // SLIVER_ROW_BYTES
@@ -59,7 +63,7 @@ class Packing(NamedTuple):
         return (*leading, ceildiv(count, self.size), taps, *steps)
 
     def of(self, view: View) -> Packed:
-        return Packed(view, self.panels, self.size, self.kernel is not None)
+        return Packed(view, self.panels, self.size, self.kernel is not None, self.expansion)
 
 
 def block(target: Array, source: Array, packing: Packing) -> None:

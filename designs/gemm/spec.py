@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.epilogue import Epilogue
+from npu_ops.designs.gemm.expansion import Expansion
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import View
 
@@ -56,6 +57,7 @@ class Packed(NamedTuple):
     panels: int  # that a group has room for
     size: int  # the rows or columns in a group
     converted: bool
+    expansion: Expansion | None = None  # of a weight in 4 or 8 bits, whose steps are its entries
 
     @property
     def panel_bytes(self) -> int:
@@ -95,6 +97,10 @@ class Product(NamedTuple):
     def depth(self) -> int:
         """K."""
         return self.run * math.prod(self.taps)
+
+    @property
+    def expansion(self) -> Expansion | None:
+        return self.b.expansion if isinstance(self.b, Packed) else None
 
     @property
     def has_b_for_each_image(self) -> bool:

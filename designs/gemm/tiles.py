@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
 
+from npu_ops.designs.gemm.coded_operand import CodedPanels
 from npu_ops.designs.gemm.commands import (
     Clear,
     Commands,
@@ -110,7 +111,8 @@ class Tiles:
         if isinstance(source, Packed):
             least = self._shape.b_in_place * self._shape.b_panels
             least = source.panels if self._tiling.in_place else least
-            return Panels(self._kernel, source, index, product.taps[1], least)
+            kind = CodedPanels if source.expansion else Panels
+            return kind(self._kernel, source, index, product.taps[1], least)
         plain = Axis.plain(1), Axis.plain(product.out.shape[-1])
         axes = (product.down, product.across) if is_a else plain
         return Rows(self._kernel, source, axes, index, product.joins_taps, product.zero_point)
@@ -285,7 +287,8 @@ class Tiles:
             feed = Feed(commands, buffers, stream, *boxes, chunks, image_panels, by_step)
             readers.append(operand.reader(feed))
         depth = self._depth(chunks).depth
-        readers[0].start()
+        for reader in readers:
+            reader.start()
         if shape.b_in_place:
             assert isinstance(readers[0], RowReader)
             with commands.loop(chunks.number):

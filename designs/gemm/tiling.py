@@ -43,6 +43,7 @@ from npu_ops.hardware.views import View
 _COMMAND, _OBJECT, _ROW, _HEADER = 120, 120, 140, 3000
 VECTOR_CYCLES = {Op.MUL: 38, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9}
 STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
+_EXPANDED_SLIVER = {NPU1: 32, NPU2: 20}
 _COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
 # npu1 writes beside its reads, and npu2 in part instead of them.
 _WRITE_SHARE = {NPU1: 0.6, NPU2: 0.9}
@@ -119,6 +120,8 @@ def _candidates(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Tili
     usual = 16, 32, 64, 96, 128, 256
     filters = _sizes(columns, (1, 4, cores, 2 * cores), usual, kernel.least_columns)
     chunks = {min(channels, kernel.step << n) for n in (0, 1, 2, 3, 5)}
+    if product.expansion:
+        chunks = {min(channels, product.expansion.chunk)}
     streams = list(OnRows)[math.prod(product.taps) > 1 :] if product.a else [OnRows.NEITHER]
     choices = range(len(pixels)), filters, [channels] if product.joins_taps else chunks, streams
     tile, n, chunk, on_rows = (
@@ -244,6 +247,8 @@ class _Estimator:
             cycles = gathers * _COMMAND + slivers * (12 if aligned else 30)
             if transposed == (operand is self.product.a or kernel.block_float):
                 cycles = cycles + _COMMAND + 4 * slivers
+        if isinstance(operand, Packed) and operand.expansion:
+            cycles = kernel.panel_slivers * 2 * _COMMAND + slivers * _EXPANDED_SLIVER[kernel.chip]
         if kernel.converts and not (isinstance(operand, Packed) and operand.converted):
             each = 3 * kernel.parts if kernel.block_float else 16 + 8 * kernel.parts
             each += 24 * (kernel.dtype == F16)

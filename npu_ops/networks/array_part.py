@@ -115,7 +115,7 @@ class ArrayPart:
         named: dict[str, Any] = dict(zip(self._inputs, given, strict=True))
         inputs = {name: graph.input(each) for name, each in operands.items()}
         named |= inputs
-        tracer = Tracer(graph, named, weights, self._options.precision)
+        tracer = Tracer(graph, named, weights, self._options)
         if refusal := tracer.trace(part.chains):
             return refusal
 

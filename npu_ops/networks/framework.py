@@ -10,6 +10,7 @@ from npu_ops.hardware.formats import Array
 from npu_ops.networks.graph import Refusal
 from npu_ops.networks.parts import Part
 from npu_ops.operators.arguments import one_of
+from npu_ops.operators.coded_weights import checked_bits
 
 # Adds a part's outputs to the values. An array part may refuse a node instead.
 Runner: TypeAlias = Callable[[dict[str, Any]], Refusal | None]
@@ -20,12 +21,15 @@ class Options(NamedTuple):
     precision: str = "highest"
     frozen_weights: bool = False
     placement: str | None = None
+    weight_bits: int | None = None
 
     def checked(self, caller: str) -> "Options":
         """A bad option must fail here. Later, it would pass for a reason to stay on the CPU."""
         default = "fastest" if get_device(self.device).name == "npu" else "array"
         if not isinstance(self.frozen_weights, bool):
             raise TypeError(f"{caller}: frozen_weights is {self.frozen_weights!r}, not a bool")
+        if self.weight_bits is not None:
+            checked_bits(caller, "weight_bits", self.weight_bits)
         placement = default if self.placement is None else self.placement
         return self._replace(
             precision=one_of(caller, "precision", self.precision, PRECISIONS),

@@ -60,6 +60,7 @@ class Rule(NamedTuple):
     # From the node's arguments. It raises ValueError with the reason to stay on the CPU.
     describe: Callable[..., Any]
     weight_positions: tuple[int, ...] = ()  # a product's weight comes first
+    parameter_positions: tuple[int, ...] = ()  # see `Node.parameters`
 
 
 @dataclass(frozen=True, eq=False)

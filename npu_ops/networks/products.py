@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npu_ops import post
+from npu_ops.designs.gemm.expansion import EXPANDED_DTYPES
 from npu_ops.hardware.formats import F32, FLOATS, Array, DType
+from npu_ops.networks.blocks import Blocks
 from npu_ops.networks.graph import RUNNING_RESULT
 from npu_ops.networks.windows import Window, in_two_dimensions
+from npu_ops.operators.coded_weights import packed_codes
 from npu_ops.operators.convolution import conv2d, pack_conv2d
 from npu_ops.operators.matmul import gemm, pack
 from npu_ops.operators.post_ops import Activation, ElementWise, scalar
@@ -56,6 +59,7 @@ class Product(NamedTuple):
     scale: Array | None = None
     post_ops: tuple[Any, ...] = ()
     groups: int = 1
+    blocks: Blocks | None = None  # of a weight that is stored in 4 or 8 bits
 
     def with_activation(self, step: Activation) -> "Product":
         return self._replace(post_ops=(*self.post_ops, step))
@@ -75,13 +79,18 @@ class Product(NamedTuple):
     def with_scale_and_bias(self, scale: Array, bias: Array) -> "Product":
         return self._replace(scale=scale, bias=bias, beta=1.0)
 
-    def packed_weight(self, precision: str, device: str | None) -> Any:
+    def packed_weight(self, precision: str, device: str | None, bits: int | None = None) -> Any:
+        """`bits` applies to the matrices that can have them."""
+        if self.blocks:
+            return packed_codes(self.blocks.codes(self.weight), device)
         if self.window:
             return pack_conv2d(self.weight, precision, groups=self.groups, device=device)
-        return pack(self.weight, precision, device=device)
+        is_coded = bits and self.weight.ndim == 2 and self.weight.size
+        bits = bits if is_coded and self.weight.dtype in EXPANDED_DTYPES else None
+        return pack(self.weight, precision, bits=bits, device=device)
 
     def run(self, precision: str, out_dtype: DType | None = None) -> Array:
-        x, weight, bias, sums_shape, shape, window, alpha, beta, scale, post_ops, groups = self
+        x, weight, bias, sums_shape, shape, window, alpha, beta, scale, post_ops, groups, _ = self
         options: dict[str, Any] = {
             "post_ops": post_ops,
             "precision": precision,

@@ -9,6 +9,7 @@ import numpy as np
 
 from npu_ops.hardware.formats import FLOATS, Array
 from npu_ops.networks.element_steps import Steps
+from npu_ops.networks.framework import Options
 from npu_ops.networks.graph import (
     PRODUCTS,
     QUANTISED_STEPS,
@@ -36,10 +37,11 @@ class Tracer:
     """`arrays` has the part's other inputs, and gains each chain's results."""
 
     def __init__(
-        self, graph: Graph, arrays: dict[str, Any], weights: Mapping[str, Weight], precision: str
+        self, graph: Graph, arrays: dict[str, Any], weights: Mapping[str, Weight], options: Options
     ) -> None:
         self._graph, self._arrays, self._weights = graph, arrays, weights
-        self._precision, self._memory = precision, graph.device.memory
+        self._precision, self._memory = options.precision, graph.device.memory
+        self._bits = options.weight_bits
         self._arena = room_for(self._memory, weights.values())
         self.heads: list[Node] = []  # of the chain that made each of the graph's steps
 
@@ -135,11 +137,12 @@ class Tracer:
     def _with_packed_weight(self, product: Product, head: Node) -> Product:
         if (weight := self._weights.get(head.weights[0])) is None:
             return product
-        device = self._graph.device
+        device, bits = self._graph.device, self._bits
+        layout = head.role, product.groups, bits, product.blocks and product.blocks.key
         packed = prepared(
             [weight._replace(array=product.weight)],
-            (self._memory, device.chip.name, head.role, self._precision, product.groups),
-            lambda: product.packed_weight(self._precision, device.name),
+            (self._memory, device.chip.name, self._precision, layout),
+            lambda: product.packed_weight(self._precision, device.name, bits),
         )
         return product._replace(weight=packed)
 

@@ -62,7 +62,8 @@ def _node(proto: onnx.NodeProto, opset: int, checker: Any) -> Node:
     if rule.role not in HEADS and opset < _FIRST_OPSET_TO_FUSE:
         return replace(node, note=f"nothing fuses before opset {_FIRST_OPSET_TO_FUSE}")
     try:
-        onnx.checker.check_node(proto, checker)
+        if is_onnx(proto):
+            onnx.checker.check_node(proto, checker)
     except onnx.checker.ValidationError as error:
         return replace(node, note=" ".join(str(error).split()))
 
@@ -79,5 +80,8 @@ def _node(proto: onnx.NodeProto, opset: int, checker: Any) -> Node:
     def describe(values: Values) -> Any:
         return rule.describe(*(values[name] if name else None for name in names), **attributes)
 
-    weights = [name for at, name in enumerate(names) if name and at in rule.weight_positions]
-    return replace(node, role=rule.role, describe=describe, weights=tuple(weights))
+    weights, parameters = (
+        tuple(name for at, name in enumerate(names) if name and at in positions)
+        for positions in (rule.weight_positions, rule.parameter_positions)
+    )
+    return replace(node, role=rule.role, describe=describe, weights=weights, parameters=parameters)

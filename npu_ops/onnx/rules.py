@@ -12,6 +12,7 @@ import numpy as np
 
 from npu_ops import post
 from npu_ops.hardware.formats import Array
+from npu_ops.networks.blocks import Blocks
 from npu_ops.networks.graph import Role, Rule
 from npu_ops.networks.products import (
     BatchNorm,
@@ -60,6 +61,28 @@ def gemm_factors(a: Array, b: Array, **flags: int) -> tuple[Array, Array]:
     if flags.get("transA") and a.ndim > 1:
         a = a.transpose(*range(a.ndim - 2), -1, -2)
     return a, b.T if flags.get("transB") else b
+
+
+def _matmul_n_bits(
+    a: Array,
+    b: Array,
+    scales: Array,
+    zero_points: Array | None = None,
+    group_indices: Array | None = None,
+    bias: Array | None = None,
+    *,
+    K: int,  # noqa: N803
+    N: int,  # noqa: N803
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Product:
+    """`accuracy_level` only allows less accuracy."""
+    if group_indices is not None:
+        raise ValueError("it reorders K with g_idx")
+    blocks = Blocks(bits, block_size, K, N, scales, zero_points)
+    blocks.check(b)
+    return matmul(a, np.broadcast_to(0, (K, N)), bias)._replace(weight=b, blocks=blocks)
 
 
 def _flatten(x: Array, axis: int = 1) -> Array:
@@ -139,6 +162,7 @@ RULES = {
     "Conv": Rule(Role.CONVOLUTION, _conv, (1, 2)),
     "Gemm": Rule(Role.MATMUL, _gemm, (1, 2)),
     "MatMul": Rule(Role.MATMUL, matmul, (1,)),
+    "com.microsoft.MatMulNBits": Rule(Role.MATMUL, _matmul_n_bits, (1, 5), (2, 3)),
     "BatchNormalization": Rule(Role.BATCH_NORM, _batch_norm, (1, 2, 3, 4)),
     "ScatterND": Rule(Role.INDEXING, scatter),
     "Flatten": Rule(Role.RESHAPE, _flatten),

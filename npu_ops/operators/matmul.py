@@ -16,6 +16,7 @@ from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_SCALED_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import any_array, one_of
+from npu_ops.operators.coded_weights import in_bits
 from npu_ops.operators.lines import Staged, copied_lines, in_lines, without_repeats
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.packed import PackedWeight, packed_weight, unpacked
@@ -124,7 +125,11 @@ def gemm(
 
 
 def pack(
-    b: ArrayLike | Quantised, precision: str = "highest", *, device: str | None = None
+    b: ArrayLike | Quantised,
+    precision: str = "highest",
+    *,
+    bits: int | None = None,
+    device: str | None = None,
 ) -> PackedWeight:
     """A copy of `gemm`'s `b` that is prepared once, and not at each call.
 
@@ -134,6 +139,9 @@ def pack(
         As for `gemm`. A vector may be packed too, and then also serves as `c` or `scale`.
     precision
         That of the calls. A weight that is packed at "highest" serves every precision.
+    bits
+        8 or 4 quantises a matrix of bfloat16 or float32, with a scale for each 32 values along K.
+        Such a weight serves every precision.
     device
         As for every operator: see `help(npu_ops)`.
 
@@ -147,7 +155,7 @@ def pack(
     TypeError
         If `gemm` does not take the type of `b`.
     ValueError
-        If `b` is a single number.
+        If `b` is a single number or, with `bits`, not a finite matrix.
 
     Examples
     --------
@@ -159,6 +167,8 @@ def pack(
     if b.ndim == 0:
         raise ValueError("pack: b is a single number, not a vector or a matrix")
     precision = one_of("pack", "precision", precision, PRECISIONS)
+    if bits is not None:
+        return in_bits(b, bits, device)
 
     def packed(b: Array) -> PackedWeight:
         lines = None if b.ndim == 1 else b.mT[..., None, :]

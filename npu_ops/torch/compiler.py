@@ -32,7 +32,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options` may hold "device", "precision", "frozen_weights" and "placement".
+    """`options` may hold "device", "precision", "frozen_weights", "placement" and "weight_bits".
 
     `mode` tunes PyTorch's own compiler, so it changes nothing here.
     """
@@ -100,8 +100,11 @@ def _compile_with_gradients(
         "npu-ops: the model needs gradients, so little is fused and its backward pass runs in "
         "PyTorch; for inference, call it inside torch.no_grad()"
     )
-    # Optimizers may write through `.data`, whatever the caller promised.
-    return _compile(options._replace(frozen_weights=False), module, example_inputs)
+    # Optimizers may write through `.data`, whatever the caller promised. The backward pass reads
+    # the weights at full precision, so the forward pass must too.
+    return _compile(
+        options._replace(frozen_weights=False, weight_bits=None), module, example_inputs
+    )
 
 
 def _compile(

@@ -174,3 +174,35 @@ def test_scales_that_are_inputs_are_read_in_each_run():
     for scale, zero in (2, 3), (3, 3), (3, 5):
         inputs = {"x": x, "scale": np.asarray(scale, F32), "zero": np.asarray(zero, np.uint8)}
         np.testing.assert_array_equal(session.run(None, inputs)[0], (x - zero) * scale + zero)
+
+
+def matmul_n_bits(bits, block_size, has_zero_points):
+    rng, depth, columns = np.random.default_rng(0), 270, 75
+    blocks, zeros = -(-depth // block_size), "zeros" if has_zero_points else '""'
+    graph = f"""net (float[2, 3, {depth}] x) => (float[2, 3, {columns}] y) {{
+        a = com.microsoft.MatMulNBits <K = {depth}, N = {columns}, bits = {bits},
+            block_size = {block_size}> (x, b, scales, {zeros}, "", bias)
+        y = Relu (a)
+    }}"""
+    model = model_of(
+        graph,
+        b=rng.integers(0, 256, (columns, blocks, block_size * bits // 8), np.uint8),
+        zeros=rng.integers(0, 256, (columns, -(-blocks * bits // 8)), np.uint8),
+        scales=rng.standard_normal((columns, blocks), F32) / 2**bits,
+        bias=rng.standard_normal(columns, F32),
+    )
+    x = rng.standard_normal((2, 3, depth), F32)
+    result, on_cpu = run(model, x=x)
+    np.testing.assert_allclose(result, by_definition(model, x=x), atol=2e-5)
+    return on_cpu
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("block_size", [32, 128])
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_matmul_n_bits(bits, block_size, has_zero_points):
+    assert not matmul_n_bits(bits, block_size, has_zero_points)
+
+
+def test_matmul_n_bits_in_small_blocks_stays_on_the_cpu():
+    assert "multiple of 32" in matmul_n_bits(4, 16, False)["com.microsoft.MatMulNBits"]

@@ -1,4 +1,4 @@
-"""ResNet-18's 3x3 convolutions at batch 8, as ONNX Runtime quantises them."""
+"""ResNet-18's 3x3 convolutions at batch 8 in int8, and a language model's weights in few bits."""
 
 from functools import partial
 
@@ -6,13 +6,13 @@ import numpy as np
 
 import npu_ops as npu
 from npu_ops.bench.roofline import INT8_PEAK, Roofline
-from npu_ops.bench.targets import Limit
+from npu_ops.bench.targets import Limit, share
 from npu_ops.bench.workload import Call, Case, Workload, torch_tensor, values
 from npu_ops.hardware.chips import NPU1
-from npu_ops.hardware.formats import I8, I32, U8
+from npu_ops.hardware.formats import BF16, F32, I8, I32, U8
 from npu_ops.simulator.timing.playback import dram_us
 
-_BATCH = 8
+_BATCH, _DEPTH = 8, 4096
 _GEMM_SHARE, _DRAM_SHARE = 0.6, 0.7
 
 
@@ -47,6 +47,22 @@ def _conv(side: int, channels: int, stride: int = 1) -> Workload:
     return Workload(name, prepare, [_near_the_gemm], peak=INT8_PEAK)
 
 
+def _decode(rows: int, bits: int, columns: int) -> Workload:
+    def prepare() -> Case:
+        a, b = values((rows, _DEPTH), BF16), values((_DEPTH, columns), BF16)
+        call = partial(npu.gemm, a, npu.pack(b, bits=bits))
+        return Case(call, lambda: partial(np.matmul, a.astype(F32), b.astype(F32)))
+
+    return Workload(f"quantised/decode-{rows}-{bits}bit", prepare, [share(0.85)])
+
+
 _LAYERS = (56, 64), (28, 128), (14, 256), (7, 512)
 
-WORKLOADS = (*(_conv(*layer) for layer in _LAYERS), *(_conv(*layer, 2) for layer in _LAYERS[:-1]))
+WORKLOADS = (
+    *(_conv(*layer) for layer in _LAYERS),
+    *(_conv(*layer, 2) for layer in _LAYERS[:-1]),
+    _decode(1, 8, 4096),
+    _decode(4, 8, 11008),
+    _decode(1, 4, 4096),
+    _decode(4, 4, 11008),
+)
