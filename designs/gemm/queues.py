@@ -24,6 +24,8 @@ from npu_ops.hardware.sizes import WORD_BYTES, round_up, words_for
 # So many drains at a time write at about the rate that DRAM can spare while it reads.
 _DRAINS_AT_ONCE = 4
 
+_Four = tuple[int, int, int, int]
+
 
 class Region(NamedTuple):
     """Runs of whole words in a host buffer, under nested loops. All sizes count bytes."""
@@ -61,18 +63,20 @@ class Queue:
         self._pace: list[tuple[int, int]] = []  # the first moment, and the bytes of a chunk
 
     def add(self, moment: int, region: Region, chunks: int = 1) -> None:
-        first, word = self.sent, region.offset // WORD_BYTES
+        first, word, tasks = self.sent, region.offset // WORD_BYTES, self.tasks
+        buffer = region.buffer
+        merges = buffer != CONTROL and not self.takes_turns
         for (offset, sizes, strides), size in region.patterns:
-            pattern = Pattern(word + offset, sizes, strides)
-            start = self.sent
-            last = self.tasks[-1].transfer if self.tasks and not self.takes_turns else None
-            is_alike = last is not None and last.buffer == region.buffer != CONTROL
-            if last and is_alike and (longer := _one_more(last.pattern, pattern)):
-                pattern, start = longer, self.tasks.pop().start
-            self.tasks.append(
-                _Task(Transfer(self.port, region.buffer, pattern), start, self.sent + size)
-            )
+            pattern, start = None, self.sent
+            if merges and tasks and (last := tasks[-1].transfer).buffer == buffer:
+                pattern = _one_more(last.pattern, word + offset, sizes, strides)
+            if pattern:
+                start = tasks.pop().start
             self.sent += size
+            transfer = Transfer(
+                self.port, buffer, pattern or Pattern(word + offset, sizes, strides)
+            )
+            tasks.append(_Task(transfer, start, self.sent))
         if self.sent > first:
             self._starts.append(first)
             self._pace.append((moment, (self.sent - first) // chunks))
@@ -174,14 +178,18 @@ def _lines_of_drains(
     return [deque(sorted(line, key=lambda turn: turn[0])) for line in lines]
 
 
-def _one_more(pattern: Pattern, then: Pattern) -> Pattern | None:
-    """The pattern with one more iteration, if that does what the next would."""
-    (offset, (count, *sizes), (hop, *strides)), distance = pattern, then.offset - pattern.offset
-    hop = distance if count == 1 else hop
-    is_next = then[1:] == ((1, *sizes), (0, *strides)) and distance == count * hop
-    if not is_next or count == MAX_ITERATIONS or not 0 <= hop <= SHIM_TILE.max_stride_words:
+def _one_more(pattern: Pattern, offset: int, sizes: _Four, strides: _Four) -> Pattern | None:
+    """The pattern with one more iteration, if that does what the next one would."""
+    count, distance = pattern.sizes[0], offset - pattern.offset
+    hop = distance if count == 1 else pattern.strides[0]
+    if sizes[0] > 1 or distance != count * hop or not 0 <= hop <= SHIM_TILE.max_stride_words:
         return None
-    return Pattern(offset, (count + 1, *then.sizes[1:]), (hop, *then.strides[1:]))
+    if count == MAX_ITERATIONS or (sizes[1:], strides[1:]) != (
+        pattern.sizes[1:],
+        pattern.strides[1:],
+    ):
+        return None
+    return Pattern(pattern.offset, (count + 1, *sizes[1:]), (hop, *strides[1:]))
 
 
 @lru_cache(maxsize=1024)

@@ -75,9 +75,9 @@ def schedules(kernel: Kernel, rounds: Iterable[Round]) -> tuple[Schedule, ...]:
     def cost(each: Round) -> tuple[float, float]:
         regions = [fill.source for row in each.rows for fill in row]
         for work in each.columns:
-            regions += (fill.source for fill in work.fills)
-            regions += (drain.source for pair in work.drains for drain in pair)
-        return each.cycles, sum(len(r.patterns) if type(r) is Region else 1 for r in regions)
+            regions += [fill.source for fill in work.fills]
+            regions += [drain.source for pair in work.drains for drain in pair]
+        return each.cycles, sum([len(r.patterns) if type(r) is Region else 1 for r in regions])
 
     return tuple(
         _Run(kernel, run[0].drains_in_turn).schedule(run) for run in within_budget(rounds, cost)

@@ -36,7 +36,7 @@ from npu_ops.designs.gemm.operands import Chunks, Feed, Operand, Panels, RowRead
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import Finisher, drains_of, region_of, send
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
-from npu_ops.designs.gemm.spec import Axis, Box, Packed, Product, is_row
+from npu_ops.designs.gemm.spec import Axis, Box, Packed, Product, is_row, offset_of
 from npu_ops.hardware.chips import NPU2, VECTOR_BYTES
 from npu_ops.hardware.sizes import ceildiv, pieces
 
@@ -63,6 +63,7 @@ class Tiles:
         self._partial_steps = partial_steps(kernel, product)
         self._b_by_step = bool(arrives_by_step(kernel, product, tiling))
         self._headers: dict[object, Header] = {}
+        self._works: dict[object, tuple[int, Work]] = {}
         self._drains_from_corner = cache(self._drains_of)
 
         self._operands = [] if product.a is None else [*map(self._operand, (Index.A, Index.B))]
@@ -129,7 +130,10 @@ class Tiles:
     def _row_key(self, box: Box) -> object:
         if self._tiling.on_rows == OnRows.A:
             return box[:-1]
-        return self._region(self._operands[1], box, self._groups[0][0]).offset
+        b = self._product.b
+        view = b.view if isinstance(b, Packed) else b
+        assert view
+        return offset_of(view, (*box.outer, box.images.start)), box.filters
 
     def _share(self, box: Box, core: int) -> Box:
         tiling, parts = self._tiling, list(box[1:])
@@ -168,6 +172,33 @@ class Tiles:
         ]
 
     def _work(self, box: Box, moments: int) -> Work:
+        """Tiles that differ only in their images differ only in their offsets."""
+        key, image = box._replace(images=range(len(box.images))), box.images.start
+        if key not in self._works:
+            self._works[key] = image, self._new_work(box, moments)
+            return self._works[key][1]
+        first, (fills, drains) = self._works[key]
+        strides = self._image_strides
+
+        def moved(part: Part) -> Part:
+            moment, source, chunks, starts_object, once = part
+            if isinstance(source, Header) or once:
+                return part
+            buffer, offset, run, loops = source
+            offset += (image - first) * strides[buffer]
+            return Part(moment, Region(buffer, offset, run, loops), chunks, starts_object)
+
+        return Work([*map(moved, fills)], [[*map(moved, pair)] for pair in drains])
+
+    @cached_property
+    def _image_strides(self) -> dict[int, int]:
+        """By buffer."""
+        product = self._product
+        views = product.a, product.b, product.out, product.partials, *product.operands
+        axes = ((each.view, -5) if isinstance(each, Packed) else (each, -4) for each in views)
+        return {view.buffer: view.strides[axis] for view, axis in axes if view}
+
+    def _new_work(self, box: Box, moments: int) -> Work:
         product, tiling, fills = self._product, self._tiling, []
         for number, moment, chunks in self._timed_chunks():
             if chunks is self._groups[number][0]:
