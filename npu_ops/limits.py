@@ -14,8 +14,8 @@ MAX_INDEX_TUPLES = 2**26
 # The products in one sum: K, or a convolution's taps times its channels. A sum is made in one run,
 # which must end before the driver's time-out.
 MAX_SUM_LENGTH = 2**22
-# Of int8 products that are then scaled. One more could wrap int32, and change the result's sign.
-MAX_SCALED_INT8_SUM_LENGTH = 2**17 - 1
+# Of int8 products. One more could wrap int32, and change the result's sign.
+MAX_INT8_SUM_LENGTH = 2**17 - 1
 # Of a quantised product. A core holds the commands for them all.
 MAX_QUANTISED_POST_OPS = 8
 # Of a picture file, which may be a thousand times smaller than its pixels.

@@ -11,10 +11,10 @@ from npu_ops.designs.gemm.kernels import PRECISIONS
 from npu_ops.designs.gemm.spec import Axis
 from npu_ops.designs.gemm.variants import VARIANTS
 from npu_ops.hardware.dma import SHIM_TILE
-from npu_ops.hardware.formats import FLOATS, I8, I32, U8, Array
+from npu_ops.hardware.formats import FLOATS, I8, U8, Array
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
-from npu_ops.limits import MAX_SCALED_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit
+from npu_ops.limits import MAX_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import any_array, one_of
 from npu_ops.operators.coded_weights import in_bits
 from npu_ops.operators.lines import Staged, copied_lines, in_lines, without_repeats
@@ -104,9 +104,9 @@ def gemm(
         sums = quantised.sums(shape, out_dtype)
     else:
         sums = Sums("gemm", "a", a.dtype, result_dtype("gemm", a.dtype, out_dtype), shape)
-    if a.dtype == I8 and not quantised and sums.out_dtype != I32:
-        what = "K, for int8 sums that are scaled and so must fit int32,"
-        check_limit("gemm", what, depth, MAX_SCALED_INT8_SUM_LENGTH)
+    if a.dtype == I8 and not quantised:
+        what = "K, for int8 sums, which must fit int32,"
+        check_limit("gemm", what, depth, MAX_INT8_SUM_LENGTH)
     check_result("gemm", shape, sums.out_dtype, out)
     alpha, beta = scalar("gemm", "alpha", alpha), scalar("gemm", "beta", beta)
     bias = None if c is None else sums.operand("c", c)

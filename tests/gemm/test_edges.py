@@ -7,7 +7,7 @@ import pytest
 
 import npu_ops as npu
 from npu_ops import post
-from npu_ops.limits import MAX_SCALED_INT8_SUM_LENGTH
+from npu_ops.limits import MAX_INT8_SUM_LENGTH
 from tests.aie_api.harness import timed_compiler
 from tests.gemm.oracle import BF16, FLOATS, assert_product, assert_within, convolved, sample, wide
 
@@ -109,11 +109,12 @@ def test_an_int8_result_saturates_and_takes_nan_as_zero(device):
     assert got.tolist() == [[0, 0, 127, -128, 127, -128, 127, -128, 0, 2, -2]]
 
 
-@pytest.mark.parametrize("out_dtype", [np.int8, np.float32])
-def test_int8_sums_cannot_wrap_before_they_are_scaled(device, out_dtype):
-    lowest = np.full(MAX_SCALED_INT8_SUM_LENGTH + 1, -128, np.int8)
-    options = {"alpha": 2**-25, "out_dtype": out_dtype, "device": device}
-    assert round(float(npu.gemm(lowest[1:], lowest[1:], **options))) == 64
+@pytest.mark.parametrize("out_dtype", [np.int8, np.float32, np.int32])
+def test_int8_sums_cannot_wrap(device, out_dtype):
+    lowest = np.full(MAX_INT8_SUM_LENGTH + 1, -128, np.int8)
+    alpha, expected = (1, 2**31 - 2**14) if out_dtype == np.int32 else (2**-25, 64)
+    options = {"alpha": alpha, "out_dtype": out_dtype, "device": device}
+    assert round(float(npu.gemm(lowest[1:], lowest[1:], **options))) == expected
     with pytest.raises(ValueError, match=r"^gemm: K, for int8 .* is 131,072"):
         npu.gemm(lowest, lowest, **options)
 
