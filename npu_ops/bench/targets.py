@@ -38,6 +38,14 @@ def tops(npu1: float | None, npu2: float | None, fraction: float = 1) -> Target:
     return limit
 
 
+def milliseconds(npu1: float | None, npu2: float | None) -> Target:
+    def limit(work: Roofline, _: float | None) -> Limit | None:
+        most_ms = npu1 if work.chip == NPU1 else npu2
+        return Limit(f"{most_ms:g} ms", 1e3 * most_ms) if most_ms else None
+
+    return limit
+
+
 def runs_of_rows(count: int) -> Target:
     """For a scatter in place: within 20 % of an empty run and 1.2 us a run of adjacent rows."""
 

@@ -63,7 +63,7 @@ def taking_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
     """The operator, returning tensors if any argument is a tensor or a PyTorch dtype."""
     parameters = inspect.signature(function).parameters.values()
     positional = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
-    steps_come_last = positional[-1:] == ["post_ops"]
+    steps_come_last, joins = positional[-1:] == ["post_ops"], positional[:1] == ["tensors"]
 
     @functools.wraps(function)
     def operator(*args: Any, **kwargs: Any) -> Any:
@@ -76,6 +76,8 @@ def taking_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
         if steps_come_last and len(args) == len(positional):
             return operator(*args[:-1], post_ops=args[-1], **kwargs)
         kinds = {*map(type, args), *map(type, kwargs.values())}
+        if joins and isinstance(given := (*args, kwargs.get("tensors"))[0], list | tuple):
+            kinds.update(map(type, given))
         if (steps := kwargs.get("post_ops")) is not None:
             steps = kwargs["post_ops"] = list(steps) if isinstance(steps, Iterable) else [steps]
             kinds.update([type(getattr(step, "operand", None)) for step in steps])
@@ -125,6 +127,8 @@ class _TensorCall:
             return array
         if isinstance(value, self._torch.dtype):
             return dtype_named(str(value).removeprefix("torch."))
+        if name == "tensors" and isinstance(value, list | tuple):
+            return [self._argument("a tensor", each) for each in value]
         if name == "post_ops" and value:
             return [self._post_op(step) for step in value]
         if name == "out":

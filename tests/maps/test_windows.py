@@ -77,6 +77,11 @@ def test_quantised_groups(dtypes, groups, channels, is_packed):
     np.testing.assert_array_equal(result, expected.clip(0, 255))
 
 
+def test_cat_gives_a_tensor_for_tensors():
+    tensors = [torch.randn(2, 4).bfloat16(), torch.randn(3, 4).bfloat16()]
+    assert torch.equal(npu.cat(tensors, device="sim:npu1"), torch.cat(tensors))
+
+
 def test_bad_groups_are_named():
     x, weight = np.ones((1, 8, 5, 5), F32), np.ones((8, 2, 3, 3), F32)
     for options, message in [

@@ -96,6 +96,40 @@ def test_static(form, activations, weights, per_channel, tmp_path):
     assert np.abs(result - expected).max() <= 1.01 * step < np.ptp(expected) / 100
 
 
+BRANCHING = """net (float[2, 3, 18, 18] x) => (float[2, 48, 1, 1] y) {
+    a = Conv <pads = [1, 1, 1, 1]> (x, w1)
+    s = Sigmoid (a)
+    b = Mul (a, s)
+    c = Conv <pads = [1, 1, 1, 1], group = 16> (b, w2)
+    d = AveragePool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1],
+        count_include_pad = 1> (c)
+    e = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (d, , twice)
+    f = Add (b, c)
+    g = Concat <axis = 1> (e, f, c)
+    y = GlobalAveragePool (g)
+}"""
+
+
+@pytest.mark.parametrize(("form", "activations"), [("QDQ", "QInt8"), ("QOperator", "QUInt8")])
+def test_steps_that_fuse_behind_no_product_stay_in_the_run(form, activations, tmp_path):
+    rng = np.random.default_rng(0)
+    w1, w2 = (rng.standard_normal((16, channels, 3, 3), F32) / 3 for channels in (3, 1))
+    quantization.quantize_static(
+        *(model_of(BRANCHING, w1=w1, w2=w2, twice=F32([1, 1, 2, 2])), tmp_path / "q.onnx"),
+        *(Calibration(), quantization.QuantFormat[form]),
+        reduce_range=True,
+        activation_type=quantization.QuantType[activations],
+    )
+    model = onnx.load(tmp_path / "q.onnx")
+    with npu.profile(timed=False) as counts:
+        result, on_cpu = run(model, x=X)
+    assert on_cpu.keys() <= {"QuantizeLinear", "DequantizeLinear"}
+    assert counts.dispatches == 2, "one for the report, and one for the run"
+    expected = by_definition(model, x=X)
+    step = np.diff(np.unique(expected)).min()
+    assert np.abs(result - expected).max() <= 1.01 * step < np.ptp(expected) / 10
+
+
 @pytest.mark.parametrize("weights", ["QInt8", "QUInt8"])
 def test_dynamic(weights, tmp_path):
     kind = quantization.QuantType[weights]

@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib.util import find_spec
+from pkgutil import resolve_name
 
 from npu_ops.bench.workload import Case, Workload, torch_tensor, values
 from npu_ops.hardware.formats import BF16, F32, DType
@@ -16,11 +17,11 @@ def _network(
     def prepare() -> Case:
         import torch
 
-        from npu_ops.torch import backend, models
+        from npu_ops.torch import backend
 
         # Otherwise these would count as recompilations of one model, of which Dynamo allows few.
         torch.compiler.reset()
-        make, images = getattr(models, builder), values(shape, dtype)
+        make, images = resolve_name(f"npu_ops.torch.{builder}"), values(shape, dtype)
         x = tensor_view(images)
         model = make().eval().requires_grad_(False).to(x.dtype)
         compiled = torch.compile(
@@ -34,13 +35,13 @@ def _network(
     return Workload(f"networks/{name}", prepare)
 
 
-_tuned = partial(_network, precision="fast", frozen_weights=True)
+tuned_network = partial(_network, precision="fast", frozen_weights=True)
 _NETWORKS = (
-    _network("resnet18-f32", "resnet18", (1, *_PHOTOGRAPH), F32),
-    _network("resnet18-bf16", "resnet18", (1, *_PHOTOGRAPH), BF16),
-    _tuned("resnet18-bf16-fast-frozen", "resnet18", (1, *_PHOTOGRAPH), BF16),
-    _tuned("resnet18-bf16-fast-frozen-batch8", "resnet18", (8, *_PHOTOGRAPH), BF16),
-    _network("mnist-f32", "mnist_network", (1000, 1, 28, 28), F32),
+    _network("resnet18-f32", "models.resnet18", (1, *_PHOTOGRAPH), F32),
+    _network("resnet18-bf16", "models.resnet18", (1, *_PHOTOGRAPH), BF16),
+    tuned_network("resnet18-bf16-fast-frozen", "models.resnet18", (1, *_PHOTOGRAPH), BF16),
+    tuned_network("resnet18-bf16-fast-frozen-batch8", "models.resnet18", (8, *_PHOTOGRAPH), BF16),
+    _network("mnist-f32", "models.mnist_network", (1000, 1, 28, 28), F32),
 )
 # PyTorch is an extra.
 WORKLOADS = _NETWORKS if find_spec("torch") else ()
