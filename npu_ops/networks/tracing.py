@@ -2,7 +2,6 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -58,8 +57,14 @@ class Tracer:
         layer: Any
         try:
             layer = self._first_step(head) if head.role in STEPS else self._described(head)
-            for previous, node in pairwise(chain):
-                layer = self._fused(layer, head, previous.outputs[0], node)
+            for at, node in enumerate(chain[1:], start=1):
+                try:
+                    layer = self._fused(layer, head, chain[at - 1].outputs[0], node)
+                except REFUSALS:
+                    if node.role not in STEPS:
+                        raise
+                    # It may still run as a step of its own, as where it broadcasts the result.
+                    return self._add(chain[:at]) or self._add(chain[at:])
             node = head
             if head.role is Role.QUANTISED_PRODUCT:
                 results = [self._with_packed_integers(layer, head).run(self._precision)]

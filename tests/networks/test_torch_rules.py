@@ -214,8 +214,6 @@ LEFT_ON_THE_CPU = [
     ("softplus", "beta", lambda x: fn.softplus(x[0] @ x[1], beta=2)),
     ("add", "alpha", lambda x: torch.add(x[0] @ x[1], x[2], alpha=2)),
     ("add", "float64", lambda x: x[0, 0] @ x[1, 0] + x[2, 0].double()),
-    ("add", "broadcast", lambda x: x[0, 0] @ x[1, 0] + x),
-    ("mul", "broadcast", lambda x: (x[0] @ x[1, 0]) * x[0, 0]),
     ("relu", "too little work", lambda x: x.relu()[0, 0] @ x[1, 0]),
 ]
 
