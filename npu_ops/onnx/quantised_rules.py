@@ -192,7 +192,7 @@ def followed_by(describe: Callable[[list[Any]], PostOp], inputs: list[Any]) -> L
 
     Where there is none, a layer starts from the largest quantised input.
     """
-    running = [each for each in inputs if isinstance(each, Layer)]
+    running: list[Any] = [each for each in inputs if isinstance(each, Layer)]
     running = running or [each for each in inputs if isinstance(each, Dequantised)]
     if not running:
         raise ValueError("it reads no quantised tensor")
