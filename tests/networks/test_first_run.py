@@ -1,7 +1,6 @@
 """A model's first run, and a script that was written for ONNX Runtime."""
 
 import os
-import threading
 
 import numpy as np
 import onnxruntime
@@ -11,10 +10,10 @@ import torch
 import npu_ops as npu
 from npu_ops import devices
 from npu_ops.networks import report, timing
-from npu_ops.simulator import device as simulator
 from tests.aie_api.harness import timed_compiler
 from tests.networks.compiled import compile_for_array
 from tests.networks.test_onnx_runtime import model_of
+from tests.pipeline.builds import build_in_pairs
 
 ONES = np.ones((4, 4), np.float32)
 LINEAR = model_of("net (float[4, 4] x) => (y) { a = MatMul (x, w)  y = Sin (a) }", w=ONES)
@@ -28,15 +27,7 @@ def test_all_parts_build_at_once_and_only_in_the_first_run(monkeypatch):
     }"""
     monkeypatch.setattr(devices, "_opened", {})
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    cached_image, both_building, seen = simulator.cached_image, threading.Barrier(2), set()
-
-    def built_the_first_time(program, kind):
-        if is_new := program not in seen:
-            seen.add(program)
-            both_building.wait(timeout=30)
-        return cached_image(program, kind)._replace(built=is_new)
-
-    monkeypatch.setattr(simulator, "cached_image", built_the_first_time)
+    build_in_pairs(monkeypatch)
     session = npu.onnx.InferenceSession(model_of(graph, w=ONES, v=np.eye(2, dtype=np.float16)))
     for builds in (2, 0):
         with npu.profile(timed=False) as counts:

@@ -1,7 +1,6 @@
 """A first call builds all its programs at once, and a second builds none."""
 
 import os
-import threading
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import npu_ops as npu
 from npu_ops import devices
 from npu_ops.simulator import device as simulator
+from tests.pipeline.builds import build_in_pairs
 
 
 def two_programs(a, b):
@@ -23,15 +23,7 @@ def operands(monkeypatch):
 
 
 def test_the_builds_overlap_and_are_counted_once(operands, monkeypatch):
-    cached_image, both_building, seen = simulator.cached_image, threading.Barrier(2), set()
-
-    def built_the_first_time(program, kind):
-        if is_new := program not in seen:
-            seen.add(program)
-            both_building.wait(timeout=60)
-        return cached_image(program, kind)._replace(built=is_new)
-
-    monkeypatch.setattr(simulator, "cached_image", built_the_first_time)
+    build_in_pairs(monkeypatch)
     step, builds = npu.compile(two_programs), []
     for _ in range(2):
         with npu.profile(timed=False) as counts:

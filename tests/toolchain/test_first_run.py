@@ -127,6 +127,8 @@ def test_a_model_runs_from_its_own_bundle_with_no_toolchain(laptop, tmp_path, mo
         (y,) = session.run(None, {"x": x})
     np.testing.assert_allclose(y, np.sin(x) + np.eye(3, 1), atol=1e-5)
     assert counts.programs == set(bundled) and len(bundled) == 2
+    printed = command("bench", model, "--device", "npu", "--placement", "array").stdout
+    assert "Array, measured us" in printed and "modelled" not in printed
 
 
 def test_doctor_builds_and_tests_a_program_of_each_operator(laptop, root, tmp_path):

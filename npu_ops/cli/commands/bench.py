@@ -37,7 +37,7 @@ def bench(
     patterns: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[MODEL.onnx | PATTERN...]",
+            metavar="MODEL.onnx | PATTERN",
             help="A model, or only the workloads with one of these in their name; * is any text.",
         ),
     ] = None,
