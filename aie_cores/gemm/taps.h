@@ -5,8 +5,9 @@
 
 namespace gemm::taps {
 
-// Every tap has four pixels or more, but the f16 programs have no room for trips that overlap.
-constexpr int kLeastPixels = kInput == Input::f16 ? 1 : 4;
+// A tap has four pixels or more. Each trip that overlaps is a copy of the loop, which the 16-bit
+// programs have little room for.
+constexpr int kLeastSums = 4, kLeastMaxima = kInputBytes == 2 ? 1 : 4;
 // Thirty-two elements, but for f32, of which that is more than a vector.
 constexpr int kBytes = kInput == Input::i8 ? 32 : kVectorBytes;
 constexpr int kElements = kBytes / kInputBytes;
@@ -26,6 +27,9 @@ inline void store(uint8_t *to, aie::vector<Element, kElements> value) {
   aie::store_v(reinterpret_cast<Element *>(to), value);
 }
 
+template <int kTrips>
+using Least = std::integral_constant<int, kTrips>;
+
 // NaN if either is.
 template <typename Vector>
 inline Vector larger(Vector a, Vector b) {
@@ -40,12 +44,12 @@ inline Vector larger(Vector a, Vector b) {
 }
 
 // Of one vector of channels. `before` and `after` are the same memory: see `repeat`.
-GEMM_INLINE void run(const Tap &command, uint8_t *__restrict after,
+GEMM_OUTLINE void run(const Tap &command, uint8_t *__restrict after,
                       const uint8_t *__restrict before, const uint8_t *__restrict source,
                       const uint8_t *__restrict weights, const uint16_t *__restrict table) {
   const int pitch = command.pitch;
-  const auto each_pixel = [&](auto function) GEMM_INLINE_BODY {
-    repeat<kLeastPixels>(command.pixels, [&]() GEMM_INLINE_BODY {
+  const auto each_pixel = [&](auto least, auto function) GEMM_INLINE_BODY {
+    repeat<decltype(least)::value>(command.pixels, [&]() GEMM_INLINE_BODY {
       store(after, function(source + *table++));
       after += pitch;
       before += pitch;
@@ -60,7 +64,7 @@ GEMM_INLINE void run(const Tap &command, uint8_t *__restrict after,
     // One loop serves both, as program memory is scarce.
     const uint32_t replaces = command.combine == Combine::kReplace ? ~0u >> (32 - kElements) : 0;
     const auto replaced = aie::mask<kElements>::from_uint32(replaces);
-    each_pixel([&](const uint8_t *from) GEMM_INLINE_BODY {
+    each_pixel(Least<kLeastMaxima>(), [&](const uint8_t *from) GEMM_INLINE_BODY {
       const auto x = load<Bits>(from);
       return aie::select(flipped(larger(flipped(load<Bits>(before)), flipped(x))), x, replaced);
     });
@@ -70,7 +74,7 @@ GEMM_INLINE void run(const Tap &command, uint8_t *__restrict after,
     using Sum = std::conditional_t<kIntegers, int32_t, float>;
     using Sums = aie::accum<std::conditional_t<kIntegers, acc32, accfloat>, kElements>;
     const auto weight = load<Factor>(weights);
-    each_pixel([&](const uint8_t *x) GEMM_INLINE_BODY {
+    each_pixel(Least<kLeastSums>(), [&](const uint8_t *x) GEMM_INLINE_BODY {
       const Sums sums(load<Sum>(before));
       return aie::mac(sums, flipped(load<Factor>(x)), weight).template to_vector<Sum>();
     });
