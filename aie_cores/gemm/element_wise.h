@@ -46,9 +46,6 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
     case Op::kMax:
     case Op::kMin:
       return each.map<2>([=](Words a, Words b, Words) { return extreme(a, b, op == Op::kMax); });
-    case Op::kRelu:
-      return each.map(
-          [](Words a, Words, Words) { return aie::select(a, int32_t(0), is_negative(a)); });
     case Op::kIntegerMultiplyAdd:
       return each.map<4>([=](Words a, Words b, Words c) { return aie::add(times(a, b, shift), c); });
     case Op::kIntegerSub:
@@ -59,7 +56,7 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
       return each.map<4>([](Words a, Words b, Words c) { return aie::bit_or(aie::bit_and(a, b), c); });
     case Op::kSelect:
       return each.map<4>(
-          [](Words a, Words b, Words c) { return aie::select(c, b, aie::lt(a, int32_t(0))); });
+          [=](Words a, Words b, Words c) { return aie::select(c, b, aie::lt(a, int32_t(shift))); });
     case Op::kToFixed:
       return each.map<2>([=](Words a, Words, Words) { return to_fixed(a, shift); });
     case Op::kLdexp:

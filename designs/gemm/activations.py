@@ -207,7 +207,7 @@ def _soft_relu(code: Code, x: Value) -> Value:
     decay = _Decay.of(code, x)
     share = code.times(decay.mantissa, _polynomial(code, _LOG_OVER, _centred(code, decay.fixed)))
     excess = code.emit(Op.LDEXP, share, code.minus(decay.exponent, POINT))
-    return code.emit(Op.ADD, code.emit(Op.RELU, x), excess)
+    return code.emit(Op.ADD, code.relu(x), excess)
 
 
 @_passing_nan
@@ -234,7 +234,7 @@ def _elu(code: Code, x: Value, alpha: int) -> Value:
 
 
 def _clip(code: Code, x: Value, lo: int, hi: int) -> Value:
-    return code.emit(Op.MIN, code.emit(Op.MAX, x, lo) if lo else code.emit(Op.RELU, x), hi)
+    return code.emit(Op.MIN, code.emit(Op.MAX, x, lo) if lo else code.relu(x), hi)
 
 
 def _hard_sigmoid(code: Code, x: Value, alpha: int, beta: int) -> Value:
@@ -248,7 +248,7 @@ def _hard_swish(code: Code, x: Value) -> Value:
 
 ACTIVATIONS: dict[str, Activation] = {
     "linear": lambda code, x, scale, shift: code.emit(Op.ADD, _times(code, x, scale), shift),
-    "relu": lambda code, x: code.emit(Op.RELU, x),
+    "relu": lambda code, x: code.relu(x),
     "bounded_relu": lambda code, x, hi: _clip(code, x, 0, hi),
     "clip": _clip,
     "leaky_relu": prelu,

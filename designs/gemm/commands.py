@@ -43,13 +43,12 @@ class Op(IntEnum):
     MUL = auto()
     MAX = auto()
     MIN = auto()
-    RELU = auto()
     INTEGER_MULTIPLY_ADD = auto()  # (a * b >> shift) + c
     INTEGER_SUB = auto()
     INTEGER_MIN = auto()
     INTEGER_CLAMP = auto()  # a, between b and c
     AND_OR = auto()  # a & b | c
-    SELECT = auto()  # b where the integer a is negative, and otherwise c
+    SELECT = auto()  # b where the integer a is less than shift, and otherwise c
     TO_FIXED = auto()  # a * 2^shift, as an integer
     LDEXP = auto()  # the positive integer a times 2^b, as a float
     FROM_INTEGER = auto()

@@ -1,5 +1,6 @@
 """Builds straight-line code of the cores' element-wise commands."""
 
+import math
 import struct
 from typing import NamedTuple, TypeAlias
 
@@ -62,6 +63,10 @@ class Code:
 
     def if_negative(self, a: Value, then: Argument, otherwise: Argument) -> Value:
         return self.emit(Op.SELECT, a, then, otherwise)
+
+    def relu(self, a: Value) -> Value:
+        """As integers, -0 down to minus infinity are the floats whose bits are least."""
+        return self.emit(Op.SELECT, a, 0, a, shift=float_bits(-math.inf) + 1)
 
     def copy(self, value: Value) -> Value:
         """A row can only be an instruction's second argument, but its copy can be any."""

@@ -23,8 +23,8 @@ LEAST_PIXELS = 4  # that a tap covers
 _LANES = VECTOR_BYTES // WORD_BYTES
 _PAIR = 2 * _LANES  # which widening and narrowing take at a time
 _LONGEST_SIDE = 16 * 1024
-_COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 90, 70, 2500
-_TAP_CYCLES = dict(zip(Combine, (8, 8, 5), strict=True))
+_COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 120, 150, 3500
+_TAP_CYCLES = dict(zip(Combine, (12, 12, 5), strict=True))
 
 
 class Tile(NamedTuple):
