@@ -37,16 +37,16 @@ GEMM_OUTLINE void gather(const Gather &command, uint8_t *__restrict to,
   };
   const Row columns = load(unaligned::kByteNumbers);
   const auto kept = aie::lt(aie::concat(columns, columns), uint8_t(row_bytes));
-  const auto flip = aie::broadcast<uint8_t, kVectorBytes>(command.is_unsigned << 7);
+  const uint8_t flip = kInput == Input::i8 ? command.is_unsigned << 7 : 0;
+  const aie::accum<acc32, kVectorBytes> flips(aie::broadcast<uint8_t, kVectorBytes>(flip));
   const int block_stride = command.block_stride, sliver_stride = command.sliver_stride;
   repeat<kAligned ? 4 : 2>(command.slivers, [&]() GEMM_INLINE_BODY {
     Words pairs[4];
     GEMM_UNROLL
     for (Words &pair : pairs) {
       const Row even = next_row();
-      auto both = aie::concat(even, next_row());
-      if constexpr (kInput == Input::i8) both = aie::add(both, flip);
-      pair = aie::vector_cast<int32_t>(kAligned ? both : aie::select(uint8_t(0), both, kept));
+      const auto both = aie::concat(even, next_row());
+      pair = aie::vector_cast<int32_t>(kAligned ? both : aie::select(flip, both, kept));
     }
     if constexpr (kInputBytes < 4) {
       unzip(pairs[0], pairs[1], 2 * kInputBytes);
@@ -58,6 +58,12 @@ GEMM_OUTLINE void gather(const Gather &command, uint8_t *__restrict to,
     }
     GEMM_UNROLL
     for (int i = 0; i < 4; ++i) {
+      if constexpr (kInput == Input::i8) {
+        // The multiplier does the addition, as the shuffles keep the vector unit busy.
+        const auto bytes = aie::vector_cast<uint8_t>(pairs[i]);
+        const auto sum = aie::mac(flips, bytes, uint8_t(1)).template to_vector<uint8_t>();
+        pairs[i] = aie::vector_cast<int32_t>(sum);
+      }
       store_words(to + i % kSliverBlocks * block_stride + i / kSliverBlocks * kVectorBytes,
                   pairs[i]);
     }

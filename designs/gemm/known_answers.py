@@ -8,28 +8,75 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from npu_ops.designs.gemm.commands import Combine
 from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for, scaling
+from npu_ops.designs.gemm.expansion import (
+    EXPANDED_DTYPES,
+    GROUP_DEPTH,
+    Codes,
+    expansion_of,
+    lay_out,
+)
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.map_spec import Map, Window
 from npu_ops.designs.gemm.map_tiles import MapTiles
 from npu_ops.designs.gemm.map_tiling import best_tile
+from npu_ops.designs.gemm.packing import Packing
+from npu_ops.designs.gemm.quantised import quantised_epilogue
 from npu_ops.designs.gemm.schedule import schedules
 from npu_ops.designs.gemm.spec import Axis, Product
 from npu_ops.designs.gemm.tiles import Tiles
 from npu_ops.designs.gemm.tiling import best_tiling
-from npu_ops.hardware.formats import F32, Array, DType
+from npu_ops.hardware.formats import F32, I8, U8, Array, DType
+from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import View
 from npu_ops.toolchain.program import KnownAnswer
 
 # Every edge is ragged, and small integers are exact in every multiplier.
 _ROWS, _DEPTH, _COLUMNS = 19, 76, 52
+_SHAPE, _AXES = (1, 1, _ROWS, _COLUMNS), (Axis.plain(1), Axis.plain(_ROWS))
 _SCALE = 1 / 16
 _OUT = 2
 
 
 def known_answers(kernel: Kernel) -> list[KnownAnswer]:
-    """One through a bias and gelu to f32, one to the inputs' type, and two windows."""
-    products = [_known_answer(kernel, dtype) for dtype in dict.fromkeys((F32, kernel.dtype))]
-    return [*products, *(_window(kernel, each) for each in (Combine.LARGER, Combine.MULTIPLY_ADD))]
+    """One through gelu to f32, one to the inputs' type, two windows, and any quantised."""
+    answers = [_known_answer(kernel, dtype) for dtype in dict.fromkeys((F32, kernel.dtype))]
+    answers += (_window(kernel, each) for each in (Combine.LARGER, Combine.MULTIPLY_ADD))
+    if kernel.dtype == I8:
+        answers.append(_requantised(kernel))
+    elif kernel.dtype in EXPANDED_DTYPES:
+        answers.append(_expanded(kernel))
+    return answers
+
+
+def _requantised(kernel: Kernel) -> KnownAnswer:
+    """From uint8 to uint8, with ties, a clamp and saturation."""
+    random, shift, low, zero_point = np.random.default_rng(0), 4, -900, 77
+    a, b = random.integers(126, 131, (_ROWS, _DEPTH)), random.integers(-99, 99, (_DEPTH, _COLUMNS))
+    stages = Stage("clamp", (low, 2**20)), Stage("narrow", (1, shift, zero_point))
+    expected = np.rint(np.maximum((a - 128) @ b, low) / 2**shift) + zero_point
+    arrays = [a.astype(U8), b.astype(I8), np.zeros(_SHAPE, U8)]
+    a_view, b_view, out = _views(arrays)
+    epilogue = quantised_epilogue(stages, (), I8, U8)
+    product = Product(a_view, b_view.swapaxes(-1, -2), *_AXES, _DEPTH, out, epilogue)
+    return _answer(kernel, product, arrays, expected.clip(0, 255))
+
+
+def _expanded(kernel: Kernel) -> KnownAnswer:
+    """With a weight in 4 bits, which has scales and zero points."""
+    random, groups = np.random.default_rng(0), (_COLUMNS, ceildiv(_DEPTH, GROUP_DEPTH))
+    a, scales = random.integers(-2, 3, (_ROWS, _DEPTH)), random.integers(1, 3, groups)
+    values, zero_points = (random.integers(0, 16, n) for n in ((_COLUMNS, _DEPTH), groups))
+    group = np.arange(_DEPTH) // GROUP_DEPTH
+    expected = a @ ((values - zero_points[:, group]) * scales[:, group]).T
+    codes = Codes(4, values.astype(U8), scales.astype(kernel.dtype), zero_points)
+    packing = Packing.of_b(_COLUMNS)._replace(expansion=(expansion := expansion_of(codes)))
+    b = np.zeros(packing.shape((_COLUMNS, 1, _DEPTH), kernel.dtype), U8)
+    lay_out(b[:, 0], codes, expansion)
+    arrays = [a.astype(kernel.dtype), b, np.zeros(_SHAPE, F32)]
+    a_view, b_view, out = _views(arrays)
+    epilogue = epilogue_for((), (), kernel.dtype, F32)
+    product = Product(a_view, packing.of(b_view[None]), *_AXES, _DEPTH, out, epilogue)
+    return _answer(kernel, product, arrays, expected)
 
 
 def _window(kernel: Kernel, combine: Combine) -> KnownAnswer:
@@ -42,7 +89,7 @@ def _window(kernel: Kernel, combine: Combine) -> KnownAnswer:
     expected = ((windows * weights.T).sum(-1) if sums else windows.max(-1)) + added
     shape, dtype = (1, 1, pixels, _COLUMNS), kernel.dtype
     arrays = [x.astype(dtype), weights.astype(dtype), np.zeros(shape, F32), added.astype(F32)]
-    x_view, weights_view, out, added_view = _as_views(arrays)
+    x_view, weights_view, out, added_view = _views(arrays)
     axes = Axis.plain(1), Axis(_ROWS, taps, 1, 1, 0, pixels)
     window = Window(combine, *axes, weights=weights_view[0, 0] if sums else None)
     epilogue = epilogue_for((Stage("add", operand=0),), (OperandType(F32, False),), dtype, F32)
@@ -52,21 +99,13 @@ def _window(kernel: Kernel, combine: Combine) -> KnownAnswer:
     return KnownAnswer(schedule, arrays, lambda after: np.array_equal(after[_OUT][0, 0], expected))
 
 
-def _as_views(arrays: Sequence[Array]) -> list[View]:
-    return [
-        View.contiguous(number, (1, 1, 1, *array.shape)[-4:], array.dtype)
-        for number, array in enumerate(arrays, start=1)
-    ]
-
-
 def _known_answer(kernel: Kernel, out_dtype: DType) -> KnownAnswer:
     random, dtype = np.random.default_rng(0), kernel.dtype
     a, b, bias = (
         random.integers(-2, 3, n) for n in ((_ROWS, _DEPTH), (_DEPTH, _COLUMNS), _COLUMNS)
     )
-    shape = 1, 1, _ROWS, _COLUMNS
-    arrays = [a.astype(dtype), b.astype(dtype), np.zeros(shape, out_dtype), bias.astype(F32)]
-    a_view, b_view, out, bias_view = _as_views(arrays)
+    arrays = [a.astype(dtype), b.astype(dtype), np.zeros(_SHAPE, out_dtype), bias.astype(F32)]
+    a_view, b_view, out, bias_view = _views(arrays)
     expected = (a @ b) * _SCALE + bias
     stages = *scaling(_SCALE), Stage("add", operand=0)
     if out_dtype == F32:
@@ -75,10 +114,21 @@ def _known_answer(kernel: Kernel, out_dtype: DType) -> KnownAnswer:
     else:
         expected = (np.rint(expected) if out_dtype.kind == "i" else expected).astype(out_dtype)
     product = Product(
-        *(a_view, b_view.swapaxes(-1, -2), Axis.plain(1), Axis.plain(_ROWS), _DEPTH, out),
+        *(a_view, b_view.swapaxes(-1, -2), *_AXES, _DEPTH, out),
         epilogue_for(stages, (OperandType(F32, is_row=True),), dtype, out_dtype),
-        (bias_view.broadcast_to(shape),),
+        (bias_view.broadcast_to(_SHAPE),),
     )
+    return _answer(kernel, product, arrays, expected)
+
+
+def _views(arrays: Sequence[Array]) -> list[View]:
+    return [
+        View.contiguous(number, (1, 1, 1, *array.shape)[-4:], array.dtype)
+        for number, array in enumerate(arrays, start=1)
+    ]
+
+
+def _answer(kernel: Kernel, product: Product, arrays: list[Array], expected: Array) -> KnownAnswer:
     _, cycles, tiling = best_tiling(kernel, product)
     (schedule,) = schedules(kernel, Tiles(kernel, product, tiling).rounds(cycles))
 

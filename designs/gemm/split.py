@@ -23,7 +23,8 @@ def split_k(kernel: Kernel, product: Product, count: int, empty: Allocate) -> li
     is_dot = math.prod(product.out.shape[-2:]) == 1 and isinstance(product.b, View)
     if is_dot and product.channels >= count * _FOLD * _PART_MULTIPLE:
         return _folded(kernel, product, count, empty)
-    length = max(1, product.channels // count // _PART_MULTIPLE) * _PART_MULTIPLE
+    multiple = product.expansion.chunk if product.expansion else _PART_MULTIPLE
+    length = max(1, product.channels // count // multiple) * multiple
     whole, rest = divmod(product.channels, length)
     partials = empty((whole + (rest > 0), *product.out.shape), kernel.sum_dtype)
     parts = [_parts(kernel, product, 0, length, partials[:whole])]
@@ -76,12 +77,9 @@ def _parts(kernel: Kernel, product: Product, first: int, depth: int, partials: V
         assert operand
         if isinstance(operand, View):
             return with_images(operand[..., first : first + depth], 3, depth * operand.strides[-1])
-        each = 1 if operand.converted else kernel.panel_slivers
-        view = operand.view[..., first // kernel.step * each :, :]
-        stride = depth // kernel.step * each * view.strides[-2]
-        return operand._replace(
-            view=with_images(view[..., : ceildiv(depth, kernel.step) * each, :], 4, stride)
-        )
+        start, count = (_entries(kernel, operand, length) for length in (first, depth))
+        view = operand.view[..., start : start + count, :]
+        return operand._replace(view=with_images(view, 4, count * view.strides[-2]))
 
     def with_images(view: View, own: int, stride: int) -> View:
         shape = (*view.shape[:-own], partials.shape[0], *view.shape[-own:])
@@ -89,6 +87,13 @@ def _parts(kernel: Kernel, product: Product, first: int, depth: int, partials: V
 
     out = with_images(partials[0], 3, partials.strides[0])
     return _plain(kernel, product, out)._replace(a=cut(product.a), b=cut(product.b), channels=depth)
+
+
+def _entries(kernel: Kernel, operand: Packed, depth: int) -> int:
+    """Along a packed operand's axis of steps, for so much of K."""
+    if operand.expansion:
+        return operand.expansion.entries(depth, kernel.step)
+    return ceildiv(depth, kernel.step) * (1 if operand.converted else kernel.panel_slivers)
 
 
 def _in_rows(vector: View | Packed | None, length: int) -> View:

@@ -11,8 +11,6 @@ from npu_ops.hardware.chips import Chip
 _LEAST_SPLIT_DEPTH = 1024
 _MOST_RESULTS = 2**16
 
-_NO_CODES = "takes no weight in 4 or 8 bits"
-
 Job = tuple[Kernel, Product]
 
 
@@ -25,7 +23,7 @@ def _not_blocked(job: Job, chip: Chip) -> str | None:
     if not _is_matrix(product):
         return "takes only matrices and 1x1 convolutions"
     if product.expansion:
-        return _NO_CODES
+        return "takes no weight in 4 or 8 bits"
     if not kernel.multiplies_streams:
         return f"takes {kernel.dtype} only on npu2, below the highest precision"
     if partial_steps(kernel, product):
@@ -39,8 +37,6 @@ def _not_split(job: Job, chip: Chip) -> str | None:
     _, product = job
     if not _is_matrix(product):
         return "takes only matrices and 1x1 convolutions"
-    if product.expansion:
-        return _NO_CODES
     if product.channels < _LEAST_SPLIT_DEPTH or math.prod(product.out.shape) > _MOST_RESULTS:
         return f"needs a K of {_LEAST_SPLIT_DEPTH} or more, and at most {_MOST_RESULTS:,} results"
     return None

@@ -46,6 +46,16 @@ def test_one_packing_serves_every_precision(dtype, precision, error):
     assert np.linalg.norm(result - expected) < error * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("dtype", [BF16, np.float32])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_long_k_may_be_split(dtype, bits):
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape).astype(dtype) for shape in ((2, 2100), (2100, 140)))
+    result = npu.gemm(a, npu.pack(b, bits=bits), out_dtype=np.float32, variant="split-k")
+    expected = a.astype(float) @ dequantised(b, bits).astype(float)
+    np.testing.assert_allclose(result, expected, atol=2e-4)
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_weights_cross_dram_at_their_packed_size(bits):
     weight = npu.pack(np.ones((1024, 4096), BF16), bits=bits)
