@@ -12,6 +12,7 @@ nav:
   - Running a model:
       - pytorch.md
       - onnx.md
+      - transformers.md
       - quantisation.md
   - Operators:
       - calling.md

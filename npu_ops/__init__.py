@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from npu_ops.hardware.errors import NpuError as NpuError
     from npu_ops.operators.compiling import compile as compile
     from npu_ops.operators.convolution import pack_conv2d as pack_conv2d
+    from npu_ops.operators.linear import pack_linear as pack_linear
     from npu_ops.operators.matmul import pack as pack
     from npu_ops.operators.packed import PackedWeight as PackedWeight
     from npu_ops.operators.quantised import Quantised as Quantised
@@ -45,10 +46,18 @@ if TYPE_CHECKING:
     from npu_ops.operators.signatures import grid_dropout as grid_dropout
     from npu_ops.operators.signatures import interpolate as interpolate
     from npu_ops.operators.signatures import l2_pool2d as l2_pool2d
+    from npu_ops.operators.signatures import layer_norm as layer_norm
+    from npu_ops.operators.signatures import linear as linear
+    from npu_ops.operators.signatures import matmul as matmul
     from npu_ops.operators.signatures import max_pool2d as max_pool2d
     from npu_ops.operators.signatures import pad as pad
+    from npu_ops.operators.signatures import rms_norm as rms_norm
     from npu_ops.operators.signatures import rms_pool2d as rms_pool2d
+    from npu_ops.operators.signatures import (
+        scaled_dot_product_attention as scaled_dot_product_attention,
+    )
     from npu_ops.operators.signatures import scatter_nd as scatter_nd
+    from npu_ops.operators.signatures import softmax as softmax
     from npu_ops.runtime.profiling import profile as profile
     from npu_ops.transforms import GridDropout as GridDropout
 
@@ -59,11 +68,14 @@ _NAMES_BY_MODULE = {
     "devices": ("is_available",),
     "hardware.errors": ("BuildError", "DeviceError", "HardwareRuleError", "NpuError"),
     "operators.arranging": ("cat", "interpolate", "pad"),
+    "operators.attention": ("scaled_dot_product_attention",),
     "operators.compiling": ("compile",),
     "operators.convolution": ("conv2d", "pack_conv2d"),
     "operators.dropout": ("grid_boxes", "grid_dropout"),
     "operators.element_wise": ("element_wise",),
+    "operators.linear": ("linear", "matmul", "pack_linear"),
     "operators.matmul": ("gemm", "pack"),
+    "operators.norms": ("layer_norm", "rms_norm", "softmax"),
     "operators.operands": ("asarray", "empty"),
     "operators.packed": ("PackedWeight",),
     "operators.pooling": (

@@ -18,6 +18,11 @@ MAX_SUM_LENGTH = 2**22
 MAX_INT8_SUM_LENGTH = 2**17 - 1
 # Of a quantised product. A core holds the commands for them all.
 MAX_QUANTISED_POST_OPS = 8
+# The axis of a softmax or a norm, and an attention's keys and the features of its heads. Each is
+# gone through in one run.
+MAX_ROW_LENGTH = 2**22
+MAX_KEYS = 2**17
+MAX_HEAD_SIZE = 2**10
 # Of a picture file, which may be a thousand times smaller than its pixels.
 MAX_PICTURE_PIXELS = 2**28
 

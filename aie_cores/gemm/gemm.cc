@@ -6,6 +6,7 @@
 #include "gemm/element_wise.h"
 #include "gemm/expand.h"
 #include "gemm/multiply.h"
+#include "gemm/reduce.h"
 #include "gemm/streams.h"
 #include "gemm/taps.h"
 
@@ -186,6 +187,12 @@ class Core {
         taps::spread(command, memory() + command.target, memory() + command.source);
         return true;
       }
+      case Op::kReduce:
+        if constexpr (kInput != Input::i8) {
+          const auto &command = take<Reduce>(next);
+          reduce::rows(command, memory() + command.target, memory() + command.source);
+        }
+        return true;
       case Op::kUnblock: {
         const auto &command = take<Unblock>(next);
         blocks::unblock<products::kSumsInQuarters>(memory() + command.target, at(command.source),

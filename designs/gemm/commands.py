@@ -34,6 +34,7 @@ class Op(IntEnum):
     UNBLOCK = auto()
     TAP = auto()
     SPREAD = auto()
+    REDUCE = auto()
     # The rest are `ElementWise` commands.
     WIDEN = auto()
     NARROW = auto()  # integers become (a * b >> shift) + c, saturated
@@ -237,6 +238,17 @@ class Spread(NamedTuple):
     copies: int
 
 
+class Reduce(NamedTuple):
+    """Writes one f32 for each row: the sum of its first `values`, or their maximum."""
+
+    target: int
+    source: int
+    rows: int
+    values: int
+    pitch: int
+    maximum: bool
+
+
 class ElementWise(NamedTuple):
     """Over 32-bit lanes. All four addresses move, and a bit of `constants` makes one a value."""
 
@@ -251,7 +263,7 @@ class ElementWise(NamedTuple):
 
 
 Command = (Jump | Loop | Transfer | Copy | Clear | Gather | Transpose | Convert | Expand) | (
-    Multiply | MultiplyStreams | GatherMultiply | Unblock | Tap | Spread
+    Multiply | MultiplyStreams | GatherMultiply | Unblock | Tap | Spread | Reduce
 )
 
 DECLARATIONS = declarations(Op, Stream, Combine, Requests, *Command.__args__, ElementWise)

@@ -116,7 +116,7 @@ class ArrayPart:
         inputs = {name: graph.input(each) for name, each in operands.items()}
         named |= inputs
         tracer = Tracer(graph, named, weights, self._options)
-        if refusal := tracer.trace(part.chains):
+        if refusal := tracer.trace(part.chains, part.outputs):
             return refusal
 
         beside = [op for other, ops in [*self._operations.items()] if other != part for op in ops]

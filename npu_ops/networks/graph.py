@@ -25,6 +25,7 @@ class Role(Enum):
     CONVOLUTION = "C"  # a products.Product
     MATMUL = "M"  # a products.Product
     POOL = "P"  # a Call
+    LAYER = "L"  # a transformers.LayerCall
     INDEXING = "I"  # an Indexing
     MOVE = "G"  # a Call that only moves or converts elements
     BATCH_NORM = "N"  # a products.BatchNorm
@@ -38,12 +39,12 @@ class Role(Enum):
 
 
 PRODUCTS = (Role.CONVOLUTION, Role.MATMUL, Role.QUANTISED_PRODUCT)
-HEADS = (*PRODUCTS, Role.POOL, Role.INDEXING)
+HEADS = (*PRODUCTS, Role.LAYER, Role.POOL, Role.INDEXING)
 VIEWS = (Role.RESHAPE, Role.TRANSPOSE)
 STEPS = (Role.BATCH_NORM, Role.ACTIVATION, Role.ELEMENT_WISE)
 QUANTISED_STEPS = (Role.QUANTISED_START, Role.QUANTISED_STEP)
 # A matrix product's first element-wise step may be its bias.
-_CHAIN = re.compile("CN?A?E?A?|M(N|R?E?)A?E?A?|[Qsq]q*|[NAE]{,4}")
+_CHAIN = re.compile("CN?A?E?A?|M(N|R*E?)A?E?A?|[Qsq]q*|[NAE]{,4}")
 
 
 class Indexing(NamedTuple):
@@ -76,6 +77,7 @@ class Node:
     # It writes to an input or draws random numbers, so no other node may move past it.
     has_effects: bool = False
     note: str | None = None  # on why it has no role
+    pieces: tuple["Node", ...] = ()  # the framework's own nodes, if it stands for several
     # The inputs whose values the host reads, such as scales. New values need a new trace.
     parameters: tuple[str, ...] = ()
     # The nodes whose work it does too, and whose inputs it reads. On the CPU they run before it.

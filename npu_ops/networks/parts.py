@@ -31,6 +31,11 @@ class Part(NamedTuple):
         return [node for chain in self.chains for node in chain]
 
     @property
+    def pieces(self) -> list[Node]:
+        """The nodes as their framework runs them."""
+        return [*dict.fromkeys(piece for node in self.nodes for piece in node.pieces or [node])]
+
+    @property
     def is_indexing(self) -> bool:
         return self.on_array and self.chains[0][0].role is Role.INDEXING
 
@@ -67,7 +72,7 @@ def _on_array(
     waiting: set[Chain] = set()
     for chain in chains:
         head, inputs = chain[0], {name for node in chain for name in node.inputs}
-        follows = head.role in PRODUCTS or not from_products.isdisjoint(inputs)
+        follows = head.role in (*PRODUCTS, Role.LAYER) or not from_products.isdisjoint(inputs)
         is_view = head.role in VIEWS and head.inputs[0] in from_array
         is_light = (
             head.role in (*STEPS, *QUANTISED_STEPS, Role.MOVE)
@@ -96,14 +101,16 @@ def _on_array(
     return on_array
 
 
-def _groups(chains: Sequence[Chain], on_array: Collection[Chain]) -> Iterator[list[Chain]]:
+def _turns(
+    chains: Sequence[Chain], on_array: Collection[Chain], last: int
+) -> dict[int, list[Chain]]:
     """The array and the CPU take turns, and each chain runs in the latest turn that it can.
 
-    Turns count back from the end, and the array has the even ones.
+    Turns count back from `last`, and the array has the even ones.
     """
     turns: dict[int, list[Chain]] = defaultdict(list)
     first_read: dict[str, int] = defaultdict(int)
-    latest = 0
+    latest = last
     for chain in reversed(chains):
         turn = max([latest, *(first_read[name] for name in chain[-1].outputs)])
         if chain[0].has_effects:
@@ -114,6 +121,14 @@ def _groups(chains: Sequence[Chain], on_array: Collection[Chain]) -> Iterator[li
         turns[turn].append(chain)
         for name in (name for node in chain for name in node.inputs):
             first_read[name] = max(first_read[name], turn)
+
+    return turns
+
+
+def _groups(chains: Sequence[Chain], on_array: Collection[Chain]) -> Iterator[list[Chain]]:
+    """The CPU has the last turn if that spares the array one."""
+    choices = (_turns(chains, on_array, last) for last in (0, 1))
+    turns = min(choices, key=lambda each: sum(turn % 2 == 0 for turn in each))
 
     def if_alone(chain: Chain) -> Chain | None:
         return chain if chain in on_array and chain[0].role is Role.INDEXING else None

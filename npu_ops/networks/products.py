@@ -177,9 +177,7 @@ def division(x: object, divisor: Any) -> Activation:
 
 
 def gelu(x: object, approximate: str = "none") -> Activation:
-    if approximate != "none":
-        raise ValueError("it is the tanh form, and the array's gelu is the erf form")
-    return post.gelu()
+    return post.gelu(approximate)
 
 
 def check_is_float(x: Array) -> None:

@@ -1,12 +1,14 @@
 """Traces a part's chains into the pipeline's graph, by calling the ordinary operators."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from npu_ops.hardware.formats import FLOATS, Array
+from npu_ops.networks import siblings
 from npu_ops.networks.element_steps import Steps
 from npu_ops.networks.framework import Options
 from npu_ops.networks.graph import (
@@ -44,10 +46,16 @@ class Tracer:
         self._arena = room_for(self._memory, weights.values())
         self.heads: list[Node] = []  # of the chain that made each of the graph's steps
 
-    def trace(self, chains: Sequence[Chain]) -> Refusal | None:
+    def trace(self, chains: Sequence[Chain], outputs: Collection[str] = ()) -> Refusal | None:
+        # Elsewhere a later reshape is too likely to need a copy of the columns.
+        has_layers = any(chain[0].role is Role.LAYER for chain in chains)
+        groups = siblings.sibling_groups(chains, self._weights, outputs) if has_layers else {}
+        joined: set[Chain] = set()
         with self._graph.tracing():
             for chain in chains:
-                if refusal := self._add(chain):
+                if chain in groups and self._add_joined(groups[chain]):
+                    joined.update(groups[chain])
+                if chain not in joined and (refusal := self._add(chain)):
                     return refusal
                 self.heads += [chain[0]] * (len(self._graph.steps) - len(self.heads))
         return None
@@ -72,6 +80,8 @@ class Tracer:
                 results = [self._with_packed_weight(layer, head).run(self._precision)]
             elif head.role in QUANTISED_STEPS:
                 results = [layer.run(self._precision)]
+            elif head.role is Role.LAYER:
+                results = layer(self._precision)
             elif head.role in STEPS:
                 results = [layer.run()]
             elif head.role in VIEWS:
@@ -82,6 +92,34 @@ class Tracer:
             return Refusal(node, str(error))
         self._arrays.update(zip(chain[-1].outputs, results, strict=False))
         return None
+
+    def _add_joined(self, chains: Sequence[Chain]) -> bool:
+        """False if they must run apart, where any refusal will name its node."""
+        products, device = [], self._graph.device
+        try:
+            for chain in chains:
+                products.append(self._described(chain[0]))
+                for previous, node in pairwise(chain):
+                    products[-1] = self._fused(products[-1], chain[0], previous.outputs[0], node)
+        except REFUSALS:
+            return False
+        if not siblings.can_join(products):
+            return False
+
+        def prepare() -> tuple[Any, Array | None]:
+            bias = siblings.joined_bias(products)
+            whole = products[0]._replace(weight=siblings.joined_weight(products))
+            weight = whole.packed_weight(self._precision, device.name, self._bits)
+            return weight, bias if bias is None else frozen_copy(self._memory, bias)
+
+        read = (name for chain in chains for node in chain for name in node.inputs)
+        weights = [self._weights[name] for name in read if name in self._weights]
+        layouts = tuple((each.weight.strides, each.bias is None) for each in products)
+        settings = self._memory, device.chip.name, self._precision, self._bits, layouts
+        weight, bias = prepared(weights, settings, prepare)
+        results = siblings.run_joined(products, weight, bias, self._precision)
+        self._arrays.update(zip((chain[-1].outputs[0] for chain in chains), results, strict=True))
+        return True
 
     def _first_step(self, node: Node) -> Any:
         candidates = node.inputs if node.role is Role.ELEMENT_WISE else node.inputs[:1]

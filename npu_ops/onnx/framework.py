@@ -125,12 +125,12 @@ class OnnxRuntime:
 
     def _count_multiply_adds(self, report: Report, part: Part, values: Values) -> None:
         """A copy of the part gives the shapes, which are otherwise hidden inside its session."""
-        products = [node for node in part.nodes if node.source.op_type in PRODUCTS]
+        products = [node for node in part.pieces if node.source.op_type in PRODUCTS]
         names = dict.fromkeys(name for node in products for name in sized_by(node.source))
         probes = [helper.make_node("Shape", [name], [f"shape of {name}"]) for name in names]
         nodes = [Node(p.output[0], "Shape", (p.input[0],), (p.output[0],), p) for p in probes]
         if nodes:
-            chains, shapes = [(node,) for node in (*part.nodes, *nodes)], dict(values)
+            chains, shapes = [(node,) for node in (*part.pieces, *nodes)], dict(values)
             self._runner(part_of(chains, [node.name for node in nodes], on_array=False))(shapes)
             for node in products:
                 sizes = (shapes[f"shape of {name}"].tolist() for name in sized_by(node.source))
@@ -155,7 +155,7 @@ class OnnxRuntime:
     def _session(self, part: Part, inputs: Sequence[str]) -> ort.InferenceSession:
         constants = {name: self.constants[name] for name in part.inputs if name in self.constants}
         graph = helper.make_graph(
-            _named(part.nodes),
+            _named(part.pieces),
             "part",
             [helper.make_value_info(name, self._type(name)) for name in inputs],
             [helper.make_empty_tensor_value_info(name) for name in part.outputs],
@@ -173,7 +173,7 @@ class OnnxRuntime:
         options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # On a busy machine, spinning in many short sessions costs several times their work.
-        if len(part.nodes) < self._node_count:
+        if len(part.pieces) < self._node_count:
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         large = {
             n: ort_values.fed(x, as_ort_value=True) for n, x in constants.items() if _is_large(x)

@@ -12,9 +12,10 @@ from npu_ops.onnx.model import Model, attributes_of, is_onnx, names_read, subgra
 from npu_ops.onnx.pooling import maximum_with_indices
 from npu_ops.onnx.rules import RULES
 from npu_ops.onnx.scattering import REDUCTIONS
+from npu_ops.onnx.transformers import FIRST_OPSET_OF_ONE_AXIS
 
 # Before it, operands broadcast by other rules, and batch norm trains by default.
-_FIRST_OPSET_TO_FUSE = 7
+FIRST_OPSET_TO_FUSE = 7
 # Operators whose results change from run to run, or are not tensors.
 _NEVER_CONSTANT = re.compile("Bernoulli|Dropout|Multinomial|Random|Optional|Sequence")
 
@@ -34,7 +35,12 @@ def weight_makers(nodes: Sequence[Node], constants: Collection[str]) -> list[Nod
     for node in nodes:
         is_pure = not (subgraphs(node.source) or _NEVER_CONSTANT.search(node.operator))
         is_known = is_onnx(node.source) or node.operator.endswith("uantizeLinear")
-        if is_pure and is_known and node.role not in HEADS and known.issuperset(node.inputs):
+        if (
+            is_pure
+            and is_known
+            and (node.role not in HEADS or node.role is Role.LAYER)
+            and known.issuperset(node.inputs)
+        ):
             known.update(node.outputs)
             makers[node] = None
     readers = [node for node in nodes if node.role and node not in makers]
@@ -59,8 +65,10 @@ def _node(proto: onnx.NodeProto, opset: int, checker: Any) -> Node:
         rule = Rule(Role.INDEXING, maximum_with_indices)
     if rule is None:
         return node
-    if rule.role not in HEADS and opset < _FIRST_OPSET_TO_FUSE:
-        return replace(node, note=f"nothing fuses before opset {_FIRST_OPSET_TO_FUSE}")
+    if rule.role is Role.LAYER and any(node.outputs[1:]):
+        return replace(node, note="it gives its statistics too")
+    if rule.role not in HEADS and opset < FIRST_OPSET_TO_FUSE:
+        return replace(node, note=f"nothing fuses before opset {FIRST_OPSET_TO_FUSE}")
     try:
         if is_onnx(proto):
             onnx.checker.check_node(proto, checker)
@@ -68,6 +76,8 @@ def _node(proto: onnx.NodeProto, opset: int, checker: Any) -> Node:
         return replace(node, note=" ".join(str(error).split()))
 
     attributes, names = attributes_of(proto), list(proto.input)
+    if operator == "Softmax" and opset < FIRST_OPSET_OF_ONE_AXIS:
+        attributes.setdefault("axis", 1)
     if operator == "Split":
         attributes["num_outputs"] = len(node.outputs)
     # ONNX Runtime would take an unknown reduction for none.

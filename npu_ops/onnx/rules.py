@@ -25,7 +25,7 @@ from npu_ops.networks.products import (
     matmul,
 )
 from npu_ops.networks.windows import Numbers, Window
-from npu_ops.onnx import arranging
+from npu_ops.onnx import arranging, transformers
 from npu_ops.onnx.pooling import POOLS, window_of
 from npu_ops.onnx.scattering import scatter
 from npu_ops.operators.post_ops import Activation, ElementWise
@@ -172,6 +172,7 @@ RULES = {
     "Identity": Rule(Role.TRANSPOSE, lambda x: x),
     "Transpose": Rule(Role.TRANSPOSE, lambda x, perm=None: x.transpose(perm)),
     **arranging.RULES,
+    **transformers.RULES,
     **{op: Rule(Role.POOL, make) for op, make in POOLS.items()},
     **{op: Rule(Role.ACTIVATION, make) for op, make in _ACTIVATIONS.items()},
     **{op: Rule(Role.ELEMENT_WISE, partial(_combine, make)) for op, make in _ELEMENT_WISE.items()},

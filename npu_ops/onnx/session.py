@@ -17,6 +17,7 @@ from npu_ops.networks.parts import part_of
 from npu_ops.networks.report import Report, open_report, reporting
 from npu_ops.onnx.framework import PROVIDERS, OnnxRuntime, settings_of
 from npu_ops.onnx.inputs import checked_feeds, read_only
+from npu_ops.onnx.layers import with_transformer_layers
 from npu_ops.onnx.model import Model, taken_apart
 from npu_ops.onnx.nodes import translated, weight_makers
 from npu_ops.onnx.quantised import kept_in_bytes, with_quantised_layers
@@ -159,6 +160,7 @@ class _Graph:
             made: dict[str, Any] = {}
             framework.on_cpu(part_of([(n,) for n in self._made_once], read, on_array=False))(made)
             self._constants.update({name: read_only(value) for name, value in made.items()})
+        nodes = with_transformer_layers(nodes, outputs, self._constants, model.opset)
         self._network = Network(nodes, outputs, framework, options)
         self._network.prepare()
 

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.gemm.commands import Combine
 from npu_ops.designs.gemm.epilogue import Stage
+from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.map_spec import Window
 from npu_ops.designs.gemm.map_tiles import word_of
 from npu_ops.designs.gemm.spec import Axis
@@ -213,19 +215,38 @@ class Concatenate(MapOperation):
         whole = whole.transpose(*map(order.index, range(len(order))))
         ends = accumulate((view.shape[self.axis] for view in inputs), initial=0)
         places = [whole[(slice(None),) * self.axis + (slice(*span),)] for span in pairwise(ends)]
-        jobs = {
-            place: element_job("cat", lowering, [view], stages, dtype, place, bool(stages))
+        shares = [
+            Share([view], place, stages, is_quantised=bool(stages))
             for view, place, stages in zip(inputs, places, self.stages, strict=True)
-            if view.size
-        }
-        kernel = self.kernel(lowering)
-        if refusal := run_jobs("cat", lowering, kernel, [job for job, _ in jobs.values()]):
-            return refusal
-        for place, (_, result) in jobs.items():
-            if result != place:
-                # It shares a word with its neighbour, which the array would overwrite.
-                lowering.copy(result, place, plain=False)
-        return [whole]
+        ]
+        return fill_places("cat", lowering, self.kernel(lowering), shares) or [whole]
+
+
+class Share(NamedTuple):
+    """Some of a result: where it lies, and the inputs and stages that make it."""
+
+    inputs: Sequence[View]
+    place: View
+    stages: tuple[Stage, ...]
+    is_quantised: bool = False
+
+
+def fill_places(
+    operator: str, lowering: Lowering, kernel: Kernel, shares: Sequence[Share]
+) -> Refusal | None:
+    """As one step."""
+    shares = [share for share in shares if share.place.size]
+    jobs = [
+        element_job(operator, lowering, inputs, stages, place.dtype, place, is_quantised)
+        for inputs, place, stages, is_quantised in shares
+    ]
+    if refusal := run_jobs(operator, lowering, kernel, [job for job, _ in jobs]):
+        return refusal
+    for (_, result), share in zip(jobs, shares, strict=True):
+        if result != share.place:
+            # It shares a word with its neighbour, which the array would overwrite.
+            lowering.copy(result, share.place, plain=False)
+    return None
 
 
 @dataclass(frozen=True)

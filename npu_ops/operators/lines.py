@@ -1,5 +1,6 @@
 """Arrays as the DMA sees them: contiguous lines, each of which starts on a word."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import KIB
@@ -37,6 +38,16 @@ def lies_in_lines(lowering: Lowering, view: View) -> bool:
         and not any(step < 0 or step % WORD_BYTES for step in (view.offset, *leading))
         and view.dtype.isnative
         and lowering.on_device(view)
+    )
+
+
+def may_write(lowering: Lowering, out: View, dtype: DType, read: Iterable[View]) -> bool:
+    """Whether a run that writes whole words of `out` changes nothing else."""
+    return (
+        out.dtype == dtype
+        and out.shape[-1] * out.itemsize % WORD_BYTES == 0
+        and lies_in_lines(lowering, out)
+        and not any(map(out.overlaps, read))
     )
 
 

@@ -17,6 +17,7 @@ from npu_ops.designs.gemm.quantised import quantised_epilogue
 from npu_ops.hardware.formats import F32, I8, I32, U8, DType
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View, as_operands
+from npu_ops.operators.attention import Attend
 from npu_ops.operators.lines import (
     empty_lines,
     fill,
@@ -53,8 +54,11 @@ class MapOperation(Operation):
 
 def programs_of(operations: Iterable[Operation]) -> Iterable[tuple[DType, str]]:
     """The type and precision of each product."""
-    products = (each for each in operations if isinstance(each, ProductOperation))
-    return ((narrow_type([each.sums.dtype]), each.precision) for each in products)
+    for each in operations:
+        if isinstance(each, ProductOperation):
+            yield narrow_type([each.sums.dtype]), each.precision
+        elif isinstance(each, Attend):
+            yield each.dtype, each.precision
 
 
 def narrow_type(dtypes: Iterable[DType]) -> DType:

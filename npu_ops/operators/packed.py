@@ -21,7 +21,7 @@ from npu_ops.runtime.plan import Choice
 from npu_ops.runtime.profiling import count_copy
 from npu_ops.runtime.weights import frozen_bytes, frozen_copy
 
-_OPERATORS = {"pack": "gemm", "pack_conv2d": "conv2d"}
+_OPERATORS = {"pack": "gemm", "pack_conv2d": "conv2d", "pack_linear": "linear"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from npu_ops.operators.lines import (
     empty_lines,
     fill,
     lies_in_lines,
+    may_write,
     with_last_stride,
     without_repeats,
 )
@@ -71,7 +72,8 @@ class ProductOperation(Operation):
             self._operand(lowering, without_repeats(view), shape, has_groups) for view in given
         ]
         result = out and arrange(out)
-        if not (result and self._may_write(lowering, result, [a.view, b.view, *operands])):
+        read = [a.view, b.view, *operands]
+        if not (result and may_write(lowering, result, sums.out_dtype, read)):
             # Rows that are not whole words are padded anyway, so they may as well suit DRAM.
             is_padded = shape[-1] * sums.out_dtype.itemsize % WORD_BYTES > 0
             result = empty_lines(sums.operator, lowering, shape, sums.out_dtype, spaced=is_padded)
@@ -119,15 +121,6 @@ class ProductOperation(Operation):
             copy = empty_lines(self.sums.operator, lowering, wanted, source.dtype, spaced=True)
             source = fill(lowering, source, copy)
         return with_last_stride(source.broadcast_to(shape))
-
-    def _may_write(self, lowering: Lowering, out: View, read: Sequence[View]) -> bool:
-        """Whether a run that writes whole words of `out` changes nothing else."""
-        return (
-            out.dtype == self.sums.out_dtype
-            and out.shape[-1] * out.itemsize % WORD_BYTES == 0
-            and lies_in_lines(lowering, out)
-            and not any(map(out.overlaps, read))
-        )
 
 
 def _for_each_pixel(view: View, shape: Shape, is_packed: bool) -> View:

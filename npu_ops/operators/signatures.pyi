@@ -12,8 +12,19 @@ from typing import Any, Literal, ParamSpec, Protocol, overload
 from torch import Tensor
 
 from npu_ops.hardware.formats import Array
-from npu_ops.operators import arranging, convolution, dropout, matmul, operands, pooling, scatter
+from npu_ops.operators import (
+    arranging,
+    attention,
+    convolution,
+    dropout,
+    norms,
+    operands,
+    pooling,
+    scatter,
+)
 from npu_ops.operators import element_wise as steps
+from npu_ops.operators import linear as layers
+from npu_ops.operators import matmul as products
 
 _P = ParamSpec("_P")
 
@@ -54,7 +65,7 @@ cat = _operator(arranging.cat)
 conv2d = _operator(convolution.conv2d)
 element_wise = _operator(steps.element_wise)
 empty = _operator(operands.empty)
-gemm = _operator(matmul.gemm)
+gemm = _operator(products.gemm)
 global_avg_pool2d = _operator(pooling.global_avg_pool2d)
 global_max_pool2d = _operator(pooling.global_max_pool2d)
 grid_boxes = _operator(dropout.grid_boxes)
@@ -65,3 +76,9 @@ max_pool2d = _max_pool(pooling.max_pool2d)
 pad = _operator(arranging.pad)
 rms_pool2d = _operator(pooling.rms_pool2d)
 scatter_nd = _operator(scatter.scatter_nd)
+layer_norm = _operator(norms.layer_norm)
+linear = _operator(layers.linear)
+matmul = _operator(layers.matmul)
+rms_norm = _operator(norms.rms_norm)
+scaled_dot_product_attention = _operator(attention.scaled_dot_product_attention)
+softmax = _operator(norms.softmax)

@@ -21,6 +21,12 @@ def _cast(x: Array, dtype: torch.dtype | None = None, **others: Any) -> Call:
     return element_steps.cast(x, dtype_named(str(dtype).removeprefix("torch.")))
 
 
+def _cat(tensors: Sequence[Array], dim: int = 0) -> Call:
+    """PyTorch skips an empty vector among tensors of any rank, which is how a KV cache starts."""
+    kept = [x for x in tensors if x.shape != (0,) or x.dtype != tensors[-1].dtype]
+    return element_steps.concatenation(kept or tensors, dim)
+
+
 def _pad(x: Array, pad: Numbers, value: float = 0) -> Call:
     """PyTorch lists the last axis first."""
     sides = [*pad, *[0] * (2 * x.ndim - len(pad))][::-1]
@@ -47,7 +53,7 @@ def _slice(
 _MOVES: dict[object, Callable[..., Call]] = {
     aten._to_copy.default: _cast,
     aten._unsafe_index.Tensor: _upsample,
-    aten.cat.default: lambda tensors, dim=0: element_steps.concatenation(tensors, dim),
+    aten.cat.default: _cat,
     aten.constant_pad_nd.default: _pad,
 }
 _SLICES: dict[object, Callable[..., Any]] = {

@@ -17,9 +17,14 @@ from torch.fx.node import map_arg
 
 from npu_ops.networks.framework import Options
 from npu_ops.networks.network import Network
+from npu_ops.networks.patterns import with_layers
 from npu_ops.networks.report import Report, reporting
+from npu_ops.torch.fast_paths import DECOMPOSITIONS
 from npu_ops.torch.framework import PyTorch
+from npu_ops.torch.kv_cache import steady_attention
 from npu_ops.torch.nodes import constants, translated
+from npu_ops.torch.repeats import drop_repeats
+from npu_ops.torch.transformers import LAYERS, term_of
 
 _NAME = "npu_ops backend"
 _log = logging.getLogger("npu_ops")
@@ -46,6 +51,7 @@ def backend(
         inference_compiler=partial(_compile, checked),
         fw_compiler=partial(_compile_with_gradients, checked),
         bw_compiler=boxed_nop,
+        decompositions=DECOMPOSITIONS,
         keep_inference_input_mutations=True,
     )
     compiled: Callable[..., Any] = compiler(module, example_inputs)
@@ -110,6 +116,8 @@ def _compile_with_gradients(
 def _compile(
     options: Options, module: GraphModule, example_inputs: Sequence[Any]
 ) -> Callable[[list[Any]], Any]:
+    drop_repeats(module)
+    steady_attention(module)
     graph = module.graph
     inputs = [node.name for node in graph.find_nodes(op="placeholder")]
     (output,) = graph.find_nodes(op="output")
@@ -120,9 +128,9 @@ def _compile(
         for node in graph.find_nodes(op="get_attr")
     }
     outputs = {node.name for node in output.all_input_nodes}
-    network = Network(
-        translated(graph), outputs, PyTorch(module, constants(graph, weights)), options
-    )
+    framework = PyTorch(module, constants(graph, weights))
+    nodes = with_layers(translated(graph), outputs, framework.constants, term_of, LAYERS)
+    network = Network(nodes, outputs, framework, options)
 
     def run(arguments: list[torch.Tensor]) -> Any:
         values = dict(zip(inputs, arguments, strict=True), **attributes)

@@ -16,6 +16,7 @@ from npu_ops.networks.report import open_report
 from npu_ops.operators.tensors import array_view, tensor_view
 from npu_ops.torch.nodes import evaluated, multiply_adds
 from npu_ops.torch.rules import RULES
+from npu_ops.torch.transformers import ATTENTION
 
 # Stands for a size that depends on data, when strides are put in order.
 _UNKNOWN_SIZE = 1024
@@ -30,11 +31,11 @@ class PyTorch:
             if (_role(node) in VIEWS or _takes_any_strides(_producer(node)))
             and isinstance(traced := node.meta.get("val"), torch.Tensor)
             and traced.layout is torch.strided
-            and not all(map(_takes_any_strides, node.users))
+            and not all(_takes_any_strides(u) and u.target is not ATTENTION for u in node.users)
         }
 
     def on_cpu(self, part: Part) -> Runner:
-        nodes, kept = part.nodes, {*part.inputs, *part.outputs}
+        nodes, kept = part.pieces, {*part.inputs, *part.outputs}
         last_uses = {name: node for node in nodes for name in (*node.inputs, *node.outputs)}
         finished: dict[object, list[str]] = {node: [] for node in nodes}
         for name in last_uses.keys() - kept:

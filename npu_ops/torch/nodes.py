@@ -25,7 +25,7 @@ _VIEWED_DTYPES = (
 )
 _FAST_PATHS = dict.fromkeys(
     ("_native_multi_head_attention", "_transformer_encoder_layer_fwd"),
-    "it hides its linear layers; call torch.backends.mha.set_fastpath_enabled(False)",
+    "this form hides its linear layers; call torch.backends.mha.set_fastpath_enabled(False)",
 )
 
 
@@ -76,6 +76,8 @@ def _call(node: fx.Node) -> Node:
 
     if not all(_is_plain(source.meta.get("val")) for source in node.all_input_nodes):
         return described(note="an input is not a plain tensor on the CPU")
+    if rule.role is Role.LAYER and any(outputs[1:]):
+        return described(note="its statistics are read too, as they are for gradients")
     extras = {}
     if rule.role is Role.POOL and any(outputs[1:]):
         extras["return_indices"] = True
@@ -146,17 +148,17 @@ def _may_overwrite_its_table(node: fx.Node) -> bool:
     return (
         table.op == "placeholder"
         and [(user.target, user.args) for user in others] == [(aten.copy_.default, (table, node))]
-        and not _is_returned(node)
+        and not is_returned(node)
     )
 
 
-def _is_returned(node: fx.Node) -> bool:
+def is_returned(node: fx.Node) -> bool:
     """Whether the caller may come to hold the node's memory."""
     return any(
         user.op == "output"
         or (
             (_is_view(user) or getattr(user.target, "namespace", "") != "aten")
-            and _is_returned(user)
+            and is_returned(user)
         )
         for user in node.users
     )
@@ -171,4 +173,5 @@ def _label(node: fx.Node) -> str:
 
 
 def _shortened(name: str) -> str:
+    name = name.replace("_scaled_dot_product_flash_attention_for_cpu", "attention")
     return name.replace("_native_batch_norm_legit_no_training", "batch_norm")

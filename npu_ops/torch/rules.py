@@ -21,7 +21,7 @@ from npu_ops.networks.products import (
 )
 from npu_ops.networks.windows import Window
 from npu_ops.operators.post_ops import Activation, ElementWise
-from npu_ops.torch import arranging, pooling, scattering
+from npu_ops.torch import arranging, pooling, scattering, transformers
 
 aten = torch.ops.aten
 
@@ -158,6 +158,10 @@ def _expand(x: Array, sizes: Sequence[int], implicit: bool = False) -> Array:
 
 
 _RESHAPES: dict[object, Callable[..., Array]] = {
+    aten.alias.default: lambda x: x,
+    # Dropout in inference is a clone, and so is a reshape that cannot be a view. Between array
+    # steps, strides are ours to choose.
+    aten.clone.default: lambda x, memory_format=None: x,
     aten._unsafe_view.default: lambda x, shape: x.reshape(shape),
     aten.view.default: lambda x, shape: x.reshape(shape),
     **{
@@ -171,8 +175,6 @@ _RESHAPES: dict[object, Callable[..., Array]] = {
     },
 }
 _TRANSPOSES: dict[object, Callable[..., Array]] = {
-    # `reshape` clones what it cannot view. Between array steps, strides are ours to choose.
-    aten.clone.default: lambda x, memory_format=None: x,
     aten.expand.default: _expand,
     aten.permute.default: lambda x, axes: x.transpose(axes),
     aten.t.default: _transpose,
@@ -191,6 +193,7 @@ RULES: dict[object, Rule] = {
         Role.BATCH_NORM, _batch_norm, (1, 2, 3, 4)
     ),
     **arranging.RULES,
+    **transformers.RULES,
     **{op: Rule(Role.RESHAPE, make) for op, make in _RESHAPES.items()},
     **{op: Rule(Role.TRANSPOSE, make) for op, make in _TRANSPOSES.items()},
     **{op: Rule(Role.ACTIVATION, make) for op, make in _ACTIVATIONS.items()},

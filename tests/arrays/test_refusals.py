@@ -91,6 +91,7 @@ def test_a_misspelt_name_is_answered_with_the_right_ones(row):
 def test_a_type_that_the_chip_lacks_is_refused_with_its_conversion(row, wide):
     clean = row.sample(row.dtypes[0])
     taken = {"indices", "fill", "images"} if wide == "int64" else {"indices", "fill"}
+    taken |= {"attn_mask"} if wide == "bool" else set()
     for name in clean.keys() - taken:
         with pytest.raises(TypeError, match=rf"^{row.operator}: .*{name} .*\.astype\('\w+'\)$"):
             row(clean | {name: clean[name].astype(wide)}, device=DEVICE)

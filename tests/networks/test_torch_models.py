@@ -263,7 +263,7 @@ def test_the_products_of_a_network_share_one_program(kind):
 
 @torch.no_grad()
 def test_parts_share_a_program_with_later_parts():
-    layers = nn.Linear(8, 8, bias=False), nn.Softmax(1), nn.Linear(8, 8), nn.GELU()
+    layers = nn.Linear(8, 8, bias=False), nn.Softmax(0), nn.Linear(8, 8), nn.GELU()
     compiled, x = compile_for_array(nn.Sequential(*layers)), torch.randn(2, 8)
     compiled(x)
     report = npu.torch.report(compiled, x, timed=False)
@@ -360,7 +360,7 @@ def test_the_report_names_submodules_and_reasons():
         "Node           Operator     Ran on  Note",
         "0/convolution  convolution  array",
         "1/relu         relu         array   fused into 0/convolution",
-        "2/_softmax     _softmax     CPU     the array has no such operator",
+        "2/_softmax     _softmax     CPU     it is not along the last axis",
     ]
     with pytest.raises(ValueError, match="ran no compiled graph"):
         npu.torch.report(model, torch.randn(1, 3, 4, 4))
@@ -379,7 +379,9 @@ def test_the_arrays_share_counts_the_products_that_stay_in_pytorch():
 
     report = agrees(mixed, torch.randn(1, 4, 8, 8), torch.randn(4, 1, 1, 1))
     on_the_array, transposed, attention = 256 * 8, 256, 2 * 256 * 8
-    assert report.array_share == on_the_array / (on_the_array + transposed + attention)
+    assert report.array_share == (on_the_array + attention) / (
+        on_the_array + transposed + attention
+    )
 
 
 @torch.no_grad()

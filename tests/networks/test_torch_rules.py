@@ -210,7 +210,7 @@ LEFT_ON_THE_CPU = [
     ("index_put", "mask", lambda x: x.index_put((x[:, 0, 0, 0] > 0,), x[0])),
     ("index_add", "alpha", lambda x: x.index_add(0, ROWS, x[:3], alpha=2)),
     ("index_add", "bfloat16", lambda x: x.bfloat16().index_add(0, ROWS, x[:3].bfloat16())),
-    ("gelu", "tanh form", lambda x: fn.gelu(x[0] @ x[1], approximate="tanh")),
+    ("_softmax", "last axis", lambda x: (x[0] @ x[1]).softmax(0)),
     ("softplus", "beta", lambda x: fn.softplus(x[0] @ x[1], beta=2)),
     ("add", "alpha", lambda x: torch.add(x[0] @ x[1], x[2], alpha=2)),
     ("add", "float64", lambda x: x[0, 0] @ x[1, 0] + x[2, 0].double()),

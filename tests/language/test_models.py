@@ -1,0 +1,176 @@
+"""Small random transformers through both backends."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import npu_ops as npu
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+nn = torch.nn
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+SIZES |= {"intermediate_size": 64, "initializer_range": 0.2}
+TOKENS = torch.tensor([[3, 9, 4, 1, 0, 0, 0], [7, 2, 8, 5, 6, 11, 4]])
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def compiled(function, device="sim:npu2"):
+    return torch.compile(
+        function, backend="npu_ops", options={"device": device, "frozen_weights": True}
+    )
+
+
+def first(result):
+    return (result if torch.is_tensor(result) else result[0]).double()
+
+
+def typed(inputs, dtype):
+    return {name: x.to(dtype) if x.is_floating_point() else x for name, x in inputs.items()}
+
+
+def assert_one_dispatch_and_accurate(model, dtype, device="sim:npu2", **inputs):
+    model, inputs = model.eval().to(dtype), typed(inputs, dtype)
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            parameter.add_(torch.randn_like(parameter) / 8)
+    run = compiled(model, device)
+    run(**inputs)
+    with npu.profile() as counts:
+        got = first(run(**inputs))
+    assert (counts.dispatches, counts.context_switches) == (1, 0)
+    exact = first(copy.deepcopy(model).double()(**typed(inputs, torch.float64)))
+    assert (got - exact).norm() <= 1.5 * (first(model(**inputs)) - exact).norm()
+
+
+def test_bert(chip):
+    config = transformers.BertConfig(vocab_size=12, **SIZES)
+    inputs = {"input_ids": TOKENS, "attention_mask": (TOKENS > 0).long()}
+    model = transformers.BertModel(config)
+    assert_one_dispatch_and_accurate(model, torch.bfloat16, f"sim:{chip.name}", **inputs)
+
+
+def test_vit():
+    model = transformers.ViTModel(transformers.ViTConfig(image_size=48, **SIZES))
+    assert_one_dispatch_and_accurate(model, torch.bfloat16, pixel_values=torch.randn(2, 3, 48, 48))
+
+
+def test_llama():
+    config = transformers.LlamaConfig(vocab_size=12, num_key_value_heads=2, **SIZES)
+    inputs = {"input_ids": TOKENS, "attention_mask": (TOKENS > 0).long()}
+    assert_one_dispatch_and_accurate(transformers.LlamaModel(config), torch.bfloat16, **inputs)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_encoder_layer_as_it_is(norm_first):
+    layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True, norm_first=norm_first)
+    inputs = {"src": torch.randn(2, 7, 32), "src_key_padding_mask": TOKENS == 0}
+    assert_one_dispatch_and_accurate(layer, torch.bfloat16, **inputs)
+
+
+def test_multihead_attention_gives_its_weights_too():
+    layer, x = nn.MultiheadAttention(32, 4, batch_first=True).eval(), torch.randn(2, 7, 32)
+
+    def attend(x):
+        return layer(x, x, x, attn_mask=torch.ones(7, 7, dtype=torch.bool).triu(1))
+
+    torch.testing.assert_close(compiled(attend)(x), attend(x))
+
+
+@pytest.mark.parametrize("kind", ["Llama", "GPT2"])
+def test_each_token_is_one_dispatch_of_the_same_plan(kind, monkeypatch):
+    from npu_ops.networks.tracing import Tracer
+
+    own = {"num_key_value_heads": 2} if kind == "Llama" else {}
+    config = getattr(transformers, f"{kind}Config")(
+        vocab_size=12, eos_token_id=None, **SIZES, **own
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    options = {"attention_mask": (TOKENS.flip(1) > 0).long(), "max_new_tokens": 8}
+    options |= {"output_logits": True, "return_dict_in_generate": True, "pad_token_id": 0}
+    expected = model.generate(TOKENS.flip(1), **options)
+
+    traces, trace = [], Tracer.trace
+    monkeypatch.setattr(Tracer, "trace", lambda *given: traces.append(1) or trace(*given))
+    model.forward = compiled(model.forward)
+    with npu.profile() as counts:
+        got = model.generate(TOKENS.flip(1), **options)
+    assert counts.dispatches == 8
+    # The prompt, the first token, and all that follow once PyTorch has seen the length change.
+    assert len(traces) <= 3
+    torch.testing.assert_close(got.logits, expected.logits)
+
+
+def test_a_piece_that_is_read_elsewhere_is_still_made():
+    def normalised(x):
+        scale = torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+        return x * scale, scale
+
+    x = torch.randn(3, 32)
+    torch.testing.assert_close(compiled(normalised)(x), normalised(x))
+
+
+def test_pieces_that_the_array_refuses_run_in_pytorch():
+    def down_the_columns(x):
+        return x * torch.rsqrt(x.pow(2).mean(0, keepdim=True) + 1e-6)
+
+    x = torch.randn(3, 32)
+    with npu.profile() as counts:
+        torch.testing.assert_close(compiled(down_the_columns)(x), down_the_columns(x))
+    assert counts.dispatches == 0
+
+
+BLOCK = """
+<ir_version: 8, opset_import: ["" : 13]>
+block (float[B, L, 32] x, float[B, 1, 1, L] mask) => (float[B, L, 32] y)
+<float two = {2}, float eps = {1e-5}, float root = {1.4142135}, float one = {1}, float half = {0.5},
+ int64[2] first = {0, 1}, int64[2] heads = {4, 8}, int64[1] all = {32}>
+{
+    mean = ReduceMean<axes = [-1]>(x)  centred = Sub(x, mean)  squares = Pow(centred, two)
+    variance = ReduceMean<axes = [-1]>(squares)  padded = Add(variance, eps)  size = Sqrt(padded)
+    unit = Div(centred, size)  scaled = Mul(unit, gain)  n = Add(scaled, shift)
+    q = MatMul(n, wq)  product = MatMul(n, wk)  k = Add(bk, product)
+    qs = Shape(q)  ql = Gather(qs, first)  qh = Concat<axis = 0>(ql, heads)
+    q4 = Reshape(q, qh)  k4 = Reshape(k, qh)
+    qt = Transpose<perm = [0, 2, 1, 3]>(q4)  kt = Transpose<perm = [0, 2, 3, 1]>(k4)
+    scores = MatMul(qt, kt)  small = Div(scores, two)  masked = Add(small, mask)
+    weights = Softmax(masked)  mixed = MatMul(weights, qt)
+    back = Transpose<perm = [0, 2, 1, 3]>(mixed)  whole = Concat<axis = 0>(ql, all)
+    merged = Reshape(back, whole)  up = MatMul(merged, wo)
+    u = Div(up, root)  e = Erf(u)  gate = Add(e, one)  gated = Mul(up, gate)  g = Mul(gated, half)
+    y = LAST
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("last", "placed"), [("Softmax(g)", True), ("Softmax<axis = 1>(g)", False)]
+)
+def test_an_exported_block_is_one_dispatch(last, placed):
+    onnx, ort = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    model, rng = onnx.parser.parse_model(BLOCK.replace("LAST", last)), np.random.default_rng(0)
+    for name in ("gain", "shift", "bk", "wq", "wk", "wo"):
+        values = rng.standard_normal((32, 32) if name[0] == "w" else 32, np.float32) / 2
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    session = npu.onnx.InferenceSession(model, device="sim:npu2")
+    for length in (5, 9):
+        shapes = {"x": (2, length, 32), "mask": (2, 1, 1, length)}
+        feed = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+        report = session.report(feed, timed=False)
+        assert report.dispatches == 1
+        on_array = {each.operator for each in report.placements if each.on_array}
+        assert on_array >= {"layer_norm", "attention", "gelu"}
+        assert ("Softmax" in on_array) == placed
+        expected = ort.InferenceSession(model.SerializeToString()).run(None, feed)
+        np.testing.assert_allclose(session.run(None, feed), expected, atol=2e-5)
