@@ -240,3 +240,32 @@ def test_matmul_n_bits(bits, block_size, has_zero_points):
 
 def test_matmul_n_bits_in_small_blocks_stays_on_the_cpu():
     assert "multiple of 32" in matmul_n_bits(4, 16, False)["com.microsoft.MatMulNBits"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes"),
+    [
+        ((6, 6), "y = Gemm <alpha = 0.5, beta = 2.0, transA = 1, transB = 1> (a, b, c)"),
+        ((6, 6), "y = Gemm <beta = 0.3> (a, b, c)"),
+        ((2, 6, 6), "y = MatMul (a, a)"),
+        ((2, 6, 9), "k = DequantizeLinear (taps, scale) p = Conv (a, k, c) y = Add (p, a)"),
+        ((6, 6), "y = com.microsoft.QGemm <alpha = 0.7> (x, scale, zero, w, scale, other, bias)"),
+    ],
+)
+def test_rarer_forms(shape, nodes):
+    graph = f"""net (uint8{list(shape)} x) => (y) {{
+        a = DequantizeLinear (x, scale, zero)
+        b = DequantizeLinear (w, scale, other)
+        c = DequantizeLinear (bias, square)
+        {nodes}
+    }}"""
+    rng = np.random.default_rng(0)
+    w, x = rng.integers(-60, 60, (6, 6), np.int8), rng.integers(0, 256, shape, np.uint8)
+    model = model_of(
+        graph,
+        **{"scale": F32(0.1), "square": F32(0.1) ** 2, "zero": np.uint8(99), "other": np.int8(5)},
+        **{"w": w, "taps": w[..., None], "bias": rng.integers(-999, 999, 6, np.int32)},
+    )
+    result, on_cpu = run(model, x=x)
+    np.testing.assert_allclose(result, by_definition(model, x=x), atol=1e-4)
+    assert not on_cpu
