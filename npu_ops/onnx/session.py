@@ -55,6 +55,8 @@ class InferenceSession:
 
     Raises
     ------
+    OSError
+        If the file cannot be opened.
     ValueError
         If the model cannot be read, or has a node that neither the array nor ONNX Runtime can run.
 

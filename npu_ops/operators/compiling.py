@@ -46,6 +46,8 @@ def compile(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     ------
     TypeError
         If `function` is not callable or, in a call, it reads the values of a traced array.
+    AttributeError
+        If, in a call, it uses a method such as `sum` on a traced array.
 
     Examples
     --------
