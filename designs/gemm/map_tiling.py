@@ -22,6 +22,7 @@ from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 LEAST_PIXELS = 4  # that a tap covers
 _LANES = VECTOR_BYTES // WORD_BYTES
 _PAIR = 2 * _LANES  # which widening and narrowing take at a time
+_REGISTER_LANES = 3 * 1024  # over all registers
 _LONGEST_SIDE = 16 * 1024
 _COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 120, 150, 3500
 _TAP_CYCLES = dict(zip(Combine, (12, 12, 5), strict=True))
@@ -77,7 +78,7 @@ def memory_of(kernel: Kernel, job: Map, sizes: Sequence[Numbers]) -> Memory:
     pixels, pitch = math.prod(sizes[:3]), round_up(sizes[3], unit)
     lanes = np.maximum(pixels, LEAST_PIXELS if window else 1) * pitch
     registers = 0 if job.only_moves else 1 + job.epilogue.temporaries
-    even = ceildiv(lanes, ceildiv(lanes, 1024 if registers < 4 else 512))
+    even = ceildiv(lanes, ceildiv(lanes, _REGISTER_LANES // max(registers, 3)))
     piece = round_up(np.maximum(even, LEAST_LANES), np.lcm(pitch, _PAIR) if has_rows else _PAIR)
     lanes = round_up(lanes, piece)
 

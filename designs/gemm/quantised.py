@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from npu_ops.designs.gemm.commands import Op
 from npu_ops.designs.gemm.epilogue import Epilogue, OperandType, Stage, after, registers_for
+from npu_ops.designs.gemm.fixed_logistic import logistic
 from npu_ops.designs.gemm.instructions import Argument, Code, Value
 from npu_ops.hardware.formats import F32, U8, DType
 
@@ -16,6 +17,8 @@ _ON_INTEGERS: dict[str, Callable[..., Value]] = {
     "rescale": lambda code, x, y, factor, shift, plus: code.times(x, y or factor, shift, plus),
     "clamp": lambda code, x, _, low, high: code.emit(Op.INTEGER_CLAMP, x, low, high),
     "add_multiple": lambda code, x, y, factor: code.times(factor, y, 0, x),
+    "multiply": lambda code, x, y, zero_point: code.times(x, code.times(1, y, 0, -zero_point), 0),
+    "fixed_logistic": lambda code, x, _, *constants: logistic(code, x, *constants),
     "to_float": lambda code, x, _: code.emit(Op.FROM_INTEGER, x),
     "to_integer": lambda code, x, _: code.emit(Op.TO_INTEGER, x),
 }

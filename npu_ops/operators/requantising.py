@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from npu_ops.designs.gemm.epilogue import Stage, factors, scaling
+from npu_ops.designs.gemm.fixed_logistic import MOST_LEVEL, RESULT_POINT, fitted_logistic
 from npu_ops.designs.gemm.instructions import float_bits
 from npu_ops.hardware.formats import F32, I32, Array
 from npu_ops.operators.post_ops import Activation, ElementWise, PostOp, Quantise, Sums
@@ -55,7 +56,7 @@ class Requantiser:
                 self._combine(step, is_rounded=any(type(s) is Quantise for s in steps[number:]))
             elif step.name in _CLAMPS and self._unit is not None:
                 self._clamps.append(step)
-            else:
+            elif not (step.name == "logistic" and self._fitted_logistic(steps[number:])):
                 self.to_float()
                 self._activate(step)
         if self._sums.out_dtype == F32:
@@ -79,6 +80,19 @@ class Requantiser:
     def _activate(self, step: Activation) -> None:
         if step.name != "identity":
             self.add(step.name, *map(float_bits, step.parameters))
+
+    def _fitted_logistic(self, later: Sequence[PostOp]) -> bool:
+        """Apply it in fixed point, if it reads 8 bits and is rounded straight away."""
+        if self._unit is None or self._unit.size > 1 or self._clamps:
+            return False
+        if np.max(self._bound) > MOST_LEVEL or not (later and isinstance(later[0], Quantise)):
+            return False
+        tolerance = later[0].scale * 2.0**-_LEAST_FRACTION_BITS
+        constants = fitted_logistic(self._unit.item(), math.ceil(np.max(self._bound)), tolerance)
+        if constants:
+            self.add("fixed_logistic", *constants)
+            self._unit, self._bound = np.array([2.0**-RESULT_POINT]), np.array(2 << RESULT_POINT)
+        return bool(constants)
 
     def _quantise(self, step: Quantise, is_last: bool) -> None:
         scale, zero_point, limits = step.scale, step.zero_point, np.iinfo(step.dtype)
@@ -113,7 +127,13 @@ class Requantiser:
         values = sums._replace(dtype=values.dtype).operand(name, values)
         scale = scales(sums.operator, name, step.operand.scale).item()
         zero = zero_points(sums.operator, name, step.operand.zero_point, values.dtype).item()
-        if not (step.name == "add" and is_rounded and self._added(values, scale, zero)):
+        bound = self._bound * reach(values.dtype, zero)
+        is_exact = self._unit is not None and not self._clamps and np.max(bound) < 2**_BITS
+        if step.name == "mul" and is_rounded and is_exact:
+            assert self._unit is not None
+            self.add("multiply", zero, operand=values)
+            self._unit, self._bound = self._unit * scale, bound
+        elif not (step.name == "add" and is_rounded and self._added(values, scale, zero)):
             self.to_float()
             self.add("centre", zero, operand=values)
             self.stages.append(Stage(step.name, factors(scale), len(self.operands) - 1, position))

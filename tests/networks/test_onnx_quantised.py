@@ -96,6 +96,16 @@ def test_static(form, activations, weights, per_channel, tmp_path):
     assert np.abs(result - expected).max() <= 1.01 * step < np.ptp(expected) / 100
 
 
+@pytest.mark.parametrize("scale", [1e-3, 0.02, 0.11, 0.9, 40])
+def test_a_sigmoid_of_bytes_is_rounded_rightly(scale):
+    x, scale = np.arange(256, dtype=np.uint8)[:, None], F32(scale)
+    steps = [npu.post.quantise(scale, np.uint8(77)), npu.post.logistic()]
+    steps.append(npu.post.quantise(1 / 256, np.uint8(0)))
+    result = npu.gemm(npu.Quantised(x, scale, 77), np.ones((1, 1), np.int8), post_ops=steps)
+    exact = 128 + 128 * np.tanh((x - 77.0) * float(scale) / 2)
+    assert np.abs(result - exact.clip(0, 255)).max() <= 0.5 + 2**-11
+
+
 BRANCHING = """net (float[2, 3, 18, 18] x) => (float[2, 48, 1, 1] y) {
     a = Conv <pads = [1, 1, 1, 1]> (x, w1)
     s = Sigmoid (a)
