@@ -38,11 +38,6 @@ class Layer(NamedTuple):
     dtype: DType  # of its result so far
 
     @property
-    def weight(self) -> Array:
-        values: Array = self.product.weight.values
-        return values
-
-    @property
     def weight_parameters(self) -> Hashable:
         weight = self.product.weight
         given = [np.asarray(each) for each in (weight.scale, weight.zero_point) if each is not None]

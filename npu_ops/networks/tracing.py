@@ -1,7 +1,7 @@
 """Traces a part's chains into the pipeline's graph, by calling the ordinary operators."""
 
 from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,12 @@ import numpy as np
 from npu_ops.hardware.formats import FLOATS, Array
 from npu_ops.networks import siblings
 from npu_ops.networks.element_steps import Steps
+from npu_ops.networks.flattening import (
+    is_flattening,
+    reading_channels_last,
+    takes_rows_in_any_order,
+    with_rows_channels_last,
+)
 from npu_ops.networks.framework import Options
 from npu_ops.networks.graph import (
     PRODUCTS,
@@ -25,6 +31,7 @@ from npu_ops.networks.graph import (
 from npu_ops.networks.products import BatchNorm, Product, check_is_float
 from npu_ops.networks.quantised import Layer
 from npu_ops.networks.weights import Weight, prepared, room_for
+from npu_ops.operators.quantised import as_quantised
 from npu_ops.pipeline.graph import Graph
 from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.weights import frozen_copy
@@ -45,6 +52,8 @@ class Tracer:
         self._bits = options.weight_bits
         self._arena = room_for(self._memory, weights.values())
         self.heads: list[Node] = []  # of the chain that made each of the graph's steps
+        self._has_convolution = False
+        self._flattened: dict[Any, Array] = {}  # the images behind each such matrix
 
     def trace(self, chains: Sequence[Chain], outputs: Collection[str] = ()) -> Refusal | None:
         # Elsewhere a later reshape is too likely to need a copy of the columns.
@@ -86,6 +95,10 @@ class Tracer:
                 results = [layer.run()]
             elif head.role in VIEWS:
                 results = layer if isinstance(layer, list) else [layer]
+                source: Any = self._arrays.get(head.inputs[0])
+                is_reshaped = head.role is Role.RESHAPE and isinstance(source, Traced)
+                if self._has_convolution and is_reshaped and is_flattening(source, layer):
+                    self._flattened[layer] = source
             else:
                 results = layer()
         except REFUSALS as error:
@@ -178,23 +191,29 @@ class Tracer:
         return product.with_scale_and_bias(scale, bias)
 
     def _with_packed_weight(self, product: Product, head: Node) -> Product:
-        if (weight := self._weights.get(head.weights[0])) is None:
-            return product
-        device, bits = self._graph.device, self._bits
-        layout = head.role, product.groups, bits, product.blocks and product.blocks.key
-        packed = prepared(
-            [weight._replace(array=product.weight)],
-            (self._memory, device.chip.name, self._precision, layout),
-            lambda: product.packed_weight(self._precision, device.name, bits),
-        )
-        return product._replace(weight=packed)
+        settings = head.role, self._bits, product.blocks and product.blocks.key
+        return self._packed(product, head, settings, self._precision, self._bits)
 
     def _with_packed_integers(self, layer: Layer, head: Node) -> Layer:
+        packed = self._packed(layer.product, head, layer.weight_parameters, "highest", None)
+        return layer._replace(product=packed)
+
+    def _packed(
+        self, product: Product, head: Node, settings: Hashable, precision: str, bits: int | None
+    ) -> Product:
+        self._has_convolution |= product.window is not None
         if (weight := self._weights.get(head.weights[0])) is None:
-            return layer
-        packed = prepared(
-            [weight._replace(array=layer.weight)],
-            (self._memory, layer.weight_parameters, layer.product.groups),
-            lambda: layer.product.packed_weight("highest", self._graph.device.name),
-        )
-        return layer._replace(product=layer.product._replace(weight=packed))
+            return product
+        x, values = map(as_quantised, (product.x, product.weight))
+        images = self._flattened.get(x.values) if isinstance(x.values, Traced) else None
+        device, channels = self._graph.device, 0
+        if images is not None and takes_rows_in_any_order(product):
+            product, channels = reading_channels_last(product, images), images.shape[1]
+
+        def prepare() -> Any:
+            ordered = with_rows_channels_last(product, channels) if channels else product
+            return ordered.packed_weight(precision, device.name, bits)
+
+        key = self._memory, device.chip.name, precision, product.groups, channels, settings
+        packed = prepared([weight._replace(array=np.asarray(values.values))], key, prepare)
+        return product._replace(weight=packed)

@@ -11,7 +11,7 @@ from npu_ops.limits import MAX_TENSOR_BYTES
 from npu_ops.pipeline.arenas import assign_arenas, share_by_lifetime
 from npu_ops.pipeline.executable import Executable
 from npu_ops.pipeline.linking import link
-from npu_ops.pipeline.lowering import Lowering, Refusal
+from npu_ops.pipeline.lowering import ArrayTask, Lowering, Refusal
 from npu_ops.pipeline.signatures import Inputs, Signature, inputs_of
 from npu_ops.pipeline.stages import can_repeat, lifetimes, order_in_stages
 from npu_ops.pipeline.steps import Step, add_in_parts, add_step, cached_lower
@@ -85,6 +85,13 @@ def _assembled(
     graph: Lowering, inputs: Inputs, outputs: Sequence[View], *, overlap: bool
 ) -> Executable | Refusal:
     results = {view.buffer for view in outputs} - inputs.places.keys()
+    used = {*results, *inputs.places, *(view.buffer for task in graph.tasks for view in task.reads)}
+    # A copy that nothing reads would still make the host sync its source.
+    graph.tasks = [
+        task
+        for task in graph.tasks
+        if isinstance(task, ArrayTask) or any(view.buffer in used for view in task.writes)
+    ]
     arenas = assign_arenas(graph, inputs.places, results)
     stages = order_in_stages(graph.tasks, arenas, overlap=overlap)
     spans = lifetimes(stages, arenas)

@@ -16,7 +16,9 @@ def _layer(
     convolution = nn.Conv2d(channels, filters, size, stride, size // 2, groups=groups, bias=False)
     # PyTorch's own weights would shrink the signal at each layer, until only biases were left.
     nn.init.kaiming_normal_(convolution.weight, 1 if activation is nn.Identity else 0)
-    return nn.Sequential(convolution, nn.BatchNorm2d(filters), activation())
+    norm = nn.BatchNorm2d(filters)
+    nn.init.normal_(norm.bias, std=0.1)
+    return nn.Sequential(convolution, norm, activation())
 
 
 class _Residual(nn.Module):

@@ -45,7 +45,7 @@ def test_mnist_network_on_every_device(device):
     compiled = compile_for_array(model, device=device, placement="array")
     with npu.profile(timed=False) as counts:
         agrees(model, torch.rand(3, 1, 28, 28), compiled=compiled)
-    assert (counts.devices, counts.dispatches) == ({device}, 2)
+    assert (counts.devices, counts.dispatches) == ({device}, 1)
 
 
 @torch.no_grad()
@@ -432,7 +432,7 @@ def test_only_a_timed_report_models_time(monkeypatch):
 
 def test_the_bench_has_both_networks():
     chosen = {each.name: each for each in all_workloads()}
-    for name, dispatches in (("networks/resnet18-bf16", 1), ("networks/mnist-f32", 2)):
+    for name, dispatches in (("networks/resnet18-bf16", 1), ("networks/mnist-f32", 1)):
         with every_call_on(IdleDevice(NPU2)), npu.profile(timed=False) as counts:
             chosen[name].prepare().call()
         assert counts.dispatches == dispatches

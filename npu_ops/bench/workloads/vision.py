@@ -29,9 +29,8 @@ def _quantised(builder: str, side: int) -> bytes:
     images: Any = SimpleNamespace(get_next=partial(next, iter([{"x": image}]), None))
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path, unsigned = Path(folder, "model.onnx"), quantization.QuantType.QUInt8
-        quantization.quantize_static(
-            onnx.load_from_string(model), path, images, per_channel=True, activation_type=unsigned
-        )
+        quantization.quant_pre_process(onnx.load_from_string(model), path, skip_symbolic_shape=True)
+        quantization.quantize_static(path, path, images, per_channel=True, activation_type=unsigned)
         return path.read_bytes()
 
 
