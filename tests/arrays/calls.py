@@ -48,6 +48,9 @@ ROWS = {
     "l2": pooling("l2_pool2d", options=WINDOW),
     "global-max": pooling("global_max_pool2d"),
     "global-avg": pooling("global_avg_pool2d"),
+    "pad": pooling("pad", options={"pad": (1, 0, 2, 1)}, dtypes=WITH_BYTES),
+    "interpolate": pooling("interpolate", options={"scale_factor": (1, 2)}, dtypes=WITH_BYTES),
+    "element-wise": Row("element_wise", {"x": IMAGES, "operand": Tensor((3, 1, 7))}),
     "scatter": Row(
         "scatter_nd",
         {"data": Tensor((5, 4, 3)), "indices": Tensor((7, 2), "int64"), "updates": Tensor((7, 3))},
