@@ -15,6 +15,7 @@ from npu_ops.devices import get_device
 from npu_ops.hardware.formats import I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View, as_operands
 from npu_ops.operators.arguments import check_size
+from npu_ops.pipeline.executable import real_run
 from npu_ops.pipeline.graph import run_step
 from npu_ops.pipeline.lowering import Lowering, Operation
 from npu_ops.runtime.plan import Choice
@@ -76,7 +77,8 @@ def packed_weight(
         # The array converts it, so that only the cores need to know how bfp16 lies in memory.
         block(blocked := target.memory.empty(shape, U8), lines, packing)
         packing = packing._replace(kernel=kernel)
-        (converted,) = run_step(_Convert(packing, lines.shape), [blocked], None, target)
+        with real_run():
+            (converted,) = run_step(_Convert(packing, lines.shape), [blocked], None, target)
         return PackedWeight(*described, frozen_copy(target.memory, converted), packing)
 
     def fill(flat: Array) -> None:

@@ -39,6 +39,16 @@ def dry_run() -> Iterator[list[ArrayProgram]]:
         _dry_run.reset(token)
 
 
+@contextmanager
+def real_run() -> Iterator[None]:
+    """Calls inside the block run even in a dry run, as their results will outlast it."""
+    token = _dry_run.set(None)
+    try:
+        yield
+    finally:
+        _dry_run.reset(token)
+
+
 class _BoundTask(NamedTuple):
     task: HostTask
     arguments: Sequence[Binding]

@@ -82,6 +82,14 @@ def test_one_dispatch_is_as_accurate_as_pytorch(make, shape, device):
     assert (flat(result) - exact).norm() <= 1.5 * (flat(model(x)) - exact).norm()
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("precision", ["high", "fast"])
+def test_weights_that_the_array_converts_are_right_in_the_first_call(precision):
+    model, x = conv(16, 16, 3).bfloat16(), torch.randn(1, 16, 9, 9).bfloat16()
+    compiled = compile_for_array(model, device="sim:npu2", precision=precision)
+    agrees(model, x, compiled=compiled, tolerance=0.05)
+
+
 # Each keeps the shape of an image with an even number of channels.
 _STEPS = [
     lambda a, b, w: fn.conv2d(a, w[0], padding="same"),
