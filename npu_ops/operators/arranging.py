@@ -73,7 +73,7 @@ def cat(
     """
     if not isinstance(tensors, list | tuple) or not tensors:
         raise TypeError(f"cat: tensors must be a list of one or more, not {shown(tensors)}")
-    first, *_ = arrays = [tensor("cat", "a tensor", each, _DTYPES) for each in tensors]
+    first, *_ = arrays = [tensor("cat", f"tensor {n}", x, _DTYPES) for n, x in enumerate(tensors)]
     if others := {each.dtype for each in arrays} - {first.dtype}:
         raise TypeError(f"cat: the tensors are {first.dtype} and {others.pop()}; convert one")
     shape, axis = joined_shape(arrays, dim)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.hardware.formats import F32, FLOATS, I8, Array, DType
 from npu_ops.hardware.views import Shape, View
-from npu_ops.operators.arguments import dtype_option, shape_of, tensor
+from npu_ops.operators.arguments import check_size, dtype_option, shape_of, tensor
 from npu_ops.operators.maps import MapOperation, narrow_type, run_map
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.packed import as_vector
@@ -65,6 +65,8 @@ def element_wise(
     steps = listed(_NAME, post_ops)
     given = [as_vector(step.operand) for step in steps if isinstance(step, ElementWise)]
     shapes = [x.shape, *(shape_of(_NAME, "an operand", each) for each in given)]
+    for each in shapes[1:]:
+        check_size(_NAME, "an operand", each, x.dtype)
     try:
         shape = np.broadcast_shapes(*shapes)
     except ValueError:

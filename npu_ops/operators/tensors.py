@@ -128,7 +128,7 @@ class _TensorCall:
         if isinstance(value, self._torch.dtype):
             return dtype_named(str(value).removeprefix("torch."))
         if name == "tensors" and isinstance(value, list | tuple):
-            return [self._argument("a tensor", each) for each in value]
+            return [self._argument(f"tensor {n}", each) for n, each in enumerate(value)]
         if name == "post_ops" and value:
             return [self._post_op(step) for step in value]
         if name == "out":

@@ -31,6 +31,8 @@ class Row(NamedTuple):
         arguments = self.options | tensors | options
         if "operand" in arguments:
             arguments.setdefault("post_ops", [npu.post.add(arguments.pop("operand"))])
+        if self.operator == "cat":
+            arguments.setdefault("tensors", [arguments.pop(f"tensor {n}") for n in range(2)])
         result = getattr(npu, self.operator)(**arguments)
         return result.data if isinstance(result, npu.PackedWeight) else result
 
@@ -51,6 +53,7 @@ ROWS = {
     "pad": pooling("pad", options={"pad": (1, 0, 2, 1)}, dtypes=WITH_BYTES),
     "interpolate": pooling("interpolate", options={"scale_factor": (1, 2)}, dtypes=WITH_BYTES),
     "element-wise": Row("element_wise", {"x": IMAGES, "operand": Tensor((3, 1, 7))}),
+    "cat": Row("cat", {"tensor 0": IMAGES, "tensor 1": IMAGES}, {"dim": 1}, WITH_BYTES),
     "scatter": Row(
         "scatter_nd",
         {"data": Tensor((5, 4, 3)), "indices": Tensor((7, 2), "int64"), "updates": Tensor((7, 3))},
