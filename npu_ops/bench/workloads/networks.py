@@ -27,6 +27,7 @@ def _network(
         compiled = torch.compile(
             model, backend=partial(backend, options=options | {"placement": "array"})
         )
+        compiled(x)  # The first call packs the weights.
         return Case(
             partial(compiled, x),
             lambda: partial(make().eval().requires_grad_(False), torch_tensor(images)),

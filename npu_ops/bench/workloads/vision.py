@@ -45,7 +45,9 @@ def _int8(name: str, builder: str, side: int, npu1: float | None, npu2: float | 
         def on_cpu() -> Call:
             return partial(onnxruntime.InferenceSession(model).run, None, feed)
 
-        return Case(partial(InferenceSession(model, placement="array").run, None, feed), on_cpu)
+        call = partial(InferenceSession(model, placement="array").run, None, feed)
+        call()  # The first call packs the weights.
+        return Case(call, on_cpu)
 
     return Workload(f"vision/{name}-int8", prepare, [milliseconds(npu1, npu2)], peak=INT8_PEAK)
 
