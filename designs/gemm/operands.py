@@ -298,7 +298,13 @@ class RowReader(_Gatherer):
             first = sliver * SLIVER_ROW_BYTES
             row_bytes = max(0, min(depth * size - first, SLIVER_ROW_BYTES))
             source = indexed(skipped * size + first, self.index)
-            self.commands.add(self._gather(target + sliver * self.sliver_stride, source, row_bytes))
+            to = target + sliver * self.sliver_stride
+            self.commands.add(self._gather(to, source, row_bytes, self._table))
+
+    def load_ahead(self, steps: int, target: int) -> None:
+        """A lone panel for each of several whole steps, which one command gathers more cheaply."""
+        table = np.resize(self._table, BLOCK_SIDE) + self.steps.along * np.arange(steps)[:, None]
+        self.commands.add(self._gather(target, indexed(0, self.index), SLIVER_ROW_BYTES, table))
 
     def multiply_by_row(self, multiply: Multiply, depth: int) -> None:
         """All the steps of a chunk, as one command."""
@@ -309,12 +315,12 @@ class RowReader(_Gatherer):
         slivers = self.feed.buffers.slivers if kernel.converts else multiply.a
         convert = Convert(multiply.a, slivers, self.panels, self.sliver_stride)
         table = self.commands.table(np.ravel(steps))
-        gather = self._gather(slivers, 0, 0)
+        gather = self._gather(slivers, 0, 0, self._table)
         self.commands.add(GatherMultiply(gather, convert, multiply, table, len(steps)))
 
-    def _gather(self, target: int, source: int, row_bytes: int) -> Gather:
+    def _gather(self, target: int, source: int, row_bytes: int, table: np.ndarray) -> Gather:
         strides = SLIVER_BYTES // self.kernel.sliver_blocks, SLIVER_BYTES
-        return self.gather(target, source, self._table, row_bytes, strides)
+        return self.gather(target, source, table, row_bytes, strides)
 
 
 class _ColumnReader(_Gatherer):

@@ -41,6 +41,8 @@ from npu_ops.hardware.chips import NPU2, VECTOR_BYTES
 from npu_ops.hardware.sizes import ceildiv, pieces
 
 _CORES = range(CORES_PER_COLUMN)
+# A buffer of panels always has room for this many.
+_STEPS_AHEAD = 4
 
 
 class Tiles:
@@ -325,6 +327,19 @@ class Tiles:
             with commands.loop(chunks.number):
                 readers[0].receive()
                 readers[0].multiply_by_row(multiply, depth)
+            return
+        # With one panel of A, commands take longer than products, so several steps share some.
+        is_lone = a_panels == 1 and not (kernel.converts or self._partial_steps)
+        is_long = chunks.number > 1 and not depth % (_STEPS_AHEAD * kernel.step)
+        if self._b_by_step and is_lone and is_long and isinstance(readers[0], RowReader):
+            with commands.loop(chunks.number):
+                readers[0].receive()
+                stride = _STEPS_AHEAD * readers[0].steps.along
+                with commands.loop(depth // (_STEPS_AHEAD * kernel.step), stride):
+                    readers[0].load_ahead(_STEPS_AHEAD, multiply.a)
+                    for ahead in range(_STEPS_AHEAD):
+                        readers[1].load(0, kernel.step, multiply.b)
+                        commands.add(multiply._replace(a=multiply.a + ahead * kernel.panel_bytes))
             return
         # A short last step counts its turns apart, so each gets half of them.
         period = max(

@@ -35,7 +35,7 @@ from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.spec import Packed, Product, is_row, is_transposed
 from npu_ops.hardware.chips import NPU1, NPU2, RUN_CYCLE_BUDGET, VECTOR_BYTES
 from npu_ops.hardware.formats import F16
-from npu_ops.hardware.rates import LINE_BYTES, TRANSFER_CYCLES, dram_cycles
+from npu_ops.hardware.rates import TRANSFER_CYCLES, dram_cycles
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 from npu_ops.hardware.views import View
 
@@ -132,11 +132,11 @@ def _candidates(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Tili
     n, on_rows = n[fits], on_rows[fits]
     most: Numbers = np.full(len(n), 2**30)
     if isinstance(product.b, View):
-        # Where the columns' streams carry B, they share it evenly, in whole lines of DRAM.
+        # Where the columns' streams carry B, they share it evenly.
         widest: Numbers = n * (CORES_PER_COLUMN // ways)
         count = round_up(ceildiv(columns, widest), kernel.chip.columns)
         most = np.where(on_rows == OnRows.A, ceildiv(columns, count), most)
-    most = round_up(most, max(kernel.least_columns, LINE_BYTES // kernel.dtype.itemsize))
+    most = round_up(most, kernel.least_columns)
     return Tiling(images, height, width, n, ways, axis, chunk[fits], on_rows, most, taps)
 
 
@@ -234,7 +234,7 @@ class _Estimator:
         )
         arriving = sum(self._arrival(of_b, steps, chunks, step) for of_b in (False, True))
         self.transfers = self.transfers + self.tiles * (groups - 1)
-        return steps * step + arriving + (groups - 1) * _HEADER
+        return steps * step + chunks * 2 * _COMMAND + arriving + (groups - 1) * _HEADER
 
     def _loading(self, operand: View | Packed | None, panels: Numbers) -> Numbers:
         """The cycles of one step that turn what has arrived into panels."""
