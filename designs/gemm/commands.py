@@ -14,7 +14,7 @@ import numpy as np
 from npu_ops.designs.headers import declarations, word_count, words
 from npu_ops.hardware.sizes import WORD_BYTES
 
-_LONGEST_TRANSFER_BYTES = 2**18
+LONGEST_TRANSFER_BYTES = 2**18
 
 
 class Op(IntEnum):
@@ -349,10 +349,10 @@ class Commands:
         return land
 
     def skip(self, stream: Stream, byte_count: int) -> None:
-        pieces, rest = divmod(byte_count, _LONGEST_TRANSFER_BYTES)
+        pieces, rest = divmod(byte_count, LONGEST_TRANSFER_BYTES)
         if pieces:
             with self.loop(pieces):
-                self.add(skipping(stream, _LONGEST_TRANSFER_BYTES))
+                self.add(skipping(stream, LONGEST_TRANSFER_BYTES))
         if rest:
             self.add(skipping(stream, rest))
 

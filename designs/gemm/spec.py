@@ -11,7 +11,7 @@ from npu_ops.hardware.views import View
 
 # A convolution with at most this many channels takes each row of its window as one run of K.
 _MOST_JOINED_CHANNELS = 12
-_LONGEST_JOINED_RUN = 1024
+_LONGEST_JOINED_RUN = 4096
 
 
 class Axis(NamedTuple):

@@ -65,7 +65,7 @@ class Tiles:
         self._partial_steps = partial_steps(kernel, product)
         self._b_by_step = bool(arrives_by_step(kernel, product, tiling))
         self._headers: dict[object, Header] = {}
-        self._works: dict[object, tuple[int, Work]] = {}
+        self._works: dict[object, tuple[int, int, Work]] = {}
         self._drains_from_corner = cache(self._drains_of)
 
         self._operands = [] if product.a is None else [*map(self._operand, (Index.A, Index.B))]
@@ -174,31 +174,44 @@ class Tiles:
         ]
 
     def _work(self, box: Box, moments: int) -> Work:
-        """Tiles that differ only in their images differ only in their offsets."""
-        key, image = box._replace(images=range(len(box.images))), box.images.start
+        """Tiles that differ only in their images, or their rows of a matrix, differ in offsets."""
+        image, column = box.images.start, box.columns.start * self._is_unwindowed
+        columns = range(box.columns.start - column, box.columns.stop - column)
+        key = box.outer, len(box.images), box.rows, columns, box.filters
         if key not in self._works:
-            self._works[key] = image, self._new_work(box, moments)
-            return self._works[key][1]
-        first, (fills, drains) = self._works[key]
-        strides = self._image_strides
+            self._works[key] = image, column, self._new_work(box, moments)
+            return self._works[key][-1]
+        first_image, first_column, (fills, drains) = self._works[key]
 
         def moved(part: Part) -> Part:
             moment, source, chunks, starts_object, once = part
             if isinstance(source, Header) or once:
                 return part
             buffer, offset, run, loops = source
-            offset += (image - first) * strides[buffer]
+            image_stride, column_stride = self._strides[buffer]
+            offset += (image - first_image) * image_stride + (column - first_column) * column_stride
             return Part(moment, Region(buffer, offset, run, loops), chunks, starts_object)
 
         return Work([*map(moved, fills)], [[*map(moved, pair)] for pair in drains])
 
     @cached_property
-    def _image_strides(self) -> dict[int, int]:
-        """By buffer."""
-        product = self._product
-        views = product.a, product.b, product.out, product.partials, *product.operands
-        axes = ((each.view, -5) if isinstance(each, Packed) else (each, -4) for each in views)
-        return {view.buffer: view.strides[axis] for view, axis in axes if view}
+    def _is_unwindowed(self) -> bool:
+        across = self._product.across
+        return across == Axis.plain(across.size) and not self._tiling.in_place
+
+    @cached_property
+    def _strides(self) -> dict[int, tuple[int, int]]:
+        """For each buffer, its bytes from one image to the next and from one pixel to the next."""
+        product, strides = self._product, {}
+        for each in (product.a, product.b, product.out, product.partials, *product.operands):
+            if isinstance(each, Packed):
+                strides[each.view.buffer] = each.view.strides[-5], 0
+            elif each:
+                strides[each.buffer] = (
+                    each.strides[-4],
+                    0 if each is product.b else each.strides[-2],
+                )
+        return strides
 
     def _new_work(self, box: Box, moments: int) -> Work:
         product, tiling, fills = self._product, self._tiling, []

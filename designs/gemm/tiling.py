@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.commands import Op
+from npu_ops.designs.gemm.commands import LONGEST_TRANSFER_BYTES, Op
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CORES_PER_COLUMN,
@@ -86,17 +86,17 @@ def _sizes(extent: int, parts: Iterable[int], usual: Iterable[int], multiple: in
 
 
 @lru_cache(maxsize=64)
-def _pixel_tiles(shape: tuple[int, ...], cores: int) -> np.ndarray:
+def _pixel_tiles(shape: tuple[int, ...], cores: int, narrow: tuple[int, ...]) -> np.ndarray:
     """Rows of images, height, width, ways and axis."""
 
     def tiles(images: int, height: int, width: int) -> Iterator[tuple[int, int, int]]:
         parts = 1, 2, 3, 4, 5, 6, 7, 8, 16, cores
         if shape[1] == 1:
             widths = _sizes(width, parts, (8, 16, 32, 48, 64, 96, 128, 256), BLOCK_SIDE)
-            yield from ((1, 1, size) for size in widths)
+            yield from ((1, 1, size) for size in (*narrow, *widths))
         else:
             heights = _sizes(height, (1, 2, 3, 4, 7, 8), (1, 2, 4, 8, 16))
-            yield from itertools.product([1], heights, _sizes(width, (1, 2, 4), (8, 64)))
+            yield from itertools.product([1], heights, _sizes(width, (1, 2, 4), (*narrow, 8, 64)))
         if (height, width) == shape[1:]:
             yield from (
                 (n, height, width)
@@ -116,7 +116,9 @@ def _pixel_tiles(shape: tuple[int, ...], cores: int) -> np.ndarray:
 def _candidates(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Tiling:
     *_, images, height, width, columns = product.out.shape
     cores, channels = kernel.chip.cores, product.channels
-    pixels = _pixel_tiles((images, height, width), cores)
+    # A patch holds the pixels that a stride steps over, so a long one may leave room for few.
+    narrow = (1, 3) if product.across.stride > BLOCK_SIDE else ()
+    pixels = _pixel_tiles((images, height, width), cores, narrow)
     usual = 16, 32, 64, 96, 128, 256
     filters = _sizes(columns, (1, 4, cores, 2 * cores), usual, kernel.least_columns)
     chunks = {min(channels, kernel.step << n) for n in (0, 1, 2, 3, 5)}
@@ -148,17 +150,20 @@ def _best(kernel: Kernel, product: Product, tiling: Tiling) -> Estimate:
     cycles, rounds = _Estimator(kernel, product, tiling, shape).cycles(np.maximum(piece, 1))
     # A round that could pass the driver's time-out is taken only if there is no other.
     cycles = np.where(cycles / rounds > RUN_CYCLE_BUDGET / 2, 100 * cycles, cycles)
-    cycles = np.where(fits & _is_possible(product, tiling, shape), cycles, math.inf)
+    cycles = np.where(fits & _is_possible(kernel, product, tiling), cycles, math.inf)
     best = int(np.argmin(cycles))
     chosen = Tiling._make([*(int(each[best]) for each in tiling[:-2]), *tiling[-2:]])
     return Estimate(float(cycles[best]), float(cycles[best] / rounds[best]), chosen)
 
 
-def _is_possible(product: Product, tiling: Tiling, shape: Shape) -> Numbers:
+def _is_possible(kernel: Kernel, product: Product, tiling: Tiling) -> Numbers:
     images, _, _, filters = tiling.column_tile
     possible = np.full(images.shape, True)
     if product.has_b_for_each_image:
         possible &= (images == 1) | (tiling.on_rows == OnRows.NEITHER) & isinstance(product.b, View)
+    if isinstance(product.a, View):
+        carried_bytes = chunk_bytes(kernel, product, tiling, tiling.column_tile, of_b=False)
+        possible &= carried_bytes <= LONGEST_TRANSFER_BYTES
     if isinstance(product.a, View) and is_transposed(product.a):
         possible &= tiling.images == 1
     if isinstance(product.b, Packed) and product.b.view.shape[-4] > 1:

@@ -56,6 +56,8 @@ def test_any_geometry(device, dtype, counts, window, stride, dilation, padding, 
         ((1, 17, 50, 45), (5, 17, 31, 31), 2, 15, 1),  # too many taps for one patch
         ((2, 20, 33, 33), (20, 20, 3, 3), 1, 18, 18),  # taps far apart
         ((1, 2, 1, 3000), (3, 2, 1, 2100), 300, 0, 1),
+        ((1, 3, 1, 100_000), (3, 3, 1, 5), 5000, 0, 1),  # a patch has room for one output
+        ((1, 16, 2000, 9), (3, 16, 3, 3), 400, 0, 1),
         ((1, 3, 64, 48), (40, 3, 16, 16), 16, 0, 1),
         ((1, 1, 2, 700), (1, 1, 1, 3), 1, 1, 1),
         ((1, 4, 2, 2), (3, 4, 2, 2), 1, 40, 1),  # most tiles see only padding
