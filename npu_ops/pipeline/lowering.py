@@ -15,6 +15,8 @@ from npu_ops.hardware.sizes import WORD_BYTES, words_for
 from npu_ops.hardware.views import View
 from npu_ops.runtime.plan import Plan
 
+_LEAST_INTERLEAVED, _MOST_INTERLEAVED_PLANES = 4096, 4
+
 
 class Refusal(NamedTuple):
     """Why the array cannot do a step whose arguments are valid. A call raises it as ValueError."""
@@ -162,7 +164,19 @@ class Lowering:
 
 
 def copy_array(target: Array, source: Array) -> None:
-    np.copyto(target, source, casting="unsafe")
+    if _interleaves_planes(target, source):
+        # NumPy's inner loop would cover one pixel, which takes three to six times as long.
+        for channel in range(target.shape[-1]):
+            np.copyto(target[..., channel], source[..., channel], casting="unsafe")
+    else:
+        np.copyto(target, source, casting="unsafe")
+
+
+def _interleaves_planes(target: Array, source: Array) -> bool:
+    if target.size < _LEAST_INTERLEAVED or target.shape[-1] > _MOST_INTERLEAVED_PLANES:
+        return False
+    is_turned = target.shape == source.shape and source.strides[-2] < source.strides[-1]
+    return is_turned and not np.may_share_memory(target, source)
 
 
 def _zero_array(target: Array) -> None:

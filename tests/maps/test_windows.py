@@ -82,6 +82,18 @@ def test_cat_gives_a_tensor_for_tensors():
     assert torch.equal(npu.cat(tensors, device="sim:npu1"), torch.cat(tensors))
 
 
+def test_a_picture_in_planes_is_turned_channels_last():
+    x, weight = whole_numbers((2, 3, 40, 41), BF16), whole_numbers((3, 1, 1, 1), BF16, 1)
+    result = npu.conv2d(x, weight, groups=3, device="sim:npu1")
+    np.testing.assert_array_equal(result, x * weight[:, 0])
+
+
+def test_a_depthwise_window_that_fits_no_core_is_refused():
+    x, weight = np.ones((1, 8, 80, 80), BF16), np.ones((8, 1, 3, 3), BF16)
+    with pytest.raises(ValueError, match="no room for this window"):
+        npu.conv2d(x, weight, dilation=36, groups=8, device="sim:npu1")
+
+
 def test_bad_groups_are_named():
     x, weight = np.ones((1, 8, 5, 5), F32), np.ones((8, 2, 3, 3), F32)
     for options, message in [
