@@ -9,10 +9,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
 
+import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from npu_ops.designs.gemm.commands import Op
-from npu_ops.designs.gemm.instructions import POINT, Argument, Code, Value, float_bits
+from npu_ops.designs.gemm.instructions import POINT, Argument, Code, Value, float_bits, wrapped
+from npu_ops.designs.gemm.polynomials import fitted, power_gap
+from npu_ops.hardware.formats import Array
 
 _ONE = 1 << POINT
 _ARGUMENT_POINT = 24  # of an exponential's argument, which is below 128
@@ -34,6 +37,9 @@ _TAIL_OVER = (
 )
 # sqrt(1 + t)
 _ROOT = (945, -3222, 9434, -36446, 148109, -634392, 3044092, -18264694, 219176634, 1315059792)
+
+# Beyond this the normal distribution's tail is subnormal, which a core takes for zero.
+_TAIL_END = 12.98
 
 Activation = Callable[..., Value]
 
@@ -76,10 +82,14 @@ def _shortened(coefficients: Sequence[int], reach: float, tolerance: float) -> S
 
 
 def _polynomial(code: Code, coefficients: Sequence[int], x: Value, reach: float = 1) -> Value:
-    first, second, *rest = _shortened(coefficients, reach, code.tolerance)
-    total = code.times(x, first, plus=second)
+    return _horner(code, _shortened(coefficients, reach, code.tolerance), x)
+
+
+def _horner(code: Code, coefficients: Sequence[int], x: Value, point: int = POINT) -> Value:
+    first, second, *rest = coefficients
+    total = code.times(x, first, point, second)
     for coefficient in rest:
-        total = code.times(total, x, plus=coefficient)
+        total = code.times(total, x, point, coefficient)
     return total
 
 
@@ -178,8 +188,41 @@ def _gelu_tanh(code: Code, x: Value) -> Value:
     return _gated(code, x, size, *decay.logistic(x))
 
 
-@_passing_nan
 def _gelu(code: Code, x: Value) -> Value:
+    return _short_gelu(code, x) if code.tolerance else _full_gelu(code, x)
+
+
+@cache
+def _tail_logarithm(tolerance: float) -> list[int]:
+    """127 + log2 of the normal distribution's tail, with 23 bits after the point.
+
+    It takes 2u / _TAIL_END - 1.
+    """
+
+    def logarithm(u: Array) -> Array:
+        return np.array([_BIAS + math.log2(math.erfc(each / math.sqrt(2)) / 2) for each in u])
+
+    return fitted(logarithm, (0, _TAIL_END), (-1, 1), tolerance, _FRACTION_BITS)
+
+
+def _short_gelu(code: Code, x: Value) -> Value:
+    """For a 16-bit result, in less than half the instructions. The tail is a power of two."""
+    size = code.least(_magnitude(code, x), float_bits(_TAIL_END))
+    # Adding 16 leaves the size in the low bits, with 19 after the point.
+    sixteen, point, shift = float_bits(16), 19, 22
+    factor = _fixed(2 / _TAIL_END, POINT - point + shift)
+    offset = wrapped(-_ONE - (sixteen * factor >> shift))
+    centred = code.times(code.emit(Op.ADD, size, sixteen), factor, shift, offset)
+    bits = _horner(code, _tail_logarithm(code.tolerance), centred)
+    fraction = code.masked(bits, _LEADING_ONE - 1)
+    gap = _horner(code, power_gap(code.tolerance), fraction, _FRACTION_BITS)
+    tail = code.times(gap, fraction, plus=bits)
+    share = code.if_negative(x, tail, code.emit(Op.SUB, _FLOAT_ONE, tail))
+    return code.emit(Op.MUL, code.emit(Op.MAX, x, float_bits(-_TAIL_END)), share)
+
+
+@_passing_nan
+def _full_gelu(code: Code, x: Value) -> Value:
     point = 26
     size, u = _bounded(code, x, 15, point)  # gelu(-15) is 0 in f32
     t = _reciprocal(code, code.minus(u, -_ONE // 4))

@@ -33,6 +33,11 @@ def float_bits(value: float) -> int:
     return bits
 
 
+def wrapped(number: int) -> int:
+    """As 32 bits hold it."""
+    return (number + 2**31) % 2**32 - 2**31
+
+
 class Code:
     def __init__(self, inputs: int) -> None:
         self._inputs = inputs

@@ -5,18 +5,17 @@ rough, so both are polynomials in fixed point, as long as the result's type need
 """
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from npu_ops.designs.gemm.commands import Commands, Copy, ElementWise, Op, Reduce, Spread
-from npu_ops.designs.gemm.instructions import POINT, float_bits
+from npu_ops.designs.gemm.instructions import POINT, float_bits, wrapped
 from npu_ops.designs.gemm.layout import LEAST_LANES
+from npu_ops.designs.gemm.polynomials import fitted, power_gap
 from npu_ops.hardware.chips import VECTOR_BYTES
-from npu_ops.hardware.formats import BF16, F16, F32, Array, DType
+from npu_ops.hardware.formats import BF16, F16, F32, DType
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
 LANES = VECTOR_BYTES // WORD_BYTES
@@ -25,8 +24,8 @@ STATISTIC_BYTES = MOST_ROWS * WORD_BYTES
 
 _FRACTION_BITS, _BIAS = 23, 127
 _LEADING_ONE = 1 << _FRACTION_BITS
-_EXPONENTIAL_DEGREES = {BF16: 2, F16: 3, F32: 6}
-_POWER_DEGREES = {BF16: 5, F16: 6, F32: 10}
+# What a polynomial may be off by, which is a fraction of the result's last place.
+_TOLERANCES = {BF16: 2.0**-11, F16: 2.0**-14, F32: 2.0**-25}
 # Two to the minus this is subnormal, which a core takes for zero.
 _MOST_HALVINGS = 126.9
 
@@ -71,11 +70,7 @@ class Lanes:
         self.map(Op.AND_OR, target, source, Constant(-1))
 
     def decay(self, x: int, spare: tuple[int, int], rate: float = 1) -> None:
-        """exp(-rate * x) in place, for x from 0 to infinity.
-
-        Read as a float, the fixed-point 127 - x * rate * log2(e) is right at the powers of two, and
-        a polynomial in its fraction mends it between them.
-        """
+        """exp(-rate * x) in place, for x from 0 to infinity."""
         halvings = rate * math.log2(math.e)
         bound = _MOST_HALVINGS / halvings
         self.map(Op.INTEGER_MIN, x, x, Constant.of(bound))
@@ -88,19 +83,18 @@ class Lanes:
             excess = float_bits(2.0 ** (_FRACTION_BITS - point))
             self.map(Op.ADD, x, x, Constant(excess))
         factor = -round(math.ldexp(halvings, _FRACTION_BITS - point + shift))
-        offset = _wrapped(_BIAS * _LEADING_ONE - (excess * factor >> shift))
+        offset = Constant(wrapped(_BIAS * _LEADING_ONE - (excess * factor >> shift)))
         self.map(Op.INTEGER_MULTIPLY_ADD, x, x, Constant(factor), offset, shift)
         fraction, gap = spare
         self.map(Op.AND_OR, fraction, x, Constant(_LEADING_ONE - 1))
-        self._polynomial(gap, fraction, _fitted(_gap, _EXPONENTIAL_DEGREES[self.dtype]))
+        self._polynomial(gap, fraction, power_gap(_TOLERANCES[self.dtype]))
         self.map(Op.INTEGER_MULTIPLY_ADD, x, gap, fraction, x, POINT)
 
     def inverse(self, x: int, spare: tuple[int, int], *, root: bool = False) -> None:
         """1 / x or 1 / sqrt(x) in place. It is NaN below 0."""
         exponent, result = spare
         self.map(Op.AND_OR, exponent, x, Constant(_LEADING_ONE - 1))
-        function = _inverse_root if root else _inverse
-        self._polynomial(result, exponent, _fitted(function, _POWER_DEGREES[self.dtype]))
+        self._polynomial(result, exponent, _inverse(root, _TOLERANCES[self.dtype]))
         if root:
             # An even biased exponent leaves a factor of 1 / sqrt(2).
             ratio = round(math.ldexp(math.sqrt(0.5), POINT))
@@ -167,26 +161,7 @@ def tile_bytes(lanes: int) -> int:
     return max(LEAST_LANES, round_up(lanes, 2 * LANES)) * WORD_BYTES
 
 
-def _gap(fraction: Array) -> Array:
-    """Between 2^fraction and the straight line, for each unit of the fraction."""
-    gap: Array = np.expm1(fraction * math.log(2)) / fraction - 1
-    return gap
-
-
-def _inverse(fraction: Array) -> Array:
-    return 1 / (1 + fraction)
-
-
-def _inverse_root(fraction: Array) -> Array:
-    return np.sqrt(_inverse(fraction))
-
-
 @cache
-def _fitted(function: Callable[[Array], Array], degree: int) -> list[int]:
-    """From 0 to 1, in fixed point, with the highest coefficient first."""
-    series = Chebyshev.interpolate(function, degree, domain=[0, 1]).convert(kind=Polynomial)
-    return [round(math.ldexp(each, POINT)) for each in series.coef[::-1]]
-
-
-def _wrapped(bits: int) -> Constant:
-    return Constant((bits + 2**31) % 2**32 - 2**31)
+def _inverse(root: bool, tolerance: float) -> list[int]:
+    """Of a float's significand, from its fraction."""
+    return fitted(lambda f: np.power(1 + f, -0.5 if root else -1), (0, 1), (0, 1), tolerance / 2)
