@@ -19,6 +19,7 @@ from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.map_spec import Map, Window
 from npu_ops.designs.gemm.map_tiles import MapTiles
 from npu_ops.designs.gemm.map_tiling import best_tile
+from npu_ops.designs.gemm.norms import Kind, Norm, NormTiles
 from npu_ops.designs.gemm.packing import Packing
 from npu_ops.designs.gemm.quantised import quantised_epilogue
 from npu_ops.designs.gemm.schedule import schedules
@@ -38,14 +39,24 @@ _OUT = 2
 
 
 def known_answers(kernel: Kernel) -> list[KnownAnswer]:
-    """One through gelu to f32, one to the inputs' type, two windows, and any quantised."""
+    """Products to f32 and to the inputs' type, two windows, any quantised, and a softmax."""
     answers = [_known_answer(kernel, dtype) for dtype in dict.fromkeys((F32, kernel.dtype))]
     answers += (_window(kernel, each) for each in (Combine.LARGER, Combine.MULTIPLY_ADD))
     if kernel.dtype == I8:
         answers.append(_requantised(kernel))
     elif kernel.dtype in EXPANDED_DTYPES:
         answers.append(_expanded(kernel))
-    return answers
+    return answers if kernel.dtype == I8 else [*answers, _softmax(kernel)]
+
+
+def _softmax(kernel: Kernel) -> KnownAnswer:
+    """It takes a maximum and a sum of each row, and would overflow without the first."""
+    x = np.random.default_rng(0).integers(-4, 5, (_ROWS, _COLUMNS))
+    expected = np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
+    arrays = [(x + 200 * (np.arange(_ROWS)[:, None] % 3 - 1)).astype(F32), np.zeros(x.shape, F32)]
+    source, target = (view[0, 0] for view in _views(arrays))
+    (schedule,) = schedules(kernel, NormTiles(kernel, Norm(Kind.SOFTMAX, source, target)).rounds())
+    return KnownAnswer(schedule, arrays, lambda after: np.allclose(after[1], expected, 1e-6, 0))
 
 
 def _requantised(kernel: Kernel) -> KnownAnswer:
