@@ -72,8 +72,9 @@ def _norm_from_pieces(
     return layer_norm(x, weight, bias, eps) if centred else rms_norm(x, weight, eps)
 
 
-def _over_root_mean_square(x: Pattern) -> Pattern:
-    mean = "add", ("mean", [("pow", x, 2.0), ("mul", x, x)], "axis"), "eps"
+def _over_root_mean_square(x: Pattern, wide: Pattern = None) -> Pattern:
+    wide = wide or x
+    mean = "add", ("mean", [("pow", wide, 2.0), ("mul", wide, wide)], "axis"), "eps"
     root = "sqrt", mean
     inverse = [("rsqrt", mean), ("pow", mean, -0.5), ("reciprocal", root), ("div", 1.0, root)]
     return [("mul", x, inverse), ("div", x, root)]
@@ -88,7 +89,11 @@ def _product(a: Pattern, b: Pattern, c: Pattern) -> Pattern:
     return [("mul", ("mul", *pair), last) for *pair, last in ((a, b, c), (b, c, a), (c, a, b))]
 
 
-_RMS = _in_any_type(_over_root_mean_square)
+# T5 widens only what it squares.
+_RMS = [
+    ("cast", _over_root_mean_square("x", ("cast", "x", F32)), "dtype"),
+    _in_any_type(_over_root_mean_square),
+]
 _STANDARD = _in_any_type(lambda x: _over_root_mean_square(("sub", x, ("mean", x, "axis"))))
 _WEIGHTED = "mul", _STANDARD, "weight"
 _ERF = "erf", [("div", "x", math.sqrt(2)), ("mul", "x", math.sqrt(0.5))]

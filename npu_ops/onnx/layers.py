@@ -11,6 +11,7 @@ from npu_ops.onnx.computed_shapes import with_computed_shapes
 from npu_ops.onnx.nodes import FIRST_OPSET_TO_FUSE
 from npu_ops.onnx.transformers import LAYERS, term_of
 
+_GROWS = "the model has a KV cache, whose every length would need a new plan"
 _OTHER_PROGRAM = "the model's products are quantised, and their array program has no such operator"
 
 
@@ -26,4 +27,18 @@ def with_transformer_layers(
             for node in nodes
         ]
     nodes = with_computed_shapes(nodes, outputs)
-    return with_layers(nodes, outputs, constants, partial(term_of, constants, opset), LAYERS)
+    nodes = with_layers(nodes, outputs, constants, partial(term_of, constants, opset), LAYERS)
+    made = {*constants, *(name for node in nodes for name in node.outputs)}
+    caches = {
+        node
+        for node in nodes
+        if node.operator == "Concat" and node.outputs[0] in outputs and node.inputs[0] not in made
+    }
+    if not caches or all(node.operator != "attention" for node in nodes):
+        return nodes
+    return [
+        replace(node, role=None, note=_GROWS)
+        if node in caches or node.operator == "attention"
+        else node
+        for node in nodes
+    ]

@@ -26,10 +26,9 @@ def fresh():
         yield
 
 
-def compiled(function, device="sim:npu2"):
-    return torch.compile(
-        function, backend="npu_ops", options={"device": device, "frozen_weights": True}
-    )
+def compiled(function, **options):
+    options = {"device": "sim:npu2", "frozen_weights": True} | options
+    return torch.compile(function, backend="npu_ops", options=options)
 
 
 def first(result):
@@ -45,7 +44,7 @@ def assert_one_dispatch_and_accurate(model, dtype, device="sim:npu2", **inputs):
     for parameter in model.parameters():
         if parameter.ndim == 1:
             parameter.add_(torch.randn_like(parameter) / 8)
-    run = compiled(model, device)
+    run = compiled(model, device=device, precision="high")
     run(**inputs)
     with npu.profile() as counts:
         got = first(run(**inputs))
@@ -70,6 +69,12 @@ def test_llama():
     config = transformers.LlamaConfig(vocab_size=12, num_key_value_heads=2, **SIZES)
     inputs = {"input_ids": TOKENS, "attention_mask": (TOKENS > 0).long()}
     assert_one_dispatch_and_accurate(transformers.LlamaModel(config), torch.bfloat16, **inputs)
+
+
+def test_t5():
+    config = transformers.T5Config(vocab_size=12, d_model=32, d_kv=8, d_ff=64, num_layers=1)
+    inputs = {"input_ids": TOKENS, "attention_mask": (TOKENS > 0).long()}
+    assert_one_dispatch_and_accurate(transformers.T5EncoderModel(config), torch.bfloat16, **inputs)
 
 
 @pytest.mark.parametrize("norm_first", [False, True])
@@ -174,3 +179,16 @@ def test_an_exported_block_is_one_dispatch(last, placed):
         assert ("Softmax" in on_array) == placed
         expected = ort.InferenceSession(model.SerializeToString()).run(None, feed)
         np.testing.assert_allclose(session.run(None, feed), expected, atol=2e-5)
+
+
+def test_attention_over_an_onnx_cache_stays_on_the_cpu():
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model("""
+    <ir_version: 8, opset_import: ["" : 13]>
+    token (float[1, 8] x, float[8, 8] w, float[L, 8] past) => (float[1, 8] y, float[M, 8] kept) {
+        q = MatMul(x, w)  kept = Concat<axis = 0>(past, q)  k = Transpose(kept)
+        scores = MatMul(q, k)  weights = Softmax(scores)  y = MatMul(weights, kept)
+    }""")
+    feed = {name: np.ones((n, 8), np.float32) for name, n in (("x", 1), ("w", 8), ("past", 3))}
+    report = npu.onnx.InferenceSession(model, device="sim:npu2").report(feed, timed=False)
+    assert [each.operator for each in report.placements if each.on_array] == ["MatMul"]
