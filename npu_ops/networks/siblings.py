@@ -36,7 +36,8 @@ def can_join(products: Sequence[Product]) -> bool:
         each.x is products[0].x
         and (each.alpha, each.beta) == (1, 1)
         and not each.post_ops
-        and each.scale is each.blocks is None
+        and each.scale is None
+        and each.blocks is None
         and (each.weight.ndim, each.weight.dtype) == (2, each.x.dtype)
         and each.weight.shape[0] == each.x.shape[-1]
         and each.weight.size > 0

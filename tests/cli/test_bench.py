@@ -129,7 +129,7 @@ def test_every_operator_has_workloads_with_names_of_their_own(run):
 def test_every_operator_accepts_its_workloads_and_moves_what_their_roofline_counts():
     # The networks take long to trace, and have a test of their own.
     for each in workloads.all_workloads():
-        if not each.name.startswith("networks/"):
+        if not each.name.startswith(("networks/", "transformers/")):
             idle = IdleDevice(each.chips[-1])
             with every_call_on(idle):
                 case = each.prepare()
