@@ -13,6 +13,7 @@ _SCATTER_MARGIN = 1.2
 class Limit(NamedTuple):
     text: str
     most_us: float
+    whole_call: bool = False  # it is for the time from NumPy to NumPy, and not for the runs alone
 
 
 # Given the work, and the baseline's time if there is one. None if it sets no limit for them.
@@ -41,7 +42,7 @@ def tops(npu1: float | None, npu2: float | None, fraction: float = 1) -> Target:
 def milliseconds(npu1: float | None, npu2: float | None) -> Target:
     def limit(work: Roofline, _: float | None) -> Limit | None:
         most_ms = npu1 if work.chip == NPU1 else npu2
-        return Limit(f"{most_ms:g} ms", 1e3 * most_ms) if most_ms else None
+        return Limit(f"{most_ms:g} ms", 1e3 * most_ms, whole_call=True) if most_ms else None
 
     return limit
 

@@ -60,8 +60,16 @@ class Result:
         return min(filter(None, limits), key=lambda limit: limit.most_us, default=None)
 
     @property
+    def times_limit(self) -> float | None:
+        """None if it has no target, or one for a time that was not taken."""
+        if not (limit := self.limit):
+            return None
+        time_us = self.numpy_to_numpy_us if limit.whole_call else self.time_us
+        return None if time_us is None else time_us / limit.most_us
+
+    @property
     def is_met(self) -> bool | None:
-        return self.time_us <= self.limit.most_us if self.limit else None
+        return None if self.times_limit is None else self.times_limit <= 1
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -68,7 +68,9 @@ def _rate(result: Result) -> str:
 def _verdict(result: Result) -> str:
     if not (limit := result.limit):
         return ""
-    verdict = "met" if result.is_met else f"{result.time_us / limit.most_us:.2f}x over"
+    if result.times_limit is None:
+        return f"{limit.text} with host"
+    verdict = "met" if result.is_met else f"{result.times_limit:.2f}x over"
     return f"{limit.text}: {verdict}"
 
 

@@ -11,7 +11,15 @@ from PIL import Image
 from npu_ops.bench import workload as workloads
 from npu_ops.bench.idle import IdleDevice
 from npu_ops.bench.roofline import INT8_PEAK, Roofline, roofline_of
-from npu_ops.bench.targets import dram_speed, runs_of_rows, share, times_baseline, tops
+from npu_ops.bench.targets import (
+    dram_speed,
+    milliseconds,
+    runs_of_rows,
+    share,
+    times_baseline,
+    tops,
+)
+from npu_ops.bench.timing import Result
 from npu_ops.bench.workload import Case, Workload, values
 from npu_ops.cli.main import main
 from npu_ops.devices import every_call_on
@@ -19,7 +27,7 @@ from npu_ops.hardware.chips import NPU1, NPU2
 from npu_ops.hardware.formats import F32
 from npu_ops.operators.pooling import max_pool2d
 from npu_ops.runtime.plan import Plan
-from npu_ops.runtime.profiling import profile
+from npu_ops.runtime.profiling import Profile, profile
 from npu_ops.simulator import device as simulator
 from tests.aie_api.harness import timed_compiler
 from tests.simulator.sketch import CORE, plus, through_one_core
@@ -180,3 +188,11 @@ def test_without_clang_explain_leaves_the_time_out(run, monkeypatch):
     printed = run(EXPLAIN)
     assert "tiling" in printed and "modelled" not in printed
     assert printed == run(f"{EXPLAIN} --no-time")
+
+
+@pytest.mark.parametrize(("whole_us", "is_met"), [(None, None), (900, True), (1100, False)])
+def test_a_models_target_is_for_the_whole_call(whole_us, is_met):
+    workload = workloads.Workload("model", None, [milliseconds(1, 1)])
+    counts = Profile(modelled_us=500)
+    result = Result(workload, roofline_of(NPU1, [counts]), counts, numpy_to_numpy_us=whole_us)
+    assert result.is_met is is_met
