@@ -165,10 +165,11 @@ class ArrayPart:
         dtypes = [getattr(to_array(values[name]), "dtype", None) for name in self._part.inputs]
         if any(node.role is Role.QUANTISED_PRODUCT for node in self._part.nodes):
             return
-        if products_us and not any(dtype in (BF16, F16) for dtype in dtypes):
+        # On npu2 the precision gains more than a narrower type does, and the model stays as it is.
+        if products_us and self._options.precision == "highest" and device.chip is NPU2:
+            report.savings_us['precision="high", which costs a little accuracy'] += products_us / 2
+        elif products_us and not any(dtype in (BF16, F16) for dtype in dtypes):
             report.savings_us["bfloat16 in place of float32"] += products_us / 2
-        elif products_us and self._options.precision == "highest" and device.chip is NPU2:
-            report.savings_us['precision="high"'] += products_us / 2
 
 
 def cpu_times_us(framework: Framework, part: Part, given: Values) -> Mapping[Node, float | None]:

@@ -102,3 +102,13 @@ def test_the_summary_answers_first_and_fits_a_screen():
     report.cpu_us = 500
     assert str(report).startswith("Is it faster? No, it takes 4.0 times as long")
     assert "fastest" in report.advice
+
+
+@pytest.mark.parametrize(
+    ("device", "advice"), [("sim:npu1", "bfloat16"), ("sim:npu2", 'precision="high"')]
+)
+def test_the_advice_for_float32_suits_the_chip(clock, device, advice):
+    graph = "net (float[8, 8] x, float[8, 8] w) => (y) { y = MatMul (x, w) }"
+    session = npu.onnx.InferenceSession(model_of(graph), device=device)
+    report = session.report(dict.fromkeys("xw", np.ones((8, 8), np.float32)))
+    assert report.advice.startswith(advice)
