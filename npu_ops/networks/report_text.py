@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from npu_ops.networks.report import Placement, Report
 
 _MOST_LAYERS, _MOST_REASONS, _MOST_OPERATORS = 5, 6, 5
-_NAME_CHARACTERS = 32
+_NAME_CHARACTERS = 44
 
 
 def summary(report: "Report") -> str:
@@ -50,9 +50,9 @@ def costliest(report: "Report") -> list["Placement"]:
 
 
 def shortened(name: str) -> str:
-    """Exporters name a node by its path, whose middle says least."""
-    half = (_NAME_CHARACTERS - len("...")) // 2
-    return name if len(name) <= _NAME_CHARACTERS else f"{name[: half + 1]}...{name[-half:]}"
+    """Exporters name a node by its path, whose start is the same for most nodes."""
+    kept = _NAME_CHARACTERS - len("...")
+    return name if len(name) <= _NAME_CHARACTERS else f"...{name[-kept:]}"
 
 
 def _where_time_goes(report: "Report", total_us: float) -> str:

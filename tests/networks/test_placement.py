@@ -112,3 +112,11 @@ def test_the_advice_for_float32_suits_the_chip(clock, device, advice):
     session = npu.onnx.InferenceSession(model_of(graph), device=device)
     report = session.report(dict.fromkeys("xw", np.ones((8, 8), np.float32)))
     assert report.advice.startswith(advice)
+
+
+def test_the_summary_keeps_the_layer_number_of_a_long_name():
+    names = [f"/text_model/encoder/layer.{n}/attention/output/dense/MatMul" for n in (3, 11)]
+    summary = str(Report(True, [Placement(name, "MatMul", True, modelled_us=1) for name in names]))
+    assert "layer.3/attention" in summary
+    assert "layer.11/attention" in summary
+    assert "text_model" not in summary
