@@ -108,9 +108,7 @@ if not TYPE_CHECKING:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("npu-ops")
         if name not in _MODULE_OF:
-            from npu_ops.suggestions import no_attribute
-
-            raise no_attribute(__name__, name, __dir__())
+            raise _unknown(name)
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
         if _MODULE_OF[name].startswith("operators.") and name not in _TAKE_NO_TENSORS:
             from npu_ops.operators.tensors import taking_tensors
@@ -118,6 +116,19 @@ if not TYPE_CHECKING:
             value = taking_tensors(value)
         globals()[name] = value
         return value
+
+    def _unknown(name: str) -> AttributeError:
+        from npu_ops.suggestions import no_attribute
+
+        # Tools probe a module for private names, which must not load NumPy.
+        if not name.startswith("_"):
+            step = vars(importlib.import_module(f"{__name__}.post")).get(name)
+            if getattr(step, "__module__", None) == f"{__name__}.post":
+                return AttributeError(
+                    f"module {__name__!r} has no attribute {name!r}; pass npu_ops.post.{name}(...) "
+                    "to npu_ops.element_wise, or as a product's post_ops"
+                )
+        return no_attribute(__name__, name, __dir__())
 
     def __dir__() -> list[str]:
         return sorted({*__all__, *_MODULE_OF, "__version__"})

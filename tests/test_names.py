@@ -34,6 +34,19 @@ def test_an_unknown_name_suggests_the_nearest():
         _ = npu.post.leakyrelu
 
 
+@pytest.mark.parametrize("name", ["add", "relu", "sigmoid"])
+def test_a_post_op_guessed_as_an_operator_says_how_to_run_it(name):
+    with pytest.raises(
+        AttributeError, match=rf"npu_ops.post.{name}\(...\) to npu_ops.element_wise"
+    ):
+        getattr(npu, name)
+
+
+def test_a_post_op_given_by_its_name_is_quoted_whole():
+    with pytest.raises(TypeError, match="holds 'relu'; use the result of a call"):
+        npu.element_wise([1.0], "relu")
+
+
 @pytest.mark.parametrize(
     "name", ["hardsigmoid", "hardswish", "relu6", "sigmoid", "silu", "softplus"]
 )

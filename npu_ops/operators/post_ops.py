@@ -157,8 +157,9 @@ def listed(operator: str, post_ops: Iterable[PostOp] | PostOp) -> list[PostOp]:
     steps = list(post_ops) if isinstance(post_ops, Iterable) else [post_ops]
     for each in steps:
         if not isinstance(each, PostOp):
+            given = post_ops if isinstance(post_ops, str) else each
             raise TypeError(
-                f"{operator}: post_ops holds {shown(each)}; use the result of a call such as "
+                f"{operator}: post_ops holds {shown(given)}; use the result of a call such as "
                 "npu_ops.post.relu()"
             )
     return steps

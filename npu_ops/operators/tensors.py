@@ -78,7 +78,7 @@ def taking_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
         kinds = {*map(type, args), *map(type, kwargs.values())}
         if joins and isinstance(given := (*args, kwargs.get("tensors"))[0], list | tuple):
             kinds.update(map(type, given))
-        if (steps := kwargs.get("post_ops")) is not None:
+        if not isinstance(steps := kwargs.get("post_ops"), str | None):
             steps = kwargs["post_ops"] = list(steps) if isinstance(steps, Iterable) else [steps]
             kinds.update([type(getattr(step, "operand", None)) for step in steps])
         if any(map(_is_from_torch, kinds)):
@@ -129,7 +129,7 @@ class _TensorCall:
             return dtype_named(str(value).removeprefix("torch."))
         if name == "tensors" and isinstance(value, list | tuple):
             return [self._argument(f"tensor {n}", each) for n, each in enumerate(value)]
-        if name == "post_ops" and value:
+        if name == "post_ops" and isinstance(value, list):
             return [self._post_op(step) for step in value]
         if name == "out":
             self._given[id(value)] = value
