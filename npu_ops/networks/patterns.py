@@ -49,11 +49,12 @@ def with_layers(
             readers[name].add(node)
 
     def is_whole(last: Node, layer: Layer, match: _Match) -> bool:
-        inner = (name for piece in match.pieces - {last} for name in piece.outputs if name)
+        inner = {name for piece in match.pieces - {last} for name in piece.outputs if name}
         given = (match.variables.get(name) for name in layer.constants)
         between = nodes[min(map(places.__getitem__, match.pieces)) : places[last]]
         return (
             isinstance(match.variables["x"], str)
+            and inner.isdisjoint(match.variables.values())
             and all(readers[name] <= match.pieces for name in inner)
             and all(each in constants for each in given if isinstance(each, str))
             and not any(node.has_effects for node in between)

@@ -61,9 +61,7 @@ def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
         if chooser and is_onnx(chooser) and model.opset >= _CHOOSING.get(chooser.op_type, math.inf):
             source, after = makers.get(chooser.input[0]), parameters(node, "QuantizeLinear")
             is_alike = after and after == parameters(source, "DequantizeLinear")
-            # Any other way of resizing makes new values.
-            is_alike = is_alike and attributes_of(chooser).get("mode", "nearest") == "nearest"
-            is_alike = is_alike and "extrapolation_value" not in attributes_of(chooser)
+            is_alike = is_alike and not _makes_new_values(chooser)
             if source and is_alike and chooser.op_type == "Split":
                 # Splitting only changes addresses, so each part may as well have its own node.
                 result, part, node = node.output[0], node.input[0], onnx.NodeProto()
@@ -77,6 +75,13 @@ def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
         nodes.append(node)
         makers |= dict.fromkeys(node.output, node)
     return model._replace(nodes=nodes)
+
+
+def _makes_new_values(node: onnx.NodeProto) -> bool:
+    """A Resize does if it interpolates, or if it crops, as the crop may reach outside the image."""
+    attributes = attributes_of(node)
+    crops = attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return crops or attributes.get("mode", "nearest") != "nearest"
 
 
 def with_quantised_layers(nodes: Sequence[Node], outputs: Collection[str]) -> list[Node]:

@@ -84,6 +84,8 @@ def _attention(
     numbers = factor, divisor, q_factor, k_factor
     if not all(isinstance(each, float) for each in numbers) or not divisor:
         raise ValueError("its scale is not a number")
+    if any(isinstance(each, float) for each in (k, v)):
+        raise ValueError("its keys or values are one number")
     if min(x.ndim, k.ndim, v.ndim) < 2 or axis not in (-1, max(x.ndim, k.ndim) - 1):
         raise ValueError("its softmax is not along the keys")
     return transformers.attention(x, k.mT, v, mask, scale=factor * q_factor * k_factor / divisor)

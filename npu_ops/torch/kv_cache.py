@@ -58,7 +58,9 @@ def _before_repeating(merged: Any) -> fx.Node | None:
     heads = _unsliced(spaced.args[0])
     first, middle, last = map(_sizes, (heads, repeated, merged))
     is_kept = first == middle[:2] + middle[3:] and first[:1] + first[2:] == last[:1] + last[2:]
-    return heads if len(first) == 4 and is_kept else None
+    # PyTorch's kernel takes it on trust that features lie side by side, as they do in the copy.
+    is_readable = str(heads.meta["val"].stride()[-1:]) == "(1,)"
+    return heads if len(first) == 4 and is_kept and is_readable else None
 
 
 def _unsliced(node: Any) -> fx.Node:
