@@ -432,6 +432,8 @@ def test_only_a_timed_report_models_time(monkeypatch):
 def test_the_bench_has_both_networks():
     chosen = {each.name: each for each in all_workloads()}
     for name, dispatches in (("networks/resnet18-bf16", 1), ("networks/mnist-f32", 1)):
-        with every_call_on(IdleDevice(NPU2)), npu.profile(timed=False) as counts:
-            chosen[name].prepare().call()
+        with every_call_on(IdleDevice(NPU2)):
+            case = chosen[name].prepare()
+            with npu.profile(timed=False) as counts:
+                case.call()
         assert counts.dispatches == dispatches

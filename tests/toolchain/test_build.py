@@ -175,8 +175,8 @@ def test_mlir_and_sources_need_no_toolchain(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "either --all or"),
-        (["demo", "--all"], "either --all or"),
+        ([], "either --model, --all or"),
+        (["demo", "--all"], "either --model, --all or"),
         (["softmax"], "no operator 'softmax'; use one of demo, demo2d"),
         (["--all", "--target", "npu3"], "no chip 'npu3'"),
         (["--all", "--dtype", "f64"], "use one of float32, bfloat16"),
