@@ -10,7 +10,7 @@ from npu_ops.devices import get_device
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import BF16, F16, Array
 from npu_ops.networks.framework import Framework, Options
-from npu_ops.networks.graph import Node, Refusal, Role, Values
+from npu_ops.networks.graph import Chain, Node, Refusal, Role, Values
 from npu_ops.networks.parts import Part, part_of
 from npu_ops.networks.report import Report, open_report, untimed
 from npu_ops.networks.timing import cpu_time_us
@@ -28,6 +28,7 @@ _MOST_SHAPES = 64
 class _Traced(NamedTuple):
     function: GraphFunction
     heads: Sequence[Node]  # of each step's chain
+    layers: Sequence[Sequence[Chain]]  # each chain, or those that run as one
     empty: Sequence[Node]  # the heads of the chains that have nothing to compute
     parts_seen: int  # when its programs were chosen
 
@@ -128,7 +129,7 @@ class ArrayPart:
             return Refusal(tracer.heads[compiled.step], compiled.reason)
         self._operations.setdefault(part, [step.operation for step in graph.steps])
         empty = [chain[0] for chain in part.chains if not named[chain[-1].outputs[0]].size]
-        return _Traced(function, tracer.heads, empty, len(self._operations))
+        return _Traced(function, tracer.heads, tracer.layers, empty, len(self._operations))
 
     def _reported(
         self, report: Report, traced: _Traced, arrays: Sequence[Array], values: Values
@@ -147,9 +148,11 @@ class ArrayPart:
                 for head, step in zip(traced.heads, profiles, strict=True):
                     steps.setdefault(head, []).append(step)
                 self._add_savings(report, profiles, traced.function.device, values)
-            for chain in self._part.chains:
-                head = chain[0]
-                report.add_chain(chain, steps.get(head, ()), cpu_us.get(head), head in traced.empty)
+            for chains in traced.layers:
+                nodes = tuple(node for chain in chains for node in chain)
+                head, times_us = nodes[0], [cpu_us.get(chain[0]) for chain in chains]
+                sum_us = None if None in times_us else sum(filter(None, times_us))
+                report.add_chain(nodes, steps.get(head, ()), sum_us, head in traced.empty)
         return results
 
     def _add_savings(

@@ -52,6 +52,7 @@ class Tracer:
         self._bits = options.weight_bits
         self._arena = room_for(self._memory, weights.values())
         self.heads: list[Node] = []  # of the chain that made each of the graph's steps
+        self.layers: list[Sequence[Chain]] = []  # each chain, or those that ran as one
         self._has_convolution = False
         self._flattened: dict[Any, Array] = {}  # the images behind each such matrix
 
@@ -64,8 +65,11 @@ class Tracer:
             for chain in chains:
                 if chain in groups and self._add_joined(groups[chain]):
                     joined.update(groups[chain])
-                if chain not in joined and (refusal := self._add(chain)):
-                    return refusal
+                    self.layers.append(groups[chain])
+                if chain not in joined:
+                    if refusal := self._add(chain):
+                        return refusal
+                    self.layers.append([chain])
                 self.heads += [chain[0]] * (len(self._graph.steps) - len(self.heads))
         return None
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import npu_ops as npu
-from npu_ops.networks import timing
+from npu_ops.networks import array_part, timing
 from npu_ops.networks.framework import Options
 from npu_ops.networks.report import Placement, Report
 from npu_ops.torch import framework
@@ -120,3 +120,20 @@ def test_the_summary_keeps_the_layer_number_of_a_long_name():
     assert "layer.3/attention" in summary
     assert "layer.11/attention" in summary
     assert "text_model" not in summary
+
+
+@torch.no_grad()
+def test_products_that_run_as_one_are_set_against_all_of_their_cpu_time(clock, monkeypatch):
+    monkeypatch.setattr(
+        array_part, "cpu_times_us", lambda _, part, given: {chain[0]: 7 for chain in part.chains}
+    )
+    layers, x = (
+        torch.nn.ModuleList(torch.nn.Linear(32, 32) for _ in "qkv"),
+        torch.randn(1, 1, 8, 32),
+    )
+    attention = torch.nn.functional.scaled_dot_product_attention
+    compiled = compile_for_array(lambda layers, x: attention(*(each(x) for each in layers)))
+    report = npu.torch.report(compiled, layers, x)
+    first, *others = [each for each in report.placements if each.operator == "addmm"]
+    assert first.cpu_us == 3 * 7
+    assert [each.fused_into for each in others] == [first.node] * 2
