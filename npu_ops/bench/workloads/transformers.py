@@ -77,6 +77,7 @@ def _workload(name: str, build: Builder, npu2_ms: float, **own_options: object) 
         def on_cpu() -> Call:
             return lambda: model(**inputs(torch.float32))
 
+        compiled(**inputs(torch.bfloat16))  # The first call packs the weights.
         return Case(lambda: compiled(**inputs(torch.bfloat16)), on_cpu)
 
     return Workload(f"transformers/{name}", prepare, [milliseconds(None, npu2_ms)])
