@@ -44,7 +44,14 @@ def _resize(
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
     cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+    antialias: int = 0,
+    keep_aspect_ratio_policy: str = "stretch",
 ) -> Call:
+    """Exporters also write the attributes of other modes, which mean nothing for this one."""
+    if keep_aspect_ratio_policy != "stretch":
+        raise ValueError("it keeps the aspect ratio, and not the sizes that it is given")
     if mode != "nearest" or (coordinate_transformation_mode, nearest_mode) not in _REPEATING_MODES:
         raise ValueError("it does not repeat the nearest pixel")
     if sizes is not None and len(sizes):

@@ -113,7 +113,8 @@ BRANCHING = """net (float[2, 3, 18, 18] x) => (float[2, 48, 1, 1] y) {
     c = Conv <pads = [1, 1, 1, 1], group = 16> (b, w2)
     d = AveragePool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1],
         count_include_pad = 1> (c)
-    e = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (d, , twice)
+    e = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor",
+        exclude_outside = 0, extrapolation_value = 0.0> (d, , twice)
     f = Add (b, c)
     g = Concat <axis = 1> (e, f, c)
     y = GlobalAveragePool (g)
