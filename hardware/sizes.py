@@ -14,7 +14,7 @@ def round_up(amount: int, step: int) -> int:
 
 
 def words_for(byte_count: int) -> int:
-    return ceildiv(byte_count, WORD_BYTES)
+    return -(-byte_count // WORD_BYTES)
 
 
 def fewest_in_whole_words(item_bytes: int) -> int:

@@ -7,6 +7,7 @@ import bisect
 import math
 import weakref
 from abc import ABC, abstractmethod
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ class Block:
         self.synced = True
 
     def whole(self) -> "Region":
-        return Region(self, 0, self.words, 0, 0)
+        return _new_region((self, 0, self.words, 0, 0))
 
 
 class Region(NamedTuple):
@@ -50,6 +51,10 @@ class Region(NamedTuple):
     words: int
     lead_bytes: int  # before the array's lowest byte, in the first word
     foreign_tail_bytes: int  # after its highest byte, in the last word, that other views may see
+
+
+# Every call makes several, and this takes half as long as the class's own constructor.
+_new_region = partial(tuple.__new__, Region)
 
 
 class Memory(ABC):

@@ -41,9 +41,9 @@ def main():
     figure = Figure((9, 3), layout="constrained")
     products, models = figure.subplots(1, 2)
     tops = [rows[key]["tops"] for key in PEERS_TOPS]
-    draw(products, "Large GEMM in TOPS: more is better", PEERS_TOPS, tops)
+    draw(products, "Large GEMM, TOPS (more is better)", PEERS_TOPS, tops)
     times_ms = [rows[key]["numpy_to_numpy_us"] / 1000 for key in PEERS_MS]
-    draw(models, "int8 models on npu1 in ms: less is better", PEERS_MS, times_ms)
+    draw(models, "int8 on npu1, ms (less is better)", PEERS_MS, times_ms)
     figure.legend(*products.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(picture, dpi=100)
 

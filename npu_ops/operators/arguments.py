@@ -118,9 +118,11 @@ def flag(operator: str, name: str, value: object) -> bool:
 
 
 def check_size(operator: str, name: str, shape: Sequence[int], dtype: DType) -> None:
-    check_limit(operator, f"the rank of {name}", len(shape), MAX_RANK)
     size = math.prod(shape) * dtype.itemsize
-    check_limit(operator, f"the size of {name} in bytes", size, MAX_TENSOR_BYTES)
+    # Every call comes here several times, so the messages are made only when they are needed.
+    if len(shape) > MAX_RANK or size > MAX_TENSOR_BYTES:
+        check_limit(operator, f"the rank of {name}", len(shape), MAX_RANK)
+        check_limit(operator, f"the size of {name} in bytes", size, MAX_TENSOR_BYTES)
 
 
 def one_of(operator: str, name: str, value: object, choices: Collection[str]) -> str:

@@ -122,6 +122,8 @@ def fuse(
     *,
     any_order: bool = False,
 ) -> Fused:
+    if scale is None and bias is None and alpha == 1 and post_ops == []:
+        return (), []
     stages: list[Stage] = []
     operands: list[Array] = []
 

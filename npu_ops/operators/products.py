@@ -28,6 +28,8 @@ from npu_ops.pipeline.lowering import Lowering, Operation, Refusal
 # From a view that is indexed as the caller's result is, to one indexed (..., row, column, filter).
 Arrange = Callable[[View], View]
 
+_LEAST_TIMES_WEIGHT = 8
+
 
 @dataclass(frozen=True)
 class ProductOperation(Operation):
@@ -40,7 +42,12 @@ class ProductOperation(Operation):
     packing: Packing | None
 
     def _with_batched_operands(self, inputs: Sequence[View]) -> list[int]:
-        """The first factor, and those of the epilogue's operands that have its first axis."""
+        """The first factor, and those of the epilogue's operands that have its first axis.
+
+        Every part reads the weight again, and may have to pack it, so a large one allows no parts.
+        """
+        if inputs[1].nbytes * _LEAST_TIMES_WEIGHT > inputs[0].nbytes:
+            return []
         shape = self.sums.shape
         operands = enumerate(inputs[2:], start=2)
         return [0, *(n for n, x in operands if x.ndim == len(shape) and x.shape[0] == shape[0])]

@@ -28,8 +28,10 @@ def compile_graph(
 
     With `overlap`, a graph of one large step is cut into parts whose copies overlap its runs.
     """
-    is_cached = all(step.operation.cached for step in steps)
-    return (_compile_cached if is_cached else _compile)(steps, outputs, signature, chip, overlap)
+    for step in steps:
+        if not step.operation.cached:
+            return _compile(steps, outputs, signature, chip, overlap)
+    return _compile_cached(steps, outputs, signature, chip, overlap)
 
 
 def forget_compiled() -> None:

@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections import defaultdict
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -161,6 +162,7 @@ class PinnedMemory(Memory):
         self._idle.clear()
 
 
+@lru_cache(maxsize=256)
 def _capacity_for(byte_count: int) -> int:
     """Sizes come in steps of at most a sixteenth, so that nearly equal results share buffers."""
     step = (1 << byte_count.bit_length()) // (2 * _SIZES_PER_DOUBLING)

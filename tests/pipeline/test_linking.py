@@ -269,3 +269,11 @@ def test_the_room_of_a_freed_weight_is_used_again():
         addresses.add(large.ctypes.data)
     assert len(addresses) <= 3
     assert not anchor.any()
+
+
+def test_a_product_with_a_large_b_is_not_cut_into_parts(laptop, patch):
+    patch(steps, "_LEAST_PART_BYTES", 4096)
+    a, b = integers(0, 300, 32), integers(1, 32, 200)
+    got, counts = counted(lambda: npu.gemm(a, b, device="npu"))
+    assert np.array_equal(exact(got), exact(a) @ exact(b))
+    assert counts.dispatches == 1

@@ -24,6 +24,7 @@ def _quantised(builder: str, side: int) -> bytes:
 
     from npu_ops.torch import models, vision_models
 
+    torch.manual_seed(0)  # The weights decide the scales, and those the commands.
     image = values((1, 3, side, side), F32)
     model = models.as_onnx(getattr(vision_models, builder)().eval(), torch.from_numpy(image))
     images: Any = SimpleNamespace(get_next=partial(next, iter([{"x": image}]), None))
