@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import npu_ops as npu
-from npu_ops import DeviceError, devices, runtime, simulator
+from npu_ops import DeviceError, devices, hardware, runtime, simulator
 from npu_ops.runtime import buffers
 from npu_ops.toolchain import cache
 from tests.faults.calls import dropout, gemm, pool, scatter
@@ -70,7 +70,7 @@ def test_ctrl_c_anywhere_in_a_run_on_the_npu(laptop):
         check_copy(device, first=point)
 
     check(0)
-    assert interrupt_everywhere(call, check, runtime) > 100
+    assert interrupt_everywhere(call, check, runtime, hardware) > 100
     assert len(laptop.contexts) == 1
 
 
