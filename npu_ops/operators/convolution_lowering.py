@@ -1,0 +1,187 @@
+"""Lowers a convolution: where its image and its weight lie, and which plans run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.kernels import kernel_for
+from npu_ops.designs.gemm.map_spec import Window
+from npu_ops.designs.gemm.map_tiles import word_of
+from npu_ops.designs.gemm.packing import Packing, block
+from npu_ops.designs.gemm.spec import Axis, Packed, can_join_taps
+from npu_ops.hardware.formats import I8, U8, Array
+from npu_ops.hardware.views import Shape, View
+from npu_ops.operators.lines import (
+    Staged,
+    copied_lines,
+    empty_lines,
+    fill,
+    lies_in_lines,
+    with_last_stride,
+)
+from npu_ops.operators.maps import run_jobs
+from npu_ops.operators.products import ProductOperation
+from npu_ops.operators.window_steps import as_nhwc, from_nhwc, window_job
+from npu_ops.pipeline.lowering import HostTask, Lowering, Refusal
+
+
+@dataclass(frozen=True)
+class Convolve(ProductOperation):
+    channels_first: bool
+    down: Axis
+    across: Axis
+    groups: int = 1
+
+    def lower(
+        self, lowering: Lowering, inputs: Sequence[View], out: View | None
+    ) -> list[View] | Refusal:
+        x, weight, *_ = inputs
+        shape, down, across = self.sums.shape, self.down, self.across
+        if 0 in shape:
+            return [lowering.empty(shape, self.sums.out_dtype)]
+        x, filters = self._as_nhwc(x), shape[-3 if self.channels_first else -1]
+        images, *_, channels = x.shape
+        if not self.packing and is_depthwise(weight.shape, self.groups):
+            return self._depthwise(lowering, x, inputs)
+        groups = self.groups if channels else 1
+        if x.size == 0:
+            # Every tap reads padding, which one pixel of zeros stands for.
+            x = lowering.zero(lowering.empty((images, 1, 1, max(1, channels)), x.dtype))
+            if not channels:
+                weight = lowering.zero(
+                    lowering.empty((filters, 1, down.taps, across.taps), x.dtype)
+                )
+            down, across = down._replace(size=1), across._replace(size=1)
+        joins = groups == 1 and can_join_taps(x.shape[-1], across.taps) and across.dilation == 1
+        packed = (
+            self.packing.of(weight) if self.packing else _packed(lowering, weight, joins, groups)
+        )
+        sizes = images, down.outputs, across.outputs, filters
+        if groups > 1:
+            return self._grouped(lowering, x, packed, (down, across), sizes, inputs)
+        factors = _image(lowering, x, joins), packed
+        sums = self._run(
+            lowering, factors, (down, across), sizes, self._as_nhwc, inputs, out, joins
+        )
+        return from_nhwc(sums, self.channels_first, len(shape))
+
+    def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
+        return self._with_batched_operands(inputs) if inputs[0].ndim == 4 else ()
+
+    def _depthwise(
+        self, lowering: Lowering, x: View, inputs: Sequence[View]
+    ) -> list[View] | Refusal:
+        sums, (_, weight, *given) = self.sums, inputs
+        taps, flat = weight[:, 0].transpose(1, 2, 0), (weight.size // self.groups, self.groups)
+        if taps.dtype == U8:
+            source, taps = taps, empty_lines("conv2d", lowering, taps.shape, I8)
+            lowering.tasks.append(HostTask(_less_128, (taps,), (source,), host_bytes=taps.nbytes))
+        elif not taps.can_reshape(flat):
+            taps = fill(lowering, taps, empty_lines("conv2d", lowering, taps.shape, taps.dtype))
+        padding = word_of(sums.zero_point, x.dtype)
+        window = Window(Combine.MULTIPLY_ADD, self.down, self.across, padding, taps.reshape(flat))
+        operands = [self._as_nhwc(view[(None,) * (len(sums.shape) - view.ndim)]) for view in given]
+        kernel = kernel_for(lowering.chip, sums.dtype, self.precision)
+        job, result = window_job(
+            "conv2d",
+            lowering,
+            x,
+            window,
+            self.stages,
+            operands,
+            sums.out_dtype,
+            is_quantised=sums.is_quantised,
+        )
+        if refusal := run_jobs("conv2d", lowering, kernel, [job]):
+            return refusal
+        return from_nhwc(result, self.channels_first, len(sums.shape))
+
+    def _grouped(
+        self,
+        lowering: Lowering,
+        x: View,
+        weight: Packed,
+        axes: tuple[Axis, Axis],
+        sizes: Shape,
+        inputs: Sequence[View],
+    ) -> list[View] | Refusal:
+        """Each group is a product of its own, along a leading axis."""
+
+        def by_group(view: View) -> View:
+            *pixels, channels = view.shape
+            groups = self.groups if channels > 1 else 1
+            return view.reshape((*pixels, groups, channels // groups)).transpose(3, 0, 1, 2, 4)
+
+        whole = empty_lines("conv2d", lowering, sizes, self.sums.out_dtype)
+        out = whole.transpose(0, 3, 1, 2) if self.channels_first else whole
+        factors, target = (_image(lowering, by_group(x), joins=False), weight), by_group(whole)
+        sums = self._run(
+            lowering,
+            factors,
+            axes,
+            target.shape,
+            lambda view: by_group(self._as_nhwc(view)),
+            inputs,
+            out,
+            has_groups=True,
+        )
+        if isinstance(sums, Refusal):
+            return sums
+        if sums != target:
+            # A group's filters end inside a word, which the array cannot write a part of.
+            lowering.copy(sums, target, plain=False)
+        return from_nhwc(whole, self.channels_first, len(self.sums.shape))
+
+    def _as_nhwc(self, view: View) -> View:
+        return as_nhwc(view, self.channels_first)
+
+
+def _less_128(target: Array, source: Array) -> None:
+    """The multiplier takes uint8 as the int8 that is 128 less."""
+    target[...] = (source ^ 0x80).view(I8)
+
+
+def is_depthwise(shape: Shape, groups: int) -> bool:
+    return groups > 1 and shape[:2] == (groups, 1)
+
+
+def _runs_shape(shape: Shape, joins: bool, groups: int) -> Shape:
+    """(filter, tap, K), behind (group, image) if there are groups.
+
+    Where taps are joined, a row of the window counts as one.
+    """
+    filters, channels, rows, columns = shape
+    runs = (rows, columns * channels) if joins else (rows * columns, channels)
+    return (filters, *runs) if groups == 1 else (groups, 1, filters // groups, *runs)
+
+
+def in_runs(weight: Array, joins: bool, groups: int) -> Array:
+    return weight.transpose(0, 2, 3, 1).reshape(_runs_shape(weight.shape, joins, groups))
+
+
+def _block_weight(target: Array, weight: Array, packing: Packing, joins: bool, groups: int) -> None:
+    block(target, in_runs(weight, joins, groups), packing)
+
+
+def _packed(lowering: Lowering, weight: View, joins: bool, groups: int) -> Packed:
+    runs = _runs_shape(weight.shape, joins, groups)
+    packing = Packing.of_b(runs[-3])
+    target = lowering.empty(packing.shape(runs, weight.dtype), U8)
+    task = partial(_block_weight, packing=packing, joins=joins, groups=groups)
+    lowering.tasks.append(HostTask(task, (target,), (weight,), host_bytes=target.nbytes))
+    return packing.of(target)
+
+
+def _image(lowering: Lowering, x: View, joins: bool) -> Staged:
+    """Pixels start on words, but if taps are joined only whole rows need to."""
+    *leading, width, channels = x.shape
+    rows = (*leading, width * channels)
+    lines = x.reshape(rows) if joins and x.can_reshape(rows) else x
+    is_repeated = any(size > 1 and not step for size, step in zip(x.shape, x.strides, strict=True))
+    if not is_repeated and (lies_in_lines(lowering, lines) or lies_in_lines(lowering, x)):
+        return Staged(with_last_stride(x), x)
+    if not joins:
+        return copied_lines("conv2d", lowering, x)
+    copy = with_last_stride(empty_lines("conv2d", lowering, rows, x.dtype).reshape(x.shape))
+    return Staged(copy, x, (x, copy))
