@@ -79,18 +79,6 @@ def merged(outward: list[Loop]) -> list[Loop]:
     return joined
 
 
-def progressions(offsets: Sequence[int]) -> Iterator[tuple[int, Loop]]:
-    """Offsets in order, as a first one and a loop for each stretch that rises evenly."""
-    first = 0
-    while first < len(offsets):
-        end = first + 1
-        stride = offsets[end] - offsets[first] if end < len(offsets) else 0
-        while stride >= 0 and end < len(offsets) and offsets[end] - offsets[end - 1] == stride:
-            end += 1
-        yield offsets[first], (end - first, stride)
-        first = end
-
-
 def _legal(offset: int, run_words: int, loops: list[Loop]) -> Iterator[Pattern]:
     if pattern := _one_descriptor(offset, run_words, loops):
         yield pattern
