@@ -13,8 +13,32 @@ from npu_ops.hardware.sizes import WORD_BYTES, words_for
 Shape: TypeAlias = tuple[int, ...]
 
 
+class Shaped:
+    """What follows from a shape and a dtype, under NumPy's names."""
+
+    __slots__ = ()
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+
 @dataclass(frozen=True, slots=True)
-class View:
+class View(Shaped):
     """A buffer starts on a word. The offset of element 0 and the strides count bytes.
 
     Indexing, `transpose`, `reshape` and `broadcast_to` mean what they do in NumPy.
@@ -33,22 +57,6 @@ class View:
             strides.append(stride)
             stride *= size or 1
         return cls(buffer, offset, tuple(shape), tuple(reversed(strides)), dtype)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
 
     @property
     def bounds(self) -> tuple[int, int]:

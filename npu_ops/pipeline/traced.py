@@ -1,6 +1,5 @@
 """The arrays of a function that is being traced. They have shapes and types, but no values yet."""
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from npu_ops.hardware.formats import Array, DType
-from npu_ops.hardware.views import Shape, View
+from npu_ops.hardware.views import Shape, Shaped, View
 from npu_ops.pipeline.lowering import Lowering, Operation
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ _NO_VALUES = (
 )
 
 
-class Traced:
+class Traced(Shaped):
     """It stands in for an array. Reshaping, transposing and slicing it only change addresses."""
 
     def __init__(self, graph: "Graph", value: int, shape: Shape, dtype: DType) -> None:
@@ -29,22 +28,6 @@ class Traced:
         self.base = value  # the value that it is a view of
         self.known: Array | None = None  # the caller's array, if it is an input or a view of one
         self.is_tensor = False  # whether the plain function would have a PyTorch tensor here
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
 
     @property
     def T(self) -> "Traced":  # noqa: N802
