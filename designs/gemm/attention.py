@@ -19,16 +19,8 @@ from npu_ops.designs.gemm.attention_layout import (
     pitch_of,
     work_cycles,
 )
-from npu_ops.designs.gemm.commands import (
-    Clear,
-    Commands,
-    Index,
-    Multiply,
-    Op,
-    Span,
-    Stream,
-    Unblock,
-)
+from npu_ops.designs.gemm.command_lists import Commands, Span
+from npu_ops.designs.gemm.commands import Clear, Index, Multiply, Op, Stream, Unblock
 from npu_ops.designs.gemm.kernels import BLOCK_BYTES, BLOCK_SIDE, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.layout import Buffers
 from npu_ops.designs.gemm.operands import Chunks, Feed, Reader, Rows, each_step, span_of

@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from npu_ops.designs.gemm.command_lists import Commands, Span
 from npu_ops.designs.gemm.commands import (
     Clear,
     Combine,
-    Commands,
     Copy,
     ElementWise,
     Index,
     Op,
-    Span,
     Spread,
     Stream,
     Tap,

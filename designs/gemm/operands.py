@@ -10,15 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from npu_ops.designs.gemm.command_lists import Commands, Span
 from npu_ops.designs.gemm.commands import (
     Clear,
-    Commands,
     Convert,
     Gather,
     GatherMultiply,
     Index,
     Multiply,
-    Span,
     Stream,
     Transpose,
     indexed,

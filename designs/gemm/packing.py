@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.commands import Commands, Index, Stream, indexed
+from npu_ops.designs.gemm.command_lists import Commands
+from npu_ops.designs.gemm.commands import Index, Stream, indexed
 from npu_ops.designs.gemm.expansion import Expansion
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,

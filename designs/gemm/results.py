@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 
+from npu_ops.designs.gemm.command_lists import Commands, Span
 from npu_ops.designs.gemm.commands import (
     Clear,
-    Commands,
     Copy,
     ElementWise,
     Index,
     Op,
-    Span,
     Stream,
     Unblock,
     indexed,

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.commands import Commands, Jump, Op, Stream, skipping
+from npu_ops.designs.gemm.command_lists import Commands, skipping
+from npu_ops.designs.gemm.commands import Jump, Op, Stream
 from npu_ops.designs.gemm.design import PAIRS, batch_bytes, ports
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.queues import Queue, Region, in_order

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from npu_ops.designs.gemm.coded_operand import CodedPanels
+from npu_ops.designs.gemm.command_lists import Commands
 from npu_ops.designs.gemm.commands import (
     Clear,
-    Commands,
     ElementWise,
     Index,
     Multiply,
