@@ -7,80 +7,119 @@ from importlib.util import find_spec
 from typing import Any
 
 from npu_ops.bench.targets import milliseconds
-from npu_ops.bench.workload import Call, Case, Workload
+from npu_ops.bench.workload import Call, Case, Workload, values
+from npu_ops.hardware.chips import CHIPS, NPU2, Chip
+from npu_ops.hardware.formats import dtype_named
+from npu_ops.operators.tensors import tensor_view
+from npu_ops.pipeline.executable import dry_run
 
-# From the `transformers` module to a model, and what makes the arguments of a call in a given type.
-Builder = Callable[[Any], tuple[Any, Callable[[Any], dict[str, Any]]]]
+# From the `transformers` module and a type to a model, and what makes the arguments of a call.
+Builder = Callable[[Any, Any], tuple[Any, Callable[[], dict[str, Any]]]]
 
 
-def _minilm(sentences: int, length: int, library: Any) -> Any:
+def _minilm(sentences: int, length: int, library: Any, dtype: Any) -> Any:
     import torch
 
     sizes = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
     tokens = torch.randint(30_000, (sentences, length))
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    return library.BertModel(library.BertConfig(**sizes)), lambda _: inputs
+    return library.BertModel(library.BertConfig(**sizes)).to(dtype), lambda: inputs
 
 
-def _on_noise(model: Any, name: str, *shape: int) -> Any:
-    import torch
-
-    noise = torch.randn(shape).bfloat16()
-    return model, lambda dtype: {name: noise.to(dtype)}
+def _noise(dtype: Any, *shape: int) -> Any:
+    return tensor_view(values(shape, dtype_named(str(dtype).removeprefix("torch."))))
 
 
-def _vit(library: Any) -> Any:
+def _vit(library: Any, dtype: Any) -> Any:
     model = library.ViTForImageClassification(library.ViTConfig(num_labels=1000))
-    return _on_noise(model, "pixel_values", 1, 3, 224, 224)
+    return model.to(dtype), partial(dict, pixel_values=_noise(dtype, 1, 3, 224, 224))
 
 
-def _whisper_encoder(library: Any) -> Any:
+def _whisper_encoder(library: Any, dtype: Any) -> Any:
     model = library.WhisperModel(library.WhisperConfig(decoder_layers=1)).encoder
-    return _on_noise(model, "input_features", 1, 80, 3000)
+    return model.to(dtype), partial(dict, input_features=_noise(dtype, 1, 80, 3000))
 
 
-def _smollm2_token(library: Any) -> Any:
+def _llama(library: Any, dtype: Any, **sizes: int) -> Any:
+    """Its layers' weights share their memory, which spares gigabytes.
+
+    Each layer still reads them from DRAM, as no cache lies between that and the array.
+    """
     import torch
 
+    config = library.LlamaConfig(tie_word_embeddings=True, **sizes)
+    with torch.device("meta"):
+        model = library.LlamaForCausalLM(config)
+    model.model.rotary_emb = type(model.model.rotary_emb)(config)
+    made, state = {}, {}
+    for name, weight in model.named_parameters():
+        kind = name.rsplit(".", 2)[-2]
+        if kind not in made:
+            made[kind] = _noise(dtype, *weight.shape).div_(weight.shape[-1] ** 0.5)
+        state[name] = made[kind].detach()
+    model.load_state_dict(state, strict=False, assign=True)
+    model.tie_weights()
+    return model
+
+
+def _token_after(length: int, model: Any, cache: Any) -> Any:
+    import torch
+
+    config = model.config
+    for layer in range(config.num_hidden_layers):
+        shape = 1, config.num_key_value_heads, length, config.head_dim
+        cache.update(_noise(model.dtype, *shape), _noise(model.dtype, *shape), layer)
+
+    def inputs() -> dict[str, Any]:
+        # A call replaces the tensors in its cache, so each gets a cache of its own.
+        own = copy.copy(cache)
+        own.layers = [*map(copy.copy, cache.layers)]
+        return {"input_ids": torch.tensor([[1]]), "past_key_values": own}
+
+    return model, inputs
+
+
+def _smollm2_token(library: Any, dtype: Any) -> Any:
     sizes = {"hidden_size": 576, "num_hidden_layers": 30, "intermediate_size": 1536}
     heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
-    config = library.LlamaConfig(vocab_size=49152, tie_word_embeddings=True, **sizes, **heads)
-    past = {}
-    for dtype in (torch.bfloat16, torch.float32):
-        past[dtype] = library.DynamicCache(config=config)
-        for layer in range(config.num_hidden_layers):
-            past[dtype].update(*(torch.randn(1, 3, 256, 64, dtype=dtype) for _ in "kv"), layer)
-
-    def inputs(dtype: Any) -> dict[str, Any]:
-        # A call replaces the tensors in its cache, so each gets a cache of its own.
-        cache = copy.copy(past[dtype])
-        cache.layers = [*map(copy.copy, cache.layers)]
-        return {"input_ids": torch.tensor([[1]]), "past_key_values": cache}
-
-    return library.LlamaForCausalLM(config), inputs
+    model = _llama(library, dtype, vocab_size=49152, **sizes, **heads)
+    return _token_after(256, model, library.DynamicCache(config=model.config))
 
 
-def _workload(name: str, build: Builder, npu2_ms: float, **own_options: object) -> Workload:
+def _llama_1b_token(library: Any, dtype: Any) -> Any:
+    sizes = {"hidden_size": 2048, "num_hidden_layers": 16, "intermediate_size": 8192}
+    heads = {"num_attention_heads": 32, "num_key_value_heads": 8}
+    model = _llama(library, dtype, vocab_size=128_256, **sizes, **heads)
+    return _token_after(1024, model, library.DynamicCache(config=model.config))
+
+
+def _workload(
+    name: str,
+    build: Builder,
+    npu2_ms: float,
+    chips: tuple[Chip, ...] = tuple(CHIPS.values()),
+    **own_options: object,
+) -> Workload:
     def prepare() -> Case:
         import torch
         import transformers
 
         from npu_ops.torch import backend
 
+        def called(dtype: Any, wrap: Callable[[Any], Any]) -> Call:
+            model, inputs = build(transformers, dtype)
+            run = wrap(model.eval().requires_grad_(False))
+            return lambda: run(**inputs())
+
         torch.compiler.reset()
-        model, inputs = build(transformers)
-        model.eval().requires_grad_(False)
         options = {"precision": "high", "frozen_weights": True, "placement": "array"} | own_options
-        narrow = copy.deepcopy(model).bfloat16()
-        compiled = torch.compile(narrow, backend=partial(backend, options=options))
+        call = called(torch.bfloat16, torch.compile(backend=partial(backend, options=options)))
+        # The first call packs the weights, and need not run the model.
+        with dry_run():
+            call()
+        return Case(call, partial(called, torch.float32, lambda model: model))
 
-        def on_cpu() -> Call:
-            return lambda: model(**inputs(torch.float32))
-
-        compiled(**inputs(torch.bfloat16))  # The first call packs the weights.
-        return Case(lambda: compiled(**inputs(torch.bfloat16)), on_cpu)
-
-    return Workload(f"transformers/{name}", prepare, [milliseconds(None, npu2_ms)])
+    return Workload(f"transformers/{name}", prepare, [milliseconds(None, npu2_ms)], chips)
 
 
 _MODELS = (
@@ -90,6 +129,7 @@ _MODELS = (
     _workload("whisper-tiny-encoder", _whisper_encoder, 16),
     _workload("smollm2-token", _smollm2_token, 12),
     _workload("smollm2-token-4bit", _smollm2_token, 8, weight_bits=4),
+    _workload("llama-1b-token-4bit", _llama_1b_token, 20, (NPU2,), weight_bits=4),
 )
 # Both are extras.
 WORKLOADS = _MODELS if find_spec("torch") and find_spec("transformers") else ()
