@@ -16,7 +16,7 @@
 
 namespace gemm {
 
-// The commands of designs/gemm/commands.py.
+// The commands of designs/gemm/commands/.
 GEMM_COMMANDS
 
 enum class Input { i8, bf16, f16, f32 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/arithmetic.h"
+#include "gemm/core.h"
 
 namespace gemm::element_wise {
 
@@ -153,3 +154,34 @@ GEMM_OUTLINE void requantise(const ElementWise &command, bool is_unsigned, uint8
 }
 
 }  // namespace gemm::element_wise
+
+namespace gemm {
+
+GEMM_INLINE uint8_t *argument(const ElementWise &command, Core &core, int place, int field) {
+  store_words(core.constants[place], arithmetic::all(field));
+  const bool is_constant = command.constants >> place & 1;
+  uint8_t *vectors = core.at(is_constant ? 0 : field);
+  return is_constant ? core.constants[place] : vectors;
+}
+
+GEMM_INLINE void run(Op op, const ElementWise &command, Core &core) {
+  uint8_t *target = core.at(command.target);
+  uint8_t *a = argument(command, core, 0, command.a);
+  if constexpr (kInput != Input::i8) {
+    if (op == Op::kAccumulate) return element_wise::accumulate(command, target, target, a, a);
+  }
+  if constexpr (kInput != Input::f32) {
+    if (op == Op::kWiden) return element_wise::widen(command, target, a);
+  }
+  uint8_t *b = argument(command, core, 1, command.b);
+  if constexpr (kInput == Input::i8) {
+    if ((op == Op::kNarrow) | (op == Op::kNarrowUnsigned)) {
+      return element_wise::requantise(command, op == Op::kNarrowUnsigned, target, a, b);
+    }
+  } else if constexpr (kInput != Input::f32) {
+    if (op == Op::kNarrow) return element_wise::narrow(command, target, a);
+  }
+  element_wise::run(op, command, target, a, b, argument(command, core, 2, command.c));
+}
+
+}  // namespace gemm

@@ -1,7 +1,7 @@
 // Turns a weight's 4- or 8-bit codes into slivers. See designs/gemm/expansion.py for the layout.
 #pragma once
 
-#include "gemm/config.h"
+#include "gemm/core.h"
 
 namespace gemm {
 
@@ -54,6 +54,13 @@ GEMM_OUTLINE void expand(const Expand &command, uint8_t *__restrict to,
       target += kSliverBytes;
     });
   }
+}
+
+GEMM_INLINE void run(const Expand &command, Core &core) {
+  uint8_t *memory = core.memory();
+  const int group = unsigned(core.offset(command.depth)) / kGroupDepth;
+  expand(command, memory + command.target, memory + command.codes,
+         memory + command.parameters + group * kGroupBytes);
 }
 
 }  // namespace gemm

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gemm/arithmetic.h"
+#include "gemm/core.h"
 
 namespace gemm::reduce {
 
@@ -40,3 +41,11 @@ GEMM_OUTLINE void rows(const Reduce &command, uint8_t *__restrict to,
 }
 
 }  // namespace gemm::reduce
+
+namespace gemm {
+
+GEMM_INLINE void run(const Reduce &command, Core &core) {
+  reduce::rows(command, core.memory() + command.target, core.memory() + command.source);
+}
+
+}  // namespace gemm

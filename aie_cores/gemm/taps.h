@@ -1,7 +1,7 @@
 // One tap of a window that keeps channels apart: depthwise convolution, pooling and padding.
 #pragma once
 
-#include "gemm/config.h"
+#include "gemm/core.h"
 
 namespace gemm::taps {
 
@@ -96,3 +96,21 @@ GEMM_INLINE void spread(const Spread &command, uint8_t *__restrict to,
 }
 
 }  // namespace gemm::taps
+
+namespace gemm {
+
+GEMM_INLINE void run(const Tap &command, Core &core) {
+  uint8_t *target = core.memory() + command.target;
+  const uint8_t *source = core.at(command.source), *weights = core.at(command.weights);
+  LOOP_ROLLED
+  for (int done = 0; done < command.row_bytes; done += taps::kBytes) {
+    taps::run(command, target, target, source + done, weights + done, core.table(command.table));
+    target += command.step;
+  }
+}
+
+GEMM_INLINE void run(const Spread &command, Core &core) {
+  taps::spread(command, core.memory() + command.target, core.memory() + command.source);
+}
+
+}  // namespace gemm

@@ -12,7 +12,7 @@ from functools import cache, wraps
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from npu_ops.designs.gemm.commands import Op
+from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.instructions import POINT, Argument, Code, Value, float_bits, wrapped
 from npu_ops.designs.gemm.polynomials import fitted, power_gap
 from npu_ops.hardware.formats import Array

@@ -20,7 +20,9 @@ from npu_ops.designs.gemm.attention_layout import (
     work_cycles,
 )
 from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands import Clear, Index, Multiply, Op, Stream, Unblock
+from npu_ops.designs.gemm.commands.control import Clear, Index, Stream
+from npu_ops.designs.gemm.commands.element_wise import Op
+from npu_ops.designs.gemm.commands.matrix import Multiply, Unblock
 from npu_ops.designs.gemm.kernels import BLOCK_BYTES, BLOCK_SIDE, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.layout import Buffers
 from npu_ops.designs.gemm.operands import Chunks, Feed, Reader, Rows, each_step, span_of

@@ -1,7 +1,7 @@
-"""Every program that `gemm` and `conv2d` can build: one for each type and precision."""
+"""Every program that `gemm` and `conv2d` can build: one for each type, precision and family."""
 
 from npu_ops.designs.catalog import Operator
-from npu_ops.designs.gemm.kernels import PRECISIONS, kernel_for
+from npu_ops.designs.gemm.kernels import PRECISIONS, Family, kernel_for
 from npu_ops.designs.gemm.plan import program_for
 from npu_ops.designs.gemm.variants import VARIANTS
 from npu_ops.hardware.chips import Chip
@@ -10,7 +10,9 @@ from npu_ops.toolchain.program import ArrayProgram
 
 
 def _programs(chip: Chip, dtype: DType) -> list[ArrayProgram]:
-    kernels = dict.fromkeys(kernel_for(chip, dtype, precision) for precision in PRECISIONS)
+    kernels = dict.fromkeys(
+        kernel_for(chip, dtype, precision, family) for precision in PRECISIONS for family in Family
+    )
     return [program_for(kernel) for kernel in kernels]
 
 

@@ -1,7 +1,8 @@
 """How a weight in 4- or 8-bit codes reaches the multiplier."""
 
 from npu_ops.designs.gemm.command_lists import Span
-from npu_ops.designs.gemm.commands import Clear, Expand, indexed
+from npu_ops.designs.gemm.commands.coded import Expand
+from npu_ops.designs.gemm.commands.control import Clear, indexed
 from npu_ops.designs.gemm.expansion import LEAST_EXPANDED_PANELS, Expansion
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, SLIVER_BYTES
 from npu_ops.designs.gemm.operands import Chunks, Feed, Panels, Reader, Steps

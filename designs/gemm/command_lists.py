@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.commands import (
+from npu_ops.designs.gemm.commands.control import (
     LONGEST_TRANSFER_BYTES,
-    Command,
-    ElementWise,
     Index,
     Loop,
-    Op,
     Stream,
     Transfer,
-    encoded,
     indexed,
 )
+from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
+from npu_ops.designs.gemm.commands.encoding import encoded
 from npu_ops.designs.headers import word_count
 from npu_ops.hardware.sizes import WORD_BYTES
 
@@ -42,7 +40,7 @@ class Commands:
         self.prologue = 0
         self._known_tables: dict[bytes, int] = {}
 
-    def add(self, command: Command) -> None:
+    def add(self, command: NamedTuple) -> None:
         self.words += encoded(command)
 
     def map(self, op: Op, command: ElementWise) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.commands import Requests, Stream
+from npu_ops.designs.gemm.commands.control import Requests, Stream
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, FIFO_DEPTH, STACK_BYTES, Kernel
 from npu_ops.designs.lanes import words_type
 from npu_ops.hardware.chips import CORE_ROWS, KIB, MEM_ROW, SHIM_ROW, Chip

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.activations import ACTIVATIONS, prelu
-from npu_ops.designs.gemm.commands import Op
+from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.instructions import Argument, Code, Instruction, Value, float_bits
 from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, DType
 

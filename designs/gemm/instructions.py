@@ -4,7 +4,7 @@ import math
 import struct
 from typing import NamedTuple, TypeAlias
 
-from npu_ops.designs.gemm.commands import Op
+from npu_ops.designs.gemm.commands.element_wise import Op
 
 # Fixed-point numbers have this many bits after the point, unless their name says otherwise.
 POINT = 30

@@ -1,9 +1,11 @@
 """The matrix kernel of each type and precision, and how it shares out a core's memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cache
 
-from npu_ops.designs.gemm.commands import DECLARATIONS
+from npu_ops.designs.gemm.commands import coded, matrix, rows, taps
+from npu_ops.designs.gemm.commands.encoding import COMMANDS, command_defines
 from npu_ops.hardware.chips import CORE_ROWS, KIB, L1_BYTES, NPU2, VECTOR_BYTES, Chip
 from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, SHORT_NAMES, DType
 
@@ -25,6 +27,19 @@ CORE_BYTES = ZEROS + VECTOR_BYTES
 _CONSTANT_BYTES = 512
 
 
+class Family(Enum):
+    """A core has no room for every command, so each float kernel makes two programs."""
+
+    VISION = "vision"
+    LANGUAGE = "language"
+
+
+_ONLY_IN: dict[type, Family] = {
+    taps.Tap: Family.VISION,
+    coded.Expand: Family.LANGUAGE,
+}
+
+
 @dataclass(frozen=True)
 class Kernel:
     chip: Chip
@@ -41,10 +56,23 @@ class Kernel:
     # The panels of A in an object of a column's stream, which bounds the tile of `MultiplyStreams`.
     column_panels: int = 8
     result_bytes: int = 2 * KIB
+    family: Family = Family.VISION
 
     @property
     def name(self) -> str:
-        return f"gemm-{SHORT_NAMES[self.dtype]}-{self.precision}"
+        return f"gemm-{SHORT_NAMES[self.dtype]}-{self.precision}-{self.family.value}"
+
+    def in_family(self, family: Family) -> "Kernel":
+        return kernel_for(self.chip, self.dtype, self.precision, family)
+
+    def runs(self, command: type) -> bool:
+        suits_type: dict[type, bool] = {
+            matrix.Convert: self.converts,
+            matrix.GatherMultiply: self.multiplies_streams,
+            rows.Reduce: self.dtype != I8,
+            coded.Expand: self.dtype in (BF16, F32),
+        }
+        return suits_type.get(command, True) and _ONLY_IN.get(command, self.family) is self.family
 
     @property
     def sum_dtype(self) -> DType:
@@ -106,13 +134,21 @@ class Kernel:
             "RESULT_BYTES": self.result_bytes,
             "ZEROS": ZEROS,
             "CORE_ROWS": CORES_PER_COLUMN,
-            "COMMANDS": DECLARATIONS,
+            **command_defines(filter(self.runs, COMMANDS)),
         }
         return {f"GEMM_{name}": value for name, value in values.items()}
 
 
 @cache
-def kernel_for(chip: Chip, dtype: DType, precision: str) -> Kernel:
+def kernel_for(
+    chip: Chip, dtype: DType, precision: str, family: Family = Family.LANGUAGE
+) -> Kernel:
+    """int8 has only the vision program."""
+    kernel = _vision_kernel(chip, dtype, precision)
+    return kernel if dtype == I8 else replace(kernel, family=family)
+
+
+def _vision_kernel(chip: Chip, dtype: DType, precision: str) -> Kernel:
     on_npu2, step = chip == NPU2, SLIVER_ROW_BYTES // dtype.itemsize
     if dtype == I8:
         loop = (2, 8, 1, 5) if on_npu2 else (2, 6, 1, 10)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.commands.coded import Expand
+from npu_ops.designs.gemm.commands.taps import Combine, Tap
 from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for, scaling
 from npu_ops.designs.gemm.expansion import (
-    EXPANDED_DTYPES,
     GROUP_DEPTH,
     Codes,
     expansion_of,
@@ -41,10 +41,11 @@ _OUT = 2
 def known_answers(kernel: Kernel) -> list[KnownAnswer]:
     """Products to f32 and to the inputs' type, two windows, any quantised, and a softmax."""
     answers = [_known_answer(kernel, dtype) for dtype in dict.fromkeys((F32, kernel.dtype))]
-    answers += (_window(kernel, each) for each in (Combine.LARGER, Combine.MULTIPLY_ADD))
+    if kernel.runs(Tap):
+        answers += (_window(kernel, each) for each in (Combine.LARGER, Combine.MULTIPLY_ADD))
     if kernel.dtype == I8:
         answers.append(_requantised(kernel))
-    elif kernel.dtype in EXPANDED_DTYPES:
+    elif kernel.runs(Expand):
         answers.append(_expanded(kernel))
     return answers if kernel.dtype == I8 else [*answers, _softmax(kernel)]
 

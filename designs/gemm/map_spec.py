@@ -7,7 +7,7 @@ That covers element-wise steps, copies, padding, pooling and depthwise convoluti
 from collections.abc import Callable
 from typing import NamedTuple
 
-from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.epilogue import Epilogue
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.spec import Axis, is_row

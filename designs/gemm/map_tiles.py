@@ -8,18 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands import (
-    Clear,
-    Combine,
-    Copy,
-    ElementWise,
-    Index,
-    Op,
-    Spread,
-    Stream,
-    Tap,
-    indexed,
-)
+from npu_ops.designs.gemm.commands.control import Clear, Copy, Index, Stream, indexed
+from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
+from npu_ops.designs.gemm.commands.taps import Combine, Spread, Tap
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES
 from npu_ops.designs.gemm.map_spec import Map, Window, is_spread, repeats_a_row

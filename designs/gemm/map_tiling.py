@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.commands import Combine, Op
+from npu_ops.designs.gemm.commands.element_wise import Op
+from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, SLIVER_BYTES, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES, Numbers, span
 from npu_ops.designs.gemm.map_spec import Map, is_spread, repeats_a_row

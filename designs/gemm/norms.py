@@ -11,7 +11,8 @@ from functools import partial
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands import Op, Stream
+from npu_ops.designs.gemm.commands.control import Stream
+from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import send

@@ -11,16 +11,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands import (
-    Clear,
+from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
+from npu_ops.designs.gemm.commands.matrix import (
     Convert,
     Gather,
     GatherMultiply,
-    Index,
     Multiply,
-    Stream,
     Transpose,
-    indexed,
 )
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,

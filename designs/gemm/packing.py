@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands
-from npu_ops.designs.gemm.commands import Index, Stream, indexed
+from npu_ops.designs.gemm.commands.control import Index, Stream, indexed
 from npu_ops.designs.gemm.expansion import Expansion
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,

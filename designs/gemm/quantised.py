@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-from npu_ops.designs.gemm.commands import Op
+from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.epilogue import Epilogue, OperandType, Stage, after, registers_for
 from npu_ops.designs.gemm.fixed_logistic import logistic
 from npu_ops.designs.gemm.instructions import Argument, Code, Value

@@ -10,16 +10,9 @@ from functools import cached_property
 from itertools import accumulate
 
 from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands import (
-    Clear,
-    Copy,
-    ElementWise,
-    Index,
-    Op,
-    Stream,
-    Unblock,
-    indexed,
-)
+from npu_ops.designs.gemm.commands.control import Clear, Copy, Index, Stream, indexed
+from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
+from npu_ops.designs.gemm.commands.matrix import Unblock
 from npu_ops.designs.gemm.epilogue import Epilogue
 from npu_ops.designs.gemm.instructions import Instruction, Value
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel

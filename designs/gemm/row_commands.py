@@ -11,7 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands
-from npu_ops.designs.gemm.commands import Copy, ElementWise, Op, Reduce, Spread
+from npu_ops.designs.gemm.commands.control import Copy
+from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
+from npu_ops.designs.gemm.commands.rows import Reduce
+from npu_ops.designs.gemm.commands.taps import Spread
 from npu_ops.designs.gemm.instructions import POINT, float_bits, wrapped
 from npu_ops.designs.gemm.layout import LEAST_LANES
 from npu_ops.designs.gemm.polynomials import fitted, power_gap

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands, skipping
-from npu_ops.designs.gemm.commands import Jump, Op, Stream
+from npu_ops.designs.gemm.commands.control import Finish, Jump, Stream
+from npu_ops.designs.gemm.commands.encoding import encoded
 from npu_ops.designs.gemm.design import PAIRS, batch_bytes, ports
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.queues import Queue, Region, in_order
@@ -191,7 +192,7 @@ def _image(core: Commands, repeats: int) -> list[int]:
     whole.words += core.words[: core.prologue]
     with whole.loop(repeats):
         whole.words += core.words[core.prologue :]
-    image = [*np.frombuffer(core.tables, "<u4").tolist(), *whole.words, Op.END]
+    image = [*np.frombuffer(core.tables, "<u4").tolist(), *whole.words, *encoded(Finish())]
     # What follows a header in the stream is copied faster if it starts on a vector.
     return image + [0] * (-len(image) % (VECTOR_BYTES // WORD_BYTES))
 

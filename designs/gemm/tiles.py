@@ -8,15 +8,9 @@ from functools import cache, cached_property
 
 from npu_ops.designs.gemm.coded_operand import CodedPanels
 from npu_ops.designs.gemm.command_lists import Commands
-from npu_ops.designs.gemm.commands import (
-    Clear,
-    ElementWise,
-    Index,
-    Multiply,
-    MultiplyStreams,
-    Op,
-    Stream,
-)
+from npu_ops.designs.gemm.commands.control import Clear, Index, Stream
+from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
+from npu_ops.designs.gemm.commands.matrix import Multiply, MultiplyStreams
 from npu_ops.designs.gemm.design import MEM_TILE_DEPTH, batch_bytes
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.layout import (

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.commands import LONGEST_TRANSFER_BYTES, Op
+from npu_ops.designs.gemm.commands.control import LONGEST_TRANSFER_BYTES
+from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CORES_PER_COLUMN,

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.epilogue import Stage
-from npu_ops.designs.gemm.kernels import Kernel
+from npu_ops.designs.gemm.kernels import Family, Kernel
 from npu_ops.designs.gemm.map_spec import Window
 from npu_ops.designs.gemm.map_tiles import word_of
 from npu_ops.designs.gemm.spec import Axis
@@ -253,6 +253,10 @@ def fill_places(
 class Pad(MapOperation):
     window: Window
     channels_first: bool
+
+    @property
+    def needs(self) -> Family:
+        return Family.VISION
 
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None

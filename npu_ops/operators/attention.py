@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from npu_ops.designs.gemm.attention import AttentionTiles
 from npu_ops.designs.gemm.attention_layout import Attention
-from npu_ops.designs.gemm.kernels import PRECISIONS, kernel_for
+from npu_ops.designs.gemm.kernels import PRECISIONS, Family, kernel_for
 from npu_ops.designs.gemm.plan import plan_of
 from npu_ops.designs.gemm.variants import DIRECT
 from npu_ops.hardware.formats import F32, FLOATS, Array, DType
 from npu_ops.hardware.views import Shape, View, as_operands
 from npu_ops.limits import MAX_HEAD_SIZE, MAX_KEYS, check_limit
 from npu_ops.operators.arguments import flag, one_of, tensor
+from npu_ops.operators.families import MatrixOperation
 from npu_ops.operators.lines import (
     empty_lines,
     in_lines,
@@ -26,7 +27,7 @@ from npu_ops.operators.lines import (
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.post_ops import scalar
 from npu_ops.pipeline.graph import call
-from npu_ops.pipeline.lowering import HostTask, Lowering, Operation
+from npu_ops.pipeline.lowering import HostTask, Lowering
 from npu_ops.runtime.plan import Choice
 
 _NAME = "scaled_dot_product_attention"
@@ -102,7 +103,7 @@ def scaled_dot_product_attention(
 
 
 @dataclass(frozen=True)
-class Attend(Operation):
+class Attend(MatrixOperation):
     """Its inputs are q, k, v and any mask."""
 
     dtype: DType
@@ -111,6 +112,7 @@ class Attend(Operation):
     scale: float
     is_causal: bool
     precision: str
+    prefers = Family.LANGUAGE
 
     def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
         q, k, v, *masks = inputs
@@ -124,7 +126,7 @@ class Attend(Operation):
         result = out if out and is_direct else self._empty(lowering)
 
         views = [self._by_head(view) for view in (*read[:3], result, *read[3:])]
-        kernel = kernel_for(lowering.chip, self.dtype, self.precision)
+        kernel = kernel_for(lowering.chip, self.dtype, self.precision, self.family)
         q, k, v, target, *masks = as_operands(*views)
         mask = masks[0] if masks else None
         tiles = AttentionTiles(kernel, Attention(q, k, v, target, mask, self.scale, self.is_causal))

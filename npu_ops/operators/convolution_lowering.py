@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from npu_ops.designs.gemm.commands import Combine
-from npu_ops.designs.gemm.kernels import kernel_for
+from npu_ops.designs.gemm.commands.taps import Combine
+from npu_ops.designs.gemm.kernels import Family, kernel_for
 from npu_ops.designs.gemm.map_spec import Window
 from npu_ops.designs.gemm.map_tiles import word_of
 from npu_ops.designs.gemm.packing import Packing, block
@@ -32,6 +32,12 @@ class Convolve(ProductOperation):
     down: Axis
     across: Axis
     groups: int = 1
+    prefers = Family.VISION
+
+    @property
+    def needs(self) -> Family | None:
+        """A weight in groups that is not packed may be a depthwise one."""
+        return Family.VISION if self.groups > 1 and not self.packing else None
 
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
@@ -82,7 +88,7 @@ class Convolve(ProductOperation):
         padding = word_of(sums.zero_point, x.dtype)
         window = Window(Combine.MULTIPLY_ADD, self.down, self.across, padding, taps.reshape(flat))
         operands = [self._as_nhwc(view[(None,) * (len(sums.shape) - view.ndim)]) for view in given]
-        kernel = kernel_for(lowering.chip, sums.dtype, self.precision)
+        kernel = kernel_for(lowering.chip, sums.dtype, self.precision, self.family)
         job, result = window_job(
             "conv2d",
             lowering,

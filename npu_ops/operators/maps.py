@@ -18,6 +18,7 @@ from npu_ops.hardware.formats import F32, I8, I32, U8, DType
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View, as_operands
 from npu_ops.operators.attention import Attend
+from npu_ops.operators.families import MatrixOperation
 from npu_ops.operators.lines import (
     empty_lines,
     fill,
@@ -35,21 +36,22 @@ _PIXEL_AXES = 3
 
 
 @dataclass(frozen=True)
-class MapOperation(Operation):
+class MapOperation(MatrixOperation):
     """It runs on the matrix program of the graph's products, so that no switch parts them."""
 
     dtype: DType  # of the program. A step with only 32-bit tensors can run on any
     precision: str = field(default=PRECISIONS[0], kw_only=True)
 
     def among(self, operations: Sequence[Operation]) -> Self:
+        shared = self._in_family_of(operations)
         for dtype, precision in programs_of(operations):
             if self.dtype in (dtype, F32):
-                return replace(self, dtype=dtype, precision=precision)
+                return replace(shared, dtype=dtype, precision=precision)
         own = (each.dtype for each in (self, *operations) if isinstance(each, MapOperation))
-        return replace(self, dtype=narrow_type(own))
+        return replace(shared, dtype=narrow_type(own))
 
     def kernel(self, lowering: Lowering) -> Kernel:
-        return kernel_for(lowering.chip, self.dtype, self.precision)
+        return kernel_for(lowering.chip, self.dtype, self.precision, self.family)
 
 
 def programs_of(operations: Iterable[Operation]) -> Iterable[tuple[DType, str]]:

@@ -8,7 +8,7 @@ from typing import Self, SupportsIndex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.designs.gemm.commands import Op
+from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.norms import Kind, Norm, NormTiles
 from npu_ops.designs.gemm.plan import plan_of
 from npu_ops.designs.gemm.variants import DIRECT
@@ -186,7 +186,7 @@ class Normalize(MapOperation):
     def among(self, operations: Sequence[Operation]) -> Self:
         """The int8 program cannot reduce rows."""
         shared = super().among(operations)
-        return shared if shared.dtype in FLOATS else self
+        return shared if shared.dtype in FLOATS else self._in_family_of(operations)
 
 
 def _rows(operator: str, x: ArrayLike) -> Array:

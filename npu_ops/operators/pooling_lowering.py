@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from npu_ops.designs.gemm.kernels import Family
 from npu_ops.designs.pool.header import INDEX
 from npu_ops.designs.pool.levels import scratch_bytes, tilings
 from npu_ops.designs.pool.plan import plan_level
@@ -15,6 +16,7 @@ from npu_ops.hardware.rates import LINE_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.hardware.views import View
 from npu_ops.limits import MAX_TENSOR_BYTES
+from npu_ops.operators.families import MatrixOperation
 from npu_ops.operators.pooling_windows import on_matrix_program
 from npu_ops.pipeline.lowering import Lowering, Operation, Refusal
 from npu_ops.runtime.plan import Choice
@@ -23,12 +25,16 @@ _TO_NHWC, _TO_NCHW, _AS_IS = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
 
 
 @dataclass(frozen=True)
-class Pooling(Operation):
+class Pooling(MatrixOperation):
     """Its results are the values, and then the indices if it is asked for them."""
 
     pool: Pool
     channels_first: bool
     variant: str | None
+
+    @property
+    def needs(self) -> Family:
+        return Family.VISION
 
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None

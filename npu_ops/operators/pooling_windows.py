@@ -7,8 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.epilogue import Stage, scaling
+from npu_ops.designs.gemm.kernels import Family
 from npu_ops.designs.gemm.map_spec import Map, Window
 from npu_ops.designs.gemm.map_tiles import word_of
 from npu_ops.designs.gemm.spec import Axis
@@ -46,6 +47,10 @@ class MatrixPooling(MapOperation):
     pool: Pool
     channels_first: bool
     in_lanes: Operation
+
+    @property
+    def needs(self) -> Family:
+        return Family.VISION
 
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from npu_ops.designs.gemm.commands import Index
+from npu_ops.designs.gemm.commands.control import Index
 from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
 from npu_ops.designs.gemm.packing import Packer, Packing, block, packing_cycles
 from npu_ops.designs.gemm.plan import described, plan_of

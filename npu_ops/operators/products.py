@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for
-from npu_ops.designs.gemm.kernels import kernel_for
+from npu_ops.designs.gemm.kernels import Family, kernel_for
 from npu_ops.designs.gemm.long_sums import hidden_roundings
 from npu_ops.designs.gemm.packing import Packing
 from npu_ops.designs.gemm.quantised import quantised_epilogue
 from npu_ops.designs.gemm.spec import Axis, Packed, Product, is_row
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
+from npu_ops.operators.families import MatrixOperation
 from npu_ops.operators.lines import (
     Staged,
     empty_lines,
@@ -23,7 +24,7 @@ from npu_ops.operators.lines import (
 )
 from npu_ops.operators.post_ops import Sums
 from npu_ops.operators.product_steps import ProductSteps
-from npu_ops.pipeline.lowering import Lowering, Operation, Refusal
+from npu_ops.pipeline.lowering import Lowering, Refusal
 
 # From a view that is indexed as the caller's result is, to one indexed (..., row, column, filter).
 Arrange = Callable[[View], View]
@@ -32,7 +33,7 @@ _LEAST_TIMES_WEIGHT = 8
 
 
 @dataclass(frozen=True)
-class ProductOperation(Operation):
+class ProductOperation(MatrixOperation):
     """Its inputs are the two factors, and then the operands of the stages."""
 
     sums: Sums
@@ -40,6 +41,10 @@ class ProductOperation(Operation):
     precision: str
     variant: str | None
     packing: Packing | None
+
+    @property
+    def needs(self) -> Family | None:
+        return Family.LANGUAGE if self.packing and self.packing.expansion else None
 
     def _with_batched_operands(self, inputs: Sequence[View]) -> list[int]:
         """The first factor, and those of the epilogue's operands that have its first axis.
@@ -66,9 +71,9 @@ class ProductOperation(Operation):
     ) -> View | Refusal:
         """It returns the result, which has that shape and is indexed as `arrange` makes it."""
         (a, b), sums = factors, self.sums
-        kernel = kernel_for(lowering.chip, sums.dtype, self.precision)
+        kernel = kernel_for(lowering.chip, sums.dtype, self.precision, self.family)
         if isinstance(b, Packed) and self.packing:
-            if self.packing.kernel not in (None, kernel):
+            if self.packing.kernel not in (None, kernel.in_family(Family.LANGUAGE)):
                 return Refusal(
                     f"{sums.operator}: the weight was packed for npu2's {self.precision!r} format; "
                     f"pack it again with device={lowering.chip.name!r}, or at 'highest'"

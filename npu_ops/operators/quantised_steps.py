@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npu_ops.designs.gemm.commands import Combine
+from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.designs.gemm.map_spec import Window
 from npu_ops.designs.gemm.map_tiles import word_of

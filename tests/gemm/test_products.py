@@ -103,7 +103,7 @@ def test_fifty_shapes_share_one_program(device):
         for m, k, n in np.exp(random.uniform(0, 6.5, (50, 3))).astype(int):
             a, b = sample(random, (m, k), BF16), sample(random, (k, n), BF16)
             assert_product(npu.gemm(a, b, device=device), a, b)
-    assert counts.programs == {"gemm-bf16-highest"}
+    assert counts.programs == {"gemm-bf16-highest-language"}
 
 
 def test_results_round_to_nearest_even(device):

@@ -1,0 +1,42 @@
+"""Chooses one family of matrix programs for a graph, so that no context switch parts its steps."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+from npu_ops.designs.gemm.kernels import Family
+from npu_ops.pipeline.lowering import Operation
+
+
+@dataclass(frozen=True)
+class MatrixOperation(Operation):
+    """Work that the matrix program can do."""
+
+    # It runs on either family, but is quicker on this one.
+    prefers: ClassVar[Family | None] = None
+    graph_family: Family | None = field(default=None, kw_only=True)
+
+    @property
+    def needs(self) -> Family | None:
+        """The only family that has its commands."""
+        return None
+
+    @property
+    def family(self) -> Family:
+        return self.needs or self.graph_family or self.prefers or Family.LANGUAGE
+
+    def among(self, operations: Sequence[Operation]) -> Operation:
+        return self._in_family_of(operations)
+
+    def _in_family_of(self, operations: Sequence[Operation]) -> Self:
+        return replace(self, graph_family=family_of(operations))
+
+
+def family_of(operations: Iterable[Operation]) -> Family:
+    """Needs count before preferences. A transformer's first layers may be convolutions."""
+    members = [each for each in operations if isinstance(each, MatrixOperation)]
+    needed, preferred = {each.needs for each in members}, {each.prefers for each in members}
+    if Family.VISION in needed:
+        return Family.VISION
+    is_language = Family.LANGUAGE in needed | preferred or Family.VISION not in preferred
+    return Family.LANGUAGE if is_language else Family.VISION
