@@ -100,7 +100,7 @@ def time_workload(workload: Workload, device: Device, *, with_host: bool) -> Res
     with every_call_on(device):
         case = workload.prepare()
     if isinstance(device, Simulator):
-        counts, probed = _modelled(case.call, device, overlap=False)
+        counts, probed = modelled(case.call, device, overlap=False)
     else:
         counts, probed = _measured(case.call, device), []
     result = Result(workload, roofline_of(device.chip, [counts], workload.peak), counts, probed)
@@ -110,7 +110,7 @@ def time_workload(workload: Workload, device: Device, *, with_host: bool) -> Res
     return result
 
 
-def _modelled(call: Call, device: Device, *, overlap: bool) -> tuple[Profile, list[Probed]]:
+def modelled(call: Call, device: Device, *, overlap: bool) -> tuple[Profile, list[Probed]]:
     probe = Probe(device.chip, device.memory)
     probe.asynchronous = overlap
     counts, probed = _profiled(call, probe), probe.probed
@@ -152,7 +152,7 @@ def _numpy_to_numpy_us(call: Call, device: Device, result: Result) -> float:
     host_us, meanwhile_us = min(timings)
     counts, probed, hidden_us = result.counts, result.probed, 0.0
     if any(meanwhile_us):
-        counts, probed = _modelled(call, device, overlap=True)
+        counts, probed = modelled(call, device, overlap=True)
         runs_us = (sum(run.total_us for run in each.runs) for each in probed)
         hidden_us = sum(map(min, meanwhile_us, runs_us))
     array_us = (counts.modelled_us or 0) - counts.busy_us["host"]

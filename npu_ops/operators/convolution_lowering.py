@@ -1,7 +1,8 @@
 """Lowers a convolution: where its image and its weight lie, and which plans run."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from npu_ops.designs.gemm.commands.taps import Combine
@@ -21,9 +22,13 @@ from npu_ops.operators.lines import (
     with_last_stride,
 )
 from npu_ops.operators.maps import run_jobs
+from npu_ops.operators.product_parts import GROUP_COLUMNS, by_columns, by_rows
 from npu_ops.operators.products import ProductOperation
 from npu_ops.operators.window_steps import as_nhwc, from_nhwc, window_job
-from npu_ops.pipeline.lowering import HostTask, Lowering, Refusal
+from npu_ops.pipeline.lowering import Cut, HostTask, Lowering, Refusal
+
+# The host's time to pack a weight, and to turn an image channels-last, over that of a plain copy.
+_PACKING_COST, _TURNING_COST = 10, 5
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Convolve(ProductOperation):
         shape, down, across = self.sums.shape, self.down, self.across
         if 0 in shape:
             return [lowering.empty(shape, self.sums.out_dtype)]
-        x, filters = self._as_nhwc(x), shape[-3 if self.channels_first else -1]
+        x, filters = self._as_nhwc(x), shape[self._channel_axis]
         images, *_, channels = x.shape
         if not self.packing and is_depthwise(weight.shape, self.groups):
             return self._depthwise(lowering, x, inputs)
@@ -59,7 +64,7 @@ class Convolve(ProductOperation):
                     lowering.empty((filters, 1, down.taps, across.taps), x.dtype)
                 )
             down, across = down._replace(size=1), across._replace(size=1)
-        joins = groups == 1 and can_join_taps(x.shape[-1], across.taps) and across.dilation == 1
+        joins = self._joins_taps(x.shape[-1])
         packed = (
             self.packing.of(weight) if self.packing else _packed(lowering, weight, joins, groups)
         )
@@ -72,8 +77,47 @@ class Convolve(ProductOperation):
         )
         return from_nhwc(sums, self.channels_first, len(shape))
 
-    def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
-        return self._with_batched_operands(inputs) if inputs[0].ndim == 4 else ()
+    def cut(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> Cut | None:
+        (x, weight, *operands), shape = inputs, self.sums.shape
+        if 0 in (*x.shape, *shape):
+            return None
+        filters, channels = shape[self._channel_axis], x.shape[self._channel_axis]
+        is_mostly_weight = _PACKING_COST * weight.size > x.size + math.prod(shape)
+        if is_mostly_weight and filters > GROUP_COLUMNS and self.groups == 1 and not self.packing:
+            return self._by_filters(lowering, inputs, out)
+        if x.ndim < 4:
+            return None
+        whole = self
+        if not self.packing and not is_depthwise(weight.shape, self.groups):
+            weight = _packed(lowering, weight, self._joins_taps(channels), self.groups).view
+            whole = replace(self, packing=Packing.of_b(filters // self.groups))
+        depth = channels // self.groups * self.down.taps * self.across.taps
+        sizes = math.prod(shape) // filters, depth, filters
+        cut = by_rows(lambda _: whole, shape, [x, weight, *operands], sizes)
+        return cut._replace(copy_cost=_TURNING_COST if self.channels_first else 1)
+
+    def _by_filters(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> Cut:
+        sums, axis = self.sums, self._channel_axis
+        image = _image(lowering, self._as_nhwc(inputs[0]), joins=False).made(lowering)
+        sizes = image.shape[0], self.down.outputs, self.across.outputs, sums.shape[axis]
+        whole = empty_lines("conv2d", lowering, sizes, sums.out_dtype)
+        x, result = (from_nhwc(v, self.channels_first, len(sums.shape)) for v in (image, whole))
+        assert isinstance(x, list) and isinstance(result, list)
+
+        def with_filters(count: int) -> Convolve:
+            shape = (*sums.shape[:axis], count, *sums.shape[axis:][1:])
+            return replace(self, sums=sums._replace(shape=shape))
+
+        cut = by_columns(with_filters, sums.shape, [*x, *inputs[1:]], (0, axis), out or result[0])
+        return cut._replace(copy_cost=_PACKING_COST)
+
+    @property
+    def _channel_axis(self) -> int:
+        return -3 if self.channels_first else -1
+
+    def _joins_taps(self, channels: int) -> bool:
+        across = self.across
+        return self.groups == across.dilation == 1 and can_join_taps(channels, across.taps)
 
     def _depthwise(
         self, lowering: Lowering, x: View, inputs: Sequence[View]

@@ -21,12 +21,13 @@ from npu_ops.operators.lines import Staged, copied_lines, in_lines, without_repe
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.packed import PackedWeight, packed_weight, unpacked
 from npu_ops.operators.post_ops import Fused, PostOp, Sums, fuse, listed, result_dtype, scalar
+from npu_ops.operators.product_parts import cut_matrices
 from npu_ops.operators.products import ProductOperation
 from npu_ops.operators.quantised import Quantised, values_of
 from npu_ops.operators.quantised_products import quantised_product
 from npu_ops.operators.quantised_weights import GEMM, packed_integers
 from npu_ops.pipeline.graph import call
-from npu_ops.pipeline.lowering import Lowering, Refusal
+from npu_ops.pipeline.lowering import Cut, Lowering, Refusal
 
 _DTYPES = (*FLOATS, I8, U8)
 _LONGEST_PITCH_BYTES = SHIM_TILE.max_stride_words * WORD_BYTES
@@ -208,9 +209,8 @@ class Multiply(ProductOperation):
         result = self._run(lowering, factors, axes, image, lambda x: x[as_matrix], inputs, out)
         return result if isinstance(result, Refusal) else [result[as_given]]
 
-    def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
-        is_batched = inputs[0].ndim >= 2 == len(self.b_shape)
-        return self._with_batched_operands(inputs) if is_batched else ()
+    def cut(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> Cut | None:
+        return cut_matrices(self, lowering, inputs, out, _matrix)
 
 
 @lru_cache(maxsize=256)

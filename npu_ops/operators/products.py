@@ -29,8 +29,6 @@ from npu_ops.pipeline.lowering import Lowering, Refusal
 # From a view that is indexed as the caller's result is, to one indexed (..., row, column, filter).
 Arrange = Callable[[View], View]
 
-_LEAST_TIMES_WEIGHT = 8
-
 
 @dataclass(frozen=True)
 class ProductOperation(MatrixOperation):
@@ -45,17 +43,6 @@ class ProductOperation(MatrixOperation):
     @property
     def needs(self) -> Family | None:
         return Family.LANGUAGE if self.packing and self.packing.expansion else None
-
-    def _with_batched_operands(self, inputs: Sequence[View]) -> list[int]:
-        """The first factor, and those of the epilogue's operands that have its first axis.
-
-        Every part reads the weight again, and may have to pack it, so a large one allows no parts.
-        """
-        if inputs[1].nbytes * _LEAST_TIMES_WEIGHT > inputs[0].nbytes:
-            return []
-        shape = self.sums.shape
-        operands = enumerate(inputs[2:], start=2)
-        return [0, *(n for n, x in operands if x.ndim == len(shape) and x.shape[0] == shape[0])]
 
     def _run(
         self,

@@ -12,9 +12,10 @@ from npu_ops.pipeline.arenas import assign_arenas, share_by_lifetime
 from npu_ops.pipeline.executable import Executable
 from npu_ops.pipeline.linking import link
 from npu_ops.pipeline.lowering import ArrayTask, Lowering, Refusal
+from npu_ops.pipeline.parts import add_in_parts
 from npu_ops.pipeline.signatures import Inputs, Signature, inputs_of
 from npu_ops.pipeline.stages import can_repeat, lifetimes, order_in_stages
-from npu_ops.pipeline.steps import Step, add_in_parts, add_step, cached_lower
+from npu_ops.pipeline.steps import Step, add_step, cached_lower
 
 
 def compile_graph(

@@ -1,7 +1,7 @@
 """What an operator implements: a pure function from views to plans and host tasks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -25,6 +25,22 @@ class Refusal(NamedTuple):
     step: int = 0  # which of a graph's steps
 
 
+class Cut(NamedTuple):
+    """How a large step goes in parts, along one axis of its one result.
+
+    With no `axes`, what is left of it is one part.
+    """
+
+    operation_for: Callable[[int], "Operation"]  # a part of that length
+    inputs: Sequence[View]
+    axes: Mapping[int, int]  # where each input that is cut has that axis
+    result: View | None = None  # it may be left out if the axis is the first
+    result_axis: int = 0
+    least: int = 1  # parts are multiples of this
+    growth: float = 1  # of a part's length, over that of the one before
+    copy_cost: int = 1  # the host's time for each byte, over that of a plain copy
+
+
 @dataclass(frozen=True)
 class Operation(ABC):
     """An operator with its checked options. With its inputs' views, it is the key to the caches."""
@@ -46,6 +62,11 @@ class Operation(ABC):
     def batched_inputs(self, inputs: Sequence[View]) -> Sequence[int]:
         """Those whose first axis is the one result's, so that a large call can go in parts."""
         return ()
+
+    def cut(self, lowering: "Lowering", inputs: Sequence[View], out: View | None) -> Cut | None:
+        """It may first add to `lowering` the work that all parts share."""
+        axes = dict.fromkeys(self.batched_inputs(inputs), 0)
+        return Cut(lambda _: self, inputs, axes) if axes else None
 
     def among(self, operations: Sequence["Operation"]) -> "Operation":
         """The same work, on an array program that serves these operations too."""

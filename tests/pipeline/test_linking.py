@@ -1,4 +1,4 @@
-"""Runs that link several steps, their arenas, and calls whose copies overlap their runs."""
+"""Runs that link several steps, and their arenas."""
 
 import gc
 
@@ -9,37 +9,18 @@ from hypothesis import strategies as st
 
 import npu_ops as npu
 from npu_ops import devices, post
-from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.schedule import Transfer, Wait
-from npu_ops.pipeline import arenas, linking, steps
+from npu_ops.pipeline import arenas, linking
 from npu_ops.pipeline.arenas import Holds
 from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.pipeline.graph import Graph
 from npu_ops.runtime import budget
 from npu_ops.runtime.buffers import HostMemory
 from npu_ops.runtime.weights import frozen_bytes, frozen_copy, is_frozen
-from tests.gemm.oracle import BF16
 from tests.pipeline.test_compile import counted, exact, integers
-from tests.xrt.machine import Fault, Machine
+from tests.xrt.machine import Fault
 
 SIGNS = post.clip(-1, 1)
-
-
-@pytest.fixture
-def patch(monkeypatch):
-    """For a change to the pipeline itself, which its caches know nothing of."""
-    forget_compiled()
-    yield monkeypatch.setattr
-    monkeypatch.undo()
-    forget_compiled()
-
-
-@pytest.fixture
-def laptop(tmp_path, monkeypatch, only_own_threads):
-    machine = Machine(NPU2, tmp_path)
-    monkeypatch.setitem(devices._opened, "npu", machine.open())
-    yield machine
-    assert not machine.misuses
 
 
 def chain(device, layers, width=32):
@@ -162,83 +143,6 @@ def test_a_linked_run_that_overwrites_its_input_is_not_repeated(laptop):
         step(x, out=x)
 
 
-@pytest.mark.parametrize("out", [None, np.asarray, npu.asarray], ids=["new", "host", "device"])
-@pytest.mark.parametrize("fault", [Fault.NONE, Fault.TIMEOUT, Fault.REFUSED], ids=lambda f: f.name)
-def test_a_large_call_copies_while_it_runs(laptop, patch, monkeypatch, out, fault):
-    monkeypatch.setenv("NPU_OPS_DEVICE", "npu")
-    patch(steps, "_LEAST_PART_BYTES", 4096)
-    a, b, c = integers(0, 301, 32), integers(1, 32, 22), integers(2, 301, 22)
-    out = out and out(np.zeros((301, 22), BF16))
-    npu.gemm(a, b, c, out=out)
-    laptop.faults.extend([Fault.NONE, fault])
-    copied = []
-    with npu.profile(timed=False) as counts:
-        laptop.during_run = lambda: copied.append(counts.copied_bytes)
-        got = npu.gemm(a, b, c, out=out)
-    assert np.array_equal(exact(got), exact(a) @ exact(b) + exact(c))
-    assert counts.dispatches > 3
-    assert copied[0] < copied[1] < counts.copied_bytes
-
-
-@given(
-    st.integers(2, 21),
-    st.sampled_from([None, np.asarray, npu.asarray]),
-    st.sampled_from(["no batch", "batch of one", "whole batch", "pool"]),
-)
-def test_parts_of_any_size_make_up_the_call(laptop, patch, count, place, operand):
-    patch(steps, "_LEAST_PART_BYTES", 16)
-    a, b, c = integers(0, count, 3, 3, 3), integers(1, 3, 3), integers(2, count, 3, 3, 3)
-    with devices.every_call_on(devices.get_device("npu")):
-        out = place and place(np.zeros_like(a))
-        if operand == "pool":
-            got, expected = npu.max_pool2d(a, 1, layout="NCHW", out=out), exact(a)
-        else:
-            c = {"no batch": c[0], "batch of one": c[:1], "whole batch": c}[operand]
-            got, expected = npu.gemm(a, b, c, out=out), exact(a) @ exact(b) + exact(c)
-    assert np.array_equal(exact(got), expected)
-
-
-def test_the_host_does_not_write_beside_a_run_in_the_same_cache_line(laptop, patch):
-    """Of three parts of 54 bytes, only the last can be written by the array where it belongs."""
-    patch(steps, "_LEAST_PART_BYTES", 16)
-    x, out = integers(0, 3, 3, 3, 3), npu.empty((3, 3, 3, 3), BF16, device="npu")
-    graph = Graph(devices.get_device("npu"))
-    with graph.tracing():
-        npu.max_pool2d(x, 1, layout="NCHW", out=out)
-    stages = graph.compile().stages
-    for stage in stages:
-        by_host, by_array = (
-            {view.buffer for task in tasks for view in task.writes}
-            for tasks in (stage.meanwhile, stage.on_array)
-        )
-        assert not by_host & by_array
-    assert any(stage.meanwhile for stage in stages)
-
-
-def test_a_large_call_past_the_pinning_budget(laptop, patch, monkeypatch):
-    monkeypatch.setitem(devices._opened, "npu", laptop.open(pinning_budget_bytes=0))
-    patch(steps, "_LEAST_PART_BYTES", 4096)
-    a, b, out = integers(0, 301, 32), integers(1, 32, 22), np.zeros((301, 22), BF16)
-    npu.gemm(a, b, out=out, device="npu")
-    assert np.array_equal(exact(out), exact(a) @ exact(b))
-
-
-def test_ctrl_c_in_a_copy_waits_for_the_run_beside_it(laptop, patch):
-    patch(steps, "_LEAST_PART_BYTES", 4096)
-    a, b = integers(0, 300, 32), npu.pack(integers(1, 32, 32), device="npu")
-    expected, runs_before, copyto = npu.gemm(a, b, device="npu"), laptop.runs, np.copyto
-
-    def interrupted(*arguments, **options):
-        if laptop.runs == runs_before + 2:
-            raise KeyboardInterrupt
-        copyto(*arguments, **options)
-
-    with pytest.MonkeyPatch.context() as patches, pytest.raises(KeyboardInterrupt):
-        patches.setattr(np, "copyto", interrupted)
-        npu.gemm(a, b, device="npu")
-    assert np.array_equal(npu.gemm(a, b, device="npu"), expected)
-
-
 @settings(max_examples=15)
 @given(st.lists(st.tuples(st.integers(0, 2**20), st.booleans()), max_size=40))
 def test_weights_that_come_and_go_keep_their_values(sizes):
@@ -269,11 +173,3 @@ def test_the_room_of_a_freed_weight_is_used_again():
         addresses.add(large.ctypes.data)
     assert len(addresses) <= 3
     assert not anchor.any()
-
-
-def test_a_product_with_a_large_b_is_not_cut_into_parts(laptop, patch):
-    patch(steps, "_LEAST_PART_BYTES", 4096)
-    a, b = integers(0, 300, 32), integers(1, 32, 200)
-    got, counts = counted(lambda: npu.gemm(a, b, device="npu"))
-    assert np.array_equal(exact(got), exact(a) @ exact(b))
-    assert counts.dispatches == 1
