@@ -57,7 +57,7 @@ def every_run(programs):
             for step in run
         )
     roomiest = max(runs.values(), key=lambda schedule: schedule.control_words)
-    return Schedule(tuple(steps), roomiest.parameters, roomiest.scratch_words, roomiest.cores)
+    return Schedule.of(steps, roomiest.parameters, roomiest.scratch_words, roomiest.cores)
 
 
 def schedules(programs):

@@ -107,7 +107,7 @@ class Sequencer:
         cycles: int = RUN_CYCLE_BUDGET,
     ) -> Schedule:
         self.wait_for_all()
-        return Schedule(tuple(self._steps), parameters, scratch_words, cores, cycles)
+        return Schedule.of(self._steps, parameters, scratch_words, cores, cycles)
 
     def _make_room(self, queue: deque[int]) -> Iterator[int]:
         # The newest task stays queued, as a channel that falls idle is slow to start again.

@@ -1,9 +1,9 @@
 """A schedule: everything about one run that depends on shapes, as plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,43 +45,122 @@ class Wait(NamedTuple):
 
 Step = Transfer | Wait
 
+Integers: TypeAlias = NDArray[np.int64]
+# The columns of a table of tasks. A port is an index into the schedule's, and the rest is as in
+# `Transfer` and `Pattern`.
+PORT, BUFFER, OFFSET, SIZES, STRIDES = 0, 1, 2, slice(3, 7), slice(7, 11)
+TASK_FIELDS = STRIDES.stop
+
+
+def table_of(fields: list[int], columns: int) -> Integers:
+    return np.fromiter(fields, np.int64, len(fields)).reshape(-1, columns)
+
 
 # Compared by identity, so that a device can remember its own form of a schedule cheaply.
 @dataclass(frozen=True, eq=False)
 class Schedule:
-    """One run. It leaves every FIFO empty and every core ready for the next."""
+    """One run. It leaves every FIFO empty and every core ready for the next.
 
-    steps: tuple[Step, ...]
+    A model has tens of thousands of transfers, so they are arrays and not objects.
+    """
+
+    ports: tuple[Port, ...]
+    tasks: Integers  # a row for each transfer, in the order in which they start
+    awaited: Integers  # the task of each wait
+    started: Integers  # how many tasks start before each wait
+    finished_by: Integers  # for each task, the wait that proves it finished, or -1
     parameters: NDArray[np.uint32]
     scratch_words: int
     cores: int  # how many have work
     # An upper estimate. A schedule that gives none is taken to fill a run.
     cycles: int = RUN_CYCLE_BUDGET
+    # A drain to scratch holds only padding, is its port's last task and follows one that is not
+    # awaited. Each port has scratch of its own, and starts with a place free in its queue. So such
+    # a drain may still be under way when a later schedule of the same program starts.
+    drains_padding: bool = False
 
-    def transfers(self) -> Sequence[Transfer]:
-        return self._transfers
+    @classmethod
+    def of(
+        cls,
+        steps: Iterable[Step],
+        parameters: NDArray[np.uint32],
+        scratch_words: int,
+        cores: int,
+        cycles: int = RUN_CYCLE_BUDGET,
+    ) -> "Schedule":
+        ports: dict[Port, int] = {}
+        fields: list[int] = []
+        waits: list[int] = []
+        finished_by: list[int] = []
+        for step in steps:
+            if isinstance(step, Transfer):
+                port, buffer, (offset, sizes, strides) = step
+                fields += (ports.setdefault(port, len(ports)), buffer, offset, *sizes, *strides)
+                finished_by.append(-1)
+                continue
+            for task in step.finished:
+                finished_by[task] = len(waits) // 2
+            waits += step.task, len(finished_by)
+        tasks, (awaited, started) = table_of(fields, TASK_FIELDS), table_of(waits, 2).T
+        order = awaited, started, np.array(finished_by, np.int64)
+        return cls(tuple(ports), tasks, *order, parameters, scratch_words, cores, cycles)
 
     @cached_property
-    def _transfers(self) -> list[Transfer]:
-        return [step for step in self.steps if isinstance(step, Transfer)]
+    def steps(self) -> tuple[Step, ...]:
+        finished: list[list[int]] = [[] for _ in range(len(self.awaited) + 1)]
+        for task, wait in enumerate(self.finished_by.tolist()):
+            finished[wait].append(task)
+        steps = [*self.transfers(), *map(Wait, self.awaited.tolist(), map(tuple, finished))]
+        return tuple(steps[index] for index in self.step_order.tolist())
+
+    @property
+    def step_order(self) -> Integers:
+        """It sorts the tasks, followed by the waits, into the order of the steps."""
+        places = np.concatenate([2 * np.arange(len(self.tasks)) + 1, 2 * self.started])
+        return np.argsort(places, kind="stable")
+
+    def transfers(self, chosen: NDArray[np.bool_] | slice = np.s_[:]) -> list[Transfer]:
+        return [
+            Transfer(self.ports[port], buffer, Pattern(offset, (a, b, c, d), (e, f, g, h)))
+            for port, buffer, offset, a, b, c, d, e, f, g, h in self.tasks[chosen].tolist()
+        ]
 
     @property
     def control_words(self) -> int:
         return len(self.parameters) + self.scratch_words
 
     @cached_property
-    def awaited(self) -> frozenset[int]:
-        return frozenset([step.task for step in self.steps if isinstance(step, Wait)])
+    def fills(self) -> NDArray[np.bool_]:
+        """Of each task, whether it is a fill."""
+        return np.array([port.fills for port in self.ports], np.bool_)[self.tasks[:, PORT]]
+
+    @cached_property
+    def tokens(self) -> NDArray[np.bool_]:
+        """Of each task, whether it issues a token."""
+        tokens = np.zeros(len(self.tasks), np.bool_)
+        tokens[self.awaited] = True
+        return tokens
+
+    @cached_property
+    def ends(self) -> Integers:
+        """One past the highest word that each task visits."""
+        last = np.einsum("ij,ij->i", self.tasks[:, SIZES] - 1, self.tasks[:, STRIDES])
+        return np.asarray(self.tasks[:, OFFSET] + last + 1)
 
     @cached_property
     def dram_bytes(self) -> int:
-        return WORD_BYTES * sum(transfer.pattern.words for transfer in self.transfers())
+        return WORD_BYTES * int(words_of(self.tasks).sum())
 
     @cached_property
     def extents(self) -> dict[int, int]:
         """How many words long each buffer must be."""
-        extents = {CONTROL: self.control_words}
-        for _, buffer, pattern in self.transfers():
-            if (end := pattern.end) > extents.get(buffer, -1):
-                extents[buffer] = end
-        return extents
+        buffers = self.tasks[:, BUFFER]
+        ends = np.full(buffers.max(initial=CONTROL) + 1, -1)
+        ends[CONTROL] = self.control_words
+        np.maximum.at(ends, buffers, self.ends)
+        return {buffer: end for buffer, end in enumerate(ends.tolist()) if end >= 0}
+
+
+def words_of(tasks: Integers) -> Integers:
+    iterations, planes, rows, run = tasks[:, SIZES].T
+    return np.asarray(iterations * planes * rows * run)

@@ -4,27 +4,33 @@ The layout follows mlir-aie's TxnEncoding.h, and the registers are those of a sh
 """
 
 import struct
-from collections import defaultdict, deque
-from functools import lru_cache
-from heapq import heappop, heappush
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
 
 from npu_ops.hardware.chips import CORE_ROWS, HOST_BUFFERS, NPU1, NPU2, RUN_TRANSFER_BUDGET, Chip
-from npu_ops.hardware.dma import MAX_ITERATIONS, SHIM_TILE, Four, Pattern
+from npu_ops.hardware.dma import MAX_ITERATIONS, SHIM_TILE
 from npu_ops.hardware.errors import HardwareRuleError
-from npu_ops.hardware.schedule import Port, Schedule, Transfer, Wait
+from npu_ops.hardware.schedule import BUFFER, OFFSET, PORT, SIZES, STRIDES, Integers, Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
 
 # What an xclbin from aiecc calls its kernel, and the first argument that runs a stream on it.
 KERNEL_NAME = "MLIR_AIE"
 RUN_INSTRUCTIONS = 3
 
-# Each operation is an opcode and fixed fields, with its own size among them. `x` bytes are zero.
 _HEADER = struct.Struct("<6B2x2I")
-_WRITE, _WRITE_OPCODE = struct.Struct("<I4xQ2I"), 0
-_BLOCK_WRITE, _BLOCK_WRITE_OPCODE = struct.Struct("<I4x2I8I"), 1
-_MASK_WRITE, _MASK_WRITE_OPCODE = struct.Struct("<I4xQ3I"), 3
-_AWAIT_TOKEN, _AWAIT_TOKEN_OPCODE = struct.Struct("<2IBxB2x3B"), 0x80
-_PATCH_ADDRESS, _PATCH_ADDRESS_OPCODE = struct.Struct("<2I16x3Q"), 0x81
+# The words of each operation, which start with its opcode and have its size in bytes among them.
+# A string names a field.
+_WRITE_DESCRIPTOR = 1, 0, "descriptor", 48, "length", "offset", 0, "d0", "d1", "d2", "d3", "valid"
+_PATCH_ADDRESS = 0x81, 48, 0, 0, 0, 0, "address", 0, "buffer", 0, "offset", 0
+_ROUTE_TOKEN = 3, 0, "control", 0, "controller", "controller_mask", 28
+_PUSH = 0, 0, "queue", 0, "task", 24
+_AWAIT_TOKEN = 0x80, 16, "shim", "channel"
+_START = *_WRITE_DESCRIPTOR, *_PATCH_ADDRESS, *_ROUTE_TOKEN, *_PUSH
+# The words that a start without a token keeps, then those of a start with one, and of a wait.
+_KEPT = np.ones((3, len(_START)), np.bool_)
+_KEPT[0, -len(_ROUTE_TOKEN + _PUSH) : -len(_PUSH)] = _KEPT[2, len(_AWAIT_TOKEN) :] = False
 
 _FORMAT_VERSION = (0, 1)
 _GENERATION = {NPU1: 3, NPU2: 4}
@@ -37,6 +43,7 @@ _WRAP_SHIFT, _REPEAT_SHIFT = 20, 16
 _UPSIZE_IN_NOC = 2 << 24
 _VALID = 1 << 25
 _ISSUE_TOKEN = 1 << 31
+_ONE_TILE = 1 << 16 | 1 << 8
 _SHIM_CONTROLLER, _CONTROLLER_MASK = 15 << 8, 0x1F << 8
 
 # The offset's field has 64 bits, but aiecc fills the low 32, so no more is known to work.
@@ -44,136 +51,117 @@ _ADDRESSABLE_WORDS = 2**32 // WORD_BYTES
 
 
 def encode(schedule: Schedule, chip: Chip) -> bytes:
-    encoder = _Encoder(chip, schedule.awaited)
-    for step in schedule.steps:
-        if isinstance(step, Transfer):
-            encoder.start(step)
-        else:
-            encoder.wait(step)
-    return encoder.finish()
-
-
-class _Encoder:
-    def __init__(self, chip: Chip, awaited: frozenset[int]) -> None:
-        self._chip = chip
-        self._awaited = awaited
-        self._burst = _LONGEST_BURST[chip]
-        self._operations: list[bytes] = []
-        self._tasks: list[tuple[Port, int]] = []  # with the descriptor of each
-        # A heap for each shim, as aiecc takes the lowest descriptor that is free.
-        self._free = [list(range(SHIM_TILE.descriptors)) for _ in range(chip.columns)]
-        self._tokens: defaultdict[Port, deque[int]] = defaultdict(deque)
-
-    def start(self, transfer: Transfer) -> None:
-        port, buffer, (offset, sizes, strides) = transfer
-        if buffer >= HOST_BUFFERS:
-            raise HardwareRuleError(f"{port.fifo}: a run has {HOST_BUFFERS} host buffers at most")
-        task, descriptor = len(self._tasks), self._take_descriptor(port)
-        self._tasks.append((port, descriptor))
-
-        tile = port.column << _COLUMN_SHIFT
-        address = tile + _DESCRIPTORS + descriptor * _DESCRIPTOR_BYTES
-        length, reach, registers = _descriptor(port.fifo, sizes, strides, self._burst)
-        if not 0 <= offset <= _ADDRESSABLE_WORDS - reach:
-            raise HardwareRuleError(f"{port.fifo}: no shim descriptor can hold {transfer.pattern}")
-        offset_bytes = offset * WORD_BYTES
-        self._operations += (
-            _BLOCK_WRITE.pack(
-                _BLOCK_WRITE_OPCODE, address, _BLOCK_WRITE.size, length, offset_bytes, *registers
-            ),
-            _PATCH_ADDRESS.pack(
-                _PATCH_ADDRESS_OPCODE,
-                _PATCH_ADDRESS.size,
-                address + WORD_BYTES,
-                buffer,
-                offset_bytes,
-            ),
+    tasks, awaited = schedule.tasks, schedule.awaited
+    if len(tasks) > RUN_TRANSFER_BUDGET:
+        raise HardwareRuleError(
+            f"a run has {len(tasks):,} transfers; split it at {RUN_TRANSFER_BUDGET:,}"
         )
+    if (beyond := tasks[:, BUFFER] >= HOST_BUFFERS).any():
+        _refuse(schedule, beyond.argmax(), f"a run has {HOST_BUFFERS} host buffers at most")
+    _check_turns(schedule)
 
-        control = tile + (_FILL_CONTROL if port.fills else _DRAIN_CONTROL)
-        control += port.channel * _CHANNEL_BYTES
-        push = descriptor | (sizes[0] - 1) << _REPEAT_SHIFT
-        if task in self._awaited:
-            push |= _ISSUE_TOKEN
-            self._tokens[port].append(task)
-            self._operations.append(
-                _MASK_WRITE.pack(
-                    _MASK_WRITE_OPCODE,
-                    control,
-                    _SHIM_CONTROLLER,
-                    _CONTROLLER_MASK,
-                    _MASK_WRITE.size,
-                )
-            )
-        self._operations.append(_WRITE.pack(_WRITE_OPCODE, control + WORD_BYTES, push, _WRITE.size))
+    ports = np.array([port[1:] for port in schedule.ports], np.int64).reshape(-1, 3)
+    column, channel, fills = ports.T[:, tasks[:, PORT]]
+    tile, number = column << _COLUMN_SHIFT, _descriptor_numbers(schedule, column)
+    descriptor = tile + _DESCRIPTORS + number * _DESCRIPTOR_BYTES
+    control = tile + np.where(fills, _FILL_CONTROL, _DRAIN_CONTROL) + channel * _CHANNEL_BYTES
+    repeats = tasks[:, SIZES.start] - 1
+    fields: dict[str, Integers | int] = {
+        **_descriptor_fields(schedule, chip),
+        "valid": _VALID,
+        "descriptor": descriptor,
+        "address": descriptor + WORD_BYTES,
+        "buffer": tasks[:, BUFFER],
+        "offset": tasks[:, OFFSET] * WORD_BYTES,
+        "control": control,
+        "controller": _SHIM_CONTROLLER,
+        "controller_mask": _CONTROLLER_MASK,
+        "queue": control + WORD_BYTES,
+        "task": number | repeats << _REPEAT_SHIFT | schedule.tokens * _ISSUE_TOKEN,
+        "shim": column[awaited] << 16 | fills[awaited],
+        "channel": channel[awaited] << 24 | _ONE_TILE,
+    }
+    words = np.zeros((len(_START), len(tasks) + len(awaited)), "<u4")
+    for steps, layout in (words[:, : len(tasks)], _START), (words[:, len(tasks) :], _AWAIT_TOKEN):
+        for place, word in enumerate(layout):
+            if word:
+                steps[place] = fields[word] if isinstance(word, str) else word
+    order = schedule.step_order
+    kinds = np.concatenate([schedule.tokens, np.full(len(awaited), 2)])
+    body: bytes = words.T[order][_KEPT[kinds[order]]].tobytes()
 
-    def wait(self, wait: Wait) -> None:
-        port, _ = self._tasks[wait.task]
-        # The firmware takes a channel's next token, whichever task issued it.
-        tokens = self._tokens[port]
-        if not tokens or tokens.popleft() != wait.task:
-            raise HardwareRuleError(f"{port.fifo}: task {wait.task} is awaited out of turn")
-        self._operations.append(
-            _AWAIT_TOKEN.pack(
-                _AWAIT_TOKEN_OPCODE, _AWAIT_TOKEN.size, port.fills, port.column, 1, 1, port.channel
-            )
-        )
-        for task in wait.finished:
-            port, descriptor = self._tasks[task]
-            heappush(self._free[port.column], descriptor)
-
-    def finish(self) -> bytes:
-        if len(self._tasks) > RUN_TRANSFER_BUDGET:
-            raise HardwareRuleError(
-                f"a run has {len(self._tasks):,} transfers; split it at {RUN_TRANSFER_BUDGET:,}"
-            )
-        body = b"".join(self._operations)
-        rows, mem_rows = CORE_ROWS.stop, 1
-        geometry = (_GENERATION[self._chip], rows, self._chip.columns, mem_rows)
-        sizes = (len(self._operations), _HEADER.size + len(body))
-        return _HEADER.pack(*_FORMAT_VERSION, *geometry, *sizes) + body
-
-    def _take_descriptor(self, port: Port) -> int:
-        free = self._free[port.column]
-        if not free:
-            raise HardwareRuleError(
-                f"{port.fifo}: shim {port.column} has only {SHIM_TILE.descriptors} descriptors"
-            )
-        return heappop(free)
+    rows, mem_rows = CORE_ROWS.stop, 1
+    geometry = _GENERATION[chip], rows, chip.columns, mem_rows
+    sizes = 3 * len(tasks) + 2 * len(awaited), _HEADER.size + len(body)
+    return _HEADER.pack(*_FORMAT_VERSION, *geometry, *sizes) + body
 
 
-# A model's run has thousands of transfers, but few shapes of them.
-@lru_cache(maxsize=1024)
-def _descriptor(
-    fifo: str, sizes: Four, strides: Four, burst: int
-) -> tuple[int, int, tuple[int, ...]]:
-    """A shim descriptor's length, how far it reaches, and the six words after its address."""
-    pattern = Pattern(0, sizes, strides)
-    iterations, planes, rows, run = sizes
-    iteration_stride, plane_stride, row_stride, word_stride = strides
-    reach = length = planes * rows * run
-    fits = word_stride == 1 and 1 <= iterations <= MAX_ITERATIONS
+def _refuse(schedule: Schedule, task: int | np.integer, reason: str) -> NoReturn:
+    raise HardwareRuleError(f"{schedule.ports[schedule.tasks[task, PORT]].fifo}: {reason}")
 
-    inner = middle = outer = iteration = 0
-    if (rows > 1 and row_stride != run) or (planes > 1 and plane_stride != rows * run):
-        fits &= max(rows, run) <= SHIM_TILE.max_wrap
-        inner = run << _WRAP_SHIFT
-        middle = rows << _WRAP_SHIFT | _step(fifo, rows, row_stride)
-        outer = _step(fifo, planes, plane_stride)
-        reach = pattern.end
+
+def _check_turns(schedule: Schedule) -> None:
+    """The firmware takes a channel's next token, whichever task issued it."""
+    ports = schedule.tasks[schedule.awaited, PORT]
+    by_port = np.argsort(ports, kind="stable")
+    awaited = schedule.awaited[by_port]
+    wrong = awaited >= schedule.started[by_port]
+    wrong[:-1] |= (np.diff(ports[by_port]) == 0) & (np.diff(awaited) <= 0)
+    if wrong.any():
+        _refuse(schedule, task := awaited[wrong][0], f"task {task} is awaited out of turn")
+
+
+def _descriptor_numbers(schedule: Schedule, column: Integers) -> Integers:
+    """Like aiecc, each task takes the lowest descriptor of its shim that is free."""
+    count = len(column)
+    by_shim = np.argsort(column, kind="stable")
+    shim = column[by_shim] * (count + 1)
+    freed_at = np.append(schedule.started, count)[schedule.finished_by[by_shim]]
+    # In this order, a descriptor is free again for a later task of its shim, or the next's first.
+    returns = np.searchsorted(shim + by_shim, shim + freed_at).tolist()
+    free, returned, taken = 2**SHIM_TILE.descriptors - 1, [0] * (count + 1), []
+    for back, place in zip(returned, returns, strict=False):
+        free |= back
+        lowest = free & -free
+        free ^= lowest
+        returned[place] |= lowest
+        taken.append(lowest)
+    if 0 in taken:
+        task = by_shim[taken.index(0)]
+        _refuse(schedule, task, f"shim {column[task]} has only {SHIM_TILE.descriptors} descriptors")
+    numbers = np.empty(count, np.int64)
+    numbers[by_shim] = np.frexp(np.fromiter(taken, np.float64, count))[1] - 1
+    return numbers
+
+
+def _descriptor_fields(schedule: Schedule, chip: Chip) -> dict[str, Integers]:
+    """A shim descriptor's length, and its words for the four dimensions, innermost first."""
+    tasks = np.ascontiguousarray(schedule.tasks.T)
+    iterations, planes, rows, run = tasks[SIZES]
+    hop, plane_stride, row_stride, word_stride = tasks[STRIDES]
+    length = planes * rows * run
+    strides = ((rows > 1) & (row_stride != run)) | ((planes > 1) & (plane_stride != rows * run))
     # A repeat is the queue's doing: the descriptor stays where it is.
-    if iterations > 1 and iteration_stride:
-        iteration = (iterations - 1) << _WRAP_SHIFT | _step(fifo, iterations, iteration_stride)
-        reach = pattern.end
+    hops = (iterations > 1) & (hop != 0)
+    fits = (word_stride == 1) & (iterations >= 1) & (iterations <= MAX_ITERATIONS)
+    fits &= (length > 0) & (length <= SHIM_TILE.max_length_words)
+    fits &= (tasks[OFFSET] >= 0) & (schedule.ends <= _ADDRESSABLE_WORDS)
+    fits &= ~strides | (np.maximum(rows, run) <= SHIM_TILE.max_wrap)
 
-    if not (fits and 0 < length <= SHIM_TILE.max_length_words):
-        raise HardwareRuleError(f"{fifo}: no shim descriptor can hold {pattern}")
-    return length, reach, (0, inner, burst | middle, _UPSIZE_IN_NOC | outer, iteration, _VALID)
+    def step(stride: Integers, used: NDArray[np.bool_]) -> Integers:
+        field = used * (stride - 1)
+        fits[(field < 0) | (field >= SHIM_TILE.max_stride_words)] = False
+        return field
 
-
-def _step(fifo: str, count: int, stride_words: int) -> int:
-    if count == 1:
-        return 0
-    if not 1 <= stride_words <= SHIM_TILE.max_stride_words:
-        raise HardwareRuleError(f"{fifo}: a shim cannot stride by {stride_words} words")
-    return stride_words - 1
+    row_step = step(row_stride, strides & (rows > 1))
+    fields = {
+        "length": length,
+        "d0": strides * run << _WRAP_SHIFT,
+        "d1": _LONGEST_BURST[chip] | strides * rows << _WRAP_SHIFT | row_step,
+        "d2": _UPSIZE_IN_NOC | step(plane_stride, strides & (planes > 1)),
+        "d3": hops * (iterations - 1) << _WRAP_SHIFT | step(hop, hops),
+    }
+    if not fits.all():
+        pattern = schedule.transfers(~fits)[0].pattern
+        _refuse(schedule, fits.argmin(), f"no shim descriptor can hold {pattern}")
+    return fields

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
-from npu_ops.hardware.schedule import CONTROL, Schedule
+from npu_ops.hardware.schedule import BUFFER, CONTROL, Schedule
 from npu_ops.toolchain.program import ArrayProgram
 
 
@@ -47,6 +46,7 @@ class Plan:
         return frozenset(part.choice.variant for part in self.parts or [self])
 
     def _operands(self, *, fills: bool) -> frozenset[int]:
-        transfers = chain.from_iterable(schedule.transfers() for schedule in self.schedules)
-        buffers = {buffer for port, buffer, _ in transfers if port.fills == fills}
+        buffers: set[int] = set()
+        for schedule in self.schedules:
+            buffers.update(schedule.tasks[schedule.fills == fills, BUFFER].tolist())
         return frozenset(buffer - 1 for buffer in buffers - {CONTROL})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.hardware.dma import Pattern
-from npu_ops.hardware.schedule import CONTROL, Schedule
+from npu_ops.hardware.schedule import BUFFER, Schedule
 
 Span = tuple[int, int]  # the first word, and one past the last
 
@@ -30,9 +30,9 @@ class Syncs(NamedTuple):
         """`synced` says of each operand whether the CPU touches it."""
         reads: defaultdict[int, list[Pattern]] = defaultdict(list)
         writes: defaultdict[int, list[Pattern]] = defaultdict(list)
-        for port, buffer, pattern in schedule.transfers():
-            if buffer != CONTROL and synced[buffer - 1]:
-                (reads if port.fills else writes)[buffer - 1].append(pattern)
+        chosen = np.array([False, *synced])[schedule.tasks[:, BUFFER]]
+        for port, buffer, pattern in schedule.transfers(chosen):
+            (reads if port.fills else writes)[buffer - 1].append(pattern)
         after = {operand: spans(patterns) for operand, patterns in writes.items()}
         before = {
             operand: _joined(spans(patterns) + after.get(operand, []))

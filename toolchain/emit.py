@@ -14,7 +14,7 @@ from npu_ops.toolchain.iron.graph import Graph
 from npu_ops.toolchain.iron.sequence import Runtime
 from npu_ops.toolchain.program import ArrayProgram
 
-_NO_RUN = Schedule((), np.zeros(0, np.uint32), scratch_words=0, cores=0)
+_NO_RUN = Schedule.of((), np.zeros(0, np.uint32), scratch_words=0, cores=0)
 
 
 def emit_mlir(
@@ -84,7 +84,7 @@ def _replay(schedule: Schedule, ports: Mapping[Port, ObjectFifoHandle], iron: Ir
             offset, sizes, strides = step.pattern
             shape = (lengths[step.buffer],)
             tap = iron.TensorAccessPattern(shape, offset, list(sizes), list(strides))
-            start(buffers[step.buffer], tap, task in schedule.awaited, group=groups[task])
+            start(buffers[step.buffer], tap, bool(schedule.tokens[task]), group=groups[task])
             task += 1
 
     buffer_types = [spell((words,), np.int32) for words in lengths]

@@ -4,46 +4,25 @@ In a round, each column of the array works on one tile. Within it, a `moment` co
 the cores do one after another: read a header, take a chunk of A or of B, send the results.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.command_lists import Commands, skipping
-from npu_ops.designs.gemm.commands.control import Finish, Jump, Stream
-from npu_ops.designs.gemm.commands.encoding import encoded
+from npu_ops.designs.gemm.command_lists import Commands
+from npu_ops.designs.gemm.commands.control import Stream
 from npu_ops.designs.gemm.design import PAIRS, batch_bytes, ports
+from npu_ops.designs.gemm.header import Header, Padding
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
-from npu_ops.designs.gemm.queues import Queue, Region, in_order
-from npu_ops.hardware.chips import VECTOR_BYTES
-from npu_ops.hardware.schedule import CONTROL, Port, Schedule
+from npu_ops.designs.gemm.ordering import in_order
+from npu_ops.designs.gemm.queues import Place, Queue, Region
+from npu_ops.hardware.chips import RUN_TRANSFER_BUDGET
+from npu_ops.hardware.schedule import Port, Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.budget import within_budget
 
-
-class Header:
-    """The commands of a column's four cores, as the column's stream carries them."""
-
-    def __init__(self, kernel: Kernel, cores: Sequence[Commands], working: int = 0) -> None:
-        self._kernel, self._cores, self.working = kernel, cores, working
-        self._words: dict[int, list[int]] = {}
-
-    def words(self, repeats: int) -> list[int]:
-        """A loader for each core, and then each core's tables and commands."""
-        if repeats not in self._words:
-            images = [_image(core, repeats) for core in self._cores]
-            loaders, before = Commands(0), 0
-            total = WORD_BYTES * sum(map(len, images))
-            for core, image in zip(self._cores, images, strict=True):
-                size = WORD_BYTES * len(image)
-                assert core.address + size <= self._kernel.memory_bytes, "a header does not fit"
-                loaders.move(Stream.COLUMN, core.address, size, before, total - before - size)
-                loaders.add(Jump(core.address + len(core.tables)))
-                before += size
-            self._words[repeats] = [word for part in (loaders.words, *images) for word in part]
-        return self._words[repeats]
+__all__ = ["Header", "Part", "Round", "Work", "schedules"]
 
 
 class Part(NamedTuple):
@@ -74,127 +53,167 @@ class Round(NamedTuple):
 
 
 def schedules(kernel: Kernel, rounds: Iterable[Round]) -> tuple[Schedule, ...]:
-    def cost(each: Round) -> tuple[float, float]:
-        regions = [fill.source for row in each.rows for fill in row]
-        for work in each.columns:
-            regions += [fill.source for fill in work.fills]
-            regions += [drain.source for pair in work.drains for drain in pair]
-        return each.cycles, sum([len(r.patterns) if type(r) is Region else 1 for r in regions])
+    return tuple(_within_budget(kernel, rounds, 0))
 
-    return tuple(
-        _Run(kernel, run[0].drains_in_turn).schedule(run) for run in within_budget(rounds, cost)
-    )
+
+def _within_budget(kernel: Kernel, rounds: Iterable[Round], transfers: float) -> Iterator[Schedule]:
+    """A round's transfers are known only once they are queued, so a run may need cutting again."""
+    for run in within_budget(rounds, lambda each: (each.cycles, transfers)):
+        schedule = _Run(kernel, run[0].drains_in_turn).schedule(run)
+        if len(run) == 1 or len(schedule.tasks) <= RUN_TRANSFER_BUDGET:
+            yield schedule
+        else:
+            yield from _within_budget(kernel, run, 1.1 * len(schedule.tasks) / len(run))
+
+
+class _LastHeader(NamedTuple):
+    header: Header
+    repeats: int
+    place: Place
 
 
 class _Run:
     def __init__(self, kernel: Kernel, in_turn: bool) -> None:
-        def queues(stream: Stream, of: Iterable[Port]) -> list[Queue]:
-            return [
-                Queue(port, batch_bytes(kernel, stream), in_turn and not port.fills) for port in of
-            ]
+        self._queues: list[Queue] = []
+
+        def queues(stream: Stream, of: Sequence[Port]) -> list[Queue]:
+            batch, turns = batch_bytes(kernel, stream), in_turn and stream is Stream.RESULT
+            numbered = enumerate(of, start=len(self._queues))
+            self._queues += [Queue(number, port, batch, turns) for number, port in numbered]
+            return self._queues[-len(of) :]
 
         self._kernel, shims = kernel, ports(kernel.chip)
         self._columns = queues(Stream.COLUMN, shims.columns)
         self._rows = queues(Stream.ROW, shims.rows)
         self._results = [queues(Stream.RESULT, pairs) for pairs in shims.results]
-        self._parameters: list[int] = []
-        self._placed: dict[tuple[Header, int], Region] = {}
+        self._parameters = bytearray()
+        self._offsets: dict[bytes, int] = {}
+        self._cores = 0
 
     def schedule(self, rounds: Sequence[Round]) -> Schedule:
-        starts, idle = [0], []
+        end, works = self._add_rows(rounds)
+        row_padding = tuple(-row.sent % row.batch for row in self._rows)
+        for row in self._rows:
+            row.pad(end, row.batch)
+        for index, timed in enumerate(works):
+            if timed:
+                self._add_column(index, timed, end, row_padding)
+
+        # Padding is read from whatever follows a header.
+        longest_padding = 2 * max(queue.batch for queue in (*self._columns, *self._rows))
+        parameters = np.frombuffer(self._parameters + bytes(longest_padding), "<u4")
+        scratch, proofs = self._drain_padding(end, parameters.nbytes)
+        return Schedule(
+            tuple(queue.port for queue in self._queues),
+            *in_order(self._queues, proofs, rounds[0].moments),
+            parameters,
+            scratch // WORD_BYTES,
+            self._cores,
+            int(sum(each.cycles for each in rounds)),
+            drains_padding=True,
+        )
+
+    def _add_rows(self, rounds: Sequence[Round]) -> tuple[int, list[list[tuple[int, Work]]]]:
+        """It returns the moment after the last round, and each column's work with its moments."""
+        start = 0
+        works: list[list[tuple[int, Work]]] = [[] for _ in self._columns]
         for each in rounds:
             sent = [row.sent for row in self._rows]
             for row, parts in zip(self._rows, each.rows, strict=False):
-                _extend(row, starts[-1], parts)
-            skipped = tuple(row.sent - was for row, was in zip(self._rows, sent, strict=True))
-            idle.append(_idle(self._kernel, skipped) if any(skipped) else None)
-            starts.append(starts[-1] + each.moments)
+                _extend(row, start, parts)
+            for timed, work in zip(works, each.columns, strict=False):
+                timed.append((start, work))
+            if idle := works[len(each.columns) :]:
+                skipped = tuple(row.sent - was for row, was in zip(self._rows, sent, strict=True))
+                for timed in idle if any(skipped) else ():
+                    timed.append((start, _idle(self._kernel, skipped)))
+            start += each.moments
+        return start, works
 
-        end, cores, spans = starts[-1], 0, [*map(range, starts, starts[1:])]
-        row_padding = tuple(-row.sent % row.batch for row in self._rows)
-        for row in self._rows:
-            row.pad(end + 2, row.batch)
-        for index, column in enumerate(self._columns):
-            shares = (
-                each.columns[index] if index < len(each.columns) else nothing
-                for each, nothing in zip(rounds, idle, strict=True)
-            )
-            timed = [(span, work) for span, work in zip(spans, shares, strict=True) if work]
-            cores += self._add_column(index, timed)
-            if column.sent:
-                self._close(index, end, row_padding)
-
-        fills = [*self._columns, *self._rows]
-        reach = (t.transfer.pattern.end for q in fills for t in q.tasks if not t.transfer.buffer)
-        parameters = np.zeros(max(reach), np.uint32)
-        parameters[: len(self._parameters)] = np.array(self._parameters, np.int64)
-        drains, scratch = [queue for pairs in self._results for queue in pairs], 0
-        for queue in drains:
-            size = -queue.sent % queue.batch
-            queue.add(end + 1, Region(CONTROL, parameters.nbytes + scratch, size))
-            scratch += size
-        cycles = int(sum(each.cycles for each in rounds))
-        sequencer = in_order(fills + drains, rounds[0].moments)
-        return sequencer.finish(parameters, scratch // WORD_BYTES, cores, cycles)
-
-    def _add_column(self, index: int, timed: Sequence[tuple[range, Work]]) -> int:
-        """Tiles in a row with one header share one copy of it. It returns the cores that work."""
-        column, working = self._columns[index], 0
-
-        def only_header(item: tuple[range, Work]) -> object:
-            shared = [
-                fill.source for fill in item[1].fills if fill.once or type(fill.source) is Header
-            ]
-            return shared if sum(type(each) is Header for each in shared) == 1 else object()
-
-        for _, group in groupby(timed, only_header):
-            alike = list(group)
-            for repeat, (span, work) in enumerate(alike):
-                for moment, source, chunks, starts_object, once in work.fills:
+    def _add_column(
+        self, index: int, timed: Sequence[tuple[int, Work]], end: int, row_padding: tuple[int, ...]
+    ) -> None:
+        column, results = self._columns[index], self._results[index]
+        last, working, is_aligned = None, 0, False
+        for alike in _sharing_a_header(timed):
+            for repeat, (start, (fills, drains)) in enumerate(alike):
+                for moment, source, chunks, starts_object, once in fills:
                     if once and repeat:
                         continue
                     if starts_object:
-                        column.pad(span[moment], self._kernel.column_bytes)
-                    if isinstance(source, Region):
-                        column.add(span[moment], source, chunks)
-                    elif repeat == 0:
-                        column.add(span[moment], self._place(source, len(alike)))
-                        working = max(working, source.working)
-                for queue, drains in zip(self._results[index], work.drains, strict=True):
-                    _extend(queue, span.start, drains)
-        return working
+                        column.pad(start + moment, self._kernel.column_bytes)
+                        is_aligned = True
+                    if not isinstance(source, Header):
+                        column.add(start + moment, source, chunks)
+                    elif not repeat:
+                        last = self._add_header(column, start + moment, source, len(alike), last)
+                        working, is_aligned = max(working, source.working), starts_object
+                for queue, parts in zip(results, drains, strict=True):
+                    _extend(queue, start, parts)
+        self._cores += working
 
-    def _close(self, index: int, moment: int, row_padding: tuple[int, ...]) -> None:
-        """A last header, which takes each stream to the end of a batch."""
-        column = self._columns[index]
-        results = tuple(-queue.sent % queue.batch for queue in self._results[index])
-        size = WORD_BYTES * len(_closing(self._kernel, 0, (0,) * 4, (0,) * PAIRS).words(1))
-        header = _closing(self._kernel, -(column.sent + size) % column.batch, row_padding, results)
-        column.add(moment, self._place(header, 1))
-        column.pad(moment, column.batch)
+        assert last
+        if not last.header.can_pad:
+            last, is_aligned = self._add_header(column, end, _empty(self._kernel), 1, last), False
+        # The column's padding goes with its last header, unless that would misalign an object.
+        size = -column.sent % column.batch
+        late = size if is_aligned and size % self._kernel.column_bytes else 0
+        column.lengthen(last.place, size - late)
+        column.pad(end, column.batch)
+        result_padding = tuple(-queue.sent % queue.batch for queue in results)
+        self._place(column, last, Padding(size - late, late, row_padding, result_padding))
 
-    def _place(self, header: Header, repeats: int) -> Region:
-        if (header, repeats) not in self._placed:
-            words, offset = header.words(repeats), WORD_BYTES * len(self._parameters)
-            self._placed[header, repeats] = Region(CONTROL, offset, WORD_BYTES * len(words))
+    def _add_header(
+        self, column: Queue, moment: int, header: Header, repeats: int, last: _LastHeader | None
+    ) -> _LastHeader:
+        """Its words are placed later, when it is known whether it is the column's last."""
+        if last:
+            self._place(column, last, Padding())
+        return _LastHeader(header, repeats, column.add_control(moment, 0, header.size(repeats)))
+
+    def _place(self, column: Queue, last: _LastHeader, padding: Padding) -> None:
+        words = last.header.encoded(last.repeats, padding)
+        if words not in self._offsets:
+            self._offsets[words] = len(self._parameters)
             self._parameters += words
-        return self._placed[header, repeats]
+        column.redirect(last.place, self._offsets[words])
+
+    def _drain_padding(self, moment: int, first_byte: int) -> tuple[int, dict[int, int]]:
+        """It returns the bytes of scratch, and the drains that prove some fills finished.
+
+        The lower core of a pair sends its padding only when it has taken its last data.
+        """
+        scratch = 0
+        proofs: dict[int, int] = {}
+        for index, pairs in enumerate(self._results):
+            for pair, queue in enumerate(pairs):
+                if size := -queue.sent % queue.batch:
+                    own = (index * PAIRS + pair) * queue.batch
+                    queue.add_control(moment, first_byte + own, size)
+                    scratch = own + size
+                    for fills in self._columns[index], self._rows[2 * pair]:
+                        proofs.setdefault(fills.number, queue.number)
+        return scratch, proofs
+
+
+def _sharing_a_header(timed: Iterable[tuple[int, Work]]) -> list[list[tuple[int, Work]]]:
+    """Tiles in a row with one header share one copy of it."""
+    groups: list[list[tuple[int, Work]]] = []
+    last = None
+    for item in timed:
+        shared = [fill[1] for fill in item[1].fills if fill.once or type(fill[1]) is Header]
+        if shared == last:
+            groups[-1].append(item)
+        else:
+            groups.append([item])
+            last = shared if sum(type(each) is Header for each in shared) == 1 else None
+    return groups
 
 
 def _extend(queue: Queue, start: int, parts: Iterable[Part]) -> None:
-    for moment, region, chunks, *_ in parts:
+    for moment, region, chunks, _, _ in parts:
         assert isinstance(region, Region)
         queue.add(start + moment, region, chunks)
-
-
-def _image(core: Commands, repeats: int) -> list[int]:
-    whole = Commands(core.address)
-    whole.words += core.words[: core.prologue]
-    with whole.loop(repeats):
-        whole.words += core.words[core.prologue :]
-    image = [*np.frombuffer(core.tables, "<u4").tolist(), *whole.words, *encoded(Finish())]
-    # What follows a header in the stream is copied faster if it starts on a vector.
-    return image + [0] * (-len(image) % (VECTOR_BYTES // WORD_BYTES))
 
 
 @lru_cache(maxsize=64)
@@ -206,11 +225,5 @@ def _idle(kernel: Kernel, row_bytes: tuple[int, ...]) -> Work:
     return Work([Part(0, Header(kernel, cores))])
 
 
-@lru_cache(maxsize=256)
-def _closing(kernel: Kernel, column: int, rows: tuple[int, ...], pairs: tuple[int, ...]) -> Header:
-    cores = [Commands(CORE_BYTES) for _ in range(CORES_PER_COLUMN)]
-    for index, core in enumerate(cores):
-        core.add(skipping(Stream.RESULT, 0 if index % 2 else pairs[index // 2]))
-        core.add(skipping(Stream.COLUMN, column))
-        core.add(skipping(Stream.ROW, rows[index]))
-    return Header(kernel, cores)
+def _empty(kernel: Kernel) -> Header:
+    return Header(kernel, [Commands(CORE_BYTES)] * CORES_PER_COLUMN)

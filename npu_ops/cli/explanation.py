@@ -79,7 +79,7 @@ def _plan_facts(plan: Plan) -> Facts:
     used = memory_use(program)
     yield "core memory", f"{used.l1_bytes / KIB:.1f} of {L1_BYTES // KIB} KiB"
     yield "mem tile", f"{used.mem_tile_bytes / KIB:.1f} of {MEM_TILE_BYTES // KIB} KiB"
-    transfers = sum(1 for run in schedules for _ in run.transfers())
+    transfers = sum(len(run.tasks) for run in schedules)
     yield "dispatches", f"{len(schedules)}, with {transfers:,} transfers"
     needed = plan.needed_read_bytes + plan.needed_write_bytes
     yield "DRAM bytes", f"{sum(run.dram_bytes for run in schedules):,}, where {needed:,} are needed"

@@ -66,9 +66,9 @@ def test_the_next_step_is_fed_before_the_last_one_has_drained():
 
 
 def test_the_simulator_catches_a_missing_wait_between_two_steps(patch):
-    patch(linking, "_ready_buffers", lambda task, previous: frozenset(range(9)))
-    with pytest.raises(npu.HardwareRuleError):
-        npu.compile(chain("sim:npu2", 2)[0])(integers(0, 64, 32))
+    patch(linking, "_overlaps", lambda before, after: ())
+    with pytest.raises(npu.HardwareRuleError, match="a read races a write"):
+        npu.compile(chain("sim:npu2", 2, 256)[0])(integers(0, 256, 256))
 
 
 def test_a_graph_past_the_budget_of_a_run_is_split(device, patch):

@@ -30,7 +30,7 @@ def run(rig, steps, objects=1, arrays=None):
     header = np.zeros(WORDS, np.uint32)
     header[:3] = objects, 1, ADDEND
     arrays = arrays or (rig.array(np.arange(8 * WORDS)), rig.array(np.zeros(8 * WORDS)))
-    rig.dispatch(Schedule(tuple(steps), header, 0, cores=1), *arrays)
+    rig.dispatch(Schedule.of(steps, header, 0, cores=1), *arrays)
     return arrays
 
 

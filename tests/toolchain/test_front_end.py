@@ -69,7 +69,7 @@ class Design:
 
 
 def schedule_of(*steps):
-    return Schedule(steps, np.zeros(1, np.uint32), scratch_words=0, cores=2)
+    return Schedule.of(steps, np.zeros(1, np.uint32), scratch_words=0, cores=2)
 
 
 def test_the_sound_design_is_accepted_and_always_printed_alike():

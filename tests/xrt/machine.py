@@ -145,7 +145,7 @@ def schedule_of(program, instructions, control_bytes):
     used = max((pattern.end for _, pattern in own), default=0)
     assert used <= len(control), "a transfer passes the end of the control buffer"
     scratch = min((pattern.offset for fills, pattern in own if not fills), default=used)
-    schedule = Schedule(steps, control[:scratch], used - scratch, program.chip.cores)
+    schedule = Schedule.of(steps, control[:scratch], used - scratch, program.chip.cores)
     return schedule, [drain for drain in transfers if not drain.port.fills]
 
 

@@ -16,7 +16,7 @@ PORT = ports(NPU1)[0]
 
 
 def schedule_of(*steps):
-    return Schedule(steps, np.zeros(0, np.uint32), 0, 1)
+    return Schedule.of(steps, np.zeros(0, np.uint32), 0, 1)
 
 
 def test_the_stream_is_the_one_that_aiecc_made(chip):
