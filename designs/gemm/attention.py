@@ -183,7 +183,8 @@ class AttentionTiles:
             statistics.map(Op.SUB, at.maximum, at.maximum, at.maximum)
             statistics.map(Op.INTEGER_SUB, at.decay, at.total, Constant.of(0.5))
             statistics.inverse(at.total, at.spare)
-            statistics.map(Op.SELECT, at.total, at.decay, ZERO, at.total)
+            if not self._attention.blind_is_nan:
+                statistics.map(Op.SELECT, at.total, at.decay, ZERO, at.total)
             statistics.map(Op.ADD, at.total, at.total, at.maximum)
             result.map(Op.MUL, at.result, at.result, result.spread(at.sums, at.total))
             result.pack(at.result)

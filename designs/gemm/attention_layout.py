@@ -37,6 +37,7 @@ class Attention(NamedTuple):
     mask: View | None
     scale: float
     is_causal: bool
+    blind_is_nan: bool = False  # a query that sees no key gives NaN, and otherwise zeros
 
 
 class Tiling(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from npu_ops.devices import get_device
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import BF16, F16, Array
-from npu_ops.networks.framework import Framework, Options
+from npu_ops.networks.framework import Framework, Options, values_named
 from npu_ops.networks.graph import Chain, Node, Refusal, Role, Values
 from npu_ops.networks.parts import Part, part_of
 from npu_ops.networks.report import Report, open_report, untimed
@@ -53,7 +53,12 @@ class ArrayPart:
     ) -> None:
         self._part, self._framework, self._options = part, framework, options
         self._operations = operations
-        self._weights = [name for name in part.inputs if name in framework.constants]
+        self._origins = {
+            name: framework.views[name].origin if name in framework.views else name
+            for name in part.inputs
+            if name in framework.constants
+        }
+        self._weights = [*dict.fromkeys(self._origins.values())]
         self._inputs = [name for name in part.inputs if name not in framework.constants]
         self._parameters = {name for node in part.nodes for name in node.parameters}
         self._models: dict[Hashable, _Model] = {}
@@ -61,7 +66,7 @@ class ArrayPart:
     def __call__(self, values: dict[str, Any]) -> Refusal | None:
         framework, device = self._framework, get_device(self._options.device)
         given = [framework.to_array(values[name]) for name in self._inputs]
-        model = self._model([values[name] for name in self._weights])
+        model = self._model([*map(values.__getitem__, self._weights)])
         operands = {
             name: each
             for name, each in zip(self._inputs, given, strict=True)
@@ -109,9 +114,10 @@ class ArrayPart:
         versions: Sequence[int],
     ) -> _Traced | Refusal:
         part, framework, graph = self._part, self._framework, Graph(device)
+        version_of = dict(zip(self._weights, versions, strict=True))
         weights = {
-            name: Weight(framework.to_array(values[name]), framework.owner(values[name]), version)
-            for name, version in zip(self._weights, versions, strict=True)
+            name: Weight(framework.to_array(x), framework.owner(x), version_of[self._origins[name]])
+            for name, x in values_named(framework, values, self._origins).items()
         }
         named: dict[str, Any] = dict(zip(self._inputs, given, strict=True))
         inputs = {name: graph.input(each) for name, each in operands.items()}
@@ -165,7 +171,8 @@ class ArrayPart:
             advice = "frozen_weights=True, which spares hashing the weights in each call"
             report.savings_us[advice] += hashed_bytes / HOST_BYTES_PER_US
         products_us = sum(s.modelled_us or s.measured_us or 0 for s in steps if s.multiply_adds)
-        dtypes = [getattr(to_array(values[name]), "dtype", None) for name in self._part.inputs]
+        given = (values[name] for name in (*self._inputs, *self._weights))
+        dtypes = [getattr(to_array(each), "dtype", None) for each in given]
         if any(node.role is Role.QUANTISED_PRODUCT for node in self._part.nodes):
             return
         # On npu2 the precision gains more than a narrower type does, and the model stays as it is.

@@ -1,13 +1,13 @@
 """What a network needs from PyTorch or ONNX Runtime, and the options that both backends take."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from npu_ops.designs.gemm.kernels import PRECISIONS
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import Array
-from npu_ops.networks.graph import Refusal
+from npu_ops.networks.graph import ConstantView, Refusal, Values
 from npu_ops.networks.parts import Part
 from npu_ops.operators.arguments import one_of
 from npu_ops.operators.coded_weights import checked_bits
@@ -42,6 +42,10 @@ class Framework(Protocol):
     def constants(self) -> Collection[str]:
         """The names of the values that are worth preparing once."""
 
+    @property
+    def views(self) -> Mapping[str, ConstantView]:
+        """The constants that a run's values lack."""
+
     def on_cpu(self, part: Part) -> Runner: ...
 
     def whole(self) -> Runner:
@@ -64,3 +68,8 @@ class Framework(Protocol):
 
     def versions(self, weights: Sequence[Any]) -> Sequence[int] | None:
         """Counts of the writes that the framework has seen, or None if it keeps none."""
+
+
+def values_named(framework: Framework, values: Values, names: Iterable[str]) -> dict[str, Any]:
+    views = framework.views
+    return {name: views[name].make(values) if name in views else values[name] for name in names}

@@ -54,6 +54,13 @@ class Indexing(NamedTuple):
     finish: Callable[[Sequence[Array]], Sequence[Array]] = list  # from their values to its outputs
 
 
+class ConstantView(NamedTuple):
+    """It has no node, and is made only where its values are read."""
+
+    origin: str
+    make: Callable[[Values], Any]
+
+
 class Rule(NamedTuple):
     """How one of a framework's operators runs on the array."""
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from npu_ops.devices import get_device
 from npu_ops.networks.array_part import cpu_times_us
-from npu_ops.networks.framework import Framework, Options
+from npu_ops.networks.framework import Framework, Options, values_named
 from npu_ops.networks.graph import Refusal
 from npu_ops.networks.parts import Part
 from npu_ops.networks.report import open_report, untimed
@@ -20,9 +20,10 @@ def run_indexing(
     (node,), report = part.nodes, open_report()
     assert node.describe is not None
     graph = Graph(get_device(options.device))
+    given = values_named(framework, values, part.inputs)
     try:
         with graph.tracing():
-            traced, finish = node.describe({n: framework.to_array(values[n]) for n in part.inputs})
+            traced, finish = node.describe({n: framework.to_array(x) for n, x in given.items()})
     except REFUSALS as error:
         return Refusal(node, str(error))
     compiled = graph.compile(traced)

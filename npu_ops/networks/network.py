@@ -190,8 +190,10 @@ class Network:
         with untimed():
             steps = [_Step(part, []) for part in cut(nodes, self._outputs, refused)]
         last_readers = {name: step for step in steps for name in step.part.inputs}
+        # A constant outlasts its readers, as it may have views.
+        origins = {view.origin for view in self._framework.views.values()}
         for name, step in last_readers.items():
-            if name not in self._outputs:
+            if name not in self._outputs and name not in origins:
                 step.finished.append(name)
         return steps
 

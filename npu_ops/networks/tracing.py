@@ -1,6 +1,6 @@
 """Traces a part's chains into the pipeline's graph, by calling the ordinary operators."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -32,6 +32,7 @@ from npu_ops.networks.products import BatchNorm, Product, check_is_float
 from npu_ops.networks.quantised import Layer
 from npu_ops.networks.weights import Weight, prepared, room_for
 from npu_ops.operators.quantised import as_quantised
+from npu_ops.operators.staging import staged
 from npu_ops.pipeline.graph import Graph
 from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.weights import frozen_copy
@@ -62,6 +63,8 @@ class Tracer:
         groups = siblings.sibling_groups(chains, self._weights, outputs) if has_layers else {}
         joined: set[Chain] = set()
         with self._graph.tracing():
+            if has_layers:
+                self._stage_shared_inputs(chains)
             for chain in chains:
                 if chain in groups and self._add_joined(groups[chain]):
                     joined.update(groups[chain])
@@ -72,6 +75,14 @@ class Tracer:
                     self.layers.append([chain])
                 self.heads += [chain[0]] * (len(self._graph.steps) - len(self.heads))
         return None
+
+    def _stage_shared_inputs(self, chains: Sequence[Chain]) -> None:
+        """Otherwise each layer would have the host copy the mask and the rotary angles again."""
+        reads = Counter(name for chain in chains for node in chain for name in {*node.inputs})
+        for name, x in self._arrays.items():
+            is_shared = reads[name] > 1 and isinstance(x, Traced) and x.dtype in FLOATS and x.size
+            if is_shared and x.known.strides[-1:] == (x.itemsize,):
+                self._arrays[name] = staged(x)
 
     def _add(self, chain: Chain) -> Refusal | None:
         node = head = chain[0]

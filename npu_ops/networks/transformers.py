@@ -10,7 +10,7 @@ from npu_ops.networks.graph import Role
 from npu_ops.networks.patterns import Layer, Pattern
 from npu_ops.networks.products import check_is_float
 from npu_ops.operators import norms
-from npu_ops.operators.attention import scaled_dot_product_attention
+from npu_ops.operators.attention import attend
 
 # From the precision to the node's outputs.
 LayerCall: TypeAlias = Callable[[str], Sequence[Array]]
@@ -36,9 +36,7 @@ def rms_norm(x: Array, weight: Any, eps: float, axes: int = 1) -> LayerCall:
 
 def attention(q: Array, k: Array, v: Array, mask: Array | None = None, **options: Any) -> LayerCall:
     check_is_float(q)
-    return lambda precision: [
-        scaled_dot_product_attention(q, k, v, mask, precision=precision, **options)
-    ]
+    return lambda precision: [attend(q, k, v, mask, precision=precision, **options)]
 
 
 def _as_rows(x: Array, axes: int, *vectors: Any) -> tuple[Array, list[Array | None]]:

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from npu_ops.hardware.formats import Array
 from npu_ops.networks.framework import Runner
-from npu_ops.networks.graph import Node, Values
+from npu_ops.networks.graph import ConstantView, Node, Values
 from npu_ops.networks.parts import Part, part_of
 from npu_ops.networks.report import Report, open_report, untimed
 from npu_ops.onnx import values as ort_values
@@ -58,6 +58,7 @@ class OnnxRuntime:
     ) -> None:
         self._settings = settings
         self.constants, self._model, self._nodes = constants, model, nodes
+        self.views: dict[str, ConstantView] = {}
         self._initializers = dict(constants)  # without those that are made from them later
         self._node_count = len(nodes)
         self._makers = {name: node for node in nodes for name in node.outputs}

@@ -88,7 +88,8 @@ def _attention(
         raise ValueError("its keys or values are one number")
     if min(x.ndim, k.ndim, v.ndim) < 2 or axis not in (-1, max(x.ndim, k.ndim) - 1):
         raise ValueError("its softmax is not along the keys")
-    return transformers.attention(x, k.mT, v, mask, scale=factor * q_factor * k_factor / divisor)
+    scale = factor * q_factor * k_factor / divisor
+    return transformers.attention(x, k.mT, v, mask, scale=scale, blind_is_nan=True)
 
 
 def _optionally(operator: str, inner: Pattern, variable: str) -> Pattern:

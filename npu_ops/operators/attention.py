@@ -86,6 +86,23 @@ def scaled_dot_product_attention(
     >>> npu.scaled_dot_product_attention(q, q, v, is_causal=True).ravel()
     array([2., 3.], dtype=float16)
     """
+    return attend(q, k, v, attn_mask, is_causal, scale, enable_gqa, precision, out, device)
+
+
+def attend(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    attn_mask: ArrayLike | None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    precision: str = "highest",
+    out: Array | None = None,
+    device: str | None = None,
+    blind_is_nan: bool = False,
+) -> Array:
+    """With `blind_is_nan`, a query that sees no key gives NaN, as a softmax by itself would."""
     q, k, v = (tensor(_NAME, name, x, FLOATS) for name, x in zip("qkv", (q, k, v), strict=True))
     if not q.dtype == k.dtype == v.dtype:
         raise TypeError(
@@ -98,7 +115,7 @@ def scaled_dot_product_attention(
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else scalar(_NAME, "scale", scale)
     check_result(_NAME, shape := (*scores[:-1], v.shape[-1]), q.dtype, out)
     options = flag(_NAME, "is_causal", is_causal), one_of(_NAME, "precision", precision, PRECISIONS)
-    operation = Attend(q.dtype, shape, groups, scale, *options)
+    operation = Attend(q.dtype, shape, groups, scale, *options, blind_is_nan)
     return call(operation, inputs, [(shape, q.dtype)], out, device)[0]
 
 
@@ -112,6 +129,7 @@ class Attend(MatrixOperation):
     scale: float
     is_causal: bool
     precision: str
+    blind_is_nan: bool
     prefers = Family.LANGUAGE
 
     def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
@@ -129,7 +147,8 @@ class Attend(MatrixOperation):
         kernel = kernel_for(lowering.chip, self.dtype, self.precision, self.family)
         q, k, v, target, *masks = as_operands(*views)
         mask = masks[0] if masks else None
-        tiles = AttentionTiles(kernel, Attention(q, k, v, target, mask, self.scale, self.is_causal))
+        options = self.scale, self.is_causal, self.blind_is_nan
+        tiles = AttentionTiles(kernel, Attention(q, k, v, target, mask, *options))
         plan = replace(
             plan_of(kernel, tiles.rounds(), Choice(DIRECT.name, {}), f"attention, {tiles}"),
             needed_read_bytes=sum(view.nbytes for view in read),

@@ -25,18 +25,23 @@ class Rotate(MapOperation):
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
     ) -> list[View] | Refusal:
-        shape = inputs[0].shape
-        x, cos, sin = (
-            in_lines(_NAME, lowering, without_repeats(view, 1)).made(lowering).broadcast_to(shape)
-            for view in inputs
-        )
-        result = empty_lines(_NAME, lowering, shape, x.dtype)
-        first, second = (..., slice(shape[-1] // 2)), (..., slice(shape[-1] // 2, None))
-        shares = [
-            Share([x[own], cos[own], x[other], sin[own]], result[own], (_TIMES, Stage(name, (), 1)))
-            for own, other, name in ((first, second, "sub_product"), (second, first, "add_product"))
-        ]
+        x, cos, sin = inputs
+        result = empty_lines(_NAME, lowering, x.shape, x.dtype)
+        shares = rotary_shares(lowering, x, cos, sin, result)
         return fill_places(_NAME, lowering, self.kernel(lowering), shares) or [result]
+
+
+def rotary_shares(lowering: Lowering, x: View, cos: View, sin: View, result: View) -> list[Share]:
+    shape = x.shape
+    x, cos, sin = (
+        in_lines(_NAME, lowering, without_repeats(view, 1)).made(lowering).broadcast_to(shape)
+        for view in (x, cos, sin)
+    )
+    first, second = (..., slice(shape[-1] // 2)), (..., slice(shape[-1] // 2, None))
+    return [
+        Share([x[own], cos[own], x[other], sin[own]], result[own], (_TIMES, Stage(name, (), 1)))
+        for own, other, name in ((first, second, "sub_product"), (second, first, "add_product"))
+    ]
 
 
 _TIMES = Stage("mul", operand=0)

@@ -15,6 +15,7 @@ from npu_ops.runtime.free_list import FreeList
 MOST_ARENAS = HOST_BUFFERS - 1
 # A larger buffer gets an arena to itself, as a few of them would overflow a shared one.
 _MOST_SHARED_BYTES = MAX_TENSOR_BYTES // 8
+_MOST_KEPT_INPUT_BYTES = 2**26
 
 
 class Holds(Enum):
@@ -60,6 +61,11 @@ def assign_arenas(
         shared = [buffer for buffer in results if buffer not in seen_by_host]
         if sum(graph.buffers[buffer].nbytes for buffer in shared) <= _MOST_SHARED_BYTES:
             arenas |= dict.fromkeys(shared, Arena(Holds.RESULT))
+        # So do a few small inputs that lie with them, such as a token's embedding and mask.
+        staged = [buffer for buffer, arena in arenas.items() if arena == Arena(Holds.STAGED)]
+        is_small = sum(graph.buffers[buffer].nbytes for buffer in staged) <= _MOST_KEPT_INPUT_BYTES
+        if is_small and len({a for run in runs for a in arenas_of(run, arenas)}) > MOST_ARENAS:
+            arenas |= dict.fromkeys(staged, Arena(Holds.RESULT))
     tasks, graph.tasks = graph.tasks, []
     for task in tasks:
         while isinstance(task, ArrayTask) and len(arenas_of(task, arenas)) > MOST_ARENAS:

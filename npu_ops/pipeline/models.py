@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from npu_ops.hardware.formats import Array
 from npu_ops.pipeline.compiler import compile_graph
 from npu_ops.pipeline.executable import Executable
@@ -34,6 +36,7 @@ class GraphFunction:
         memory = self.device.memory
         self._layouts = [layout_of(memory, array) for array in graph.arrays]
         self._arrays = [None if n in self._indices else a for n, a in enumerate(graph.arrays)]
+        self._writeable = [a for a in self._arrays if a is not None and a.flags.writeable]
         shared = shares_arenas(len(self.steps), len(self._arrays))
         self._weights = weights_of(memory, self._arrays) if shared else ()
         self._compiled: dict[object, Executable | Refusal] = {}
@@ -44,7 +47,7 @@ class GraphFunction:
     def compile(self, *inputs: Array) -> Executable | Refusal:
         device = self.device
         given = tuple([layout_of(device.memory, array) for array in inputs])
-        aliases = aliases_of(self._with(inputs), self._written) if self._written else ()
+        aliases = self._aliases(inputs) if self._written else ()
         if (compiled := self._compiled.get((given, aliases))) is None:
             layouts = dict(enumerate(self._layouts)) | dict(zip(self._indices, given, strict=True))
             signature = Signature(tuple(layouts.values()), aliases, self._weights)
@@ -70,6 +73,13 @@ class GraphFunction:
                 results += run_step(operation, [*map(array_of, values)], target, self.device)
             profiles.append(counts)
         return profiles
+
+    def _aliases(self, inputs: Sequence[Array]) -> tuple[tuple[int, int, int], ...]:
+        """Hundreds of frozen weights cannot overlap what is written, so they are spared a look."""
+        arrays, others = self._with(inputs), [*inputs, *self._writeable]
+        pairs = ((arrays[index], other) for index in self._written for other in others)
+        overlaps = sum(np.may_share_memory(*pair) for pair in pairs) > len(self._written)
+        return aliases_of(arrays, self._written) if overlaps else ()
 
     def _with(self, inputs: Sequence[Array]) -> list[Array]:
         arrays = self._arrays.copy()

@@ -5,24 +5,26 @@ from __future__ import annotations
 import logging
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import boxed_nop
 from torch._guards import TracingContext
-from torch.fx import GraphModule
-from torch.fx.node import map_arg
+from torch.fx import Graph, GraphModule
 
 from npu_ops.networks.framework import Options
 from npu_ops.networks.network import Network
 from npu_ops.networks.patterns import with_layers
 from npu_ops.networks.report import Report, reporting
+from npu_ops.torch.attention_forms import join_attention
+from npu_ops.torch.cache_arenas import UnsuitableCacheError
 from npu_ops.torch.fast_paths import DECOMPOSITIONS
 from npu_ops.torch.framework import PyTorch
-from npu_ops.torch.kv_cache import steady_attention
-from npu_ops.torch.nodes import constants, translated
+from npu_ops.torch.kv_cache import window_caches
+from npu_ops.torch.nodes import getter, translated
 from npu_ops.torch.repeats import drop_repeats
 from npu_ops.torch.transformers import LAYERS, term_of
 
@@ -108,36 +110,57 @@ def _compile_with_gradients(
     )
     # Optimizers may write through `.data`, whatever the caller promised. The backward pass reads
     # the weights at full precision, so the forward pass must too.
-    return _compile(
-        options._replace(frozen_weights=False, weight_bits=None), module, example_inputs
-    )
+    options = options._replace(frozen_weights=False, weight_bits=None)
+    return _compile(options, module, example_inputs, is_inference=False)
 
 
 def _compile(
-    options: Options, module: GraphModule, example_inputs: Sequence[Any]
+    options: Options, module: GraphModule, example_inputs: Sequence[Any], is_inference: bool = True
 ) -> Callable[[list[Any]], Any]:
-    drop_repeats(module)
-    steady_attention(module)
-    graph = module.graph
-    inputs = [node.name for node in graph.find_nodes(op="placeholder")]
-    (output,) = graph.find_nodes(op="output")
+    inputs = [node.name for node in module.graph.find_nodes(op="placeholder")]
     metadata = TracingContext.get().fw_metadata
     weights = [inputs[index] for index in metadata.static_input_indices] if metadata else []
     attributes = {
         node.name: operator.attrgetter(node.target)(module)
-        for node in graph.find_nodes(op="get_attr")
+        for node in module.graph.find_nodes(op="get_attr")
     }
-    outputs = {node.name for node in output.all_input_nodes}
-    framework = PyTorch(module, constants(graph, weights))
-    nodes = with_layers(translated(graph), outputs, framework.constants, term_of, LAYERS)
-    network = Network(nodes, outputs, framework, options)
+
+    def runner(graph: Graph) -> Callable[[dict[str, Any]], Any]:
+        output = graph.output_node()
+        outputs, results = {node.name for node in output.all_input_nodes}, getter(output.args[0])
+        framework = PyTorch(module, graph, weights)
+        nodes = translated(graph, framework.views)
+        nodes = with_layers(nodes, outputs, framework.constants, term_of, LAYERS)
+        network = Network(nodes, outputs, framework, options)
+
+        def run_network(values: dict[str, Any]) -> Any:
+            network.run(values)
+            return results(values)
+
+        return run_network
+
+    graph = _rewritten(module)
+    has_caches = is_inference and window_caches(graph, options.device)
+    usual, without_windows = runner(graph), cache(lambda: runner(_rewritten(module)))
 
     def run(arguments: list[torch.Tensor]) -> Any:
         values = dict(zip(inputs, arguments, strict=True), **attributes)
         arguments.clear()
-        network.run(values)
-        return map_arg(output.args[0], lambda node: values[node.name])
+        if not has_caches:
+            return usual(values)
+        with suppress(UnsuitableCacheError):
+            return usual(values.copy())
+        return without_windows()(values)
 
     # Arguments come as one list, so that each can be freed after its last use.
     vars(run)["_boxed_call"] = True
     return run
+
+
+def _rewritten(module: GraphModule) -> Graph:
+    """A copy, so that the module stays what PyTorch would run alone."""
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    drop_repeats(graph)
+    join_attention(graph)
+    return graph

@@ -7,14 +7,15 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from npu_ops.hardware.formats import Array
-from npu_ops.networks.framework import Runner
-from npu_ops.networks.graph import VIEWS, Role
+from npu_ops.networks.framework import Runner, values_named
+from npu_ops.networks.graph import VIEWS, Node, Role
 from npu_ops.networks.parts import Part
 from npu_ops.networks.report import open_report
 from npu_ops.operators.tensors import array_view, tensor_view
-from npu_ops.torch.nodes import evaluated, multiply_adds
+from npu_ops.torch.nodes import constant_views, evaluator, multiply_adds
 from npu_ops.torch.rules import RULES
 from npu_ops.torch.transformers import ATTENTION
 
@@ -23,11 +24,19 @@ _UNKNOWN_SIZE = 1024
 
 
 class PyTorch:
-    def __init__(self, module: fx.GraphModule, constants: Collection[str]) -> None:
-        self.constants, self._module = constants, module
+    """`graph` is the module's, rewritten for the array. Their inputs and outputs correspond."""
+
+    def __init__(self, module: fx.GraphModule, graph: fx.Graph, weights: Collection[str]) -> None:
+        self._module, self._graph = module, graph
+        given = {*weights, *(node.name for node in graph.find_nodes(op="get_attr"))}
+        self.views = constant_views(graph, given)
+        self.constants = {*given, *self.views}
+        examples = (node.meta.get("val") for node in graph.nodes if node.name in given)
+        # Dynamo guards any other shape.
+        self._has_symbolic_weights = any(map(has_free_symbols, filter(torch.is_tensor, examples)))
         self._axis_orders = {
             node.name: _axis_order(traced)
-            for node in module.graph.nodes
+            for node in graph.nodes
             if (_role(node) in VIEWS or _takes_any_strides(_producer(node)))
             and isinstance(traced := node.meta.get("val"), torch.Tensor)
             and traced.layout is torch.strided
@@ -36,26 +45,32 @@ class PyTorch:
 
     def on_cpu(self, part: Part) -> Runner:
         nodes, kept = part.pieces, {*part.inputs, *part.outputs}
+        views = [name for name in part.inputs if name in self.views]
         last_uses = {name: node for node in nodes for name in (*node.inputs, *node.outputs)}
         finished: dict[object, list[str]] = {node: [] for node in nodes}
         for name in last_uses.keys() - kept:
             finished[last_uses[name]].append(name)
+        steps = [
+            (node, evaluator(node.source), self._ordered(node), finished[node]) for node in nodes
+        ]
 
         def run(values: dict[str, Any]) -> None:
             report = open_report()
-            for node in nodes:
-                results = evaluated(node.source, values)
+            values.update(values_named(self, values, views))
+            for node, evaluate, ordered, unread in steps:
+                results = evaluate(values)
                 if report:
                     report.cpu_multiply_adds += multiply_adds(node.source, values, results[0])
-                for name, result in zip(node.outputs, results, strict=False):
-                    values[name] = result if node.role in VIEWS else self._laid_out(name, result)
-                for name in finished[node]:
+                values.update(zip(node.outputs, results, strict=False))
+                for name in ordered:
+                    values[name] = self._laid_out(name, values[name])
+                for name in unread:
                     del values[name]
 
         return run
 
     def whole(self) -> Runner:
-        graph = self._module.graph
+        graph = self._graph
         inputs = [node.name for node in graph.find_nodes(op="placeholder")]
         outputs = [getattr(node, "name", "") for node in graph.output_node().args[0]]  # type: ignore[union-attr]
 
@@ -84,13 +99,18 @@ class PyTorch:
         return weight.untyped_storage()
 
     def places(self, weights: Sequence[torch.Tensor]) -> Hashable:
-        return tuple([(weight.data_ptr(), weight.shape) for weight in weights])
+        shapes = map(torch.Tensor.size, weights) if self._has_symbolic_weights else ()
+        return *map(torch.Tensor.data_ptr, weights), *shapes
 
     def versions(self, weights: Sequence[torch.Tensor]) -> list[int] | None:
         try:
-            return [weight._version for weight in weights]
+            return [*map(operator.attrgetter("_version"), weights)]
         except RuntimeError:  # A tensor that was made in inference mode has none.
             return None
+
+    def _ordered(self, node: Node) -> list[str]:
+        """Those of its outputs whose strides may need mending."""
+        return [n for n in node.outputs if n in self._axis_orders and node.role not in VIEWS]
 
     def _laid_out(self, name: str, value: Any) -> Any:
         order = self._axis_orders.get(name)

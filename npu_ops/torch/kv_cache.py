@@ -1,131 +1,189 @@
-"""Rewrites attention's keys and values, so that the array's shapes do not change with each token.
+"""Finds the attentions that append to a KV cache, and gives all their layers one window on it.
 
-A cache that grows would need a new plan for every length. The array gets it padded at the front,
-to one of a few lengths, with a mask that hides the padding.
+One node on the CPU then opens the window, and each layer's node writes and reads through it.
 """
 
-import sys
-from typing import Any
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, fx
-from torch.nn import functional
+from torch import fx
 
-from npu_ops.hardware.sizes import round_up
-from npu_ops.torch.nodes import is_returned
-from npu_ops.torch.transformers import ATTENTION
+from npu_ops.torch.cache_arenas import Sight, growing_cache, static_cache
+from npu_ops.torch.nodes import is_returned, is_write_or_draw
+from npu_ops.torch.rewriting import arguments_of, erase_if_unread, is_same, unsliced
+from npu_ops.torch.transformers import ATTENTIONS, FLOAT_DTYPES, cached_attention
 
 aten = torch.ops.aten
 
-_LEAST_PADDED_KEYS = 128
-_POSITIONS = 2  # the axis, of four
+
+class _Write(NamedTuple):
+    """Of new keys or values. A cache that grows has no positions."""
+
+    node: fx.Node
+    old: fx.Node
+    new: fx.Node
+    positions: fx.Node | None
 
 
-def steady_attention(module: fx.GraphModule) -> None:
-    graph, masks = module.graph, dict[object, fx.Node]()
-    for node in graph.find_nodes(op="call_function", target=ATTENTION):
-        arguments: Any = node.args
-        q, k, v, *options = arguments
-        replaced = [k, v]
-        grouped = [*filter(None, map(_before_repeating, replaced))]
-        if len(grouped) == 2 and _sizes(grouped[0])[1] == _sizes(grouped[1])[1]:
-            k, v = grouped
-            node.args = q, k, v, *options
-            for each in replaced:
-                _erase_if_unread(each)
-        is_plain = not any(options) and node.kwargs.keys() <= {"attn_mask", "scale"}
-        if is_plain and k is not v and _appended(k) == _appended(v) > 0:
-            _pad(node, k, v, masks)
-    module.recompile()
+class _Layer(NamedTuple):
+    attention: fx.Node
+    writes: tuple[_Write, _Write]
+    mask: fx.Node | None
+    sight: Sight
+
+    @property
+    def sizes(self) -> list[Any]:
+        old, new = (each.meta["val"] for each in self.writes[0][1:3])
+        return [self.writes[0].positions is None, new.dtype, *old.shape, *new.shape]
 
 
-def _sizes(node: fx.Node) -> list[str]:
-    """As text, since comparing symbolic sizes would add guards to the graph."""
-    return [*map(str, node.meta["val"].shape)]
+def window_caches(graph: fx.Graph, device: str | None) -> bool:
+    """Whether it found any."""
+    groups: list[list[_Layer]] = []
+    for node in graph.nodes:
+        if is_write_or_draw(node):
+            break  # It could not be undone if a later cache turned out not to suit.
+        if node.target in ATTENTIONS and (layer := _layer(node)):
+            group = next((each for each in groups if is_same(each[0].sizes, layer.sizes)), None)
+            groups.append([layer]) if group is None else group.append(layer)
+    return any([_open(graph, group, device) for group in groups])  # noqa: C419
 
 
-def _before_repeating(merged: Any) -> fx.Node | None:
-    """Hugging Face's models copy each head of k and v for every head of q that it serves."""
-    if merged.target not in (aten.view.default, aten._unsafe_view.default):
+def _layer(attention: fx.Node) -> _Layer | None:
+    given = arguments_of(attention)
+    (k, keys), (v, values) = _first_rows(given["key"]), _first_rows(given["value"])
+    first, second = _write(k, attention), _write(v, attention)
+    gives_one = all(user.args[1] == 0 for user in attention.users if user.users)
+    if not (first and second and gives_one) or k is v or keys != values or given["dropout_p"]:
         return None
-    repeated = merged.args[0]
-    repeated = repeated.args[0] if repeated.target is aten.clone.default else repeated
-    if repeated.target is not aten.expand.default:
+    if given["is_causal"] and given["attn_mask"]:
         return None
-    spaced = _unsliced(repeated.args[0])
-    if spaced.target is not aten.unsqueeze.default or spaced.args[1] != _POSITIONS:
-        return None
-    heads = _unsliced(spaced.args[0])
-    first, middle, last = map(_sizes, (heads, repeated, merged))
-    is_kept = first == middle[:2] + middle[3:] and first[:1] + first[2:] == last[:1] + last[2:]
-    # PyTorch's kernel takes it on trust that features lie side by side, as they do in the copy.
-    is_readable = str(heads.meta["val"].stride()[-1:]) == "(1,)"
-    return heads if len(first) == 4 and is_kept and is_readable else None
+    layer = _Layer(attention, (first, second), given["attn_mask"], Sight(given["is_causal"], keys))
+    is_alike = is_same(layer.sizes, layer._replace(writes=(second, first)).sizes)
+    return layer if is_alike and (first.positions or keys is None) else None
 
 
-def _unsliced(node: Any) -> fx.Node:
-    """With symbolic sizes, indexing leaves a slice of each whole axis."""
-    while node.target is aten.slice.Tensor and node.args[2:] == (0, sys.maxsize):
-        node = node.args[0]
-    whole: fx.Node = node
-    return whole
+def _first_rows(node: fx.Node) -> tuple[fx.Node, Any]:
+    """The whole, and how many of its positions the node is a slice of."""
+    match (node := unsliced(node)).target, node.args:
+        case aten.slice.Tensor, (fx.Node() as whole, 2, 0, int() | fx.Node() as count):
+            return unsliced(whole), count
+    return node, None
 
 
-def _erase_if_unread(node: fx.Node) -> None:
-    """A view, a copy or a size, and then likewise its inputs. Left unread, it would cut the run."""
-    kinds = aten.view, aten._unsafe_view, aten.clone, aten.expand, aten.unsqueeze, aten.slice
-    is_size = node.op == "call_function" and isinstance(node.meta.get("val"), torch.SymInt)
-    is_view = getattr(node.target, "overloadpacket", None) in kinds
-    if (is_size or is_view) and not (node.users or node._erased):
-        sources = node.all_input_nodes
-        node.graph.erase_node(node)
-        for source in sources:
-            _erase_if_unread(source)
-
-
-def _appended(node: fx.Node) -> int:
-    """The fixed number of positions that it appends to an input and returns, or else 0."""
+def _write(node: fx.Node, attention: fx.Node) -> _Write | None:
     match node.target, node.args:
-        case aten.cat.default, ([fx.Node(op="placeholder") as old, fx.Node() as new], 2 | -2):
-            before, added = old.meta["val"], new.meta["val"]
-            is_alike = (before.ndim, before.dtype) == (4, added.dtype) and added.ndim == 4
-            if is_alike and is_returned(node) and _sizes(new)[2].isdigit():
-                return int(_sizes(new)[2])
-    return 0
+        case aten.cat.default, ([fx.Node() as old, fx.Node() as new], 2 | -2) if is_returned(node):
+            index = None
+        case (aten.index_copy.default, (fx.Node() as old, 2 | -2, fx.Node() as index, new)) | (
+            aten.index_put.default,
+            (fx.Node() as old, [None, None, fx.Node() as index], new),
+        ):
+            pass
+        case _:
+            return None
+    assert isinstance(new, fx.Node)
+    before, added, after = (each.meta["val"] for each in (old, new, node))
+    is_plain = all(x.is_cpu and x.dtype == after.dtype in FLOAT_DTYPES for x in (before, added))
+    if not is_plain or added.ndim != 4 or after.ndim != 4:
+        return None
+    others = [user for user in node.users if not _leads_only_to(attention, user)]
+    if index is None:
+        is_given = old.op == "placeholder" or before.ndim == 1
+        fits = is_given and all(user.op == "output" for user in others)
+    else:
+        positions = index.meta["val"]
+        shape = *before.shape[:2], *positions.shape, before.shape[3]
+        fits = positions.dtype is torch.int64 and is_same(added.shape, shape)
+        fits = fits and _is_in_place(old, node, others)
+    return _Write(node, old, new, index) if fits else None
 
 
-def _pad(attention: fx.Node, k: Any, v: Any, masks: dict[object, fx.Node]) -> None:
-    graph, padded = attention.graph, []
-    for whole in (k, v):
-        old, new = whole.args[0]
-        with graph.inserting_before(whole):
-            room = graph.call_function(padded_cache, (old,))
-            padded.append(graph.call_function(aten.cat.default, ([room, new], _POSITIONS)))
-        padded[-1].meta = {"val": whole.meta["val"]}
-        whole.target, whole.args = unpadded_cache, (padded[-1], old)
-    mask, added = attention.kwargs.get("attn_mask"), int(_sizes(new)[2])
-    if (key := (mask, _sizes(old)[2], added, old.meta["val"].dtype)) not in masks:
-        with graph.inserting_before(attention):
-            masks[key] = graph.call_function(padded_mask, (mask, old, added))
-    attention.args = attention.args[0], *padded, *attention.args[3:]
-    attention.update_kwarg("attn_mask", masks[key])
+def _leads_only_to(attention: fx.Node, node: fx.Node) -> bool:
+    is_slice = node.target is aten.slice.Tensor
+    return node is attention or (is_slice and all(_leads_only_to(attention, u) for u in node.users))
 
 
-def _padding(old: Tensor) -> int:
-    """At most half as much again, once the cache is long."""
-    length = old.shape[_POSITIONS]
-    return round_up(length, max(_LEAST_PADDED_KEYS, 1 << length.bit_length() >> 2)) - length
+def _is_in_place(table: fx.Node, write: fx.Node, readers: Sequence[fx.Node]) -> bool:
+    """Whether the table is new, or an input that takes the result, and nothing else reads it."""
+    others = [user for user in table.users if user is not write]
+    if table.target is aten.zeros.default:
+        return not others and all(user.op == "output" for user in readers)
+    copies = [(user.target, user.args) for user in others] == [(aten.copy_.default, (table, write))]
+    return table.op == "placeholder" and copies and readers == others
 
 
-def padded_cache(old: Tensor) -> Tensor:
-    return functional.pad(old, (0, 0, _padding(old), 0))
+def _open(graph: fx.Graph, layers: Sequence[_Layer], device: str | None) -> bool:
+    writes = [write for layer in layers for write in layer.writes]
+    views = [*dict.fromkeys((layer.mask, layer.sight) for layer in layers)]
+    added = writes[0].new.meta["val"]
+    if writes[0].positions is None:
+        function, places = growing_cache, [_size(graph, size) for size in added.shape]
+    else:
+        function, places = static_cache, [*dict.fromkeys(write.positions for write in writes)]  # type: ignore[assignment]
+    masks, sights = map(list, zip(*views, strict=True))
+    arguments = device, [write.old for write in writes], places, masks, sights, added.dtype
+    needed: list[fx.Node] = []
+    fx.map_arg(arguments, needed.append)
+    first = min(write.node for write in writes)
+    if None in places or not _move_before(first, needed):
+        return False
+
+    with graph.inserting_before(first):
+        opened = graph.call_function(function, arguments)
+        count = 2 + len(views) + len(writes)
+        opened.meta["val"] = (None,) * count
+        window, span, *rest = (
+            graph.call_function(operator.getitem, (opened, n)) for n in range(count)
+        )
+    for number, layer in enumerate(layers):
+        mask = rest[views.index((layer.mask, layer.sight))]
+        _attend(graph, layer, (window, 2 * number, span, mask))
+    for write, tensor in zip(writes, rest[len(views) :], strict=True):
+        for copy in [user for user in write.node.users if user.target is aten.copy_.default]:
+            copy.replace_all_uses_with(tensor)
+            graph.erase_node(copy)
+        write.node.replace_all_uses_with(tensor)
+        graph.erase_node(write.node)
+    for node in rest:
+        erase_if_unread(node)
+    return True
 
 
-def unpadded_cache(whole: Tensor, old: Tensor) -> Tensor:
-    return whole[:, :, _padding(old) :].clone(memory_format=torch.contiguous_format)
+def _attend(graph: fx.Graph, layer: _Layer, cache: tuple[Any, ...]) -> None:
+    attention, given = layer.attention, arguments_of(layer.attention)
+    new = (write.new for write in layer.writes)
+    options = given["scale"], attention.target is not ATTENTIONS[0]
+    with graph.inserting_before(attention):
+        node = graph.call_function(cached_attention, (given["query"], *new, *cache, *options))
+    node.meta = attention.meta | {"val": attention.meta["val"][0]}
+    for user in [*attention.users]:
+        user.replace_all_uses_with(node)
+        graph.erase_node(user)
+    graph.erase_node(attention)
+    for name in ("key", "value"):
+        erase_if_unread(given[name])
 
 
-def padded_mask(mask: Tensor | None, old: Tensor, added: int) -> Tensor:
-    mask = old.new_zeros(1, 1) if mask is None else mask
-    mask = mask.expand(*mask.shape[:-1], old.shape[_POSITIONS] + added)
-    return functional.pad(mask, (_padding(old), 0), value=-torch.inf)
+def _size(graph: fx.Graph, size: Any) -> int | fx.Node | None:
+    """As an argument: a number, or the input that gives it."""
+    if str(size).isdigit():
+        return int(str(size))
+    inputs = graph.find_nodes(op="placeholder")
+    return next((node for node in inputs if str(node.meta.get("val")) == str(size)), None)
+
+
+def _move_before(anchor: fx.Node, nodes: Iterable[fx.Node]) -> bool:
+    """With all that they are made from. False if any of that is made from an attention."""
+    sources, pending = set[fx.Node](), [*nodes]
+    while pending:
+        if (node := pending.pop()) not in sources and node >= anchor:
+            sources.add(node)
+            pending += node.all_input_nodes
+    if anchor in sources or any(node.target in (*ATTENTIONS, cached_attention) for node in sources):
+        return False
+    for node in sorted(sources):
+        anchor.prepend(node)
+    return True

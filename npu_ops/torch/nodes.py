@@ -2,8 +2,9 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -11,8 +12,9 @@ from torch import fx
 from torch.fx.node import map_arg
 from torch.utils.flop_counter import flop_registry
 
-from npu_ops.networks.graph import REARRANGES, Node, Role, Values
+from npu_ops.networks.graph import REARRANGES, ConstantView, Node, Role, Values
 from npu_ops.torch.rules import RULES
+from npu_ops.torch.transformers import ATTENTION, cached_attention, eager_attention
 
 aten = torch.ops.aten
 
@@ -29,32 +31,65 @@ _FAST_PATHS = dict.fromkeys(
 )
 
 
-def translated(graph: fx.Graph) -> list[Node]:
-    calls = [node for node in graph.nodes if node.op == "call_function"]
+def translated(graph: fx.Graph, left_out: Collection[str]) -> list[Node]:
+    calls = [n for n in graph.nodes if n.op == "call_function" and n.name not in left_out]
     return [_call(node) for node in calls if not _is_unpacked_output(node)]
 
 
-def constants(graph: fx.Graph, weights: Iterable[str]) -> set[str]:
-    """The parameters, buffers and constants, and views of them."""
-    names = set(weights)
+def constant_views(graph: fx.Graph, constants: Collection[str]) -> dict[str, ConstantView]:
+    """Such as a linear layer's transposed weight, which no call needs once that is packed."""
+    views: dict[str, ConstantView] = {}
     for node in graph.nodes:
-        if node.op == "get_attr" or (
-            _is_view(node) and all(source.name in names for source in node.all_input_nodes)
-        ):
-            names.add(node.name)
-    return names
+        is_tensor = isinstance(node.meta.get("val"), torch.Tensor)
+        if _is_view(node) and is_tensor and len(node.all_input_nodes) == 1:
+            source = node.all_input_nodes[0].name
+            if (source in constants or source in views) and not is_returned(node):
+                origin = views[source].origin if source in views else source
+                views[node.name] = ConstantView(origin, partial(_view, node, origin))
+    return views
 
 
-def evaluated(node: fx.Node, values: Values) -> Sequence[Any]:
-    """The node's outputs, from PyTorch."""
-    function = _write_back if node.target is aten.copy_.default else node.target
-    assert callable(function)
-    result = _apply(function, node, values)
-    return result if _is_unpacked(node) else [result]
+def _view(node: fx.Node, origin: str, values: Values) -> Any:
+    if node.name == origin:
+        return values[origin]
+    (source,) = node.all_input_nodes
+    return evaluator(node)({source.name: _view(source, origin, values)})[0]
+
+
+def evaluator(node: fx.Node) -> Callable[[Values], Sequence[Any]]:
+    """It gives the node's outputs, from PyTorch. A token runs a hundred, so it wastes no time."""
+    function: Any = _write_back if node.target is aten.copy_.default else node.target
+    if type(function) is torch._ops.OpOverload:
+        function = function._op
+    arguments, options = [*map(getter, node.args)], getter(dict(node.kwargs))
+    is_unpacked = _is_unpacked(node)
+
+    def evaluate(values: Values) -> Any:
+        result = function(*[get(values) for get in arguments], **options(values))
+        return result if is_unpacked else (result,)
+
+    return evaluate
+
+
+def getter(argument: Any) -> Callable[[Values], Any]:
+    if isinstance(argument, fx.Node):
+        return operator.itemgetter(argument.name)
+    sources: list[fx.Node] = []
+    map_arg(argument, sources.append)
+    if len(sources) > 1 and isinstance(argument, list | tuple) and sources == [*argument]:
+        get_all = operator.itemgetter(*(source.name for source in sources))
+        return get_all if isinstance(argument, tuple) else lambda values: [*get_all(values)]
+    if sources:
+        return lambda values: map_arg(argument, lambda source: values[source.name])
+    return lambda _: argument
 
 
 def multiply_adds(node: fx.Node, values: Values, result: Any) -> int:
     """Of a product or an attention that ran in PyTorch."""
+    if node.target in (cached_attention, eager_attention):
+        q, k, _, *others = getter(node.args)(values)
+        keys = others[2].keys if node.target is cached_attention else k.shape[2]
+        return int((q.numel() + result.numel()) * keys)
     kind = getattr(node.target, "overloadpacket", None)
     if kind is aten._scaled_dot_product_flash_attention_for_cpu:
         kind = aten._scaled_dot_product_flash_attention
@@ -110,10 +145,18 @@ def _has_effects(node: fx.Node) -> bool:
     return not node.users or node.is_impure() or getattr(node.target, "namespace", "aten") != "aten"
 
 
+def is_write_or_draw(node: fx.Node) -> bool:
+    """PyTorch counts checks as impure too, and attention, which might have dropout."""
+    is_check = getattr(node.target, "__name__", "").startswith("_assert")
+    is_plain = is_check or (node.target is ATTENTION and not any(node.args[3:4]))
+    return node.op == "call_function" and not is_plain and node.is_impure()
+
+
 def _write_back(target: torch.Tensor, source: torch.Tensor, *options: bool) -> torch.Tensor:
     """A scatter that ran in place leaves nothing to copy."""
-    if target.layout is source.layout is torch.strided:
-        places = {(t.data_ptr(), t.dtype, t.shape, t.stride()) for t in (target, source)}
+    is_dense = target.layout is source.layout is torch.strided
+    if is_dense and target.data_ptr() == source.data_ptr():
+        places = {(t.dtype, t.shape, t.stride()) for t in (target, source)}
         if len(places) == 1 and target.is_neg() == source.is_neg() and not source.is_complex():
             torch.autograd.graph.increment_version(target)
             return target
@@ -123,7 +166,10 @@ def _write_back(target: torch.Tensor, source: torch.Tensor, *options: bool) -> t
 def _is_unpacked(node: fx.Node) -> bool:
     """Whether the node gives a tuple, and one reader picks each entry that is used."""
     picked = {user.args[1] for user in node.users if user.target is operator.getitem}
-    return node.target in RULES and bool(picked) and len(picked) == len(node.users)
+    is_known = node.target in RULES or (
+        isinstance(node.target, FunctionType) and node.target.__module__.startswith("npu_ops.")
+    )
+    return is_known and bool(picked) and len(picked) == len(node.users)
 
 
 def _is_unpacked_output(node: fx.Node) -> bool:
@@ -174,4 +220,5 @@ def _label(node: fx.Node) -> str:
 
 def _shortened(name: str) -> str:
     name = name.replace("_scaled_dot_product_flash_attention_for_cpu", "attention")
+    name = name.replace("cached_attention", "attention").replace("eager_attention", "attention")
     return name.replace("_native_batch_norm_legit_no_training", "batch_norm")

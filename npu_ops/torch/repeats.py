@@ -3,23 +3,24 @@
 import torch
 from torch import fx
 
-from npu_ops.torch.nodes import is_returned
-from npu_ops.torch.transformers import ATTENTION
+from npu_ops.torch.nodes import is_returned, is_write_or_draw
 
 aten = torch.ops.aten
 
-_REPEATED = aten.scalar_tensor.default, aten.unsqueeze.default, aten.view.default, aten.where.self
+_REPEATED = (
+    *(aten.arange.default, aten.scalar_tensor.default, aten.where.self),
+    *(aten.slice.Tensor, aten.unsqueeze.default, aten.view.default),
+)
 
 
-def drop_repeats(module: fx.GraphModule) -> None:
+def drop_repeats(graph: fx.Graph) -> None:
     """So that the CPU makes them once, and the array sees that products share their input."""
     first: dict[object, fx.Node] = {}
-    for node in [*module.graph.nodes]:
-        if node.op == "call_function" and node.target is not ATTENTION and node.is_impure():
+    for node in [*graph.nodes]:
+        if is_write_or_draw(node):
             first.clear()
         elif node.target in _REPEATED and not is_returned(node):
             earlier = first.setdefault((node.target, repr(node.args), repr(node.kwargs)), node)
             if earlier is not node:
                 node.replace_all_uses_with(earlier)
-                module.graph.erase_node(node)
-    module.recompile()
+                graph.erase_node(node)

@@ -1,24 +1,28 @@
 """ATen's operators for transformers, and the words in which their pieces are matched."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import fx
+from torch import Tensor, fx
+from torch.nn import functional
 
 from npu_ops.hardware.formats import FLOATS, Array
 from npu_ops.networks import transformers
 from npu_ops.networks.graph import Node, Role, Rule
-from npu_ops.networks.patterns import Layer, Term
+from npu_ops.networks.patterns import Layer, Pattern, Term
 from npu_ops.networks.transformers import LayerCall
+from npu_ops.operators.kv_cache import rotate_and_store, store
 from npu_ops.operators.rotary import rotated
+from npu_ops.torch.cache_arenas import Span
 
 aten = torch.ops.aten
 
 ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 
-_DTYPES = {getattr(torch, dtype.name): dtype for dtype in FLOATS}
+FLOAT_DTYPES = {getattr(torch, dtype.name): dtype for dtype in FLOATS}
 _ARITHMETIC: dict[object, str] = {
     **dict.fromkeys((aten.add.Tensor, aten.add.Scalar), "add"),
     **dict.fromkeys((aten.mul.Tensor, aten.mul.Scalar), "mul"),
@@ -35,14 +39,58 @@ _ARITHMETIC: dict[object, str] = {
 }
 
 
+def eager_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor | None,
+    scale: float,
+) -> tuple[Tensor]:
+    """Attention that a model wrote out, in which a query that sees no key gives NaN."""
+    k, v = (each.repeat_interleave(q.shape[1] // (k.shape[1] or 1), 1) for each in (k, v))
+    scores = q @ k.mT * scale
+    scores = scores if attn_mask is None else scores + attn_mask
+    return (scores.softmax(-1) @ v,)
+
+
+def cached_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    window: Tensor,
+    first: int,
+    span: Span,
+    mask: Tensor | bool,
+    scale: float | None,
+    is_eager: bool,
+) -> Tensor:
+    """It writes k and v into two of the tensors in a cache's window, and attends to those.
+
+    A `mask` that is no tensor says whether attention is causal.
+    """
+    both = window[first : first + 2, :, :, : span.keys]
+    both[:, :, :, span.first_new :][..., : k.shape[2], :] = torch.stack((k, v))
+    added, is_causal = (None, mask) if isinstance(mask, bool) else (mask, False)
+    if is_eager and scale is not None:
+        return eager_attention(q, both[0], both[1], added, scale)[0]
+    return functional.scaled_dot_product_attention(
+        q, both[0], both[1], added, is_causal=is_causal, scale=scale, enable_gqa=True
+    )
+
+
+ATTENTIONS = ATTENTION, eager_attention
+
+
 def term_of(node: Node) -> Term | None:
     source: fx.Node = node.source
+    if source.target is cached_attention:
+        return "cached attention", *(getattr(each, "name", each) for each in source.args)
     match source.target, source.args, {**source.kwargs}:
         case aten.mean.dim, (fx.Node(name=x), [int(axis)], True), options if not options:
             return "mean", x, axis
-        case aten._to_copy.default, (fx.Node(name=x),), {"dtype": dtype} if dtype in _DTYPES:
+        case aten._to_copy.default, (fx.Node(name=x),), {"dtype": dtype} if dtype in FLOAT_DTYPES:
             is_plain = source.meta["val"].device.type == "cpu"
-            return ("cast", x, _DTYPES[dtype]) if is_plain else None
+            return ("cast", x, FLOAT_DTYPES[dtype]) if is_plain else None
         case target, arguments, options if target in _ARITHMETIC and not options:
             if all(_is_float(each) or type(each) in (int, float) for each in arguments):
                 given = (x.name if isinstance(x, fx.Node) else float(x) for x in arguments)  # type: ignore[arg-type]
@@ -57,7 +105,7 @@ def term_of(node: Node) -> Term | None:
 
 def _is_float(argument: object) -> bool:
     value = argument.meta.get("val") if isinstance(argument, fx.Node) else None
-    return isinstance(value, torch.Tensor) and value.dtype in _DTYPES
+    return isinstance(value, torch.Tensor) and value.dtype in FLOAT_DTYPES
 
 
 def _half(whole: fx.Node, axis: int, first: int, end: int) -> str | None:
@@ -69,12 +117,46 @@ def _half(whole: fx.Node, axis: int, first: int, end: int) -> str | None:
     return halves.get((first, min(end, size)))
 
 
-def _rotary(x: Array, cos: Any, sin: Any) -> LayerCall:
-    for each in (cos, sin):
+def _check_angles(x: Array, *cos_and_sin: Any) -> None:
+    for each in cos_and_sin:
         fits = getattr(each, "dtype", None) == x.dtype and each.shape[-1:] == x.shape[-1:]
         if not fits or np.broadcast_shapes(each.shape, x.shape) != x.shape:
             raise ValueError("its sines or cosines differ from it in type or shape")
+
+
+def _rotary(x: Array, cos: Any, sin: Any) -> LayerCall:
+    _check_angles(x, cos, sin)
     return lambda _: [rotated(x, cos, sin)]
+
+
+def _cached_attention(
+    x: Array,
+    k: Array,
+    v: Array,
+    window: Array,
+    first: int,
+    span: Span,
+    mask: Array | bool,
+    scale: float | None,
+    is_eager: bool,
+    **angles: Any,
+) -> LayerCall:
+    """With the cosines and sines of rotary positions, the step that writes k turns it and q too."""
+    for each in (x, k):
+        _check_angles(each, *angles.values())
+    added, is_causal = (None, mask) if isinstance(mask, bool) else (mask, False)
+
+    def run(precision: str) -> Sequence[Array]:
+        q, (first_new, keys) = x, span
+        rows = window[first : first + 2, :, :, first_new : first_new + k.shape[2]]
+        if angles:
+            q = rotate_and_store(rows, k, v, q, **angles)
+        else:
+            store(rows, k, v)
+        cached = window[first, :, :, :keys], window[first + 1, :, :, :keys]
+        return _attention(q, *cached, 0, is_causal, added, scale, is_eager)(precision)
+
+    return run
 
 
 def _attention(
@@ -85,26 +167,35 @@ def _attention(
     is_causal: bool = False,
     attn_mask: Array | None = None,
     scale: float | None = None,
+    is_eager: bool = False,
 ) -> LayerCall:
     if dropout_p:
         raise ValueError("it has dropout")
     options = {"is_causal": is_causal, "scale": scale, "enable_gqa": True}
-    return transformers.attention(q, k, v, attn_mask, **options)
+    return transformers.attention(q, k, v, attn_mask, blind_is_nan=is_eager, **options)
 
 
 def _layer_norm(x: Array, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> LayerCall:
     return transformers.layer_norm(x, weight, bias, eps, len(shape))
 
 
-_TURNED = "cat", ("neg", ("second half", "x")), ("first half", "x")
-_ROTARY = "add", ("mul", "x", "cos"), ("mul", _TURNED, "sin")
+def _turned(x: str) -> Pattern:
+    swapped = "cat", ("neg", ("second half", x)), ("first half", x)
+    return "add", ("mul", x, "cos"), ("mul", swapped, "sin")
+
+
+_CACHED = "v", "window", "first", "span", "mask", "scale", "is_eager"
+_TURNED_AND_CACHED = "cached attention", _turned("x"), _turned("k"), *_CACHED
 LAYERS = (
     *transformers.LAYERS,
-    Layer("rotary", Role.LAYER, _ROTARY, _rotary),
+    Layer("rotary", Role.LAYER, _turned("x"), _rotary),
+    Layer("attention", Role.LAYER, _TURNED_AND_CACHED, _cached_attention),
 )
 
 _CALLS: dict[object, Callable[..., LayerCall]] = {
     ATTENTION: _attention,
+    eager_attention: partial(_attention, is_eager=True),
+    cached_attention: _cached_attention,
     aten._softmax.default: lambda x, dim, half_to_float: transformers.softmax(x, dim),
     aten.native_layer_norm.default: _layer_norm,
 }

@@ -11,19 +11,11 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 nn = torch.nn
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::FutureWarning"), pytest.mark.usefixtures("fresh")]
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 SIZES |= {"intermediate_size": 64, "initializer_range": 0.2}
 TOKENS = torch.tensor([[3, 9, 4, 1, 0, 0, 0], [7, 2, 8, 5, 6, 11, 4]])
-
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    with torch.no_grad():
-        yield
 
 
 def compiled(function, **options):
@@ -91,30 +83,6 @@ def test_multihead_attention_gives_its_weights_too():
         return layer(x, x, x, attn_mask=torch.ones(7, 7, dtype=torch.bool).triu(1))
 
     torch.testing.assert_close(compiled(attend)(x), attend(x))
-
-
-@pytest.mark.parametrize("kind", ["Llama", "GPT2"])
-def test_each_token_is_one_dispatch_of_the_same_plan(kind, monkeypatch):
-    from npu_ops.networks.tracing import Tracer
-
-    own = {"num_key_value_heads": 2} if kind == "Llama" else {}
-    config = getattr(transformers, f"{kind}Config")(
-        vocab_size=12, eos_token_id=None, **SIZES, **own
-    )
-    model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    options = {"attention_mask": (TOKENS.flip(1) > 0).long(), "max_new_tokens": 8}
-    options |= {"output_logits": True, "return_dict_in_generate": True, "pad_token_id": 0}
-    expected = model.generate(TOKENS.flip(1), **options)
-
-    traces, trace = [], Tracer.trace
-    monkeypatch.setattr(Tracer, "trace", lambda *given: traces.append(1) or trace(*given))
-    model.forward = compiled(model.forward)
-    with npu.profile() as counts:
-        got = model.generate(TOKENS.flip(1), **options)
-    assert counts.dispatches == 8
-    # The prompt, the first token, and all that follow once PyTorch has seen the length change.
-    assert len(traces) <= 3
-    torch.testing.assert_close(got.logits, expected.logits)
 
 
 def test_a_piece_that_is_read_elsewhere_is_still_made():
@@ -192,3 +160,16 @@ def test_attention_over_an_onnx_cache_stays_on_the_cpu():
     feed = {name: np.ones((n, 8), np.float32) for name, n in (("x", 1), ("w", 8), ("past", 3))}
     report = npu.onnx.InferenceSession(model, device="sim:npu2").report(feed, timed=False)
     assert [each.operator for each in report.placements if each.on_array] == ["MatMul"]
+
+
+def test_a_query_that_sees_no_key_gives_nan_where_attention_is_written_out():
+    def attend(q, k, v, mask):
+        return (q @ k.transpose(2, 3) / 3 + mask).softmax(-1) @ v
+
+    given = (
+        *torch.randn(3, 2, 2, 5, 8),
+        torch.zeros(5, 5).index_fill(0, torch.tensor(1), -torch.inf),
+    )
+    report = npu.torch.report(run := compiled(attend), *given, timed=False)
+    assert [each.operator for each in report.placements] == ["attention"]
+    torch.testing.assert_close(run(*given), attend(*given), equal_nan=True)

@@ -36,10 +36,13 @@ def two_pools(small, large, table):
 def test_only_parts_that_win_stay_and_only_if_they_win_together(
     clock, monkeypatch, whole_us, expected
 ):
-    def evaluated(node, values, real=framework.evaluated):
-        is_large_pool = "pool" in node.name and values[node.args[0].name].numel() > 100
-        clock[0] += 1e6 * is_large_pool
-        return real(node, values)
+    def evaluator(node, real=framework.evaluator):
+        def evaluate(values):
+            is_large_pool = "pool" in node.name and values[node.args[0].name].numel() > 100
+            clock[0] += 1e6 * is_large_pool
+            return real(node)(values)
+
+        return evaluate
 
     def whole(self, real=framework.PyTorch.whole):
         def run(values):
@@ -48,7 +51,7 @@ def test_only_parts_that_win_stay_and_only_if_they_win_together(
 
         return run
 
-    monkeypatch.setattr(framework, "evaluated", evaluated)
+    monkeypatch.setattr(framework, "evaluator", evaluator)
     monkeypatch.setattr(framework.PyTorch, "whole", whole)
     compiled = compile_for_array(two_pools, placement="fastest")
     inputs = torch.randn(1), torch.randn(1, 4, 8, 8), torch.zeros(2)

@@ -34,7 +34,7 @@ def small_network():
 def test_resnet_runs_on_the_array_in_few_contexts(dtype, tolerance):
     model = with_statistics(resnet18(width=4, classes=10)).to(dtype)
     report = agrees(model, torch.randn(2, 3, 48, 40).to(dtype), tolerance=tolerance)
-    assert {each.operator for each in report.placements if not each.on_array} == {"t"}
+    assert all(each.on_array for each in report.placements)
     assert sum(each.on_array and not each.fused_into for each in report.placements) == 24
     assert report.context_switches <= report.dispatches <= 5
     assert report.array_share == 1

@@ -1,6 +1,5 @@
 """Hugging Face's transformers through `torch.compile`, in bf16 and with random weights."""
 
-import copy
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -62,35 +61,51 @@ def _llama(library: Any, dtype: Any, **sizes: int) -> Any:
     return model
 
 
-def _token_after(length: int, model: Any, cache: Any) -> Any:
+def _keys(model: Any, length: int) -> Any:
+    return _noise(model.dtype, 1, model.config.num_key_value_heads, length, model.config.head_dim)
+
+
+def _smollm2_token(library: Any, dtype: Any) -> Any:
     import torch
 
-    config = model.config
-    for layer in range(config.num_hidden_layers):
-        shape = 1, config.num_key_value_heads, length, config.head_dim
-        cache.update(_noise(model.dtype, *shape), _noise(model.dtype, *shape), layer)
+    from npu_ops.torch.cache_arenas import growing_cache
+
+    sizes = {"hidden_size": 576, "num_hidden_layers": 30, "intermediate_size": 1536}
+    heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
+    model = _llama(library, dtype, vocab_size=49152, **sizes, **heads)
+    cache, token, one = (
+        library.DynamicCache(config=model.config),
+        torch.tensor([[1]]),
+        _keys(model, 1),
+    )
+    # The cache lies where the token before would have left it.
+    _, _, *past = growing_cache(None, [_keys(model, 255)] * 60, one.shape, [], [], dtype)
+    for number in range(30):
+        cache.update(one, one, number)
 
     def inputs() -> dict[str, Any]:
-        # A call replaces the tensors in its cache, so each gets a cache of its own.
-        own = copy.copy(cache)
-        own.layers = [*map(copy.copy, cache.layers)]
-        return {"input_ids": torch.tensor([[1]]), "past_key_values": own}
+        for layer, k, v in zip(cache.layers, past[::2], past[1::2], strict=True):
+            layer.keys, layer.values = k, v
+        return {"input_ids": token, "past_key_values": cache}
 
     return model, inputs
 
 
-def _smollm2_token(library: Any, dtype: Any) -> Any:
-    sizes = {"hidden_size": 576, "num_hidden_layers": 30, "intermediate_size": 1536}
-    heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
-    model = _llama(library, dtype, vocab_size=49152, **sizes, **heads)
-    return _token_after(256, model, library.DynamicCache(config=model.config))
-
-
 def _llama_1b_token(library: Any, dtype: Any) -> Any:
+    import torch
+
     sizes = {"hidden_size": 2048, "num_hidden_layers": 16, "intermediate_size": 8192}
     heads = {"num_attention_heads": 32, "num_key_value_heads": 8}
     model = _llama(library, dtype, vocab_size=128_256, **sizes, **heads)
-    return _token_after(1024, model, library.DynamicCache(config=model.config))
+    cache, token = library.StaticCache(model.config, max_cache_len=2048), torch.tensor([[1]])
+    for number in range(16):
+        cache.update(_keys(model, 1024), _keys(model, 1024), number)
+
+    def inputs() -> dict[str, Any]:
+        cache.crop(1024 - int(cache.get_seq_length()))
+        return {"input_ids": token, "past_key_values": cache}
+
+    return model, inputs
 
 
 def _workload(

@@ -1,0 +1,158 @@
+"""KV caches that grow or are static, against the same small models in PyTorch."""
+
+import copy
+
+import pytest
+
+import npu_ops as npu
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+functional = torch.nn.functional
+
+pytestmark = [pytest.mark.filterwarnings("ignore::FutureWarning"), pytest.mark.usefixtures("fresh")]
+
+PROMPT = torch.tensor([[0, 0, 0, 1, 4, 9, 3], [4, 11, 6, 5, 8, 2, 7]])
+OPTIONS = {"device": "sim:npu2", "frozen_weights": True}
+
+
+def compiled(function, dynamic=None, **options):
+    return torch.compile(function, backend="npu_ops", dynamic=dynamic, options=OPTIONS | options)
+
+
+def decoder(kind, attention="sdpa"):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"intermediate_size": 64, "num_key_value_heads": 2} if kind == "Llama" else {}
+    config = getattr(transformers, f"{kind}Config")(
+        vocab_size=12, eos_token_id=None, initializer_range=0.2, **sizes
+    )
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)
+    return model.eval()
+
+
+@pytest.mark.parametrize(
+    ("kind", "attention", "cache", "rows"),
+    [
+        ("Llama", "sdpa", "dynamic", slice(None)),
+        ("Llama", "sdpa", "static", slice(1, None)),
+        ("Llama", "eager", "static", slice(None)),
+        ("GPT2", "sdpa", "dynamic", slice(1, None)),
+        ("GPT2", "eager", "dynamic", slice(None)),
+    ],
+)
+def test_each_token_is_one_dispatch_of_the_same_plan(kind, attention, cache, rows, monkeypatch):
+    from npu_ops.networks.tracing import Tracer
+
+    model, prompt = decoder(kind, attention), PROMPT[rows]
+    options = {"attention_mask": (prompt > 0).long(), "max_new_tokens": 6, "pad_token_id": 0}
+    options |= {"output_logits": True, "return_dict_in_generate": True}
+    expected = model.generate(prompt, cache_implementation=cache, **options)
+
+    traces, trace = [], Tracer.trace
+    monkeypatch.setattr(Tracer, "trace", lambda *given: traces.append(1) or trace(*given))
+    model.forward = compiled(model.forward)
+    with npu.profile(timed=False) as counts:
+        got = model.generate(prompt, cache_implementation=cache, **options)
+    assert (counts.dispatches, len(counts.programs)) == (6, 1)
+    # The prompt, the first token, and all that follow once PyTorch has seen the length change.
+    assert len(traces) <= 3
+    torch.testing.assert_close(got.logits, expected.logits)
+    for ours, theirs in zip(
+        *(each.past_key_values.layers for each in (got, expected)), strict=True
+    ):
+        torch.testing.assert_close((ours.keys, ours.values), (theirs.keys, theirs.values))
+
+
+def test_beams():
+    model = decoder("Llama")
+    options = {"max_new_tokens": 4, "num_beams": 3, "pad_token_id": 0, "num_return_sequences": 3}
+    expected = model.generate(PROMPT[1:], **options)
+    model.forward = compiled(model.forward)
+    assert torch.equal(model.generate(PROMPT[1:], **options), expected)
+
+
+def grow(x, k, v):
+    k, v = torch.cat([k, x[1]], 2), torch.cat([v, x[2]], 2)
+    return functional.scaled_dot_product_attention(x[0], k, v), k, v
+
+
+def token(count=1):
+    return torch.randn(3, 2, 2, count, 8)
+
+
+def start(length):
+    return torch.randn(2, 2, length, 8), torch.randn(2, 2, length, 8)
+
+
+def checked(run, x, *cache):
+    expected = grow(x, *cache)
+    torch.testing.assert_close(got := run(x, *cache), expected, equal_nan=True)
+    return got[1:]
+
+
+def test_a_growing_cache_is_copied_only_when_it_doubles(chip):
+    run, cache, moves = compiled(grow, True, device=f"sim:{chip.name}"), start(253), []
+    for _ in range(6):
+        with npu.profile(timed=False) as counts:
+            before, cache = cache, checked(run, token(), *cache)
+        moves.append(cache[0].data_ptr() != before[0].data_ptr())
+        assert counts.dispatches == 1
+        assert (counts.copied_bytes + counts.host_bytes > cache[0].nbytes) == moves[-1]
+    assert moves == [True, False, False, False, True, False]
+
+
+def test_older_cropped_reordered_and_edited_caches_stay_right():
+    run = compiled(grow, True)
+    old = checked(run, token(), *start(5))
+    new = checked(run, token(), *old)
+    kept = copy.deepcopy(new)
+    checked(run, token(), *old)
+    checked(run, token(), *(each[:, :, :-2] for each in new))
+    checked(run, token(), *(each[[1, 0]] for each in new))
+    checked(run, token(), *new[::-1])
+    checked(run, token(3), *new)
+    torch.testing.assert_close(new, kept)
+    new[0][:, :, 2] = 3
+    checked(run, token(), *new)
+
+
+def test_a_discarded_token_leaves_no_trace():
+    run = compiled(grow, True)
+    cache = longer = checked(run, token(), *start(126))
+    for _ in range(2):
+        longer = checked(run, token() * torch.nan, *longer)
+    del longer
+    assert checked(run, token(), *cache)[0].data_ptr() == cache[0].data_ptr()
+
+
+def write(x, k, v, at, mask):
+    k.index_copy_(2, at, x[1])
+    v[:, :, at] = x[2]
+    return functional.scaled_dot_product_attention(x[0], k, v, mask)
+
+
+@pytest.mark.parametrize("placement", ["array", "fastest"])
+def test_a_static_cache_stays_the_same_tensors(placement):
+    run, ours = compiled(write, placement=placement), start(200)
+    theirs, view = copy.deepcopy(ours), ours[0][1]
+    # After the usual writes come some that are out of order, or that attention sees past.
+    calls = [([0, 1], 2), ([2, 3], 4), ([198, 199], 200), ([9, 7], 10), ([4, 5], 50), ([6, 7], 8)]
+    for at, seen in calls:
+        x, others = token(2), (torch.tensor(at), (torch.arange(200) < seen)[None])
+        with npu.profile(timed=False) as counts:
+            got = run(x, *ours, *others)
+        torch.testing.assert_close((got, ours), (write(x, *theirs, *others), theirs))
+        torch.testing.assert_close(view, theirs[0][1])
+        if placement == "array" and at[0] in (2, 198, 6):
+            assert counts.dispatches == 1
+            assert counts.copied_bytes + counts.host_bytes < view.nbytes
+    with pytest.raises(IndexError):
+        run(x, *ours, torch.tensor([199, 200]), others[1])
+
+
+def test_a_static_cache_that_numpy_sees_stays_where_it_is():
+    ours = start(9)
+    theirs, array = copy.deepcopy(ours), ours[0].numpy()
+    x, others = token(), (torch.tensor([3]), (torch.arange(9) < 4)[None])
+    torch.testing.assert_close(compiled(write)(x, *ours, *others), write(x, *theirs, *others))
+    torch.testing.assert_close(torch.from_numpy(array), theirs[0])
