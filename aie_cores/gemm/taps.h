@@ -1,84 +1,108 @@
-// One tap of a window that keeps channels apart: depthwise convolution, pooling and padding.
+// The taps of a window that keeps channels apart: depthwise convolution, pooling and padding.
 #pragma once
 
 #include "gemm/core.h"
 
 namespace gemm::taps {
 
-// A tap has four pixels or more. Each trip that overlaps is a copy of the loop, which the 16-bit
-// programs have little room for.
-constexpr int kLeastSums = 4, kLeastMaxima = kInputBytes == 2 ? 1 : 4;
+// So many pixels keep their running results in registers, while the taps go by.
+constexpr int kPixels = 4;
+// A sum has so many taps or more. Only that promise lets the trips of its loop overlap.
+constexpr int kLeastTaps = 3;
 // Thirty-two elements, but for f32, of which that is more than a vector.
 constexpr int kBytes = kInput == Input::i8 ? 32 : kVectorBytes;
 constexpr int kElements = kBytes / kInputBytes;
-constexpr bool kMultiplies = kInput == Input::i8 || kInput == Input::bf16;
+constexpr bool kIntegers = kInput == Input::i8;
 
 using Format = std::conditional_t<kInput == Input::f32, floats::F32,
                                   std::conditional_t<kInput == Input::f16, floats::F16, floats::BF16>>;
-using Bits = std::conditional_t<kInput == Input::i8, int8_t, Format::Bits>;
+using Bits = std::conditional_t<kIntegers, int8_t, Format::Bits>;
+using Vector = aie::vector<Bits, kElements>;
 
-template <typename Element>
-inline aie::vector<Element, kElements> load(const uint8_t *from) {
-  return aie::load_v<kElements>(reinterpret_cast<const Element *>(from));
+// Pixels lie as the stream had them, so they start on any word.
+inline Vector load(const uint8_t *from) {
+  return aie::load_unaligned_v<kElements>(reinterpret_cast<const Bits *>(from), 4 / kInputBytes);
 }
 
-template <typename Element>
-inline void store(uint8_t *to, aie::vector<Element, kElements> value) {
-  aie::store_v(reinterpret_cast<Element *>(to), value);
-}
+// One vector of channels, of a group of pixels.
+struct Group {
+  const uint8_t *from[kPixels], *weight;
+  const uint16_t *tap;
+  uint8_t *to;
+  int taps, pitch, weight_pitch;
 
-template <int kTrips>
-using Least = std::integral_constant<int, kTrips>;
-
-// NaN if either is.
-template <typename Vector>
-inline Vector larger(Vector a, Vector b) {
-  using namespace floats;
-  if constexpr (kInput == Input::i8) {
-    return aie::max(a, b);
-  } else {
-    const auto sizes = aie::max(magnitude<Format>(a), magnitude<Format>(b));
-    const auto number = aie::select(a, b, aie::lt(ordered<Format>(a), ordered<Format>(b)));
-    return aie::select(number, Format::kNan, aie::gt(sizes, Format::kInfinity));
+  // `add` takes each tap of each pixel, and `finish` gives the vector to store.
+  template <int kLeast, typename Result, typename Add, typename Finish>
+  GEMM_INLINE void combine(Result first, Add add, Finish finish) {
+    Result results[kPixels];
+    GEMM_UNROLL
+    for (Result &each : results) each = first;
+    // Each trip loads the next one's offset, so that its own loads need not wait.
+    int offset = 0;
+    repeat<kLeast>(taps, [&]() GEMM_INLINE_BODY {
+      GEMM_UNROLL
+      for (int i = 0; i < kPixels; ++i) results[i] = add(results[i], load(from[i] + offset));
+      offset = *tap++;
+      weight += weight_pitch;
+    });
+    GEMM_UNROLL
+    for (int i = 0; i < kPixels; ++i) {
+      const auto result = finish(results[i]);
+      aie::store_v(reinterpret_cast<typename decltype(result)::value_type *>(to), result);
+      to += pitch;
+    }
   }
-}
 
-// Of one vector of channels. `before` and `after` are the same memory: see `repeat`.
-GEMM_OUTLINE void run(const Tap &command, uint8_t *__restrict after,
-                      const uint8_t *__restrict before, const uint8_t *__restrict source,
-                      const uint8_t *__restrict weights, const uint16_t *__restrict table) {
-  const int pitch = command.pitch;
-  const auto each_pixel = [&](auto least, auto function) GEMM_INLINE_BODY {
-    repeat<decltype(least)::value>(command.pixels, [&]() GEMM_INLINE_BODY {
-      store(after, function(source + *table++));
-      after += pitch;
-      before += pitch;
-    });
-  };
-  // The addition wraps, and so undoes itself.
-  const auto flipped = [flip = int8_t(command.flip)](auto value) GEMM_INLINE_BODY {
-    if constexpr (kInput == Input::i8) return aie::add(value, flip);
-    else return value;
-  };
-  if (!kMultiplies || command.combine != Combine::kMultiplyAdd) {
-    // One loop serves both, as program memory is scarce.
-    const uint32_t replaces = command.combine == Combine::kReplace ? ~0u >> (32 - kElements) : 0;
-    const auto replaced = aie::mask<kElements>::from_uint32(replaces);
-    each_pixel(Least<kLeastMaxima>(), [&](const uint8_t *from) GEMM_INLINE_BODY {
-      const auto x = load<Bits>(from);
-      return aie::select(flipped(larger(flipped(load<Bits>(before)), flipped(x))), x, replaced);
-    });
-  } else if constexpr (kMultiplies) {
-    constexpr bool kIntegers = kInput == Input::i8;
-    using Factor = std::conditional_t<kIntegers, int8_t, bfloat16>;
-    using Sum = std::conditional_t<kIntegers, int32_t, float>;
-    using Sums = aie::accum<std::conditional_t<kIntegers, acc32, accfloat>, kElements>;
-    const auto weight = load<Factor>(weights);
-    each_pixel(Least<kLeastSums>(), [&](const uint8_t *x) GEMM_INLINE_BODY {
-      const Sums sums(load<Sum>(before));
-      return aie::mac(sums, flipped(load<Factor>(x)), weight).template to_vector<Sum>();
-    });
+  template <typename Factor, typename Sum, typename Tag>
+  GEMM_INLINE void sum(Bits flip) {
+    const auto add = [&](auto sum, Vector x) GEMM_INLINE_BODY {
+      if constexpr (kIntegers) x = aie::add(x, flip);
+      const auto factor = aie::load_v<kElements>(reinterpret_cast<const Factor *>(weight));
+      return aie::mac(sum, aie::vector_cast<Factor>(x), factor);
+    };
+    const auto finish = [](auto sum) GEMM_INLINE_BODY { return sum.template to_vector<Sum>(); };
+    combine<kLeastTaps>(aie::zeros<Tag, kElements>(), add, finish);
   }
+
+  // It is taken of integer keys. The subtraction wraps, which turns uint8 into int8, and puts every
+  // NaN above infinity. No bit is lost, so the maximum of one tap is a copy.
+  GEMM_INLINE void maximum(Bits flip) {
+    const Bits turn = kIntegers ? flip : Bits(Format::kMagnitude - Format::kInfinity);
+    const auto ordered = [](auto x) GEMM_INLINE_BODY {
+      if constexpr (kIntegers) return x;
+      else return floats::ordered<Format>(x);
+    };
+    combine<1>(
+        aie::broadcast<Bits, kElements>(Bits(1u << (8 * kInputBytes - 1))),
+        [=](Vector most, Vector x) GEMM_INLINE_BODY { return aie::max(most, aie::sub(ordered(x), turn)); },
+        [=](Vector most) GEMM_INLINE_BODY { return ordered(aie::add(most, turn)); });
+  }
+};
+
+// It is a template so that a program compiles only the sum of its own type.
+template <typename Command>
+GEMM_OUTLINE void run(const Command &command, Core &core) {
+  constexpr bool kMultiplies = kIntegers || kInput == Input::bf16;
+  const bool sums = kMultiplies && command.combine == Combine::kMultiplyAdd;
+  const uint8_t *from = core.at(command.source), *weights = core.memory() + command.weights;
+  const uint16_t *table = core.table(core.offset(command.pixels)), *taps = core.table(command.taps);
+  const int count = command.tap_count, pitch = command.pitch, weight_pitch = command.weight_pitch;
+  const Bits flip = command.flip;
+  uint8_t *target = core.memory() + command.target;
+  repeat<1>(command.vectors, [&]() GEMM_INLINE_BODY {
+    const uint16_t *pixel = table;
+    uint8_t *to = target;
+    repeat<1>(command.groups, [&]() GEMM_INLINE_BODY {
+      Group group{{}, weights, taps, to, count, pitch, weight_pitch};
+      GEMM_UNROLL
+      for (auto &each : group.from) each = from + *pixel++;
+      if (!sums) group.maximum(flip);
+      else if constexpr (kIntegers) group.template sum<int8_t, int32_t, acc32>(flip);
+      else if constexpr (kMultiplies) group.template sum<bfloat16, float, accfloat>(flip);
+      to = group.to;
+    });
+    from -= kBytes, weights -= kBytes, target -= command.step;
+  });
 }
 
 GEMM_INLINE void spread(const Spread &command, uint8_t *__restrict to,
@@ -99,15 +123,7 @@ GEMM_INLINE void spread(const Spread &command, uint8_t *__restrict to,
 
 namespace gemm {
 
-GEMM_INLINE void run(const Tap &command, Core &core) {
-  uint8_t *target = core.memory() + command.target;
-  const uint8_t *source = core.at(command.source), *weights = core.at(command.weights);
-  LOOP_ROLLED
-  for (int done = 0; done < command.row_bytes; done += taps::kBytes) {
-    taps::run(command, target, target, source + done, weights + done, core.table(command.table));
-    target += command.step;
-  }
-}
+GEMM_INLINE void run(const Taps &command, Core &core) { taps::run(command, core); }
 
 GEMM_INLINE void run(const Spread &command, Core &core) {
   taps::spread(command, core.memory() + command.target, core.memory() + command.source);

@@ -35,7 +35,7 @@ class Family(Enum):
 
 
 _ONLY_IN: dict[type, Family] = {
-    taps.Tap: Family.VISION,
+    taps.Taps: Family.VISION,
     coded.Expand: Family.LANGUAGE,
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from npu_ops.designs.gemm.commands.coded import Expand
-from npu_ops.designs.gemm.commands.taps import Combine, Tap
+from npu_ops.designs.gemm.commands.taps import Combine, Taps
 from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for, scaling
 from npu_ops.designs.gemm.expansion import (
     GROUP_DEPTH,
@@ -41,7 +41,7 @@ _OUT = 2
 def known_answers(kernel: Kernel) -> list[KnownAnswer]:
     """Products to f32 and to the inputs' type, two windows, any quantised, and a softmax."""
     answers = [_known_answer(kernel, dtype) for dtype in dict.fromkeys((F32, kernel.dtype))]
-    if kernel.runs(Tap):
+    if kernel.runs(Taps):
         answers += (_window(kernel, each) for each in (Combine.LARGER, Combine.MULTIPLY_ADD))
     if kernel.dtype == I8:
         answers.append(_requantised(kernel))

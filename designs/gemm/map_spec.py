@@ -7,7 +7,7 @@ That covers element-wise steps, copies, padding, pooling and depthwise convoluti
 from collections.abc import Callable
 from typing import NamedTuple
 
-from npu_ops.designs.gemm.commands.taps import Combine
+from npu_ops.designs.gemm.commands.taps import LEAST_TAPS, Combine
 from npu_ops.designs.gemm.epilogue import Epilogue
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.spec import Axis, is_row
@@ -63,9 +63,17 @@ class Map(NamedTuple):
         is_whole = self.window is not None or not repeats_a_row(self.x)
         return is_plain and is_whole and self.value_bytes == self.out.itemsize
 
-    def multiplies_taps(self, kernel: Kernel) -> bool:
-        """Whether one command adds a tap. Otherwise it is copied, and goes through f32 commands."""
-        return self.x.itemsize == kernel.dtype.itemsize and kernel.dtype in (I8, BF16)
+    def copies_taps(self, kernel: Kernel) -> bool:
+        """Whether no command sums its window, so that each tap is copied and then added."""
+        if not (self.window and self.sums):
+            return False
+        # Integers can be given more taps, with weights of 0.
+        multiplies = kernel.dtype == I8 or (kernel.dtype == BF16 and self.window.taps >= LEAST_TAPS)
+        return not (multiplies and self.x.itemsize == kernel.dtype.itemsize)
+
+    def sums_in_pieces(self, kernel: Kernel) -> bool:
+        """Whether each piece is summed just before its epilogue, so that a tile can be larger."""
+        return self.sums and not (self.only_moves or self.copies_taps(kernel))
 
     def with_views(self, change: Callable[[View], View]) -> "Map":
         window = self.window

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.gemm.commands.element_wise import Op
-from npu_ops.designs.gemm.commands.taps import Combine
+from npu_ops.designs.gemm.commands.taps import GROUP_PIXELS, LEAST_TAPS, Combine
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, SLIVER_BYTES, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES, Numbers, span
 from npu_ops.designs.gemm.map_spec import Map, is_spread, repeats_a_row
@@ -20,13 +20,13 @@ from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.rates import TRANSFER_CYCLES, dram_cycles
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
-LEAST_PIXELS = 4  # that a tap covers
 _LANES = VECTOR_BYTES // WORD_BYTES
 _PAIR = 2 * _LANES  # which widening and narrowing take at a time
 _REGISTER_LANES = 3 * 1024  # over all registers
 _LONGEST_SIDE = 16 * 1024
 _COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 120, 150, 3500
-_TAP_CYCLES = dict(zip(Combine, (12, 12, 5), strict=True))
+# For a vector of each pixel of a group: at each tap, and once.
+_TAP_CYCLES, _GROUP_CYCLES = {Combine.LARGER: 24, Combine.MULTIPLY_ADD: 10}, 55
 
 
 class Tile(NamedTuple):
@@ -67,38 +67,48 @@ def tap_bytes(kernel: Kernel) -> int:
     return min(VECTOR_BYTES, _PAIR * kernel.dtype.itemsize)
 
 
-def memory_of(kernel: Kernel, job: Map, sizes: Sequence[Numbers]) -> Memory:
-    inputs, window, size = job.inputs, job.window, job.x.itemsize
+def memory_of(kernel: Kernel, job: Map, tile: Tile) -> Memory:
+    inputs, window, size, sizes = job.inputs, job.window, job.x.itemsize, tile.sizes
+    in_pieces, is_copied = job.sums_in_pieces(kernel), job.copies_taps(kernel)
     has_rows = any(map(repeats_a_row, inputs)) or bool(window and window.weights)
+    # `Taps` stores whole vectors. Those of sums need start only on every other.
+    stored = tap_bytes(kernel) // size if is_copied or not job.sums else _LANES
     unit = max(
         WORD_BYTES // min(view.itemsize for view in (job.x, job.out, *inputs)),
         _LANES * has_rows,
-        max(_LANES, tap_bytes(kernel) // size) * bool(window),
+        max(_LANES, stored) * bool(window),
         _PAIR * any(map(is_spread, inputs)),
     )
     pixels, pitch = math.prod(sizes[:3]), round_up(sizes[3], unit)
-    lanes = np.maximum(pixels, LEAST_PIXELS if window else 1) * pitch
+    lanes = round_up(pixels, GROUP_PIXELS if window else 1) * pitch
     registers = 0 if job.only_moves else 1 + job.epilogue.temporaries
-    even = ceildiv(lanes, ceildiv(lanes, _REGISTER_LANES // max(registers, 3)))
-    piece = round_up(np.maximum(even, LEAST_LANES), np.lcm(pitch, _PAIR) if has_rows else _PAIR)
+    most = _REGISTER_LANES // max(registers, 3) * (2 if in_pieces else 1)
+    even = np.maximum(ceildiv(lanes, ceildiv(lanes, most)), LEAST_LANES)
+    whole_pixels = GROUP_PIXELS * pitch if in_pieces else np.lcm(pitch, _PAIR)
+    piece = round_up(even, whole_pixels if has_rows or in_pieces else _PAIR)
     lanes = round_up(lanes, piece)
 
-    is_copied = job.sums and not job.multiplies_taps(kernel)
-    weights = pitch * (window.taps if window and window.weights else job.sums)
+    taps = window.taps if window and window.weights else 0
+    # A `Clear` may run on past their end.
+    weights = job.sums * (
+        round_up(pitch, VECTOR_BYTES // size) * max(taps, LEAST_TAPS) + SLIVER_BYTES
+    )
     row_lanes = round_up(pitch, LEAST_LANES)
     # A result takes the place of the values that it is made from, if it is no wider.
     is_in_place = job.value_bytes >= job.out.itemsize and (window or not repeats_a_row(job.x))
+    is_in_place = is_in_place and not in_pieces
+    carried = np.minimum(tile.column_sizes[3], job.out.shape[-1])
     spread = (np.where(repeats_a_row(view), 1, pixels) for view in inputs if is_spread(view))
     words: Numbers = WORD_BYTES * sum(spread)
     narrow_rows = any(repeats_a_row(view) and view.itemsize < WORD_BYTES for view in inputs)
     held = [
-        lanes * job.value_bytes * bool(window),
+        ((piece if in_pieces else lanes) + _LANES) * job.value_bytes * bool(window),
         lanes * job.out.itemsize * (not is_in_place),
-        math.prod(window_sizes(job, sizes)) * pitch * size * bool(window),
+        math.prod(window_sizes(job, sizes)) * round_up(carried * size, WORD_BYTES) * bool(window),
         round_up(weights, LEAST_LANES) * (WORD_BYTES + size % WORD_BYTES if is_copied else size),
         is_copied * lanes * (WORD_BYTES + size % WORD_BYTES),
         round_up(words, VECTOR_BYTES) + narrow_rows * row_lanes * 2,
-        registers * piece * WORD_BYTES,
+        (registers - in_pieces) * piece * WORD_BYTES,
         *(row_lanes * WORD_BYTES if repeats_a_row(v) else lanes * v.itemsize for v in inputs),
     ]
     rounded = (round_up(each, SLIVER_BYTES) for each in held)
@@ -113,13 +123,19 @@ def memory_of(kernel: Kernel, job: Map, sizes: Sequence[Numbers]) -> Memory:
 def best_tile(kernel: Kernel, job: Map) -> tuple[Tile, float]:
     """With the cycles of one round, which are infinite if no tile fits a core."""
     shape = job.out.shape[-4:]
-    choices = [*map(_sides, shape[:3]), np.unique(np.minimum(_sides(shape[3], _PAIR), shape[3]))]
+    choices = [
+        *map(_sides, shape[:3]),
+        np.unique(np.minimum(_sides(shape[3], _LANES if job.sums else _PAIR), shape[3])),
+    ]
     *sizes, axis = (each.ravel() for each in np.meshgrid(*choices, range(len(shape))))
-    small = math.prod(sizes) * job.value_bytes <= kernel.memory_bytes
+    small = math.prod(sizes) * min(job.value_bytes, job.out.itemsize) <= kernel.memory_bytes
     tile = Tile([each[small] for each in sizes], axis[small])
-    memory = memory_of(kernel, job, tile.sizes)
+    memory = memory_of(kernel, job, tile)
     header = 900 + 36 * len(job.epilogue.instructions) + 400 * len(job.inputs)
-    header += bool(job.window) * (900 + 2 * math.prod(tile.sizes[:3]))
+    if job.window:
+        # The tiles at the image's borders have commands of their own.
+        pixels = math.prod(tile.sizes[:3]) + memory.piece // memory.pitch
+        header = header + 1800 + 2 * (pixels + job.window.taps)
     each, total = _cycles(kernel, job, tile, memory)
     total = np.where(memory.commands + header <= kernel.memory_bytes, total, math.inf)
     best = int(total.argmin())
@@ -149,11 +165,12 @@ def _cycles(kernel: Kernel, job: Map, tile: Tile, memory: Memory) -> tuple[Numbe
     rows = pixels * len(whole)
     if window:
         read = read + math.prod(window_sizes(job, carried)) * channels * job.x.itemsize
-        rows = rows + math.prod(window_sizes(job, tile.sizes))
     written = math.prod(carried) * job.out.itemsize
     # Pixels that are not as the stream has them are copied one by one.
     is_padded = memory.pitch != tile.sizes[3]
     rows = rows * (is_padded | (channels > tile.sizes[3]))
+    if window:
+        rows = rows + math.prod(window_sizes(job, tile.sizes)[:2])
     rate = STREAM_BYTES_PER_CYCLE[chip]
     moving = np.maximum(read / rate, rows * _ROW_CYCLES) + written / 2 / rate
     moving = moving + is_padded * pixels * _ROW_CYCLES / 2
@@ -165,17 +182,19 @@ def _cycles(kernel: Kernel, job: Map, tile: Tile, memory: Memory) -> tuple[Numbe
         each = sum(VECTOR_CYCLES.get(op, 3) for op in ops) * memory.piece / _LANES
         working = pieces * (each + len(ops) * _COMMAND_CYCLES)
     if window:
-        is_copied = job.sums and not job.multiplies_taps(kernel)
-        slow = is_copied * (6 + bool(window.weights) * VECTOR_CYCLES[Op.MUL])
-        loops = memory.pitch * job.x.itemsize / tap_bytes(kernel)
-        tap = loops * (40 + np.maximum(pixels, LEAST_PIXELS) * _TAP_CYCLES[window.combine])
-        working += window.taps * (tap + slow * vectors + (1 + 2 * is_copied) * _COMMAND_CYCLES)
+        groups = ceildiv(tile.sizes[3] * job.x.itemsize, tap_bytes(kernel))
+        groups = groups * ceildiv(pixels, GROUP_PIXELS)
+        if job.copies_taps(kernel):
+            slow = (6 + bool(window.weights) * VECTOR_CYCLES[Op.MUL]) * vectors
+            working += window.taps * (groups * _GROUP_CYCLES + slow + 3 * _COMMAND_CYCLES)
+        else:
+            working += groups * (_GROUP_CYCLES + window.taps * _TAP_CYCLES[window.combine])
 
     tiles = math.prod(job.out.shape[:-4]) * math.prod(map(ceildiv, shape, carried))
     run = np.where(channels < shape[3], channels, channels * carried[2]) * job.x.itemsize
     written_run = np.where(channels < shape[3], tile.sizes[3] * job.out.itemsize, run)
     dram = dram_cycles(chip, read, run) + dram_cycles(chip, written, written_run)
-    transfers = (2 + len(job.inputs) + 3 * bool(window)) * TRANSFER_CYCLES * 0.6
+    transfers = (2 + len(whole) + bool(window)) * TRANSFER_CYCLES * 0.6
     own, shared = _TILE_CYCLES + moving + working, np.maximum(dram, transfers)
     total = np.maximum(ceildiv(tiles, chip.columns) * own, tiles * shared)
     # What one limit hides of the other is never all of it.

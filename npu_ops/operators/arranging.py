@@ -12,7 +12,7 @@ from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.designs.gemm.kernels import Family, Kernel
 from npu_ops.designs.gemm.map_spec import Window
-from npu_ops.designs.gemm.map_tiles import word_of
+from npu_ops.designs.gemm.map_windows import word_of
 from npu_ops.designs.gemm.spec import Axis
 from npu_ops.hardware.formats import FLOATS, I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View
@@ -153,7 +153,7 @@ def pad(
     )
     shape = _resized(x.shape, row_axis, down.outputs, across.outputs)
     check_result("pad", shape, x.dtype, out)
-    window = Window(Combine.REPLACE, down, across, word_of(value, x.dtype))
+    window = Window(Combine.LARGER, down, across, word_of(value, x.dtype))
     operation = Pad(narrow_type([x.dtype]), window, row_axis == x.ndim - 2)
     return call(operation, [x], [(shape, x.dtype)], out, device)[0]
 

@@ -8,7 +8,7 @@ from functools import partial
 from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.kernels import Family, kernel_for
 from npu_ops.designs.gemm.map_spec import Window
-from npu_ops.designs.gemm.map_tiles import word_of
+from npu_ops.designs.gemm.map_windows import word_of
 from npu_ops.designs.gemm.packing import Packing, block
 from npu_ops.designs.gemm.spec import Axis, Packed, can_join_taps
 from npu_ops.hardware.formats import I8, U8, Array

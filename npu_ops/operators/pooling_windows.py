@@ -11,7 +11,7 @@ from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.epilogue import Stage, scaling
 from npu_ops.designs.gemm.kernels import Family
 from npu_ops.designs.gemm.map_spec import Map, Window
-from npu_ops.designs.gemm.map_tiles import word_of
+from npu_ops.designs.gemm.map_windows import word_of
 from npu_ops.designs.gemm.spec import Axis
 from npu_ops.designs.pool.divisors import tap_counts
 from npu_ops.designs.pool.spec import Pool

@@ -8,7 +8,7 @@ import numpy as np
 from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.designs.gemm.map_spec import Window
-from npu_ops.designs.gemm.map_tiles import word_of
+from npu_ops.designs.gemm.map_windows import word_of
 from npu_ops.designs.gemm.spec import Axis
 from npu_ops.hardware.formats import I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View

@@ -77,6 +77,36 @@ def test_quantised_groups(dtypes, groups, channels, is_packed):
     np.testing.assert_array_equal(result, expected.clip(0, 255))
 
 
+@pytest.mark.parametrize("device", ["sim:npu1", "sim:npu2"])
+@pytest.mark.parametrize(
+    ("shape", "taps", "stride"),
+    [
+        ((1, 144, 75, 58), (3, 3), 1),
+        ((3, 37, 41, 90), (5, 5), 2),
+        ((1, 1000, 7, 7), (3, 3), 2),
+        ((2, 70, 9, 9), (1, 2), 1),
+        ((1, 5, 6, 3), (1, 1), 1),
+    ],
+)
+def test_integer_depthwise_sums_are_exact_in_every_tile(device, shape, taps, stride):
+    random, groups = np.random.default_rng(0), shape[1]
+    x = random.integers(0, 256, shape).astype(U8)
+    weight = random.integers(-128, 128, (groups, 1, *taps)).astype(I8)
+    geometry = None, stride, (taps[0] // 2, taps[1] // 2), 1, groups
+    expected = F.conv2d(wide(x) - 9, wide(weight), *geometry).numpy()
+    x = npu.Quantised(x, None, 9)
+    result = npu.conv2d(x, weight, *geometry, layout="NCHW", device=device)
+    np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("dtype", [BF16, F32])
+def test_padding_keeps_every_bit(dtype):
+    bits = np.dtype(f"u{dtype.itemsize}")
+    x = np.random.default_rng(0).integers(0, np.iinfo(bits).max, (1, 50, 40, 33), bits)
+    result = npu.pad(x.view(dtype), (1, 2, 3, 0), layout="NHWC", device="sim:npu1")
+    np.testing.assert_array_equal(result.view(bits), np.pad(x, [(0, 0), (3, 0), (1, 2), (0, 0)]))
+
+
 def test_cat_gives_a_tensor_for_tensors():
     tensors = [torch.randn(2, 4).bfloat16(), torch.randn(3, 4).bfloat16()]
     assert torch.equal(npu.cat(tensors, device="sim:npu1"), torch.cat(tensors))

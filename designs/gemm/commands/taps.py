@@ -3,27 +3,36 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+# The pixels of a `Taps` go in groups of this many, and a sum has at least this many taps.
+GROUP_PIXELS, LEAST_TAPS = 4, 3
+
 
 class Combine(IntEnum):
-    """What a `Tap` makes of the target and the source."""
+    """What `Taps` makes of a window."""
 
-    REPLACE = 0
-    LARGER = 1
+    LARGER = 1  # of one tap, that is a copy
     MULTIPLY_ADD = 2  # of int8 or bf16, into 32-bit sums
 
 
-class Tap(NamedTuple):
-    """Combines each pixel of the target with one whose offset from `source` is in a table."""
+class Taps(NamedTuple):
+    """Makes one pixel of the target from each window of the source. Tables hold 16-bit offsets.
+
+    It goes from the last vector of channels to the first, as the last may run on into the next
+    pixel of the target. So the target, the source and the weights are those of the last vector.
+    """
 
     combine: Combine
     target: int
-    source: int  # moves
-    weights: int  # moves
-    table: int
-    pixels: int
-    row_bytes: int  # of a pixel of the source
     pitch: int  # of the target's pixels
-    step: int  # in the target, for each vector of the source
+    step: int  # in the target, for each vector
+    source: int  # moves
+    pixels: int  # moves. A table of where each window's first tap lies
+    groups: int
+    taps: int  # a table of where the others lie from there
+    tap_count: int
+    vectors: int  # of channels
+    weights: int
+    weight_pitch: int  # from one tap to the next
     flip: int  # -128 reads uint8 as the int8 that is 128 less
 
 
@@ -39,4 +48,4 @@ class Spread(NamedTuple):
 
 
 TYPES = (Combine,)
-COMMANDS = Tap, Spread
+COMMANDS = Taps, Spread
