@@ -62,13 +62,19 @@ inline aie::vector<float, N> from_bf16(aie::vector<int16_t, N> bits) {
   return wide.template to_vector<float>();
 }
 
+// The chip's own NaN has its payload in the bits that rounding to bf16 drops.
+template <unsigned N>
+inline aie::vector<int16_t, N> keeping_nan(aie::vector<bfloat16, N> rounded,
+                                           aie::vector<float, N> value) {
+  const auto is_no_number = is_nan<F32>(aie::vector_cast<int32_t>(value));
+  return aie::select(aie::vector_cast<int16_t>(rounded), BF16::kNan, is_no_number);
+}
+
 template <unsigned N>
 inline aie::vector<int16_t, N> to_bf16(aie::vector<float, N> value) {
   aie::accum<accfloat, N> wide;
   wide.from_vector(value);
-  const auto rounded = aie::vector_cast<int16_t>(wide.template to_vector<bfloat16>());
-  // The chip's own NaN has its payload in the bits that are dropped.
-  return aie::select(rounded, BF16::kNan, is_nan<F32>(aie::vector_cast<int32_t>(value)));
+  return keeping_nan(wide.template to_vector<bfloat16>(), value);
 }
 
 template <unsigned N>

@@ -116,12 +116,4 @@ inline Words extreme(Words a, Words b, bool larger) {
   return aie::select(aie::select(a, b, second), F32::kNan, either_nan);
 }
 
-// Rounded to nearest even, and bounded well outside int8. NaN gives 0.
-inline Words to_integer(Words x) {
-  constexpr int32_t kBound = (kBias + 10) << kFractionBits;
-  const Words bounded = aie::bit_or(aie::min(magnitude(x), kBound), sign(x));
-  const Words rounded = aie::sub(add(bounded, counter(0)), counter(0));
-  return aie::select(rounded, int32_t(0), floats::is_nan<F32>(x));
-}
-
 }  // namespace gemm::arithmetic

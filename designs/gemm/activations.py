@@ -13,7 +13,17 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from npu_ops.designs.gemm.commands.element_wise import Op
-from npu_ops.designs.gemm.instructions import POINT, Argument, Code, Value, float_bits, wrapped
+from npu_ops.designs.gemm.instructions import (
+    INFINITY,
+    NAN,
+    POINT,
+    SIGN,
+    Argument,
+    Code,
+    Value,
+    float_bits,
+    wrapped,
+)
 from npu_ops.designs.gemm.polynomials import fitted, power_gap
 from npu_ops.hardware.formats import Array
 
@@ -21,7 +31,7 @@ _ONE = 1 << POINT
 _ARGUMENT_POINT = 24  # of an exponential's argument, which is below 128
 _FRACTION_BITS, _BIAS = 23, 127
 _LEADING_ONE = 1 << _FRACTION_BITS
-_SIGN, _INFINITY, _NAN, _FLOAT_ONE = map(float_bits, (-0.0, math.inf, math.nan, 1.0))
+_FLOAT_ONE = float_bits(1)
 
 # (1 - exp(-r)) / r, for |r| up to ln(2) / 2
 _SLOPE = (-26631, 213044, -1491308, 8947849, -44739243, 178956971, -536870912, _ONE)
@@ -49,11 +59,11 @@ def _fixed(value: float, point: int = POINT) -> int:
 
 
 def _magnitude(code: Code, x: Value) -> Value:
-    return code.masked(x, ~_SIGN)
+    return code.masked(x, ~SIGN)
 
 
 def _with_sign_of(code: Code, x: Value, size: Value) -> Value:
-    return code.masked(x, _SIGN, size)
+    return code.masked(x, SIGN, size)
 
 
 def _bounded(code: Code, x: Value, bound: float, point: int) -> tuple[Value, Value]:
@@ -67,7 +77,7 @@ def _scaled(code: Code, x: Value, factor: Value, exponent: Value) -> Value:
     significand = code.masked(x, _LEADING_ONE - 1, _LEADING_ONE)
     product = code.times(significand, factor, _FRACTION_BITS + 1)
     unbiased = code.minus(exponent, _BIAS + POINT - 1)
-    total = code.times(code.masked(x, _INFINITY), 1, _FRACTION_BITS, unbiased)
+    total = code.times(code.masked(x, INFINITY), 1, _FRACTION_BITS, unbiased)
     return code.emit(Op.LDEXP, product, total)
 
 
@@ -151,7 +161,7 @@ def _passing_nan(function: Activation) -> Activation:
     @wraps(function)
     def passing(code: Code, x: Value) -> Value:
         result = function(code, x)
-        return code.if_negative(code.minus(_INFINITY, _magnitude(code, x)), x, result)
+        return code.if_less(_magnitude(code, x), INFINITY + 1, result, x)
 
     return passing
 
@@ -161,8 +171,12 @@ def _times(code: Code, x: Value, factor: int) -> Value:
 
 
 def _gated(code: Code, x: Value, size: Value, factor: Value, exponent: Value) -> Value:
-    """x * factor * 2^exponent. The bounded size stands for a negative x, which may be infinite."""
-    return _with_sign_of(code, x, _scaled(code, code.if_negative(x, size, x), factor, exponent))
+    """x * factor * 2^exponent. The bounded size stands for a negative x, unless that is infinite.
+
+    Minus infinity times a gate of 0 is NaN, as in PyTorch.
+    """
+    result = _with_sign_of(code, x, _scaled(code, code.if_negative(x, size, x), factor, exponent))
+    return code.if_negative(x, code.if_less(x, SIGN | INFINITY, result, NAN), result)
 
 
 @_passing_nan
@@ -217,8 +231,8 @@ def _short_gelu(code: Code, x: Value) -> Value:
     fraction = code.masked(bits, _LEADING_ONE - 1)
     gap = _horner(code, power_gap(code.tolerance), fraction, _FRACTION_BITS)
     tail = code.times(gap, fraction, plus=bits)
-    share = code.if_negative(x, tail, code.emit(Op.SUB, _FLOAT_ONE, tail))
-    return code.emit(Op.MUL, code.emit(Op.MAX, x, float_bits(-_TAIL_END)), share)
+    tail = code.if_less(size, float_bits(_TAIL_END), tail, 0)
+    return code.emit(Op.MUL, x, code.if_negative(x, tail, code.emit(Op.SUB, _FLOAT_ONE, tail)))
 
 
 @_passing_nan
@@ -257,18 +271,17 @@ def _soft_relu(code: Code, x: Value) -> Value:
 def _sqrt(code: Code, x: Value) -> Value:
     fraction = code.masked(x, _LEADING_ONE - 1)
     root = _polynomial(code, _ROOT, code.times(fraction, 2 * _ONE // _LEADING_ONE, 0, -_ONE))
-    exponent = code.times(code.masked(x, _INFINITY), 1, _FRACTION_BITS, -_BIAS)
+    exponent = code.times(code.masked(x, INFINITY), 1, _FRACTION_BITS, -_BIAS)
     odd = code.masked(exponent, 1)
     factor = code.times(root, code.times(odd, _fixed(math.sqrt(2)) - _ONE, 0, _ONE))
     finite = code.emit(Op.LDEXP, factor, code.times(code.minus(exponent, odd), 1, 1, -POINT))
     size = _magnitude(code, x)
-    real = code.if_negative(x, _NAN, code.if_negative(code.minus(size, _INFINITY), finite, x))
-    return code.if_negative(code.minus(size, _LEADING_ONE), code.masked(x, _SIGN), real)
+    real = code.if_negative(x, NAN, code.if_less(size, INFINITY, finite, x))
+    return code.if_less(size, _LEADING_ONE, code.masked(x, SIGN), real)
 
 
 def prelu(code: Code, x: Value, slope: Argument) -> Value:
-    is_not_positive = code.least(x, code.minus(x, 1))
-    return code.if_negative(is_not_positive, code.emit(Op.MUL, x, slope), x)
+    return code.if_less(x, 1, code.emit(Op.MUL, x, slope), x)
 
 
 def _elu(code: Code, x: Value, alpha: int) -> Value:

@@ -17,6 +17,7 @@ from npu_ops.designs.gemm.commands.control import (
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.encoding import encoded
 from npu_ops.designs.headers import word_count
+from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES
 
 
@@ -49,6 +50,14 @@ class Commands:
     def table(self, offsets: Sequence[int] | np.ndarray) -> int:
         data = np.asarray(offsets, "<u2").tobytes()
         if data not in self._known_tables:
+            self._known_tables[data] = self.address + len(self.tables)
+            self.tables += data
+        return self._known_tables[data]
+
+    def aligned_table(self, data: bytes) -> int:
+        """One that vector loads can read."""
+        if self._known_tables.get(data, 1) % VECTOR_BYTES:
+            self.tables += bytes(-(self.address + len(self.tables)) % VECTOR_BYTES)
             self._known_tables[data] = self.address + len(self.tables)
             self.tables += data
         return self._known_tables[data]

@@ -6,9 +6,24 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from npu_ops.designs.gemm.activations import ACTIVATIONS, prelu
 from npu_ops.designs.gemm.commands.element_wise import Op
-from npu_ops.designs.gemm.instructions import Argument, Code, Instruction, Value, float_bits
+from npu_ops.designs.gemm.instructions import (
+    ABOVE_NEGATIVES,
+    INFINITY,
+    SATURATING,
+    SIGN,
+    Argument,
+    Code,
+    Instruction,
+    Value,
+    float_bits,
+    wrapped,
+)
+from npu_ops.designs.gemm.instructions import OperandType as OperandType
+from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, DType
 
 _ELEMENT_WISE = {op.name.lower(): op for op in (Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN)}
@@ -17,6 +32,10 @@ _WITH_PRODUCT = {"add_product": Op.ADD, "sub_product": Op.SUB}
 _LEAST_NORMAL = 2.0**-126
 # What a last activation may be off by, which is a sixteenth of the result's last place.
 _TOLERANCES = {BF16: 2.0**-12, F16: 2.0**-15}
+
+# For a vector of 16 lanes, as the cost model prices the commands that are not among the quickest.
+VECTOR_CYCLES = {Op.MUL: 38, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9, Op.LOOK_UP: 9}
+VECTOR_CYCLES |= {Op.REQUANTISE: 7, Op.INTEGER_MULTIPLY_ADD: 7, Op.NARROW: 5, Op.RESCALE: 5}
 
 
 class Stage(NamedTuple):
@@ -29,25 +48,37 @@ class Stage(NamedTuple):
     position: int = 0  # of the running result among the two arguments
 
 
-class OperandType(NamedTuple):
-    dtype: DType
-    is_row: bool  # the same for every row of the result
-
-
 class Epilogue(NamedTuple):
-    """Value 0 is the sums, the operands are the next, and each instruction makes one more."""
+    """Value 0 is the sums, the operands are the next, and each instruction makes one more.
+
+    The last value is the result, in its own type. Without instructions, value 0 is.
+    """
 
     instructions: tuple[Instruction, ...]
-    result: Value
     registers: tuple[int, ...]  # for each instruction's value. Register 0 holds the sums at first
-    # An int8 result is the last value times the multiplier, shifted down, plus the zero point.
-    multiplier: Argument = 1
-    shift: int = 0
-    zero_point: int = 0
+    is_plain: bool  # it changes at most the type
+    reads_bytes: bool = False  # value 0 is 8-bit codes, which lie in no register
 
     @property
     def temporaries(self) -> int:
-        return max(self.registers, default=0)
+        return max(self.registers[:-1], default=0)
+
+    @property
+    def header_bytes(self) -> int:
+        """An upper bound. A table of codes takes four times its size."""
+        tables = (each for each in self.instructions if each.parameters)
+        sizes = (len(each.parameters) * (4 if each.op is Op.LOOK_UP else 1) for each in tables)
+        return 36 * len(self.instructions) + sum(size + VECTOR_BYTES for size in sizes)
+
+    @property
+    def vector_cycles(self) -> int:
+        return sum(VECTOR_CYCLES.get(each.op, 3) for each in self.instructions)
+
+
+def finished(code: Code, result: Value, is_plain: bool, reads_bytes: bool = False) -> Epilogue:
+    assert result.number in (0, code.inputs + len(code.instructions) - 1)
+    instructions = tuple(code.instructions)
+    return Epilogue(instructions, _registers_for(instructions, code.inputs), is_plain, reads_bytes)
 
 
 @lru_cache(maxsize=256)
@@ -55,9 +86,11 @@ def epilogue_for(
     stages: tuple[Stage, ...], operands: tuple[OperandType, ...], dtype: DType, out_dtype: DType
 ) -> Epilogue:
     """Integer sums stay integers where that gives the result, and otherwise pass through f32."""
-    code, x = Code(1 + len(operands)), Value(0)
+    code, x = Code(operands), Value(0)
     if dtype == I8 and out_dtype == I8 and (alpha := _only_factor(stages)) is not None:
-        return Epilogue((), x, (), *_requantizing(alpha))
+        factor, shift = _requantizing(alpha)
+        x = code.requantise(x, factor, SATURATING._replace(shift=shift))
+        return finished(code, x, is_plain=not stages)
     as_floats = out_dtype != I32
 
     def operand(index: int) -> Value:
@@ -80,10 +113,42 @@ def epilogue_for(
             continue
         x = code.times(x, 1, 0, code.copy(y)) if y and not as_floats else after(code, x, stage, y)
     if out_dtype == I8:
-        x = code.emit(Op.TO_INTEGER, x)
-    return Epilogue(
-        tuple(code.instructions), x, registers_for(code.instructions, 1 + len(operands))
+        x = code.requantise(code.to_integer(x, 0), 1, SATURATING)
+    elif out_dtype.itemsize < F32.itemsize:
+        x = _to_bf16(code, x) if out_dtype == BF16 else code.emit(Op.NARROW, x)
+    return finished(code, x, is_plain=not stages)
+
+
+def _to_bf16(code: Code, x: Value) -> Value:
+    """The narrowing takes over a last bias, residual and clamp."""
+    bounds = [SIGN | INFINITY, INFINITY]
+    for side, op in ((1, Op.MIN), (0, Op.MAX)):
+        if (last := code.maker_of(x, op)) and _is_number(bound := last.arguments[1]):
+            assert isinstance(bound, int)
+            x, bounds[side] = code.undo(), bound
+    last = code.maker_of(x, Op.SELECT)
+    is_relu = last and last == Instruction(
+        Op.SELECT, (last.values[0], 0, last.values[0]), ABOVE_NEGATIVES
     )
+    if is_relu and bounds[0] == SIGN | INFINITY:
+        x, bounds[0] = code.undo(), 0
+    # Adding -0 changes nothing. The residual's constant is two of them.
+    bias: Argument = SIGN
+    residual: Argument = SIGN | 0x8000
+    if last := code.maker_of(x, Op.ADD):
+        x, bias = code.undo(), last.arguments[1]
+        if bias != x and code.maker_of(bias, Op.WIDEN):
+            residual, bias = code.undo(), SIGN
+            if last := code.maker_of(x, Op.ADD):
+                x, bias = code.undo(), last.arguments[1]
+    # No bound is 0 in the command, as each is given by how its bits differ from an infinity's.
+    rounded = np.array(bounds, I32).view(F32).astype(BF16).view(np.uint16)
+    low, high = rounded ^ np.array([-math.inf, math.inf], BF16).view(np.uint16)
+    return code.emit(Op.NARROW, x, bias, residual, wrapped(int(low) | int(high) << 16))
+
+
+def _is_number(bound: Argument) -> bool:
+    return isinstance(bound, int) and bound & ~SIGN <= INFINITY
 
 
 def after(code: Code, x: Value, stage: Stage, y: Value | None) -> Value:
@@ -95,7 +160,7 @@ def after(code: Code, x: Value, stage: Stage, y: Value | None) -> Value:
         return code.emit(_ELEMENT_WISE[name], x, *constants)
     for constant in constants:
         y = code.emit(Op.MUL, constant, y)
-    x, y = (code.copy(y), x) if position else (x, y)
+    x, y = (code.copy(y), x) if position and name != "add" else (x, y)
     return prelu(code, x, y) if name == "prelu" else code.emit(_ELEMENT_WISE[name], x, y)
 
 
@@ -128,14 +193,15 @@ def _requantizing(alpha: float) -> tuple[int, int]:
     return round(math.ldexp(bounded, shift)), shift
 
 
-def registers_for(instructions: Sequence[Instruction], first: int) -> tuple[int, ...]:
-    """A value's register is free again from its last use on."""
+def _registers_for(instructions: Sequence[Instruction], first: int) -> tuple[int, ...]:
+    """A value's register is free again from its last use on. Only widening is never in place."""
     last_use = {
         value.number: place for place, each in enumerate(instructions) for value in each.values
     }
     holders, chosen = [0], []
-    for place in range(len(instructions)):
-        free = [index for index, value in enumerate(holders) if last_use.get(value, -1) <= place]
+    for place, each in enumerate(instructions):
+        ended = place - (each.op is Op.WIDEN)
+        free = [index for index, value in enumerate(holders) if last_use.get(value, -1) <= ended]
         chosen.append(register := free[0] if free else len(holders))
         holders[register : register + 1] = [first + place]
     return tuple(chosen)

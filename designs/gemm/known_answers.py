@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from npu_ops.designs.gemm.commands.coded import Expand
+from npu_ops.designs.gemm.commands.element_wise import Rounding, Term
 from npu_ops.designs.gemm.commands.taps import Combine, Taps
 from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for, scaling
 from npu_ops.designs.gemm.expansion import (
@@ -61,16 +62,22 @@ def _softmax(kernel: Kernel) -> KnownAnswer:
 
 
 def _requantised(kernel: Kernel) -> KnownAnswer:
-    """From uint8 to uint8, with ties, a clamp and saturation."""
-    random, shift, low, zero_point = np.random.default_rng(0), 4, -900, 77
+    """From uint8 to uint8, with ties, a clamp and saturation, then a table and a new scale."""
+    random, shift, low, zero_point = np.random.default_rng(0), 4, -56, 77
     a, b = random.integers(126, 131, (_ROWS, _DEPTH)), random.integers(-99, 99, (_DEPTH, _COLUMNS))
-    stages = Stage("clamp", (low, 2**20)), Stage("narrow", (1, shift, zero_point))
-    expected = np.rint(np.maximum((a - 128) @ b, low) / 2**shift) + zero_point
+    table, unsigned, halved = random.permutation(256), Term(-128, -128, 1), Rounding(1, 0, 255, 3)
+    stages = (
+        Stage("requantise", (1, *Rounding(shift, low, 255 - zero_point, zero_point))),
+        Stage("look_up", tuple(table.tolist())),
+        Stage("recode", (*unsigned, *Term(0, 0, 0), *halved)),
+    )
+    codes = np.maximum(np.rint((a - 128) @ b / 2**shift), low) + zero_point
+    expected = np.rint(table[codes.clip(0, 255).astype(int)] / 2) + 3
     arrays = [a.astype(U8), b.astype(I8), np.zeros(_SHAPE, U8)]
     a_view, b_view, out = _views(arrays)
     epilogue = quantised_epilogue(stages, (), I8, U8)
     product = Product(a_view, b_view.swapaxes(-1, -2), *_AXES, _DEPTH, out, epilogue)
-    return _answer(kernel, product, arrays, expected.clip(0, 255))
+    return _answer(kernel, product, arrays, expected)
 
 
 def _expanded(kernel: Kernel) -> KnownAnswer:

@@ -28,7 +28,6 @@ Numbers: TypeAlias = Any  # an integer, or an array of them
 
 # An element-wise command covers at least this many lanes.
 LEAST_LANES = 128
-_BAND_LANES = 1024
 _LEAST_PANELS = 4
 _MOST_LISTED_STEPS = 56
 
@@ -79,11 +78,9 @@ class Shape(NamedTuple):
     paired: Numbers  # several images, each with a B of its own
     a_panels: Numbers
     b_panels: Numbers  # for each panel of A, if paired
-    band: Numbers  # the rows that the epilogue takes at a time
-    piece: Numbers  # the fewest rows that an element-wise command may take
     tile_bytes: Numbers
     tiles: int  # of accumulators: the sums, then any lesser sums, then any totals
-    banded: Numbers  # the epilogue's last operand arrives band by band
+    banded: Numbers  # the epilogue's last operand arrives piece by piece
     b_in_place: Numbers  # B is packed, and is multiplied where it lands from the row's stream
 
 
@@ -98,10 +95,7 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
         own = np.minimum(b_panels, ceildiv(product.out.shape[-1], BLOCK_SIDE))
         multiple = max(1 + kernel.block_float, kernel.sliver_blocks * is_transposed(product.b))
         b_panels = np.where(paired, round_up(own, multiple), b_panels)
-    fitting = 2 ** np.log2(np.maximum(_BAND_LANES // (BLOCK_SIDE * filters), 1)).astype(int)
-    band = BLOCK_SIDE * np.minimum(fitting, _power_from(a_panels))
-    piece = np.maximum(2, _power_from(LEAST_LANES / filters))
-    blocks = round_up(a_panels, band // BLOCK_SIDE) * (filters // BLOCK_SIDE)
+    blocks = a_panels * (filters // BLOCK_SIDE)
     tile_bytes = np.maximum(round_up(blocks, 4), kernel.least_blocks) * BLOCK_BYTES
     tiles = 1 + kernel.has_second_tile + (partial_steps(kernel, product) > 0)
     tiles = 2 if product.partials else tiles
@@ -115,7 +109,7 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
             chunk_steps(kernel, product, tiling) <= _MOST_LISTED_STEPS
         )
         b_in_place = fits & (tiling.on_rows == OnRows.B)
-    return Shape(paired, a_panels, b_panels, band, piece, tile_bytes, tiles, banded, b_in_place)
+    return Shape(paired, a_panels, b_panels, tile_bytes, tiles, banded, b_in_place)
 
 
 def chunk_steps(kernel: Kernel, product: Product, tiling: Tiling) -> Numbers:
@@ -201,20 +195,24 @@ def row_bytes(product: Product, tiling: Tiling) -> list[Numbers]:
     return [is_row(x) * lanes * (WORD_BYTES + x.itemsize % WORD_BYTES) for x in product.operands]
 
 
-def epilogue_bytes(product: Product, tiling: Tiling, shape: Shape) -> list[Numbers]:
-    """A band of sums, then each operand that is not a row. Temporaries take what is left."""
-    rows = round_up(shape.a_panels * BLOCK_SIDE, shape.band)
-    sizes = [shape.band * tiling.filters * WORD_BYTES]
+def operand_bytes(product: Product, tiling: Tiling, shape: Shape, piece: Numbers) -> list[Numbers]:
+    """For each operand of the epilogue that is not a row."""
+    sizes = []
     for number, operand in enumerate(product.operands, start=1):
         is_banded = shape.banded & (number == len(product.operands))
-        held = 0 if is_row(operand) else np.where(is_banded, shape.band, rows)
-        sizes.append(held * tiling.filters * operand.itemsize)
+        held = 0 if is_row(operand) else np.where(is_banded, piece, shape.a_panels * BLOCK_SIDE)
+        sizes.append(round_up(held * tiling.filters * operand.itemsize, VECTOR_BYTES))
     return sizes
+
+
+def lead_bytes(product: Product, tiling: Tiling) -> Numbers:
+    """How far a tile's rows start ahead of its blocks, so as to overwrite none that is unread."""
+    return (not product.partials) * BLOCK_SIDE * tiling.filters * WORD_BYTES
 
 
 def header_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> Numbers:
     """An upper bound on one core's tables and commands."""
-    epilogue = 500 + 36 * len(product.epilogue.instructions)
+    epilogue = 500 + product.epilogue.header_bytes
     epilogue += sum(80 if is_row(operand) else 300 for operand in product.operands)
     if tiling.in_place or product.a is None:
         return epilogue + (0 if tiling.in_place else 400)
@@ -231,11 +229,12 @@ def spare_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) 
 
 
 def piece_rows(product: Product, tiling: Tiling, shape: Shape, spare: Numbers) -> Numbers:
-    """The most rows of a band that the temporaries have room for, as a power of two, or else 0."""
-    left = spare - sum(epilogue_bytes(product, tiling, shape))
-    each_row = max(product.epilogue.temporaries, 1 / 1024) * tiling.filters * WORD_BYTES
-    rows = np.minimum(shape.band, 2 ** np.log2(np.maximum(left / each_row, 1)).astype(int))
-    return np.where(rows >= shape.piece, rows, 0)
+    """The most rows that the epilogue has room to take at a time, or 0 if they are too few."""
+    held, with_four = (sum(operand_bytes(product, tiling, shape, rows)) for rows in (0, 4))
+    each_row = (with_four - held) // 4 + product.epilogue.temporaries * tiling.filters * WORD_BYTES
+    left, rows = spare - lead_bytes(product, tiling) - held, shape.a_panels * BLOCK_SIDE
+    rows = np.minimum(rows, left // np.maximum(each_row, 1) & -2)
+    return np.where(rows >= _power_from(np.maximum(2, LEAST_LANES / tiling.filters)), rows, 0)
 
 
 def tile_count(product: Product, sizes: list[Numbers]) -> Numbers:

@@ -57,9 +57,7 @@ class Map(NamedTuple):
     @property
     def only_moves(self) -> bool:
         """Whether those are the result already."""
-        instructions, _, _, multiplier, shift, zero_point = self.epilogue
-        is_plain = not (instructions or zero_point) and multiplier == 1 << shift
-        is_plain &= self.sums or self.x.dtype == self.out.dtype
+        is_plain = self.epilogue.is_plain and (self.sums or self.x.dtype == self.out.dtype)
         is_whole = self.window is not None or not repeats_a_row(self.x)
         return is_plain and is_whole and self.value_bytes == self.out.itemsize
 

@@ -211,16 +211,19 @@ class MapTiles:
             if self._windows and at_once:
                 self._windows.combine(commands, box, own, at_once)
                 values = memory.values
+            source = values if job.epilogue.reads_bytes else None
             if not job.window and repeats_a_row(job.x):
                 row = -1, memory.values, 0, 0b101, size // VECTOR_BYTES, period
                 commands.map(Op.AND_OR, ElementWise(registers[0], *row))
-            elif job.value_bytes < WORD_BYTES:
-                widen(commands, registers[0], values, piece)
-            else:
+            elif job.value_bytes == WORD_BYTES:
                 registers[0] = values
+            elif source is None:
+                widen(commands, registers[0], values, piece)
             target = indexed(memory.result, _IN_TILE[job.out.itemsize])
             given = operands[len(operands) - len(job.operands) :]
-            add_epilogue(commands, job.epilogue, registers, given, target, job.out.dtype, size)
+            add_epilogue(
+                commands, self._kernel, job.epilogue, registers, given, target, size, source
+            )
 
 
 def _read_of(view: View, box: Box) -> Box:

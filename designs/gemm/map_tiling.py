@@ -12,10 +12,11 @@ import numpy as np
 
 from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.commands.taps import GROUP_PIXELS, LEAST_TAPS, Combine
+from npu_ops.designs.gemm.epilogue import VECTOR_CYCLES
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, SLIVER_BYTES, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES, Numbers, span
 from npu_ops.designs.gemm.map_spec import Map, is_spread, repeats_a_row
-from npu_ops.designs.gemm.tiling import STREAM_BYTES_PER_CYCLE, VECTOR_CYCLES
+from npu_ops.designs.gemm.tiling import STREAM_BYTES_PER_CYCLE
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.rates import TRANSFER_CYCLES, dram_cycles
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
@@ -131,7 +132,7 @@ def best_tile(kernel: Kernel, job: Map) -> tuple[Tile, float]:
     small = math.prod(sizes) * min(job.value_bytes, job.out.itemsize) <= kernel.memory_bytes
     tile = Tile([each[small] for each in sizes], axis[small])
     memory = memory_of(kernel, job, tile)
-    header = 900 + 36 * len(job.epilogue.instructions) + 400 * len(job.inputs)
+    header = 900 + job.epilogue.header_bytes + 400 * len(job.inputs)
     if job.window:
         # The tiles at the image's borders have commands of their own.
         pixels = math.prod(tile.sizes[:3]) + memory.piece // memory.pitch
@@ -177,10 +178,9 @@ def _cycles(kernel: Kernel, job: Map, tile: Tile, memory: Memory) -> tuple[Numbe
 
     vectors, working = pixels * memory.pitch / _LANES, 0.0
     if not job.only_moves:
-        ops = [Op.WIDEN, *(each.op for each in job.epilogue.instructions), Op.NARROW]
         pieces = ceildiv(pixels * memory.pitch, memory.piece)
-        each = sum(VECTOR_CYCLES.get(op, 3) for op in ops) * memory.piece / _LANES
-        working = pieces * (each + len(ops) * _COMMAND_CYCLES)
+        each = (2 + job.epilogue.vector_cycles) * memory.piece / _LANES
+        working = pieces * (each + (1 + len(job.epilogue.instructions)) * _COMMAND_CYCLES)
     if window:
         groups = ceildiv(tile.sizes[3] * job.x.itemsize, tap_bytes(kernel))
         groups = groups * ceildiv(pixels, GROUP_PIXELS)

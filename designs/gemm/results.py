@@ -1,13 +1,14 @@
 """From a tile of accumulators to the result: the epilogue's operands, its commands, the way out.
 
-The sums become rows a band at a time. Each band goes through the epilogue in pieces, and returns in
-the result's type to the front of the accumulators, from where the whole tile is sent.
+The whole tile becomes rows, a little ahead of where it lay. They go through the epilogue in place,
+in pieces if its temporaries need that, and end in the result's type at the front, to be sent.
 """
 
-import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import lru_cache
 from itertools import accumulate
+
+import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands, Span
 from npu_ops.designs.gemm.commands.control import Clear, Copy, Index, Stream, indexed
@@ -16,18 +17,27 @@ from npu_ops.designs.gemm.commands.matrix import Unblock
 from npu_ops.designs.gemm.epilogue import Epilogue
 from npu_ops.designs.gemm.instructions import Instruction, Value
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel
-from npu_ops.designs.gemm.layout import LEAST_LANES, Shape, Tiling, epilogue_bytes, row_bytes
+from npu_ops.designs.gemm.layout import (
+    LEAST_LANES,
+    Shape,
+    Tiling,
+    lead_bytes,
+    operand_bytes,
+    piece_rows,
+    row_bytes,
+)
 from npu_ops.designs.gemm.operands import span_of
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.spec import Box, Product, is_row, offset_of
-from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.chips import NPU1, NPU2, VECTOR_BYTES
 from npu_ops.hardware.formats import U8, DType
-from npu_ops.hardware.sizes import WORD_BYTES, round_up
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 from npu_ops.hardware.views import View
 
-# The indices that step through a tile and through a band, by the size of the elements.
+# The index that steps through a tile, by the size of the elements.
 _IN_TILE = {4: Index.A, 2: Index.B, 1: Index.B}
-_IN_BAND = {4: Index.C, 2: Index.D, 1: Index.D}
+# aie::lut wants each run of so many entries twice in a row, and 16 bits for each.
+_RUN_ENTRIES = {NPU1: 8, NPU2: 16}
 
 
 def region_of(view: View, box: Box) -> Region:
@@ -67,50 +77,76 @@ def add_to(commands: Commands, sums: int, terms: int, vectors: int, dtype: DType
 
 def add_epilogue(
     commands: Commands,
+    kernel: Kernel,
     epilogue: Epilogue,
     registers: Sequence[int],
     operands: Sequence[tuple[int, int]],
     target: int,
-    dtype: DType,
     size: int,
+    source: int | None = None,
 ) -> None:
-    """For registers of `size` bytes. An operand is an address and, if it is a row, its period."""
-    places = [registers[0], *(address for address, _ in operands)]
-    places += (registers[register] for register in epilogue.registers)
-    periods = {number: period for number, (_, period) in enumerate(operands, start=1)}
+    """For registers of `size` bytes. An operand is an address and, if it is a row, its period.
 
-    def emit(target: int, instruction: Instruction) -> None:
-        op, arguments, shift = instruction
+    Value 0 lies in the first register, or else at `source`.
+    """
+    source = registers[0] if source is None else source
+    if not epilogue.instructions and source != target:
+        commands.add(Copy(target, source, 1, size, 0))
+    tables = tuple(
+        commands.aligned_table(_laid_out(kernel, each))
+        for each in epilogue.instructions
+        if each.parameters
+    )
+    places = source, *(address for address, _ in operands)
+    places += (*(registers[register] for register in epilogue.registers[:-1]), target)
+    periods = 0, *(period for _, period in operands)
+    commands.words += _encoded(epilogue, places, periods, tables, size // VECTOR_BYTES)
+
+
+def _laid_out(kernel: Kernel, instruction: Instruction) -> bytes:
+    if instruction.op is not Op.LOOK_UP:
+        return instruction.parameters
+    runs = np.frombuffer(instruction.parameters, U8).reshape(-1, _RUN_ENTRIES[kernel.chip])
+    return runs.astype("<u2").repeat(2, axis=0).tobytes()
+
+
+@lru_cache(maxsize=64)
+def _encoded(
+    epilogue: Epilogue,
+    places: tuple[int, ...],
+    periods: tuple[int, ...],
+    tables: tuple[int, ...],
+    vectors: int,
+) -> list[int]:
+    commands, next_table = Commands(0), iter(tables)
+    rows = {Value(number): period for number, period in enumerate(periods) if period}
+    for target, each in zip(places[len(periods) :], epilogue.instructions, strict=False):
+        op, arguments, shift, parameters = each
         a, b, c = (places[x.number] if isinstance(x, Value) else x for x in arguments)
         constants = sum(1 << n for n, x in enumerate(arguments) if not isinstance(x, Value))
-        second = arguments[1]
-        period = periods.get(second.number, 0) if isinstance(second, Value) else VECTOR_BYTES
-        sizes = constants, size // VECTOR_BYTES, period, shift
-        commands.map(op, ElementWise(target, a, b, c, *sizes))
-
-    for number, each in enumerate(epilogue.instructions, start=1 + len(operands)):
-        emit(places[number], each)
-    if dtype.itemsize == WORD_BYTES:
-        commands.add(Copy(target, places[epilogue.result.number], 1, size, 0))
-    else:
-        op = Op.NARROW_UNSIGNED if dtype == U8 else Op.NARROW
-        arguments = epilogue.result, epilogue.multiplier, epilogue.zero_point
-        emit(target, Instruction(op, arguments, epilogue.shift))
+        period = next(
+            (rows[x] for x in each.values if x in rows), VECTOR_BYTES * (constants >> 1 & 1)
+        )
+        shift = next(next_table) if parameters else shift
+        commands.map(op, ElementWise(target, a, b, c, constants, vectors, period, shift))
+    return commands.words
 
 
 class Finisher:
     """Writes the commands that turn a core's sums into its share of the result."""
 
     def __init__(
-        self, kernel: Kernel, product: Product, tiling: Tiling, shape: Shape, piece: int, sums: int
+        self, kernel: Kernel, product: Product, tiling: Tiling, shape: Shape, spare: int, sums: int
     ) -> None:
-        self._product, self._shape, self._piece, self._sums = product, shape, piece, sums
-        self._filters, self._narrow = tiling.filters, kernel.dtype.itemsize
-        sizes = map(int, epilogue_bytes(product, tiling, shape))
-        self._band, *others, self._temporaries = accumulate(sizes, initial=CORE_BYTES)
-        rows = accumulate(row_bytes(product, tiling))
+        self._kernel, self._product, self._shape, self._sums = kernel, product, shape, sums
+        self._filters, self._piece = tiling.filters, int(piece_rows(product, tiling, shape, spare))
+        # Where the results lie, once they are finished.
+        self.results = sums - int(lead_bytes(product, tiling))
+        *rows, first = accumulate(map(int, row_bytes(product, tiling)), initial=CORE_BYTES)
+        sizes = map(int, operand_bytes(product, tiling, shape, self._piece))
+        *others, self._temporaries = accumulate(sizes, initial=first)
         places = zip(product.operands, rows, others, strict=True)
-        self._operands = [sums - row if is_row(each) else other for each, row, other in places]
+        self._operands = [row if is_row(each) else other for each, row, other in places]
 
     def receive_rows(self, commands: Commands, carried: Box, own: Box) -> None:
         for operand, address in zip(self._product.operands, self._operands, strict=True):
@@ -128,49 +164,44 @@ class Finisher:
             add_to(commands, self._sums, second_tile, size // VECTOR_BYTES, partials.dtype)
 
     def finish(self, commands: Commands, carried: Box, own: Box) -> None:
-        product, band, filters = self._product, self._shape.band, self._filters
+        product, filters, rows = self._product, self._filters, self._rows(own)
         last = product.operands[-1] if product.operands else None
         banded = last if last and self._shape.banded and not is_row(last) else None
+        if not product.partials:
+            commands.add(
+                Unblock(self.results, self._sums, rows // BLOCK_SIDE, filters // BLOCK_SIDE)
+            )
         count = len(product.operands) - bool(banded)
         for operand, address in zip(product.operands[:count], self._operands, strict=False):
             if not is_row(operand):
                 self._receive(commands, operand, carried, own, address)
 
-        bands, lanes = self._rows(own) // band, band * filters
-        with commands.loop(bands, lanes * WORD_BYTES, lanes * self._narrow):
+        piece = next(n for n in range(min(rows, self._piece) & -2, 0, -2) if rows % n == 0)
+        size = piece * filters * WORD_BYTES
+        registers = [indexed(self.results, _IN_TILE[WORD_BYTES])]
+        registers += (self._temporaries + n * size for n in range(product.epilogue.temporaries))
+        operands = [
+            (address, filters * WORD_BYTES)
+            if is_row(operand)
+            else (indexed(address, _IN_TILE[operand.itemsize]), 0)
+            for operand, address in zip(product.operands, self._operands, strict=True)
+        ]
+        operands[count:] = [(address, 0) for address in self._operands[count:]]
+        target = indexed(self.results, _IN_TILE[product.out.itemsize])
+        pieces = ceildiv(self._kept_rows(own), piece)
+        with commands.loop(pieces, size, piece * filters * self._kernel.dtype.itemsize):
             if banded:
-                self._receive_band(commands, banded, carried, own, bands)
-            source = indexed(self._sums, _IN_TILE[WORD_BYTES])
-            if product.partials:
-                commands.add(Copy(self._band, source, 1, lanes * WORD_BYTES, 0))
-            else:
-                commands.add(Unblock(self._band, source, band // BLOCK_SIDE, filters // BLOCK_SIDE))
-            steps = [self._piece * filters * size for size in (WORD_BYTES, self._narrow)]
-            with commands.loop(band // self._piece, *steps, *steps):
-                commands.words += self._piece_commands
+                self._receive_piece(commands, banded, carried, own, piece)
+            add_epilogue(
+                commands, self._kernel, product.epilogue, registers, operands, target, size
+            )
         self._close_gaps(commands, own)
 
-    @cached_property
-    def _piece_commands(self) -> list[int]:
-        """The epilogue's instructions, with addresses for their values."""
-        product, epilogue, commands = self._product, self._product.epilogue, Commands(0)
-        size = self._piece * self._filters * WORD_BYTES
-        registers = [indexed(self._band, _IN_BAND[WORD_BYTES])]
-        registers += (self._temporaries + n * size for n in range(epilogue.temporaries))
-        operands = []
-        for number, operand in enumerate(product.operands, start=1):
-            address = self._operands[number - 1]
-            index = _IN_BAND if self._shape.banded and number == len(product.operands) else _IN_TILE
-            if is_row(operand):
-                operands.append((address, self._filters * WORD_BYTES))
-            else:
-                operands.append((indexed(address, index[operand.itemsize]), 0))
-        target = indexed(self._sums, _IN_TILE[product.out.itemsize])
-        add_epilogue(commands, epilogue, registers, operands, target, product.out.dtype, size)
-        return commands.words
-
     def _rows(self, own: Box) -> int:
-        return round_up(len(own.images) * self._image_rows(own), self._shape.band)
+        return round_up(self._kept_rows(own), BLOCK_SIDE)
+
+    def _kept_rows(self, own: Box) -> int:
+        return len(own.images) * self._image_rows(own)
 
     def _image_rows(self, own: Box) -> int:
         rows = len(own.rows) * len(own.columns)
@@ -194,20 +225,20 @@ class Finisher:
             commands.receive(Stream.COLUMN, to + wide, [filters])
             commands.map(Op.WIDEN, ElementWise(to, to + wide, 0, 0, 0, wide // VECTOR_BYTES))
 
-    def _receive_band(
-        self, commands: Commands, view: View, carried: Box, own: Box, bands: int
+    def _receive_piece(
+        self, commands: Commands, view: View, carried: Box, own: Box, piece: int
     ) -> None:
         def receive(rows: int) -> None:
             spans = [Span(rows, 0, rows, self._filters * view.itemsize)]
             spans.append(self._filter_span(view, carried, own))
             commands.receive(Stream.COLUMN, self._operands[-1], spans)
 
-        band = self._shape.band
-        last = math.prod(map(len, own.pixels)) - (bands - 1) * band
-        if bands == 1 or last == band:
+        pieces = ceildiv(self._kept_rows(own), piece)
+        last = self._kept_rows(own) - (pieces - 1) * piece
+        if pieces == 1 or last == piece:
             receive(last)
         else:
-            commands.either(bands, lambda: receive(band), lambda: receive(last))
+            commands.either(pieces, lambda: receive(piece), lambda: receive(last))
 
     def _close_gaps(self, commands: Commands, own: Box) -> None:
         size, rows = self._product.out.itemsize, len(own.rows) * len(own.columns)
@@ -217,4 +248,6 @@ class Finisher:
             images, rows = 1, images * rows
         if line < pitch or images > 1:
             lines = (rows, line) if line < pitch else (1, rows * line)
-            commands.add(Copy(self._sums, self._sums, *lines, pitch, images, image_rows * pitch))
+            commands.add(
+                Copy(self.results, self.results, *lines, pitch, images, image_rows * pitch)
+            )

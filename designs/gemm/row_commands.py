@@ -77,7 +77,7 @@ class Lanes:
         """exp(-rate * x) in place, for x from 0 to infinity."""
         halvings = rate * math.log2(math.e)
         bound = _MOST_HALVINGS / halvings
-        self.map(Op.INTEGER_MIN, x, x, Constant.of(bound))
+        self.map(Op.SELECT, x, x, x, Constant.of(bound), float_bits(bound))
         if self.dtype == F32:
             point, excess, shift = POINT - math.frexp(bound)[1], 0, POINT
             self.map(Op.TO_FIXED, x, x, shift=point)

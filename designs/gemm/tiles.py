@@ -19,7 +19,6 @@ from npu_ops.designs.gemm.layout import (
     Shape,
     Tiling,
     arrives_by_step,
-    piece_rows,
     product_bytes,
     row_bytes,
     shape_of,
@@ -45,17 +44,15 @@ class Tiles:
         self._shape = shape = Shape(*map(int, shape_of(kernel, product, tiling)))
         spare = int(spare_bytes(kernel, product, tiling, shape))
         sizes = map(int, product_bytes(kernel, product, tiling, shape))
-        a, a_slivers, b, b_slivers, a_chunk, b_chunk, _ = itertools.accumulate(
-            sizes, initial=CORE_BYTES
-        )
+        first = CORE_BYTES + sum(row_bytes(product, tiling))
+        a, a_slivers, b, b_slivers, a_chunk, b_chunk, _ = itertools.accumulate(sizes, initial=first)
         self._buffers = (
             Buffers(a_chunk, a_slivers, a),
             Buffers(b_chunk, b_slivers, b, shape.b_panels),
         )
-        sums = CORE_BYTES + spare + sum(row_bytes(product, tiling))
+        sums = first + spare
         *self._tiles, self._commands = (sums + n * shape.tile_bytes for n in range(shape.tiles + 1))
-        piece = int(piece_rows(product, tiling, shape, spare))
-        self._finisher = Finisher(kernel, product, tiling, shape, piece, sums)
+        self._finisher = Finisher(kernel, product, tiling, shape, spare, sums)
         self._partial_steps = partial_steps(kernel, product)
         self._b_by_step = bool(arrives_by_step(kernel, product, tiling))
         self._headers: dict[object, Header] = {}
@@ -285,7 +282,7 @@ class Tiles:
             self._finisher.finish(commands, box, own)
             shares = (self._share(box, each) for each in _CORES)
             sizes = [region_of(product.out, share).nbytes for share in shares]
-            send(commands, self._kernel, self._tiles[0], sizes, core)
+            send(commands, self._kernel, self._finisher.results, sizes, core)
         return commands
 
     def _look_on(

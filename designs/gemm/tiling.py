@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.gemm.commands.control import LONGEST_TRANSFER_BYTES
-from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CORES_PER_COLUMN,
@@ -42,7 +41,6 @@ from npu_ops.hardware.views import View
 
 # In cycles, as the cost model prices the cores.
 _COMMAND, _OBJECT, _ROW, _HEADER = 120, 120, 140, 3000
-VECTOR_CYCLES = {Op.MUL: 38, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9}
 STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
 _EXPANDED_SLIVER = {NPU1: 32, NPU2: 20}
 _COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
@@ -311,14 +309,12 @@ class _Estimator:
         return self._received(rows * run, own_rows * self.own[3] * view.itemsize, copies, 0)
 
     def _epilogue(self, piece: Numbers) -> Numbers:
-        product, filters, band = self.product, self.tiling.filters, self.shape.band
-        rows, instructions = (
-            round_up(self.shape.a_panels * BLOCK_SIDE, band),
-            product.epilogue.instructions,
+        product, filters, epilogue = self.product, self.tiling.filters, self.product.epilogue
+        rows = self.shape.a_panels * BLOCK_SIDE
+        cycles = rows * filters * WORD_BYTES / VECTOR_BYTES * (3 + epilogue.vector_cycles)
+        cycles = cycles + _COMMAND * (
+            1 + ceildiv(rows, piece) * 1.5 * (1 + len(epilogue.instructions))
         )
-        each_vector = 10 + sum(VECTOR_CYCLES.get(each.op, 5) for each in instructions)
-        cycles = rows * filters * WORD_BYTES / VECTOR_BYTES * each_vector
-        cycles = cycles + _COMMAND * (rows / piece * (2 + len(instructions)) + rows / band)
         cycles = cycles + sum(self._operand(view) for view in product.operands)
 
         pixels, run = math.prod(self.own[:3]), self.own[3] * product.out.itemsize

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for
 from npu_ops.designs.gemm.kernels import PRECISIONS, Kernel, kernel_for
 from npu_ops.designs.gemm.map_spec import Map, Window, repeats_a_row
@@ -131,8 +132,13 @@ def job_of(
     is_quantised: bool = False,
 ) -> Map:
     types = tuple(OperandType(view.dtype, repeats_a_row(view)) for view in operands)
-    made = quantised_epilogue if is_quantised else epilogue_for
-    epilogue = made(stages, types, I8 if x.dtype in (I8, U8, I32) else F32, out.dtype)
+    dtype = I8 if x.dtype in (I8, U8, I32) else F32
+    if is_quantised:
+        is_summed = window is not None and window.combine is Combine.MULTIPLY_ADD
+        reads_bytes = x.itemsize == 1 and not is_summed and (bool(window) or not repeats_a_row(x))
+        epilogue = quantised_epilogue(stages, types, dtype, out.dtype, reads_bytes)
+    else:
+        epilogue = epilogue_for(stages, types, dtype, out.dtype)
     if not stages and x.dtype == out.dtype == U8:
         # Bytes that are only moved keep their bits as int8.
         epilogue = epilogue_for((), (), I8, I8)

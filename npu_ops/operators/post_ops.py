@@ -42,6 +42,13 @@ class Quantise:
     name = "quantise"
 
 
+@dataclass(frozen=True)
+class Lookup(Quantise):
+    """Replaces each 8-bit code, read as unsigned, by its entry. The rest describes the entries."""
+
+    table: bytes = field(repr=False)
+
+
 PostOp: TypeAlias = Activation | ElementWise | Quantise
 # The stages in order, and the operands that they number.
 Fused: TypeAlias = tuple[tuple[Stage, ...], list[Array]]

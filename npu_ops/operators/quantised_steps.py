@@ -10,7 +10,7 @@ from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.designs.gemm.map_spec import Window
 from npu_ops.designs.gemm.map_windows import word_of
 from npu_ops.designs.gemm.spec import Axis
-from npu_ops.hardware.formats import I8, U8, Array, DType
+from npu_ops.hardware.formats import I8, Array, DType
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arranging import Concatenate, joined_shape
@@ -18,7 +18,7 @@ from npu_ops.operators.element_wise import ElementSteps
 from npu_ops.operators.maps import MapOperation, run_jobs
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.pooling_windows import pool_jobs
-from npu_ops.operators.post_ops import ElementWise, Fused, PostOp, Sums
+from npu_ops.operators.post_ops import ElementWise, Fused, PostOp, Quantise, Sums
 from npu_ops.operators.quantised import (
     BYTES,
     Quantised,
@@ -81,9 +81,9 @@ def _fused(
     sums = Sums(operator, "x", I8, dtype, shape, is_quantised=True)
     unit = scales(operator, "x", x.scale) / count
     requantiser = Requantiser(sums, unit, reach(kind, zero) * count, np.asarray)
-    if kind == U8 and not taps:
-        requantiser.add("unsigned")
-    if offset := (as_signed(kind, zero) * taps if taps else zero).item():
+    if not taps:
+        requantiser.codes = Quantise(unit.item(), zero.item(), kind)
+    elif offset := (as_signed(kind, zero) * taps).item():
         requantiser.add("subtract", offset)
     requantiser.finish(steps)
     return tuple(requantiser.stages), requantiser.operands

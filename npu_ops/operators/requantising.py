@@ -2,33 +2,39 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 import numpy as np
 
+from npu_ops.designs.gemm.commands.element_wise import Rounding, Term
 from npu_ops.designs.gemm.epilogue import Stage, factors, scaling
-from npu_ops.designs.gemm.fixed_logistic import MOST_LEVEL, RESULT_POINT, fitted_logistic
+from npu_ops.designs.gemm.formulas import CLAMPS, activated
 from npu_ops.designs.gemm.instructions import float_bits
-from npu_ops.hardware.formats import F32, I32, Array
-from npu_ops.operators.post_ops import Activation, ElementWise, PostOp, Quantise, Sums
-from npu_ops.operators.quantised import BYTES, Quantised, reach, scales, values_of, zero_points
+from npu_ops.hardware.formats import F32, I32, U8, Array
+from npu_ops.operators.post_ops import Activation, ElementWise, Lookup, PostOp, Quantise, Sums
+from npu_ops.operators.quantised import (
+    BYTES,
+    Quantised,
+    as_signed,
+    reach,
+    scales,
+    values_of,
+    zero_points,
+)
 
 # A fixed-point value has this many bits, which leaves room in int32 to add another.
 _BITS = 30
 _LONGEST_SHIFT = 59
 # Fixed point may be off by 2^-12 of a step before it rounds. Where it would be more, f32 is used.
 _LEAST_FRACTION_BITS = 12
-_CLAMPS: dict[str, Callable[..., tuple[float, float]]] = {
-    "identity": lambda: (-math.inf, math.inf),
-    "relu": lambda: (0, math.inf),
-    "bounded_relu": lambda high: (0, high),
-    "clip": lambda low, high: (low, high),
-}
+# A NaN becomes the lowest code, as in ONNX Runtime.
+_BELOW_ALL_CODES = -1024
 
 
 class Requantiser:
-    """The running result is f32, or else integers within `bound` that each stand for `unit`.
+    """The running result is 8-bit codes, or f32, or integers within `bound` that stand for `unit`.
 
-    Both are one number, or one for each channel. `as_row` makes an operand of such a vector.
+    Those two are one number, or one for each channel. `as_row` makes an operand of such a vector.
     """
 
     def __init__(
@@ -36,6 +42,7 @@ class Requantiser:
     ) -> None:
         self._sums, self._as_row, self._bound = sums, as_row, bound
         self._unit: Array | None = unit
+        self.codes: Quantise | None = None
         # Clamps commute with rounding, so they wait for the next `quantise`.
         self._clamps: list[Activation] = []
         self.stages: list[Stage] = []
@@ -49,20 +56,94 @@ class Requantiser:
         self.operands += [] if operand is None else [operand]
 
     def finish(self, steps: Sequence[PostOp]) -> None:
-        for number, step in enumerate(steps, start=1):
-            if isinstance(step, Quantise):
-                self._quantise(step, is_last=number == len(steps) and self._sums.out_dtype != F32)
-            elif isinstance(step, ElementWise):
-                self._combine(step, is_rounded=any(type(s) is Quantise for s in steps[number:]))
-            elif step.name in _CLAMPS and self._unit is not None:
-                self._clamps.append(step)
-            elif not (step.name == "logistic" and self._fitted_logistic(steps[number:])):
-                self.to_float()
-                self._activate(step)
+        while steps:
+            steps = steps[self._on_codes(steps) or self._on_values(steps) :]
         if self._sums.out_dtype == F32:
             self.to_float()
 
+    def _on_codes(self, steps: Sequence[PostOp]) -> int:
+        """From codes straight to codes, where the first steps allow. Returns how many did."""
+        codes, first = self.codes, steps[0]
+        if isinstance(first, Lookup):
+            assert codes
+            self.add("look_up", *first.table)
+            self.codes = first
+            return 1
+        combines = first if isinstance(first, ElementWise) else None
+        count = bool(combines)
+        between = [*takewhile(lambda step: isinstance(step, Activation), steps[count:])]
+        activations = [step for step in between if isinstance(step, Activation)]
+        result = next(iter(steps[count + len(between) :]), None)
+        if not codes or type(result) is not Quantise:
+            return 0
+        only_clamps = all(step.name in CLAMPS for step in activations)
+        if not (only_clamps and self._recoded(codes, combines, activations, result)):
+            if combines:
+                return 0
+            self.add("look_up", *_table(codes, activations, result))
+        self.codes = result
+        return count + len(between) + 1
+
+    def _recoded(
+        self, codes: Quantise, step: ElementWise | None, clamps: list[Activation], result: Quantise
+    ) -> bool:
+        """Rescale the codes, and add or subtract a quantised operand, if that is precise enough."""
+        values, other, signs = None, codes, [1, 0]
+        if step:
+            if step.name not in ("add", "sub") or not isinstance(step.operand, Quantised):
+                return False
+            values, other = self._operand(step, step.operand)
+            signs = [1, 1] if step.name == "add" else [-1, 1] if step.position else [1, -1]
+        ratios = np.array([codes.scale, other.scale]) * signs / result.scale
+        shift, levels = _shift_for(ratios), _levels(clamps, result)
+        if shift < _LEAST_FRACTION_BITS + 8:
+            return False
+        is_same = (codes.scale, codes.zero_point, codes.dtype) == (
+            result.scale,
+            result.zero_point,
+            result.dtype,
+        )
+        if step or not is_same or levels != _levels([], result):
+            first, second = (
+                Term(
+                    -128 * (each.dtype == U8),
+                    as_signed(each.dtype, each.zero_point),
+                    round(math.ldexp(ratio, shift)),
+                )
+                for each, ratio in zip((codes, other), ratios, strict=True)
+            )
+            self.add(
+                "recode",
+                *first,
+                *second,
+                *Rounding(shift, *levels, result.zero_point),
+                operand=values,
+            )
+        return True
+
+    def _on_values(self, steps: Sequence[PostOp]) -> int:
+        self._decode()
+        step = steps[0]
+        if isinstance(step, Quantise):
+            self._quantise(step)
+        elif isinstance(step, ElementWise):
+            self._combine(step, is_rounded=any(type(later) is Quantise for later in steps))
+        elif step.name in CLAMPS and self._unit is not None:
+            self._clamps.append(step)
+        else:
+            self.to_float()
+            self._activate(step)
+        return 1
+
+    def _decode(self) -> None:
+        if codes := self.codes:
+            self.add("decode", codes.dtype == U8)
+            self.stages += [Stage("subtract", (codes.zero_point,))] * bool(codes.zero_point)
+            self._unit, self._bound = np.array([codes.scale]), reach(codes.dtype, codes.zero_point)
+            self.codes = None
+
     def to_float(self) -> None:
+        self._decode()
         if self._unit is None:
             return
         with np.errstate(over="ignore"):
@@ -81,41 +162,24 @@ class Requantiser:
         if step.name != "identity":
             self.add(step.name, *map(float_bits, step.parameters))
 
-    def _fitted_logistic(self, later: Sequence[PostOp]) -> bool:
-        """Apply it in fixed point, if it reads 8 bits and is rounded straight away."""
-        if self._unit is None or self._unit.size > 1 or self._clamps:
-            return False
-        if np.max(self._bound) > MOST_LEVEL or not (later and isinstance(later[0], Quantise)):
-            return False
-        tolerance = later[0].scale * 2.0**-_LEAST_FRACTION_BITS
-        constants = fitted_logistic(self._unit.item(), math.ceil(np.max(self._bound)), tolerance)
-        if constants:
-            self.add("fixed_logistic", *constants)
-            self._unit, self._bound = np.array([2.0**-RESULT_POINT]), np.array(2 << RESULT_POINT)
-        return bool(constants)
-
-    def _quantise(self, step: Quantise, is_last: bool) -> None:
-        scale, zero_point, limits = step.scale, step.zero_point, np.iinfo(step.dtype)
-        multiplier = None if self._unit is None else self._multiplier(self._unit / scale)
+    def _quantise(self, step: Quantise) -> None:
+        multiplier = None if self._unit is None else self._multiplier(self._unit / step.scale)
         if multiplier is None:
             self.to_float()
-            self.stages += scaling(1 / scale)
-            self.add("to_integer")
-        ends = np.array([limits.min, limits.max]) - zero_point
-        reals = np.array([-math.inf, math.inf], F32)
-        for each in self._clamps:
-            reals = reals.clip(*_CLAMPS[each.name](*each.parameters))
-        with np.errstate(over="ignore"):
-            levels = np.rint(reals / np.float32(scale)).clip(*ends)
+            self.stages += scaling(1 / step.scale)
+            self.add("to_integer", _BELOW_ALL_CODES)
         row, factor, shift = multiplier or (None, 1, 0)
-        if not is_last or (levels != ends).any():
-            if multiplier:
-                self.add("rescale", factor, shift, 0, operand=row)
-            self.add("clamp", *map(int, levels))
-            row, factor, shift = None, 1, 0
-        if is_last:
-            self.add("narrow", factor, shift, zero_point, operand=row)
-        self._unit, self._bound, self._clamps = np.array([scale]), np.abs(ends).max(), []
+        rounding = Rounding(shift, *_levels(self._clamps, step), step.zero_point)
+        self.add("requantise", factor, *rounding, operand=row)
+        self.codes, self._clamps = step, []
+
+    def _operand(self, step: ElementWise, given: Quantised) -> tuple[Array, Quantise]:
+        sums, name = self._sums, f"the operand of {step.name}"
+        values = values_of(sums.operator, name, given, BYTES)
+        values = sums._replace(dtype=values.dtype).operand(name, values)
+        scale = scales(sums.operator, name, given.scale).item()
+        zero = zero_points(sums.operator, name, given.zero_point, values.dtype).item()
+        return values, Quantise(scale, zero, values.dtype)
 
     def _combine(self, step: ElementWise, is_rounded: bool) -> None:
         sums, name, position = self._sums, f"the operand of {step.name}", int(step.position)
@@ -123,10 +187,8 @@ class Requantiser:
             self.to_float()
             operand = sums._replace(dtype=F32).operand(name, step.operand)
             return self.add(step.name, operand=operand, position=position)
-        values = values_of(sums.operator, name, step.operand, BYTES)
-        values = sums._replace(dtype=values.dtype).operand(name, values)
-        scale = scales(sums.operator, name, step.operand.scale).item()
-        zero = zero_points(sums.operator, name, step.operand.zero_point, values.dtype).item()
+        values, codes = self._operand(step, step.operand)
+        scale, zero = codes.scale, codes.zero_point
         bound = self._bound * reach(values.dtype, zero)
         is_exact = self._unit is not None and not self._clamps and np.max(bound) < 2**_BITS
         if step.name == "mul" and is_rounded and is_exact:
@@ -159,9 +221,7 @@ class Requantiser:
         self, ratio: Array, slack_bits: int = 0
     ) -> tuple[Array | None, int, int] | None:
         """A row or else one factor, and the shift that all channels share. None if too coarse."""
-        shift = min(
-            _BITS + 1 - math.frexp(np.abs(ratio).max() * (1 + 2.0**-_BITS))[1], _LONGEST_SHIFT
-        )
+        shift = _shift_for(ratio)
         if shift < 0 or np.max(self._bound * np.abs(ratio)) > 2**_BITS:
             return None
         fixed = np.rint(ratio * 2.0**shift)
@@ -171,3 +231,42 @@ class Requantiser:
         if fixed.size == 1:
             return None, int(fixed.item()), shift
         return self._as_row(fixed.astype(I32)), 0, shift
+
+
+def _shift_for(ratios: Array) -> int:
+    """The longest with which each still fits int32."""
+    largest = np.abs(ratios).max() * (1 + 2.0**-_BITS)
+    return min(_BITS + 1 - math.frexp(largest)[1], _LONGEST_SHIFT)
+
+
+def _steps_from_zero(reals: Array, result: Quantise) -> Array:
+    """QuantizeLinear, less the zero point. As in ONNX Runtime, NaN gives the lowest."""
+    limits = np.iinfo(result.dtype)
+    with np.errstate(all="ignore"):
+        steps = np.rint(reals.astype(F32) / np.float32(result.scale))
+    bounded: Array = np.fmin(
+        np.fmax(steps, limits.min - result.zero_point), limits.max - result.zero_point
+    )
+    return bounded.astype(int)
+
+
+def _levels(clamps: Sequence[Activation], result: Quantise) -> tuple[int, int]:
+    low, high = _steps_from_zero(_through(clamps, np.array([-math.inf, math.inf])), result).tolist()
+    return low, high
+
+
+def _table(codes: Quantise, activations: Sequence[Activation], result: Quantise) -> bytes:
+    every = np.arange(256, dtype=U8).view(codes.dtype).astype(F32)
+    with np.errstate(over="ignore"):
+        reals = (every - codes.zero_point) * np.float32(codes.scale)
+    entries = _steps_from_zero(_through(activations, reals), result) + result.zero_point
+    return entries.astype(U8).tobytes()
+
+
+def _through(activations: Sequence[Activation], reals: Array) -> Array:
+    """Each step rounds to f32."""
+    with np.errstate(all="ignore"):
+        for step in activations:
+            parameters = np.array(step.parameters, F32).tolist()
+            reals = activated(step.name, reals.astype(np.float64), *parameters).astype(F32)
+    return reals

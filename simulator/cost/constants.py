@@ -94,6 +94,9 @@ OPERATIONS = {
     "to_blocks": Instruction({Slot.STORE: 1}, 4, operands=_ACC),
     "load_blocks": Instruction({Slot.LOAD: 1}, 8),
     "store_blocks": Instruction({Slot.STORE: 2}, 3),
+    # Peano: VLDB_4X reads four lanes and holds both ports. aie_api asks for two tables in different
+    # banks, which the model cannot see, so each is assumed to take a second cycle.
+    "load_table": Instruction({Slot.LOAD: 2, Slot.LOAD_A: 2}, 8),
     # The rows above, summed over the steps that aie_api and Peano's headers take.
     "float_compare": Instruction({Slot.MOVE: 3, Slot.VECTOR: 1, Slot.STORE: 1}, 14),
     "to_float": Instruction({Slot.MOVE: 2, Slot.VECTOR: 2}, 12, _ACC),

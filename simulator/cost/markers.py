@@ -29,6 +29,7 @@ _MEMORY = {
     "set_mode": "inaccessiblemem: write",
     "load_blocks": "argmem: read",
     "store_blocks": "argmem: write",
+    "load_table": "argmem: read",
 }
 
 

@@ -27,7 +27,7 @@ def access_of(statement: Statement) -> Access | None:
         return Access(name == "set_mode", frozenset([_MODES]), True, _MODES, None, nothing, nothing)
     if name in ("load", "store"):
         pointer, size = statement.values[1], statement.bits // 8
-    elif name in ("load_blocks", "store_blocks"):
+    elif name in ("load_blocks", "store_blocks", "load_table"):
         pointer, size = statement.values[0], 0
     elif statement.callee.startswith("llvm.mem"):
         pointer, size = statement.values[0], integer(statement.values[2]) or 0

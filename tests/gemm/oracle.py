@@ -13,7 +13,7 @@ _erfc = np.vectorize(math.erfc, otypes=[float])
 
 def _gated(x, gate):
     """x * (1 + tanh(gate / 2)) / 2, in a form that keeps its small values."""
-    return np.where(x == -np.inf, 0, x / (1 + np.exp(-gate)))
+    return x / (1 + np.exp(-gate))
 
 
 ACTIVATIONS = {
@@ -31,7 +31,7 @@ ACTIVATIONS = {
     "square": np.square,
     "sqrt": np.sqrt,
     "hard_swish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
-    "gelu": lambda x: np.where(x == -np.inf, 0, x * _erfc(-x / math.sqrt(2)) / 2),
+    "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
     "gelu_tanh": lambda x: _gated(x, math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
     "silu": lambda x: _gated(x, x),
 }

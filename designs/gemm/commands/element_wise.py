@@ -7,9 +7,6 @@ from typing import NamedTuple
 class Op(IntEnum):
     """The opcodes that an `ElementWise` follows."""
 
-    WIDEN = auto()
-    NARROW = auto()  # integers become (a * b >> shift) + c, saturated
-    NARROW_UNSIGNED = auto()  # the same, plus 128
     ADD = auto()
     SUB = auto()
     MUL = auto()
@@ -17,15 +14,19 @@ class Op(IntEnum):
     MIN = auto()
     INTEGER_MULTIPLY_ADD = auto()  # (a * b >> shift) + c
     INTEGER_SUB = auto()
-    INTEGER_MIN = auto()
-    INTEGER_CLAMP = auto()  # a, between b and c
     AND_OR = auto()  # a & b | c
     SELECT = auto()  # b where the integer a is less than shift, and otherwise c
     TO_FIXED = auto()  # a * 2^shift, as an integer
     LDEXP = auto()  # the positive integer a times 2^b, as a float
     FROM_INTEGER = auto()
-    TO_INTEGER = auto()
     ACCUMULATE = auto()  # adds a to the target, and leaves in a what that rounded off
+    WIDEN = auto()  # from the inputs' type
+    # To 16 bits. bf16 takes a + b + c, where c is bf16, and `shift` holds `bounds`.
+    NARROW = auto()
+    # For the rest, `shift` is the address of their parameters. These make bytes.
+    REQUANTISE = auto()  # (a - c) * b, by a `Rounding`. c starts again as b does
+    RESCALE = auto()  # the bytes a and c, by a `Rescaling`
+    LOOK_UP = auto()  # each byte of a, in a table that lies as aie::lut wants it
 
 
 class ElementWise(NamedTuple):
@@ -41,4 +42,27 @@ class ElementWise(NamedTuple):
     shift: int = 0
 
 
-TYPES = Op, ElementWise
+class Rounding(NamedTuple):
+    """A product is shifted down, clamped and added to the zero point."""
+
+    shift: int
+    low: int
+    high: int
+    zero_point: int
+
+
+class Term(NamedTuple):
+    """Bytes times a factor. They are int8 once `flip` is added, and then lose the zero point."""
+
+    flip: int
+    zero_point: int
+    factor: int
+
+
+class Rescaling(NamedTuple):
+    a: Term
+    c: Term
+    rounding: Rounding
+
+
+TYPES = Op, ElementWise, Rounding, Term, Rescaling

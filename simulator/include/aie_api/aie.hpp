@@ -17,6 +17,7 @@
 #include "model/compare.h"
 #include "model/elementary.h"
 #include "model/intrinsics.h"
+#include "model/lookup.h"
 #include "model/mask.h"
 #include "model/mmul.h"
 #include "model/modes.h"

@@ -36,6 +36,7 @@ enum class Op {
     to_blocks,
     load_blocks,
     store_blocks,
+    load_table,
     get_mode,
     set_mode,
 };
