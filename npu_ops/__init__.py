@@ -93,6 +93,8 @@ _NAMES_BY_MODULE = {
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 _TAKE_NO_TENSORS = ("compile", "PackedWeight", "Quantised")
+# These make no step, or make theirs from random numbers or from many values.
+_NOT_REPLAYED = ("asarray", "empty", "grid_", "pack", "scatter_nd")
 _SUBMODULES = ("onnx", "post", "torch")
 
 # A star import must not hide the built-in `compile`.
@@ -111,9 +113,10 @@ if not TYPE_CHECKING:
             raise _unknown(name)
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
         if _MODULE_OF[name].startswith("operators.") and name not in _TAKE_NO_TENSORS:
+            from npu_ops.operators.replays import replaying
             from npu_ops.operators.tensors import taking_tensors
 
-            value = taking_tensors(value)
+            value = taking_tensors(value if name.startswith(_NOT_REPLAYED) else replaying(value))
         globals()[name] = value
         return value
 

@@ -92,14 +92,15 @@ class Memory(ABC):
 
     def locate(self, array: Array) -> Region | None:
         # Addresses are slow to get at, and a whole array leads to its block without one.
-        block = getattr(array.base, "base", array.base)
+        base = array.base
+        owner = getattr(base, "base", base)
         if (
-            isinstance(block, Block)
-            and block.memory is self
-            and array.nbytes == block.used_bytes
-            and array.flags.c_contiguous
+            isinstance(owner, (Block, _Borrowed))
+            and owner.memory is self
+            and array.nbytes == owner.used_bytes
+            and array.flags.forc
         ):
-            return block.whole()
+            return owner.whole()
         return None if array.flags.owndata else self._locate_by_address(array)
 
     def _locate_by_address(self, array: Array) -> Region | None:
@@ -131,15 +132,29 @@ class Memory(ABC):
                 self._purge_at = 2 * len(self._blocks) + _LEAST_PURGED
             bisect.insort_right(self._blocks, (block.address, weakref.ref(block)), key=_address)
 
+    def part_of(self, address: int, byte_count: int, owner: object) -> Array:
+        """Read-only bytes of a remembered block, which `locate` finds as quickly as a whole one."""
+        array = bytes_at(address, byte_count, owner, writeable=False)
+        borrowed: Any = array.base
+        borrowed.memory, borrowed.region = self, self._locate_by_address(array)
+        return array
+
 
 class _Borrowed:
-    def __init__(self, interface: dict[str, object], owner: object) -> None:
-        self.__array_interface__, self.owner = interface, owner
+    memory: Memory | None = None
+    region: Region
+
+    def __init__(self, address: int, byte_count: int, owner: object, writeable: bool) -> None:
+        self.__array_interface__ = _interface(address, byte_count, writeable)
+        self.used_bytes, self.owner = byte_count, owner
+
+    def whole(self) -> Region:
+        return self.region
 
 
 def bytes_at(address: int, byte_count: int, owner: object, *, writeable: bool = True) -> Array:
     """An array of the bytes at an address, which keeps their owner alive."""
-    return np.asarray(_Borrowed(_interface(address, byte_count, writeable), owner))
+    return np.asarray(_Borrowed(address, byte_count, owner, writeable))
 
 
 def _interface(address: int, byte_count: int, writeable: bool) -> dict[str, object]:

@@ -89,7 +89,7 @@ class Device(ABC):
             counts.multiply_adds += plan.multiply_adds
 
     def _regions(self, operands: Sequence[Array]) -> list[Region]:
-        regions = [region for region in map(self.memory.locate, operands) if region]
+        regions = [*filter(None, map(self.memory.locate, operands))]
         if len(regions) < len(operands):
             raise HardwareRuleError(f"{self.name}: an operand is not in a device buffer")
         return regions

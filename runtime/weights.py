@@ -48,7 +48,7 @@ def frozen_bytes(memory: Memory, byte_count: int, fill: Callable[[Array], object
     """Read-only bytes in an arena, which `fill` writes once and no run has to sync."""
     arena, offset = _room(memory, byte_count)
     address = arena.block.address + offset
-    frozen = bytes_at(address, byte_count, arena, writeable=False)
+    frozen = memory.part_of(address, byte_count, arena)
     weakref.finalize(frozen.base, arena.freed.append, (offset, byte_count)).atexit = False
     try:
         fill(bytes_at(address, byte_count, arena))

@@ -66,10 +66,11 @@ def compile(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
             return function(*args, **kwargs)
         graph = _CallGraph()
         try:
-            traced_args, traced_kwargs = graph.containers.copied(graph.argument, (args, kwargs))
+            traced_args: Any = [graph.containers.copied(graph.argument, each) for each in args]
+            traced_kwargs = kwargs and graph.containers.copied(graph.argument, kwargs)
             with graph.tracing():
                 result = function(*traced_args, **traced_kwargs)
-            finished: Result = graph.finish(result, (traced_args, traced_kwargs))
+            finished: Result = graph.finish(result, [*traced_args, *traced_kwargs.values()])
             return finished
         finally:
             graph.release()
@@ -119,7 +120,7 @@ class _CallGraph(Graph):
             self._run(alive)
         return traced
 
-    def finish(self, result: Any, arguments: Any) -> Any:
+    def finish(self, result: Any, arguments: Sequence[Any]) -> Any:
         """Run the steps, and put arrays where the function has returned or stored stand-ins."""
         changed, wanted = self.containers.changed(), []
 
@@ -128,7 +129,8 @@ class _CallGraph(Graph):
                 wanted.append(leaf)
             return leaf
 
-        reachable = result, arguments, self.containers.copies()
+        stores = [each for each in arguments if not isinstance(each, Traced)]
+        reachable = result, *stores, *self.containers.copies()
         replace_within(note, reachable, set())
         self._run(wanted)
         result, *_ = replace_within(self._returned, reachable, set())

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from npu_ops.pipeline.traced import Traced
+
 Change = Callable[[Any], Any]
 
 
@@ -46,7 +48,7 @@ def replace_within(change: Change, tree: Any, seen: set[int]) -> Any:
     """Apply `change` to the tree and all that it holds, in place but for tuples."""
     if isinstance(tree, tuple):
         return _rebuilt(tree, [replace_within(change, entry, seen) for entry in tree])
-    if id(tree) not in seen and (entries := _entries(tree)):
+    if type(tree) is not Traced and id(tree) not in seen and (entries := _entries(tree)):
         seen.add(id(tree))
         put: Any = operator.setitem if isinstance(tree, list | dict) else object.__setattr__
         for key, entry in entries:

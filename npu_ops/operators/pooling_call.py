@@ -1,6 +1,6 @@
 """The checks that all pooling operators share."""
 
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike, DTypeLike
@@ -73,7 +73,6 @@ def _checked(operator: str, window: Window) -> Window:
     )
 
 
-@lru_cache(maxsize=256)
 def _specify(
     operator: str,
     kind: Kind,

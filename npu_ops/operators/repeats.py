@@ -4,19 +4,18 @@ Those often never come again, and their plans are large. So a plan is kept only 
 use, and a call that repeats is recognised before its values are checked and sorted again.
 """
 
-import struct
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
-import numpy as np
-
+from npu_ops.operators.replays import described
 from npu_ops.pipeline.lowering import Operation
+from npu_ops.pipeline.traced import Traced
 
 # A plan for this many indices or boxes takes tens of kilobytes, and for that many a few megabytes.
 _FEW_ENTRIES, _MOST_ENTRIES = 128, 2**14
-_MOST_KEY_BYTES, _MOST_KEY_ITEMS = 2**18, 64
+_MOST_KEY_BYTES = 2**18
 
 
 class DataDependent(Operation):
@@ -36,7 +35,7 @@ Made = TypeVar("Made", bound=DataDependent)
 
 def remembered(make: Callable[..., Made], *options: Any) -> Made:
     """`make(*options)`, or what that gave recently for the same values."""
-    key = _key(options, depth=4)
+    key = _key(options)
     slot = [] if key is None else _slot(make, key)
     operation: Made = slot[0] if slot else make(*options)
     if (count := operation.entries) <= _MOST_ENTRIES:
@@ -56,17 +55,14 @@ def _uses(operation_hash: int) -> list[int]:
     return [0]
 
 
-def _key(value: Any, depth: int) -> Hashable | None:
-    """None for what is large or may change its answer, as a random generator does."""
-    kind = type(value)
-    if kind in (int, str) or value is None or isinstance(value, np.dtype):
-        return (value,)
-    if kind in (float, bool):
-        # Python takes -0.0 for 0.0, and both of those and False for 0.
-        return kind is bool, struct.pack("d", value)
-    if kind is np.ndarray and value.nbytes <= _MOST_KEY_BYTES and not value.dtype.hasobject:
-        return value.shape, value.dtype, value.tobytes()
-    if kind in (tuple, list) and depth and len(value) <= _MOST_KEY_ITEMS:
-        keys = [_key(item, depth - 1) for item in value]
-        return None if None in keys else (kind, *keys)
-    return None
+def _key(options: Sequence[Any]) -> Hashable | None:
+    arrays: list[Any] = []
+    try:
+        key = [described(options, arrays)]
+    except LookupError:
+        return None
+    for array in arrays:
+        if type(array) is Traced or array.nbytes > _MOST_KEY_BYTES or array.dtype.hasobject:
+            return None
+        key.append(array.tobytes())
+    return tuple(key)

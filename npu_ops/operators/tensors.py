@@ -107,7 +107,7 @@ class _TensorCall:
         self._given: dict[int, object] = {}
 
     def make(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        code = self._function.__code__
+        code = inspect.unwrap(self._function).__code__
         names = code.co_varnames[: code.co_argcount]
         arrays = [*map(self._argument, names, args), *args[len(names) :]]
         options = {name: self._argument(name, value) for name, value in kwargs.items()}

@@ -15,7 +15,7 @@ from npu_ops.pipeline.lowering import ArrayTask, Lowering, Refusal
 from npu_ops.pipeline.parts import add_in_parts
 from npu_ops.pipeline.signatures import Inputs, Signature, inputs_of
 from npu_ops.pipeline.stages import can_repeat, lifetimes, order_in_stages
-from npu_ops.pipeline.steps import Step, add_step, cached_lower
+from npu_ops.pipeline.steps import Step, add_step, cached_lower, united
 
 
 def compile_graph(
@@ -24,15 +24,17 @@ def compile_graph(
     signature: Signature,
     chip: Chip,
     overlap: bool = False,
+    unite: bool = False,
 ) -> Executable | Refusal:
     """`outputs` are values, and None stands for all of them.
 
     With `overlap`, a graph of one large step is cut into parts whose copies overlap its runs.
+    With `unite`, the steps first move to array programs that they can share.
     """
     for step in steps:
         if not step.operation.cached:
-            return _compile(steps, outputs, signature, chip, overlap)
-    return _compile_cached(steps, outputs, signature, chip, overlap)
+            return _compile(steps, outputs, signature, chip, overlap, unite)
+    return _compile_cached(steps, outputs, signature, chip, overlap, unite)
 
 
 def forget_compiled() -> None:
@@ -62,7 +64,9 @@ def _compile(
     signature: Signature,
     chip: Chip,
     overlap: bool,
+    unite: bool,
 ) -> Executable | Refusal:
+    steps = united(steps) if unite else steps
     inputs = inputs_of(signature)
     graph = Lowering(chip, inputs.buffers)
     results: list[View] = []

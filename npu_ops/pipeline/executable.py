@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,11 +18,11 @@ from npu_ops.pipeline.stages import Stage
 from npu_ops.runtime.buffers import Memory, bytes_at
 from npu_ops.runtime.device import Device
 from npu_ops.runtime.plan import Plan
-from npu_ops.runtime.profiling import count_copy, count_host_work
+from npu_ops.runtime.profiling import count_copy, count_host_work, open_profiles
 from npu_ops.runtime.weights import arena_bytes
 from npu_ops.toolchain.program import ArrayProgram
 
-# A call's arrays: its inputs, and then the bytes of each arena that it allocates.
+# A call's arrays: its inputs, the bytes of each arena that it allocates, and last its `Memory`.
 Bound: TypeAlias = list[Any]
 Binding: TypeAlias = Callable[[Bound], Array]
 
@@ -58,7 +59,7 @@ class _BoundStage(NamedTuple):
     allocates: Sequence[tuple[int, Holds, int]]  # each arena's index, kind and size
     before: Sequence[_BoundTask]
     plan: Plan | None
-    operands: Sequence[Callable[[Bound, Memory], Array]]
+    operands: Sequence[Binding]
     meanwhile: Sequence[_BoundTask]
     frees: Sequence[int]
 
@@ -112,31 +113,33 @@ class Executable:
             return self._zeros(device.memory, arrays)
         if len(self._programs) > 1:
             device.build_all(self._programs)
-        memory, bound = device.memory, [*arrays, *[None] * len(self.sizes)]
+        memory = device.memory
+        bound = [*arrays, *[None] * len(self.sizes), memory]
         for allocates, before, plan, operands, meanwhile, frees in self._stages:
             _allocate(memory, allocates, bound)
-            _do(before, bound)
+            if before:
+                _do(before, bound)
             if plan and meanwhile:
-                arenas = [operand(bound, memory) for operand in operands]
+                arenas = [operand(bound) for operand in operands]
                 device.run_beside(plan, arenas, partial(_do, meanwhile, bound))
             elif plan:
-                device.run(plan, [operand(bound, memory) for operand in operands])
+                device.run(plan, [operand(bound) for operand in operands])
             for index in frees:
                 bound[index] = None
         return [output(bound) for output in self._outputs]
 
     def prepared(self, memory: Memory, arrays: Sequence[Array]) -> dict[Arena, Array]:
         """Every run's operands, as they are when the first run starts."""
-        bound: Bound = [*arrays, *[None] * len(self.sizes)]
+        bound: Bound = [*arrays, *[None] * len(self.sizes), memory]
         for stage in self._stages:
             _allocate(memory, stage.allocates, bound)
         _do(self._stages[0].before, bound)
         arenas = (arena for stage in self.stages for arena in stage.arenas)
-        return {arena: self._operand(arena)(bound, memory) for arena in arenas}
+        return {arena: self._operand(arena)(bound) for arena in arenas}
 
     def _zeros(self, memory: Memory, arrays: Sequence[Array]) -> list[Array]:
         """The outputs, laid out as a run would leave them."""
-        bound: Bound = [*arrays, *[None] * len(self.sizes)]
+        bound: Bound = [*arrays, *[None] * len(self.sizes), memory]
         results = [a for stage in self._stages for a in stage.allocates if a[1] is Holds.RESULT]
         _allocate(memory, results, bound)
         for index, _, _ in results:
@@ -154,7 +157,7 @@ class Executable:
     def _binding(self, view: View) -> Binding:
         match self._inputs_with.get(view):
             case [index]:
-                return lambda bound: bound[index]
+                return itemgetter(index)
             case [first, *others]:
                 # These are one array under several names, some of which may be read-only.
                 return lambda bound: next(
@@ -180,15 +183,15 @@ class Executable:
 
         return whole
 
-    def _operand(self, arena: Arena) -> Callable[[Bound, Memory], Array]:
+    def _operand(self, arena: Arena) -> Binding:
         if arena.holds is Holds.WEIGHTS:
-            return lambda bound, memory: arena_bytes(memory, bound[arena.number])
+            return lambda bound: arena_bytes(bound[-1], bound[arena.number])
         if arena.holds is Holds.INPUT:
             views = {view for view in self.inputs.views if view.buffer == arena.number}
-            one = self._binding(views.pop()) if len(views) == 1 else self._input_bytes(arena.number)
-            return lambda bound, _: one(bound)
-        index = self._indices[arena]
-        return lambda bound, _: bound[index]
+            return (
+                self._binding(views.pop()) if len(views) == 1 else self._input_bytes(arena.number)
+            )
+        return itemgetter(self._indices[arena])
 
 
 def _allocate(memory: Memory, arenas: Sequence[tuple[int, Holds, int]], bound: Bound) -> None:
@@ -202,5 +205,6 @@ def _allocate(memory: Memory, arenas: Sequence[tuple[int, Holds, int]], bound: B
 def _do(tasks: Sequence[_BoundTask], bound: Bound) -> None:
     for task, arguments in tasks:
         task.function(*[argument(bound) for argument in arguments])
-        count_copy(task.copied_bytes)
-        count_host_work(task.host_bytes)
+        if open_profiles():
+            count_copy(task.copied_bytes)
+            count_host_work(task.host_bytes)

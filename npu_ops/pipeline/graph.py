@@ -15,7 +15,7 @@ from npu_ops.pipeline.compiler import compile_graph
 from npu_ops.pipeline.executable import Executable
 from npu_ops.pipeline.lowering import Operation, Refusal
 from npu_ops.pipeline.signatures import Signature, aliases_of, layout_of, shares_arenas, weights_of
-from npu_ops.pipeline.steps import Step
+from npu_ops.pipeline.steps import Step, united
 from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.device import Device
 
@@ -141,22 +141,21 @@ class Graph:
     ) -> Executable | Refusal:
         """For `run(graph.device, graph.arrays)`. No `outputs` means every step's results."""
         values = None if outputs is None else self.values_of(outputs)
-        device, steps = self.device, self.steps_among(())
+        device, steps = self.device, tuple(self.steps)
         shared = shares_arenas(len(steps), len(self.arrays))
         signature = Signature(
             tuple([layout_of(device.memory, array) for array in self.arrays]),
             aliases_of(self.arrays, self.written),
             weights_of(device.memory, self.arrays) if shared else (),
         )
-        return compile_graph(steps, values, signature, chip or device.chip, device.asynchronous)
+        chip = chip or device.chip
+        return compile_graph(steps, values, signature, chip, device.asynchronous, unite=True)
 
     def values_of(self, arrays: Sequence[Any]) -> tuple[int, ...]:
         return tuple(self._traced(array).value for array in arrays)
 
     def steps_among(self, others: Sequence[Operation]) -> tuple[Step, ...]:
-        """The steps, on programs that they share with each other and with these operations."""
-        operations = [*others, *(step.operation for step in self.steps)]
-        return tuple(Step(step.operation.among(operations), *step[1:]) for step in self.steps)
+        return united(self.steps, others)
 
     def _traced(self, array: Any) -> Traced:
         if not isinstance(array, Traced):

@@ -43,12 +43,14 @@ def aliases_of(
     arrays: Sequence[Array], written: Collection[int]
 ) -> tuple[tuple[int, int, int], ...]:
     """Arrays that are only read may overlap as they like, so only the written ones are compared."""
-    groups = list(range(len(arrays)))
+    groups = alone = list(range(len(arrays)))
     for target in written:
         for index, array in enumerate(arrays):
             if groups[index] != groups[target] and np.may_share_memory(array, arrays[target]):
                 first, second = sorted((groups[index], groups[target]))
                 groups = [first if group == second else group for group in groups]
+    if groups is alone:
+        return ()
     return tuple(
         (index, first, arrays[index].ctypes.data - arrays[first].ctypes.data)
         for index, first in enumerate(groups)

@@ -25,6 +25,13 @@ class _Lowered(NamedTuple):
     results: Sequence[View]
 
 
+def united(steps: Sequence[Step], others: Sequence[Operation] = ()) -> tuple[Step, ...]:
+    """The steps, on programs that they share with each other and with these operations."""
+    distinct = [*dict.fromkeys([*others, *(step.operation for step in steps)])]
+    shared = {each: each.among(distinct) for each in {step.operation for step in steps}}
+    return tuple(Step(shared[operation], inputs, out) for operation, inputs, out in steps)
+
+
 def add_step(
     graph: Lowering,
     operation: Operation,

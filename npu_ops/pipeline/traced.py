@@ -1,7 +1,7 @@
 """The arrays of a function that is being traced. They have shapes and types, but no values yet."""
 
-import operator
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -26,6 +26,7 @@ class Traced(Shaped):
     def __init__(self, graph: "Graph", value: int, shape: Shape, dtype: DType) -> None:
         self.graph, self.value, self.shape, self.dtype = graph, value, shape, dtype
         self.base = value  # the value that it is a view of
+        self.views: tuple[Addressing, ...] = ()  # that lead from there to it
         self.known: Array | None = None  # the caller's array, if it is an input or a view of one
         self.is_tensor = False  # whether the plain function would have a PyTorch tensor here
 
@@ -45,7 +46,7 @@ class Traced(Shaped):
 
     def reshape(self, *shape: Any) -> "Traced":
         sizes = self._outline().reshape(*shape).shape
-        return self._addressed(Reshape(sizes), lambda array: array.reshape(sizes))
+        return self.addressed(Reshape(sizes))
 
     def squeeze(self, axis: Any = None) -> "Traced":
         return self.reshape(self._outline().squeeze(axis).shape)
@@ -58,7 +59,7 @@ class Traced(Shaped):
         # Each axis of this array has a length that names it.
         named = np.broadcast_to(np.False_, range(self.ndim))
         order = named.transpose(*axes).shape
-        return self._addressed(Transpose(order), lambda array: array.transpose(order))
+        return self.addressed(Transpose(order))
 
     def swapaxes(self, first: int, second: int) -> "Traced":
         axes = [*range(self.ndim)]
@@ -73,7 +74,7 @@ class Traced(Shaped):
         if ... not in entries:
             entries = (*entries, ...)
         keys = (e.__reduce__()[1] if isinstance(e, slice) else e for e in entries)
-        return self._addressed(Index(tuple(keys)), operator.itemgetter(entries))
+        return self.addressed(Index(tuple(keys)))
 
     def _read(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(_NO_VALUES)
@@ -93,37 +94,50 @@ class Traced(Shaped):
         """An array of the same shape that takes no memory, for NumPy to work out shapes on."""
         return np.broadcast_to(np.False_, self.shape)
 
-    def _addressed(self, operation: Operation, on_array: Callable[[Array], Array]) -> "Traced":
-        shape = on_array(self._outline()).shape
-        (result,) = self.graph.add(operation, [self], [(shape, self.dtype)])
-        result.base = self.base
+    def addressed(self, view: "Addressing") -> "Traced":
+        (result,) = self.graph.add(view, [self], [(view.of(self._outline()).shape, self.dtype)])
+        result.base, result.views = self.base, (*self.views, view)
         if self.known is not None:
-            result.known = on_array(self.known)
+            result.known = view.of(self.known)
         return result
 
 
+class Addressing(Operation):
+    """A step that only looks at its input in another way."""
+
+    @abstractmethod
+    def of(self, x: Any) -> Any:
+        """It takes an array or a `View`."""
+
+    def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
+        return [self.of(inputs[0])]
+
+
 @dataclass(frozen=True)
-class Reshape(Operation):
+class Reshape(Addressing):
     shape: Shape
+
+    def of(self, x: Any) -> Any:
+        return x.reshape(self.shape)
 
     def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
         (x,) = inputs
         if not x.can_reshape(self.shape):
             x = lowering.copy(x, lowering.empty(x.shape, x.dtype), plain=False)
-        return [x.reshape(self.shape)]
+        return [self.of(x)]
 
 
 @dataclass(frozen=True)
-class Transpose(Operation):
+class Transpose(Addressing):
     axes: Shape
 
-    def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
-        return [inputs[0].transpose(*self.axes)]
+    def of(self, x: Any) -> Any:
+        return x.transpose(*self.axes)
 
 
 @dataclass(frozen=True)
-class Index(Operation):
+class Index(Addressing):
     entries: tuple[Any, ...]  # a slice is kept as its three numbers, as it has no hash
 
-    def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
-        return [inputs[0][tuple(slice(*e) if isinstance(e, tuple) else e for e in self.entries)]]
+    def of(self, x: Any) -> Any:
+        return x[tuple([slice(*e) if isinstance(e, tuple) else e for e in self.entries])]

@@ -77,8 +77,9 @@ class XrtDevice(Device):
             self._run_on(plan, regions)
         except RunError as error:
             self._retry(plan, regions, error)
-        for index in written.intersection(staged):
-            unstage(regions[index], operands[index])
+        for index in staged:
+            if index in written:
+                unstage(regions[index], operands[index])
 
     def run_beside(self, plan: Plan, operands: Sequence[Array], meanwhile: Meanwhile) -> None:
         token = _meanwhile.set([meanwhile])
@@ -163,8 +164,9 @@ class XrtDevice(Device):
             xclbin, schedule, [region.block.synced for region in regions]
         )
         run = self._contexts.new_run(xclbin, stream)
-        for argument, region in enumerate(regions, start=FIRST_OPERAND_ARGUMENT):
-            run.set_arg(argument, _buffer(region).from_word(region.first_word))
+        for argument, region in enumerate(regions, FIRST_OPERAND_ARGUMENT):
+            buffer: Any = region.block.handle
+            run.set_arg(argument, buffer.from_word(region.first_word))
         _sync(regions, stream.syncs.before, self._to_device)
         state = None
         try:
@@ -188,14 +190,10 @@ class XrtDevice(Device):
         self._forked = True
 
 
-def _buffer(region: Region) -> Any:
-    return region.block.handle
-
-
-def _sync(regions: Sequence[Region], spans: Mapping[int, Sequence[Span]], direction: Any) -> None:
+def _sync(regions: Sequence[Any], spans: Mapping[int, Sequence[Span]], direction: Any) -> None:
     for operand, pieces in spans.items():
         region = regions[operand]
-        sync = _buffer(region).bo.sync
+        sync = region.block.handle.bo.sync
         for start, end in pieces:
             sync(direction, (end - start) * WORD_BYTES, (region.first_word + start) * WORD_BYTES)
 
