@@ -20,6 +20,7 @@ from npu_ops.pipeline import lowering
 from npu_ops.pipeline.graph import Graph, accepted
 from npu_ops.pipeline.models import GraphFunction
 from npu_ops.runtime.device import Device
+from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.profiling import HOST_BYTES_PER_US, Profile, profile
 
 _MOST_SHAPES = 64
@@ -31,6 +32,7 @@ class _Traced(NamedTuple):
     layers: Sequence[Sequence[Chain]]  # each chain, or those that run as one
     empty: Sequence[Node]  # the heads of the chains that have nothing to compute
     parts_seen: int  # when its programs were chosen
+    plans: Sequence[Plan]
 
 
 class _Model(NamedTuple):
@@ -62,6 +64,7 @@ class ArrayPart:
         self._inputs = [name for name in part.inputs if name not in framework.constants]
         self._parameters = {name for node in part.nodes for name in node.parameters}
         self._models: dict[Hashable, _Model] = {}
+        self.plans: Sequence[Plan] = ()  # of the latest call
 
     def __call__(self, values: dict[str, Any]) -> Refusal | None:
         framework, device = self._framework, get_device(self._options.device)
@@ -86,6 +89,7 @@ class ArrayPart:
             if len(model.by_shapes) == _MOST_SHAPES:
                 model.by_shapes.clear()
             traced = model.by_shapes[key] = made
+        self.plans = traced.plans
         if report := open_report():
             results = self._reported(report, traced, arrays, values)
         else:
@@ -135,7 +139,8 @@ class ArrayPart:
             return Refusal(tracer.heads[compiled.step], compiled.reason)
         self._operations.setdefault(part, [step.operation for step in graph.steps])
         empty = [chain[0] for chain in part.chains if not named[chain[-1].outputs[0]].size]
-        return _Traced(function, tracer.heads, tracer.layers, empty, len(self._operations))
+        seen = len(self._operations)
+        return _Traced(function, tracer.heads, tracer.layers, empty, seen, compiled.plans)
 
     def _reported(
         self, report: Report, traced: _Traced, arrays: Sequence[Array], values: Values

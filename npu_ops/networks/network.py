@@ -1,7 +1,7 @@
 """Runs a network's parts in turn, and decides where each node runs."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from npu_ops.networks.graph import Node, Refusal
 from npu_ops.networks.indexing_part import run_indexing
 from npu_ops.networks.parts import Part, cut
 from npu_ops.networks.report import open_report, untimed
-from npu_ops.networks.timing import best_time_us, cpu_time_us
+from npu_ops.networks.timing import best_time_us, cpu_time_us, least_array_us
 from npu_ops.pipeline.executable import dry_run
 from npu_ops.pipeline.lowering import Operation
 from npu_ops.runtime.profiling import profile
@@ -64,29 +64,34 @@ class Network:
 
     def programs(self, values: dict[str, Any]) -> list[ArrayProgram]:
         """Those that a run on these values needs, found without running anything on the array."""
+        return self._programs(self._plans[0], values)
+
+    def _programs(self, plan: _Plan, values: dict[str, Any]) -> list[ArrayProgram]:
         with untimed(), self._framework.trial(values) as spare_values:
             while True:
                 known = len(self._operations)
                 with dry_run() as programs:
-                    self._run(self._plans[0], spare_values(), is_dry=True)
+                    self._run(plan, spare_values(), is_dry=True)
                 # A part may move to the program of a part that was traced after it.
                 if len(self._operations) in (known, 1):
                     return [*dict.fromkeys(programs)]
 
     def run(self, values: dict[str, Any]) -> None:
         """Add the outputs to `values`, and drop each other value after its last use."""
-        if not self._has_run:
-            self._build_all(values)
         size = self._size_class(values) if self._options.placement == "fastest" else 0
         if size not in self._plans:
-            with untimed(), self._framework.trial(values) as spare_values:
-                self._keep(size, self._fastest(spare_values))
+            self._keep(size, self._fastest(values))
+        elif not self._has_run:
+            self._build_all(self._plans[size], values)
         plan = self._plans[size]
         if report := open_report():
             report.placement = self._options.placement
+            if plan.steps is None:
+                _report_on_cpu(self._nodes, plan.refused)
             if report.timed:
+                whole = self._framework.whole if plan.steps else lambda: self._whole
                 with untimed(), self._framework.trial(values) as spare_values:
-                    report.add_cpu_us(cpu_time_us(self._framework.whole, spare_values))
+                    report.add_cpu_us(cpu_time_us(whole, spare_values))
             refused = report.time(partial(self._run, plan, values))
         else:
             refused = self._run(plan, values)
@@ -95,9 +100,9 @@ class Network:
             self._keep(size, self._plan(refused))
         self._has_run = True
 
-    def _build_all(self, values: dict[str, Any]) -> None:
+    def _build_all(self, plan: _Plan, values: dict[str, Any]) -> None:
         report = open_report()
-        programs = self.programs(values)
+        programs = self._programs(plan, values)
         with untimed(), profile(timed=bool(report and report.timed)):
             get_device(self._options.device).build_all(programs)
 
@@ -109,13 +114,13 @@ class Network:
         *,
         is_dry: bool = False,
     ) -> Mapping[Node, str]:
-        """Give all refusals so far. `slower` gains the nodes of parts that are so on the array."""
+        """Give all refusals so far. `slower` gains the nodes of parts that would lose."""
         refused = plan.refused
         if plan.steps is None:
             self._whole(values)
-            _report_on_cpu(self._nodes, refused)
-        to_run = [*reversed(plan.steps or ())]
-        while _reaches_array(to_run) if is_dry else to_run:
+            return refused
+        to_run = [*reversed(plan.steps)]
+        while _reaches_array(to_run) if is_dry and slower is None else to_run:
             step = to_run[-1]
             step.runner = step.runner or self._runner(step.part)
             refusal = step.runner(values)
@@ -129,10 +134,11 @@ class Network:
                 self._instead_on_cpu(step.part, refusal, values)
             elif not step.part.on_array:
                 _report_on_cpu(step.part.nodes, refused)
-            elif slower is not None and self._is_quicker_on_cpu(step.part, values):
-                slower.update(step.part.nodes)
-            elif is_dry and _reaches_array(to_run[:-1]):
-                self._fill_in_from_cpu(step.part, values)
+            elif is_dry:
+                if slower is not None and self._would_lose(step, values):
+                    slower.update(step.part.nodes)
+                if slower is not None or _reaches_array(to_run[:-1]):
+                    self._fill_in_from_cpu(step.part, values)
             for name in to_run.pop().finished:
                 values.pop(name, None)
         return refused
@@ -158,25 +164,31 @@ class Network:
         sizes = [math.prod(getattr(values[name], "shape", ())) for name in self._inputs]
         return max(1, sum(sizes)).bit_length()
 
-    def _fastest(self, spare_values: Callable[[], dict[str, Any]]) -> _Plan:
-        """Found by trial, as no estimate would suit every CPU, type and framework."""
+    def _fastest(self, values: dict[str, Any]) -> _Plan:
+        """The array's times are estimated. The CPU's are measured, as no estimate suits all."""
         slower: set[Node] = set()
-        refused = self._run(self._plans[0], spare_values(), slower)
+        with untimed(), self._framework.trial(values) as spare_values, dry_run():
+            refused = self._run(self._plans[0], spare_values(), slower, is_dry=True)
         self._plans[0] = self._plan(refused)
-        plan = self._plan({**refused, **dict.fromkeys(slower, _SLOWER)})
+        with untimed():
+            plan = self._plan({**refused, **dict.fromkeys(slower, _SLOWER)})
         on_array = [n for step in plan.steps or () if step.part.on_array for n in step.part.nodes]
+        if on_array:
+            self._build_all(plan, values)
         # Parts that win alone may lose together, to context switches or the framework's fusions.
-        cpu_us = cpu_time_us(self._framework.whole, spare_values)
-        if cpu_us is None or (
-            on_array and best_time_us(partial(self._run, plan), spare_values) < cpu_us
-        ):
-            return plan
+        with untimed(), self._framework.trial(values) as spare_values:
+            cpu_us = cpu_time_us(self._framework.whole, spare_values)
+            if cpu_us is None or (
+                on_array and best_time_us(partial(self._run, plan), spare_values) < cpu_us
+            ):
+                return plan
         return _Plan(None, {**plan.refused, **dict.fromkeys(on_array, _SLOWER)})
 
-    def _is_quicker_on_cpu(self, part: Part, values: dict[str, Any]) -> bool:
-        on_cpu = partial(self._framework.on_cpu, part._replace(on_array=False))
+    def _would_lose(self, step: _Step, values: dict[str, Any]) -> bool:
+        on_cpu = partial(self._framework.on_cpu, step.part._replace(on_array=False))
         cpu_us = cpu_time_us(on_cpu, values.copy)
-        return cpu_us is not None and cpu_us < best_time_us(self._runner(part), values.copy)
+        plans = step.runner.plans if isinstance(step.runner, ArrayPart) else ()
+        return cpu_us is not None and cpu_us < least_array_us(plans)
 
     def _plan(self, refused: Mapping[Node, str]) -> _Plan:
         return _Plan(self._cut(self._nodes, refused), refused)

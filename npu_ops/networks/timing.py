@@ -1,15 +1,20 @@
 """Times calls on the host's clock, with the model's time in place of the simulator's own."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.profiling import Profile, profile
 
 T = TypeVar("T")
 
 _MOST_RUNS = 3
 _LONG_RUN_US = 200_000
+_LEAST_DISPATCH_US = 60
+# Both chips run at about 1,800 cycles a microsecond. Planners double their counts, to stay within
+# the driver's time-out, and take no account of what linking hides.
+_PLANNED_CYCLES_PER_US = 3 * 1800
 
 
 def now_us() -> float:
@@ -28,6 +33,12 @@ def modelled_over_simulated_us(counts: Profile) -> float:
     if counts.modelled_us is None:
         return 0
     return (on_array_us(counts) or 0) + counts.sync_us - counts.dispatch_us
+
+
+def least_array_us(plans: Sequence[Plan]) -> float:
+    """An estimate that errs in the array's favour. A part that is not planned ahead has one run."""
+    cycles = [schedule.cycles for plan in plans for schedule in plan.schedules] or [0]
+    return sum(_LEAST_DISPATCH_US + each / _PLANNED_CYCLES_PER_US for each in cycles)
 
 
 def best_time_us(run: Callable[[T], object], make_input: Callable[[], T]) -> float:
