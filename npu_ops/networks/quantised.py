@@ -9,7 +9,7 @@ import numpy as np
 from npu_ops import post
 from npu_ops.hardware.formats import F32, Array, DType
 from npu_ops.limits import MAX_QUANTISED_POST_OPS
-from npu_ops.operators.post_ops import ElementWise, PostOp, Quantise
+from npu_ops.operators.post_ops import ElementWise, Lookup, PostOp
 from npu_ops.operators.quantised import BYTES, Quantised, result_parameters, scales, zero_points
 
 
@@ -51,9 +51,13 @@ class Layer(NamedTuple):
         if self.dtype not in BYTES:
             raise ValueError(f"it dequantises {self.dtype}, and the array only 8 bits")
         zero_point = self.dtype.type(0) if zero_point is None else zero_point
-        if self.product.post_ops[-1] != Quantise(*result_parameters(scale, zero_point)):
+        last = self.product.post_ops[-1]
+        if (last.scale, last.zero_point, last.dtype) != result_parameters(scale, zero_point):
             raise ValueError("it reads its input with another scale or zero point than it has")
         return self._replace(dtype=F32)
+
+    def looked_up(self, table: Lookup) -> "Layer":
+        return self._replace(dtype=F32).then(table)._replace(dtype=table.dtype)
 
     def cast(self) -> "Layer":
         if self.dtype in BYTES:

@@ -65,8 +65,8 @@ class OnnxRuntime:
         self._types = {name: value.type for name, value in model.inputs.items()}
 
     def on_cpu(self, part: Part) -> Runner:
-        nodes = dict.fromkeys(each for node in part.nodes for each in (*node.absorbed, node))
-        part = part_of([(node,) for node in nodes], part.outputs, on_array=False)
+        nodes = {each.outputs: each for node in part.nodes for each in (*node.absorbed, node)}
+        part = part_of([(node,) for node in nodes.values()], part.outputs, on_array=False)
         runner = self._runner(part)
 
         def run(values: dict[str, Any]) -> None:

@@ -23,6 +23,7 @@ from npu_ops.onnx.quantised_rules import (
     dequantised,
     followed_by,
 )
+from npu_ops.onnx.tables import TABLE
 from npu_ops.operators.quantised import BYTES
 
 # Operators that only choose among their input's values, and the first opset with 8-bit forms.
@@ -102,7 +103,9 @@ def with_quantised_layers(nodes: Sequence[Node], outputs: Collection[str]) -> li
         is_later = not later.isdisjoint(node.inputs)
         reads_dequantised = any(name in later and name in dequantisers for name in node.inputs)
         is_qdq = node.role in HEADS and dequantisers.keys() >= {*node.inputs[:2]}
-        if rule := PRODUCTS.get(operator) or (is_qdq and QDQ_PRODUCTS.get(operator)):
+        if operator == TABLE:
+            node = replace(node, role=Role.QUANTISED_STEP) if is_later else node
+        elif rule := PRODUCTS.get(operator) or (is_qdq and QDQ_PRODUCTS.get(operator)):
             node = _quantised(node, Role.QUANTISED_PRODUCT, rule, dequantisers)
         elif (is_later and (rule := STARTS.get(operator))) or (
             is_later

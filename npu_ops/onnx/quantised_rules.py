@@ -198,13 +198,17 @@ def followed_by(describe: Callable[[list[Any]], PostOp], inputs: list[Any]) -> L
         raise ValueError("it reads no quantised tensor")
     layer = first = max(running, key=lambda x: isinstance(x, Layer) or x.values.size)
     if isinstance(first, Dequantised):
-        layer = Layer(Start(partial(quantised_steps, first.operand()), first.values.shape), F32)
+        layer = started_from(first)
     assert isinstance(layer, Layer)
     given = [
         RUNNING_RESULT if x is first else x.operand() if isinstance(x, Dequantised) else x
         for x in inputs
     ]
     return layer.then(describe(given))
+
+
+def started_from(x: Dequantised) -> Layer:
+    return Layer(Start(partial(quantised_steps, x.operand()), x.values.shape), F32)
 
 
 def _or_zero(zero_point: Any, dtype: np.dtype[Any]) -> Any:

@@ -21,7 +21,8 @@ from npu_ops.onnx.layers import with_transformer_layers
 from npu_ops.onnx.model import Model, taken_apart
 from npu_ops.onnx.nodes import translated, weight_makers
 from npu_ops.onnx.quantised import kept_in_bytes, with_quantised_layers
-from npu_ops.onnx.values import type_text
+from npu_ops.onnx.tables import with_tables
+from npu_ops.onnx.values import in_c_order, type_text
 from npu_ops.toolchain.program import ArrayProgram
 
 
@@ -154,6 +155,7 @@ class _Graph:
         nodes = translated(kept_in_bytes(model, self._constants))
         outputs = {value.name for value in model.outputs}
         framework = OnnxRuntime(model, nodes, self._constants, settings)
+        nodes = with_tables(nodes, outputs, self._constants, framework)
         nodes = with_quantised_layers(nodes, outputs)
         self._made_once = dict.fromkeys(weight_makers(nodes, self._constants))
         nodes = [node for node in nodes if node not in self._made_once]
@@ -205,4 +207,5 @@ def _handed_over(value: Any) -> Any:
     """In C order, and never the model's own constant or the caller's input, which are read-only."""
     if isinstance(value, list):
         return [*map(_handed_over, value)]
-    return np.require(value, requirements=["C", "W"]) if isinstance(value, np.ndarray) else value
+    is_array = isinstance(value, np.ndarray)
+    return np.require(in_c_order(value), requirements=["C", "W"]) if is_array else value

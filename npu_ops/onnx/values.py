@@ -1,13 +1,16 @@
 """Passes values to ONNX Runtime and back, also in the types that NumPy has only from ml_dtypes."""
 
 import ctypes
+from functools import cache
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
-from npu_ops.hardware.formats import Array
+from npu_ops.hardware.formats import Array, DType
+
+_LEAST_TRANSPOSED_ELEMENTS = 2**14
 
 
 def parsed_type(text: str) -> TypeProto:
@@ -49,6 +52,7 @@ def needs_ort_value(kind: TypeProto) -> bool:
 
 def fed(value: Any, *, as_ort_value: bool) -> Any:
     if not (isinstance(value, np.ndarray) and _is_from_ml_dtypes(value.dtype)):
+        value = in_c_order(value) if isinstance(value, np.ndarray) else value
         return (
             ort.OrtValue.ortvalue_from_numpy(np.require(value, None, "C"))
             if as_ort_value
@@ -59,6 +63,31 @@ def fed(value: Any, *, as_ort_value: bool) -> Any:
     data = tensor.raw_data.ljust(value.nbytes, b"\0")
     packed = np.frombuffer(data, f"u{value.itemsize}").reshape(value.shape)
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(packed, tensor.data_type)
+
+
+def in_c_order(array: Array) -> Array:
+    """If it is a large batch of images that lie channels-last, as the array leaves them.
+
+    ONNX Runtime's Transpose takes a sixth of the time of NumPy's copy for bytes, and half for f32.
+    """
+    if array.ndim != 4 or array.size < _LEAST_TRANSPOSED_ELEMENTS or array.flags.c_contiguous:
+        return array
+    pixels = array.transpose(0, 2, 3, 1)
+    if not pixels.flags.c_contiguous or array.dtype not in (np.int8, np.uint8, np.float32):
+        return array
+    planes: Array = _transposer(array.dtype).run(None, {"x": pixels})[0]
+    return planes
+
+
+@cache
+def _transposer(dtype: DType) -> ort.InferenceSession:
+    node = helper.make_node("Transpose", ["x"], ["y"], perm=(0, 3, 1, 2))
+    x, y = (helper.make_value_info(name, type_of(np.empty(0, dtype))) for name in "xy")
+    graph, opset = helper.make_graph([node], "planes", [x], [y]), helper.make_opsetid("", 13)
+    model = helper.make_model(graph, ir_version=7, opset_imports=[opset])
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.enable_cpu_mem_arena = 1, False
+    return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
 def fetched(value: ort.OrtValue) -> Any:
