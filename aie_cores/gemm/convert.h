@@ -40,11 +40,10 @@ inline aie::accum<accfloat, kBlock> load_block(const uint8_t *from) {
   return block;
 }
 
-inline aie::block_vector<bfp16ebs8, kBlock> minus_identity() {
-  constexpr int16_t kMinusOne = int16_t(0xbf80);
-  const auto diagonal = aie::mask<kBlock>::from_uint64(0x8040201008040201ull);
+inline aie::block_vector<bfp16ebs8, kBlock> diagonal(int16_t bf16_bits) {
+  const auto places = aie::mask<kBlock>::from_uint64(0x8040201008040201ull);
   aie::accum<accfloat, kBlock> block;
-  block.from_vector(aie::vector_cast<bfloat16>(aie::select(int16_t(0), kMinusOne, diagonal)));
+  block.from_vector(aie::vector_cast<bfloat16>(aie::select(int16_t(0), bf16_bits, places)));
   return block.to_vector<bfp16ebs8>();
 }
 
@@ -55,7 +54,8 @@ GEMM_OUTLINE void to_panels(uint8_t *__restrict to, const uint8_t *__restrict fr
   constexpr int kLeast = kInput == Input::f16 ? 1 : 4;
   aie::block_vector_output_buffer_stream<bfp16ebs8, kBlock> planes(
       reinterpret_cast<bfp16ebs8 *>(to));
-  const auto negator = minus_identity();
+  constexpr int16_t kMinusOne = int16_t(0xbf80);
+  const auto negator = diagonal(kMinusOne);
   const int to_next_panel = kSliverBytes - (kPanelSlivers - 1) * sliver_stride;
   int slivers = 0;
   repeat<kLeast>(greater(panels * kPanelSlivers, kLeast), [&]() GEMM_INLINE_BODY {

@@ -33,6 +33,7 @@ struct Core {
   const GatherMultiply *gathering;
   const uint16_t *step;
   int steps_left;
+  int few_rows;  // the address of the paused MultiplyRows, or 0
   Streams streams;
   // Between jobs, the core fetches two commands of its own, which load the others and jump to them.
   struct {

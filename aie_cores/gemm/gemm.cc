@@ -5,6 +5,7 @@
 #include "gemm/control.h"
 #include "gemm/element_wise.h"
 #include "gemm/expand.h"
+#include "gemm/few_rows.h"
 #include "gemm/matrix.h"
 #include "gemm/reduce.h"
 #include "gemm/taps.h"
@@ -25,7 +26,7 @@ void reset(Core &core, int row) {
   fetch.total = GEMM_CORE_ROWS * kBytes;
   fetch.after = fetch.total - before - kBytes;
   core.next = core.offset_of(&core.boot);
-  core.steps_left = 0;
+  core.steps_left = core.few_rows = 0;
   GEMM_UNROLL
   for (int &index : core.indices) index = 0;
   core.streams.reset();
@@ -60,7 +61,8 @@ GEMM_OUTLINE void resume(Core &core, uint8_t *object, int bytes) {
   End &end = *core.paused_end;
   end.object = object;
   end.used = 0;
-  if (core.steps_left > 0) gather_multiply(core, end);
+  if (GEMM_GATHERS_STEPS && core.steps_left > 0) gather_multiply(core, end);
+  else if (GEMM_MULTIPLIES_ROWS && core.few_rows) few_rows::go_on(core, end);
   else core.streams.move(core.memory(), end);
   core.requests.release = end.used == end.bytes;
 }

@@ -48,7 +48,7 @@ GEMM_INLINE bool execute(MultiplyStreams &command, Core &core, int &) {
 
 // As far as the end of the row's object.
 GEMM_OUTLINE void gather_multiply(Core &core, End &row) {
-  if constexpr (!GEMM_MULTIPLIES_STREAMS) return;
+  if constexpr (!GEMM_GATHERS_STEPS) return;
   const GatherMultiply &command = *core.gathering;
   const Multiply &product = command.multiply;
   uint8_t *memory = core.memory();

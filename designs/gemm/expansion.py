@@ -11,24 +11,27 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, SLIVER_ROW_BYTES
-from npu_ops.hardware.formats import BF16, F32, U8, Array, DType
+from npu_ops.hardware.formats import BF16, F16, F32, U8, Array, DType
 from npu_ops.hardware.sizes import ceildiv, round_up
 
 GROUP_DEPTH = 32
 # That a core expands at a time, however narrow its tile, so that the trips can overlap.
-LEAST_EXPANDED_PANELS = 8
-EXPANDED_DTYPES = BF16, F32
+LEAST_EXPANDED_PANELS = 3
+# The bf16 parts that a scale of each type may need.
+_SCALE_PARTS = {BF16: 1, F16: 2, F32: 3}
+EXPANDED_DTYPES = tuple(_SCALE_PARTS)
 # A panel's scales or zero points for one group.
 _GROUP_BYTES = BLOCK_SIDE * BF16.itemsize
-_HALF_BLOCK_ROWS = BLOCK_SIDE // 2
+_HALF_BLOCK = BLOCK_SIDE * BLOCK_SIDE // 2
 
 
 class Codes(NamedTuple):
     """`values` is indexed (column, K), and the other two (column, group)."""
 
+    dtype: DType  # of the weight
     bits: int
     values: Array  # uint8
-    scales: Array  # of the weight's type
+    scales: Array  # of that type, or bf16
     zero_points: Array | None = None
 
 
@@ -59,7 +62,7 @@ class Expansion(NamedTuple):
     @property
     def planes_in_core(self) -> int:
         """A core reads all that its type could need. Those that do not arrive are zero."""
-        return 4 if self.dtype == F32 else 2
+        return 1 + _SCALE_PARTS[self.dtype]
 
     def entries(self, depth: int, step: int = GROUP_DEPTH) -> int:
         """For so much of K from the start of a chunk, in whole steps."""
@@ -71,20 +74,24 @@ def quantised(weight: Array, bits: int) -> Codes:
     depth, columns = weight.shape
     middle, groups = 1 << bits - 1, ceildiv(depth, GROUP_DEPTH)
     values = np.empty((groups, GROUP_DEPTH, columns), U8)
-    scales = np.empty((groups, columns), weight.dtype)
+    scales = np.empty((groups, columns), BF16)
+    # The cores take a subnormal scale for zero, and no code may stand for more than the type holds.
+    least, greatest = float(np.finfo(F32).tiny), np.finfo(F16 if weight.dtype == F16 else F32).max
+    most = float(_parts(np.array([greatest]))[0][0]) / middle
     for group, (codes, scale) in enumerate(zip(values, scales, strict=True)):
         part = weight[group * GROUP_DEPTH :][:GROUP_DEPTH].astype(F32)
         low, high = part.min(0), part.max(0)
-        scale[:] = (np.where(-low > high, low, high) / -middle).astype(BF16)
-        divisor = np.where(scale == 0, np.inf, scale.astype(F32))
-        codes[: len(part)] = np.rint(part / divisor).clip(-middle, middle - 1) + middle
-    return Codes(bits, values.reshape(-1, columns)[:depth].T, scales.T)
+        extreme = np.where(-low > high, low, high)
+        size = np.where(np.isinf(extreme), np.inf, (abs(extreme) / middle).clip(least, most))
+        scale[:] = np.copysign(size, -extreme)
+        codes[: len(part)] = np.rint(part / scale.astype(F32)).clip(-middle, middle - 1) + middle
+    return Codes(weight.dtype, bits, values.reshape(-1, columns)[:depth].T, scales.T)
 
 
 def expansion_of(codes: Codes) -> Expansion:
     zeros, middle = codes.zero_points, 1 << codes.bits - 1
     has_zero_points = zeros is not None and bool((zeros != middle).any())
-    return Expansion(codes.scales.dtype, codes.bits, len(_parts(codes.scales)), has_zero_points)
+    return Expansion(codes.dtype, codes.bits, len(_parts(codes.scales)), has_zero_points)
 
 
 def lay_out(target: Array, codes: Codes, expansion: Expansion) -> None:
@@ -108,12 +115,18 @@ def lay_out(target: Array, codes: Codes, expansion: Expansion) -> None:
             values = values.reshape(panels, BLOCK_SIDE, chunks, -1).transpose(2, 0, 3, 1)
             laid.append(np.ascontiguousarray(values).view(U8).reshape(chunks, 1, -1))
         values = padded(codes.values, first, chunks * chunk)
+        # Past the end of K the codes stand for 0, as any other value could overflow.
+        zeros = codes.zero_points
+        last = middle if zeros is None else padded(zeros[:, -1:], first, 1)
+        values[:, codes.values.shape[1] :] = last
         values = values.reshape(panels, BLOCK_SIDE, -1, expansion.sliver_depth)
         values = values.transpose(2, 0, 3, 1)
-        if codes.bits == 4:
-            # A block's upper half is in the low nibbles, and its lower half in the high ones.
-            halves = values.reshape(-1, 2, _HALF_BLOCK_ROWS, BLOCK_SIDE)
-            values = halves[:, 0] | halves[:, 1] << 4
+        # A sliver has the upper halves of its blocks, and then their lower halves. Codes of 4 bits
+        # have those in the low and the high nibbles of the same bytes.
+        halves = values.reshape(-1, expansion.sliver_depth // BLOCK_SIDE, 2, _HALF_BLOCK)
+        values = (
+            halves.swapaxes(1, 2) if codes.bits == 8 else halves[:, :, 0] | halves[:, :, 1] << 4
+        )
         laid.append(values.reshape(chunks, -1, target.shape[-1]))
         entries[:] = np.concatenate(laid, axis=1).reshape(-1, target.shape[-1])[: len(entries)]
 

@@ -37,6 +37,7 @@ class Family(Enum):
 _ONLY_IN: dict[type, Family] = {
     taps.Taps: Family.VISION,
     coded.Expand: Family.LANGUAGE,
+    coded.MultiplyRows: Family.LANGUAGE,
 }
 
 
@@ -66,11 +67,14 @@ class Kernel:
         return kernel_for(self.chip, self.dtype, self.precision, family)
 
     def runs(self, command: type) -> bool:
+        # On npu1 a matrix is quicker packed first, and `MultiplyRows` needs the room.
+        is_full = self.chip != NPU2 and self.family is Family.LANGUAGE
         suits_type: dict[type, bool] = {
             matrix.Convert: self.converts,
-            matrix.GatherMultiply: self.multiplies_streams,
+            matrix.GatherMultiply: self.multiplies_streams and not is_full,
             rows.Reduce: self.dtype != I8,
-            coded.Expand: self.dtype in (BF16, F32),
+            coded.Expand: self.dtype != I8,
+            coded.MultiplyRows: self.dtype == BF16,
         }
         return suits_type.get(command, True) and _ONLY_IN.get(command, self.family) is self.family
 
@@ -124,7 +128,8 @@ class Kernel:
             "INPUT": SHORT_NAMES[self.dtype],
             "PARTS": self.parts,
             "BLOCK_FLOAT": int(self.block_float),
-            "MULTIPLIES_STREAMS": int(self.multiplies_streams),
+            "MULTIPLIES_ROWS": int(self.runs(coded.MultiplyRows)),
+            "GATHERS_STEPS": int(self.runs(matrix.GatherMultiply)),
             "STEP": self.step,
             "PANEL_BYTES": self.panel_bytes,
             "STRIP_BLOCKS": self.strip_blocks,

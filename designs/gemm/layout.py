@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from npu_ops.designs.gemm.expansion import LEAST_EXPANDED_PANELS
+from npu_ops.designs.gemm.commands.matrix import GatherMultiply
 from npu_ops.designs.gemm.kernels import (
     BLOCK_BYTES,
     BLOCK_SIDE,
@@ -103,7 +103,7 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
     a, b, b_in_place = *product[:2], False
     is_ready = isinstance(b, Packed) and b.converted == kernel.converts and tiles == 1
     is_ready &= not product.expansion
-    if is_ready and kernel.multiplies_streams and isinstance(a, View) and not is_transposed(a):
+    if is_ready and kernel.runs(GatherMultiply) and isinstance(a, View) and not is_transposed(a):
         assert isinstance(b, Packed)
         fits = (b.size % filters == 0) & (
             chunk_steps(kernel, product, tiling) <= _MOST_LISTED_STEPS
@@ -173,7 +173,6 @@ def product_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape
     b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
     for operand, panels, of_b in ((product.a, shape.a_panels, False), (product.b, b_panels, True)):
         room = sliver_room(kernel, panels)
-        room = np.maximum(room, LEAST_EXPANDED_PANELS) if of_b and product.expansion else room
         converts = kernel.converts and not (isinstance(operand, Packed) and operand.converted)
         room = room * np.logical_not(shape.b_in_place & of_b)
         sizes += [room * kernel.panel_bytes, converts * room * kernel.panel_slivers * SLIVER_BYTES]

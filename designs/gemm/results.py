@@ -49,7 +49,10 @@ def region_of(view: View, box: Box) -> Region:
 
 def drains_of(view: View, lower: Box, upper: Box) -> list[Region]:
     """Of a pair of cores: one region, if their shares have the same shape."""
-    regions = [region_of(view, box) for box in (lower, upper) if not box.is_empty]
+    return joined_drains([region_of(view, box) for box in (lower, upper) if not box.is_empty])
+
+
+def joined_drains(regions: list[Region]) -> list[Region]:
     match regions:
         case [first, second] if first[2:] == second[2:]:
             return [first._replace(loops=((2, second.offset - first.offset), *first.loops))]

@@ -2,11 +2,16 @@
 
 import math
 
+from npu_ops.designs.gemm.commands.coded import MultiplyRows
+from npu_ops.designs.gemm.expansion import GROUP_DEPTH
+from npu_ops.designs.gemm.few_rows_layout import MOST_ROWS
 from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
 from npu_ops.designs.gemm.long_sums import partial_steps
-from npu_ops.designs.gemm.spec import Axis, Packed, Product
+from npu_ops.designs.gemm.spec import Axis, Packed, Product, is_transposed
 from npu_ops.designs.variants import Variant
 from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.sizes import round_up
+from npu_ops.hardware.views import View
 
 _LEAST_SPLIT_DEPTH = 1024
 _MOST_RESULTS = 2**16
@@ -42,9 +47,22 @@ def _not_split(job: Job, chip: Chip) -> str | None:
     return None
 
 
+def _not_few_rows(job: Job, chip: Chip) -> str | None:
+    kernel, product = job
+    a, b, (*batch, rows, _) = *product[:2], product.out.shape
+    if not (kernel.runs(MultiplyRows) and _is_matrix(product) and isinstance(b, Packed)):
+        return "takes only a packed matrix of bfloat16, in the language program"
+    if rows > MOST_ROWS or math.prod(batch) > 1 or not isinstance(a, View) or is_transposed(a):
+        return f"takes at most {MOST_ROWS} rows, each of them contiguous"
+    if b.converted and round_up(product.depth, kernel.step) % GROUP_DEPTH:
+        return f"takes a weight in bfp16 only if it is padded to {GROUP_DEPTH} along K"
+    return None
+
+
 DIRECT: Variant[Job] = Variant(
     "direct", "any product: cores gather blocks from the operands as they lie", lambda *_: None
 )
 BLOCKED = Variant("blocked", "large products: both operands are packed first", _not_blocked)
 SPLIT_K = Variant("split-k", "few results: cores take parts of K, then sum them", _not_split)
-VARIANTS = DIRECT, BLOCKED, SPLIT_K
+FEW_ROWS = Variant("few-rows", "a token: a packed weight streams past the rows", _not_few_rows)
+VARIANTS = FEW_ROWS, DIRECT, BLOCKED, SPLIT_K

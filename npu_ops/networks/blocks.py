@@ -32,7 +32,7 @@ class Blocks(NamedTuple):
         if self.size <= 0 or self.size % GROUP_DEPTH:
             raise ValueError(f"its block_size is {self.size}, not a multiple of {GROUP_DEPTH}")
         if self.scales.dtype not in EXPANDED_DTYPES:
-            raise ValueError(f"it is {self.scales.dtype}; the array expands to bfloat16 or float32")
+            raise ValueError(f"it is {self.scales.dtype}; the array takes no such scales")
         count = ceildiv(self.depth, self.size)
         for name, array, size in (
             ("weight", weight, count * self.size * self.bits // 8),
@@ -59,4 +59,4 @@ class Blocks(NamedTuple):
 
         zeros = None if self.zero_points is None else for_each_group(unpacked(self.zero_points))
         scales = for_each_group(self.scales.reshape(self.columns, -1))
-        return Codes(self.bits, unpacked(weight)[:, : self.depth], scales, zeros)
+        return Codes(scales.dtype, self.bits, unpacked(weight)[:, : self.depth], scales, zeros)

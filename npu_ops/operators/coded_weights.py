@@ -24,7 +24,7 @@ def checked_bits(operator: str, name: str, bits: object) -> int:
 def in_bits(weight: Array, bits: object, device: str | None) -> PackedWeight:
     bits = checked_bits("pack", "bits", bits)
     if weight.dtype not in EXPANDED_DTYPES:
-        raise TypeError(f"pack: b is {weight.dtype}; with bits, it must be bfloat16 or float32")
+        raise TypeError(f"pack: b is {weight.dtype}; with bits, it must be of a float type")
     if weight.ndim != 2 or not weight.size:
         raise ValueError(f"pack: b has shape {weight.shape}; with bits, it must be a full matrix")
     with np.errstate(invalid="ignore"):

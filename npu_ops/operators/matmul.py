@@ -141,7 +141,7 @@ def pack(
     precision
         That of the calls. A weight that is packed at "highest" serves every precision.
     bits
-        8 or 4 quantises a matrix of bfloat16 or float32, with a scale for each 32 values along K.
+        8 or 4 quantises a matrix of floats, with a scale for each 32 values along K.
         Such a weight serves every precision.
     device
         As for every operator: see `help(npu_ops)`.

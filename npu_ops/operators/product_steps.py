@@ -2,20 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.commands.control import Index
+from npu_ops.designs.gemm.few_rows import FewRows
+from npu_ops.designs.gemm.few_rows_layout import best_row_tiling
 from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
 from npu_ops.designs.gemm.packing import Packer, Packing, block, packing_cycles
 from npu_ops.designs.gemm.plan import described, plan_of
+from npu_ops.designs.gemm.schedule import Round
 from npu_ops.designs.gemm.spec import Packed, Product, is_transposed
 from npu_ops.designs.gemm.split import split_k
 from npu_ops.designs.gemm.tiles import Tiles
 from npu_ops.designs.gemm.tiling import Estimate, best_in_place, best_tiling
-from npu_ops.designs.gemm.variants import BLOCKED, DIRECT, SPLIT_K, VARIANTS
+from npu_ops.designs.gemm.variants import BLOCKED, DIRECT, FEW_ROWS, SPLIT_K, VARIANTS
 from npu_ops.hardware.formats import U8
 from npu_ops.hardware.views import View, as_operands
 from npu_ops.limits import MAX_TENSOR_BYTES
@@ -27,6 +30,10 @@ from npu_ops.runtime.plan import Choice
 _BARRIER_CYCLES = 30_000
 # A run's cycles are estimated on the safe side of the driver's time-out.
 _MARGIN = 2
+# A weight this wide has a group for each of four streams, which is as fast as DRAM reads.
+_STREAMED_COLUMNS = 512
+
+_Job = tuple[Product, Callable[[Product], Iterable[Round]]]
 
 
 class _Option(NamedTuple):
@@ -48,14 +55,17 @@ class ProductSteps:
 
     def add(self, forced: str | None) -> Refusal | None:
         weigh = {DIRECT: self._direct, BLOCKED: self._blocked, SPLIT_K: self._split}
+        weigh[FEW_ROWS] = self._few_rows
         options, reasons = {}, {}
         for variant in VARIANTS:
             if forced not in (None, variant.name):
                 continue
             if reason := variant.refusal((self._kernel, self._product), self._kernel.chip):
                 reasons[variant.name] = reason
+            elif FEW_ROWS.name in options and self._product.out.shape[-1] >= _STREAMED_COLUMNS:
+                reasons[variant.name] = f"comes after {FEW_ROWS.name}"
             elif math.isinf((option := weigh[variant]()).cycles):
-                reasons[variant.name] = "has no room in a core for these post-ops"
+                reasons[variant.name] = "has no room in a core for these sums and post-ops"
             else:
                 options[variant.name] = option
         if not options:
@@ -74,6 +84,17 @@ class ProductSteps:
             self._multiply([(self._product, estimate)], choice)
 
         return _Option(estimate.cycles, add)
+
+    def _few_rows(self) -> _Option:
+        kernel, tiling = self._kernel, best_row_tiling(self._kernel, self._product)
+
+        def add(choice: Choice) -> None:
+            assert tiling
+            self._stage()
+            job = self._product, lambda each: FewRows(kernel, each, tiling).rounds(_MARGIN)
+            self._run([job], choice, str(tiling))
+
+        return _Option(tiling.cycles if tiling else math.inf, add)
 
     def _split(self) -> _Option:
         def option(count: int) -> _Option:
@@ -152,17 +173,24 @@ class ProductSteps:
     def _multiply(
         self, jobs: Sequence[tuple[Product, Estimate]], choice: Choice, is_product: bool = True
     ) -> None:
+        def rounds(estimate: Estimate, product: Product) -> Iterable[Round]:
+            _, cycles, tiling = estimate
+            return Tiles(self._kernel, product, tiling).rounds(_MARGIN * cycles)
+
+        planners = [(product, partial(rounds, estimate)) for product, estimate in jobs]
+        self._run(planners, choice, described(jobs[0][1].tiling), is_product)
+
+    def _run(
+        self, jobs: Sequence[_Job], choice: Choice, description: str, is_product: bool = True
+    ) -> None:
         views: list[View] = []
 
         def numbered(view: View) -> View:
             views.append(without_repeats(view))
             return as_operands(*views[:-1], view)[-1]
 
-        rounds = [
-            Tiles(self._kernel, product.with_views(numbered), tiling).rounds(_MARGIN * cycles)
-            for product, (_, cycles, tiling) in jobs
-        ]
-        plan = plan_of(self._kernel, itertools.chain(*rounds), choice, described(jobs[0][1].tiling))
+        rounds = [planner(product.with_views(numbered)) for product, planner in jobs]
+        plan = plan_of(self._kernel, itertools.chain(*rounds), choice, description)
         if is_product:
             whole = self._product
             plan = replace(

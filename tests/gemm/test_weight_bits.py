@@ -1,5 +1,6 @@
 """Weights in 4 and 8 bits."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -7,6 +8,7 @@ import torch
 import npu_ops as npu
 
 BF16 = npu.bfloat16
+FLOATS = [BF16, np.float16, np.float32]
 
 
 def dequantised(weight, bits):
@@ -21,7 +23,7 @@ def dequantised(weight, bits):
 
 
 @pytest.mark.parametrize("device", ["sim:npu1", "sim:npu2"])
-@pytest.mark.parametrize("dtype", [BF16, np.float32])
+@pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("bits", [4, 8])
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 600, 300), (70, 45, 7), (3, 256, 1100)])
 def test_a_product_is_that_of_the_dequantised_weight(device, dtype, bits, m, k, n):
@@ -56,6 +58,18 @@ def test_a_long_k_may_be_split(dtype, bits):
     np.testing.assert_allclose(result, expected, atol=2e-4)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("rows", [3, 37])
+def test_the_greatest_and_the_least_weights_keep_their_values(dtype, bits, rows):
+    info, ramp = ml_dtypes.finfo(dtype), np.linspace(1, 0.3, 37)[:, None]
+    sizes = np.array([float(info.max), -float(info.max), 4 * float(info.smallest_normal)])
+    b = (ramp * sizes).astype(dtype)
+    result = npu.gemm(np.eye(37, dtype=dtype)[:rows], npu.pack(b, bits=bits))
+    step = np.maximum(abs(sizes) / 2 ** (bits - 1), 2.0**-126)
+    assert (abs(result.astype(float) - b[:rows].astype(float)) <= 1.01 * step).all()
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_weights_cross_dram_at_their_packed_size(bits):
     weight = npu.pack(np.ones((1024, 4096), BF16), bits=bits)
@@ -70,7 +84,7 @@ def test_weights_cross_dram_at_their_packed_size(bits):
     [
         (np.ones((4, 4), "f"), 3, "must be 8, 4 or None"),
         (np.ones((4, 4), "f"), "4", "must be 8, 4 or None"),
-        (np.ones((4, 4), "f2"), 4, "bfloat16 or float32"),
+        (np.ones((4, 4), "i1"), 4, "of a float type"),
         (np.ones(4, "f"), 4, "matrix"),
         (np.float32([[1], [np.inf]]), 4, "infinity or a NaN"),
         (np.float32([[1], [np.nan]]), 8, "infinity or a NaN"),

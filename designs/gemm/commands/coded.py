@@ -1,10 +1,10 @@
-"""The commands of weights in 4 or 8 bits. `gemm/expand.h` runs them."""
+"""The commands of packed weights. `gemm/expand.h` and `gemm/few_rows.h` run them."""
 
 from typing import NamedTuple
 
 
 class Expand(NamedTuple):
-    """Makes a sliver of each panel's 4- or 8-bit codes."""
+    """Makes slivers of each panel's 4- or 8-bit codes, one for each entry."""
 
     target: int
     codes: int
@@ -12,8 +12,37 @@ class Expand(NamedTuple):
     depth: int  # moves. How far along the chunk of K the codes are
     panels: int
     panel_bytes: int  # of codes, and in each plane
-    plane_bytes: int
+    plane_bytes: int  # and from one entry of codes to the next
     nibbles: int
+    slivers: int = 1
 
 
-COMMANDS = (Expand,)
+class MultiplyRows(NamedTuple):
+    """Adds the products of a few rows and the weight in the column's stream to rows of sums.
+
+    It collects a unit of K at a time, which is `expand.slivers` deep. The weight's slivers then lie
+    at `expand.target`, where they are made first if it is in codes or in bfp16.
+    """
+
+    expand: Expand
+    units: int
+    bytes: int
+    planes: int  # where a unit lands if it starts a chunk, and so has scales ahead of its codes
+    unit: int  # where any other does
+    first: int  # one of those two
+    unit_end: int
+    chunk_mask: int  # a chunk's depth less 1, or 0 if the weight is not in codes
+    is_converted: bool
+    sliver_stride: int
+    a: int
+    a_pitch: int
+    rows: int
+    sums: int  # moves
+    sums_pitch: int
+    # The core keeps its progress in these.
+    units_left: int = 0
+    depth: int = 0
+    filled: int = 0
+
+
+COMMANDS = (Expand, MultiplyRows)

@@ -1,0 +1,67 @@
+"""Products of up to four rows with a packed weight."""
+
+import numpy as np
+import pytest
+
+import npu_ops as npu
+from tests.gemm.oracle import ACTIVATIONS, BF16, assert_within, sample, summing_error, wide
+from tests.gemm.test_weight_bits import dequantised
+
+FORMS = [
+    *((chip, "highest", bits) for chip in ("npu1", "npu2") for bits in (None, 8, 4)),
+    ("npu2", "high", None),
+    ("npu2", "high", 4),
+    ("npu2", "fast", None),
+]
+
+
+def operands(m, k, n, chip, precision, bits):
+    """A, the packed weight, and the values that it stands for."""
+    random = np.random.default_rng(k)
+    a, b = sample(random, (m, k), BF16), sample(random, (k, n), BF16)
+    if precision != "highest" and not bits:
+        b = (np.rint(wide(b) * 60) / 64).astype(BF16)  # These are exact in bfp16.
+    b = (wide(b) * 2.0 ** random.integers(-3, 4, n)).astype(BF16)
+    weight = npu.pack(b, precision, bits=bits, device=f"sim:{chip}")
+    return a, weight, wide(dequantised(b, bits) if bits else b)
+
+
+def few_rows(chip, precision):
+    return {"device": f"sim:{chip}", "precision": precision, "variant": "few-rows"}
+
+
+@pytest.mark.parametrize(("chip", "precision", "bits"), FORMS)
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 603, 1219), (3, 1693, 165), (4, 575, 7)])
+def test_sums_keep_their_bound(chip, precision, bits, m, k, n):
+    a, weight, b = operands(m, k, n, chip, precision, bits)
+    result = npu.gemm(a, weight, out_dtype=np.float32, **few_rows(chip, precision))
+    assert_within(result, wide(a) @ b, 1, summing_error(abs(wide(a)) @ abs(b), k))
+
+
+@pytest.mark.parametrize(("chip", "precision", "bits"), [FORMS[2], FORMS[-3]])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 96, 2203), (4, 27, 20_001), (2, 288, 130)])
+def test_a_bias_an_activation_and_a_residual(chip, precision, bits, m, k, n):
+    a, weight, b = operands(m, k, n, chip, precision, bits)
+    random = np.random.default_rng(0)
+    bias, residual = sample(random, n, np.float32), sample(random, (m, n), BF16)
+    steps = npu.post.silu(), npu.post.add(residual)
+    result = npu.gemm(a, weight, bias, post_ops=steps, **few_rows(chip, precision))
+    assert_within(result, ACTIVATIONS["silu"](wide(a) @ b + bias) + wide(residual), 1, 1e-4)
+
+
+@pytest.mark.parametrize(("chip", "precision", "bits"), FORMS[:6])
+def test_infinities_and_nan_stay_in_their_rows(chip, precision, bits):
+    a, weight, b = operands(4, 70, 40, chip, precision, bits)
+    a[0, 69], a[1, 0], a[2, [3, 40]] = np.inf, np.nan, -np.inf
+    with np.errstate(invalid="ignore"):
+        expected = (wide(a)[:, :, None] * b).sum(axis=1)
+    assert_within(npu.gemm(a, weight, **few_rows(chip, precision)), expected, 1, 1e-4)
+
+
+@pytest.mark.parametrize("chip", ["npu1", "npu2"])
+def test_a_long_sum_of_equal_products_does_not_drift(chip):
+    k, value = 200_000, BF16.type(1.99)
+    a, b = np.full((1, k), value), np.full((k, 2), value)
+    weight = npu.pack(b, device=f"sim:{chip}")
+    result = npu.gemm(a, weight, out_dtype=np.float32, **few_rows(chip, "highest"))
+    assert_within(result, exact := wide(a) @ wide(b), 1, summing_error(exact, k))
