@@ -16,7 +16,7 @@ def words(header: Any) -> list[int]:
     """The header's fields, flattened in order."""
     flat: list[int] = []
     for field in header:
-        if isinstance(field, tuple | list):
+        if type(field) is not int and isinstance(field, (tuple, list)):
             flat += words(field)
         else:
             flat.append(field)

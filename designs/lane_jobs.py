@@ -11,7 +11,7 @@ from npu_ops.designs.sequencer import Sequencer, take_turns
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern, linear
 from npu_ops.hardware.formats import Array
-from npu_ops.hardware.schedule import CONTROL, Schedule, Transfer
+from npu_ops.hardware.schedule import CONTROL, Port, Schedule, Transfer
 from npu_ops.hardware.sizes import ceildiv, round_up
 from npu_ops.runtime.budget import within_budget
 
@@ -119,10 +119,15 @@ class _Feeder(NamedTuple):
         in_words, out_words = self.sizes.in_words, self.sizes.out_words
         header_words = fills[0][1].words
         return self.sequencer.interleave(
-            [Transfer(self.lane.feed, *access) for access in fills],
-            [Transfer(self.lane.result, *access) for access in drains],
+            _transfers(self.lane.feed, fills),
+            _transfers(self.lane.result, drains),
             lambda drained: header_words + inputs_before(ceildiv(drained, out_words)) * in_words,
         )
+
+
+def _transfers(port: Port, accesses: Sequence[Access]) -> list[Transfer]:
+    # A scatter has two for each row, and this takes half as long as the class's own constructor.
+    return [tuple.__new__(Transfer, (port, buffer, pattern)) for buffer, pattern in accesses]
 
 
 def _whole_objects(accesses: Sequence[Access], object_words: int, spare_word: int) -> list[Access]:

@@ -1,13 +1,11 @@
 """Which words of each operand a run touches, so that a sync flushes those and little else."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.hardware.dma import Pattern
-from npu_ops.hardware.schedule import BUFFER, Schedule
+from npu_ops.hardware.schedule import BUFFER, OFFSET, SIZES, STRIDES, Integers, Schedule, words_of
 
 Span = tuple[int, int]  # the first word, and one past the last
 
@@ -28,47 +26,46 @@ class Syncs(NamedTuple):
     @classmethod
     def of(cls, schedule: Schedule, synced: Sequence[bool]) -> "Syncs":
         """`synced` says of each operand whether the CPU touches it."""
-        reads: defaultdict[int, list[Pattern]] = defaultdict(list)
-        writes: defaultdict[int, list[Pattern]] = defaultdict(list)
-        chosen = np.array([False, *synced])[schedule.tasks[:, BUFFER]]
-        for port, buffer, pattern in schedule.transfers(chosen):
-            (reads if port.fills else writes)[buffer - 1].append(pattern)
-        after = {operand: spans(patterns) for operand, patterns in writes.items()}
-        before = {
-            operand: _joined(spans(patterns) + after.get(operand, []))
-            for operand, patterns in reads.items()
-        }
-        return cls(after | before, after)
+        before, after = {}, {}
+        for operand in (n for n, is_synced in enumerate(synced) if is_synced):
+            own = schedule.tasks[:, BUFFER] == operand + 1
+            read, written = (
+                _touched(schedule.tasks[chosen], schedule.ends[chosen])
+                for chosen in (own & schedule.fills, own & ~schedule.fills)
+            )
+            if written.size:
+                after[operand] = [*zip(*written.tolist(), strict=True)]
+            if own.any():
+                before[operand] = [*zip(*_joined(np.hstack([read, written])).tolist(), strict=True)]
+        return cls(before, after)
 
 
-def spans(patterns: Sequence[Pattern]) -> list[Span]:
-    """Disjoint spans that hold every word of the patterns."""
-    hulls = _joined((pattern.offset, pattern.end) for pattern in patterns)
+def _touched(tasks: Integers, ends: Integers) -> Integers:
+    """A row of starts and a row of ends, of disjoint spans that hold every word of the tasks."""
+    each, words = np.array([tasks[:, OFFSET], ends]), words_of(tasks)
+    hulls, is_solid = _joined(each), each[1] - each[0] == tasks[:, SIZES.stop - 1]
+    repeats = np.where(tasks[:, STRIDES.start], 1, tasks[:, SIZES.start])
     # Tiles of a matrix are sparse one by one and dense together, and are not worth unrolling.
-    if sum(end - start for start, end in hulls) <= 2 * sum(map(_words_once, patterns)):
+    if (hulls[1] - hulls[0]).sum() <= 2 * (words // repeats).sum():
         return hulls
-    return _joined(span for pattern in set(patterns) for span in _dense_pieces(pattern))
+    strided = {*map(tuple, tasks[~is_solid].tolist())}
+    return _joined(np.hstack([each[:, is_solid], *map(_dense_pieces, strided)]))
 
 
-def _words_once(pattern: Pattern) -> int:
-    return pattern.words if pattern.strides[0] else pattern.words // pattern.sizes[0]
-
-
-def _dense_pieces(pattern: Pattern) -> list[Span]:
-    starts, words = np.array([pattern.offset], np.int64), 1
-    for stride, count in sorted(zip(pattern.strides, pattern.sizes, strict=True)):
+def _dense_pieces(task: Sequence[int]) -> Integers:
+    starts, words = np.array([task[OFFSET]], np.int64), 1
+    for stride, count in sorted(zip(task[STRIDES], task[SIZES], strict=True)):
         if stride <= words + _GAP_WORDS:
             words += (count - 1) * stride
         else:
             starts = np.add.outer(np.arange(count) * stride, starts).ravel()
-    return [(start, start + words) for start in starts.tolist()]
+    return np.array([starts, starts + words])
 
 
-def _joined(pieces: Iterable[Span]) -> list[Span]:
-    joined: list[Span] = []
-    for start, end in sorted(pieces):
-        if joined and start <= joined[-1][1] + _GAP_WORDS:
-            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
-        else:
-            joined.append((start, end))
-    return joined
+def _joined(spans: Integers) -> Integers:
+    if spans.shape[1] < 2:
+        return spans
+    starts, ends = spans[:, spans[0].argsort()]
+    ends = np.maximum.accumulate(ends)
+    is_apart = np.concatenate(([True], starts[1:] > ends[:-1] + _GAP_WORDS, [True]))
+    return np.array([starts[is_apart[:-1]], ends[is_apart[1:]]])

@@ -1,8 +1,7 @@
 """The tables that tell cores what to fill: the host's side of `aie_cores/dropout/hole_filler.h`."""
 
 import math
-from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,11 +17,14 @@ from npu_ops.designs.dropout.headers import (
 )
 from npu_ops.designs.dropout.holes import BOTTOM, LEFT, RIGHT, TOP, Holes
 from npu_ops.designs.dropout.images import Images
+from npu_ops.designs.dropout.mask import Mask
 from npu_ops.designs.headers import word_count
-from npu_ops.designs.index_arrays import Flags, Indices
+from npu_ops.designs.index_arrays import Indices
 from npu_ops.hardware.chips import RUN_CYCLE_BUDGET, VECTOR_BYTES
 from npu_ops.hardware.formats import U32, Array
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
+
+Rows = TypeVar("Rows", int, Indices)
 
 _TABLE_WORDS = TABLE_BYTES // WORD_BYTES
 _LAST_SEGMENT, _LAST_BOX = np.full(1, ENDLESS), np.full(word_count(Box), ENDLESS)
@@ -95,7 +97,7 @@ class HoleTables:
         if planes == 1 or len(fill) == images.view.itemsize:
             stack = _stack_size(count * planes if holes.shared else planes, height * pitch, holes)
         box_rows = 0 if holes.shared else stack * height
-        self._boxes = boxes = _stacked(boxes, holes.images * box_rows, stack, height)
+        boxes = _stacked(boxes, holes.images * box_rows, stack, height)
         planes, height = max(1, planes // stack), stack * height
         if planes == 1 and not holes.shared:
             # With no mask to use again, the batch is one tall plane.
@@ -105,7 +107,7 @@ class HoleTables:
         self._plane_bytes = height * pitch
 
         lefts, self._tops, rights, self._bottoms = boxes.T
-        self._lowest_so_far = np.maximum.accumulate(self._bottoms)
+        self._mask = Mask(boxes, pitch, images.pixel_bytes)
         self._draw_cycles = (rights - lefts + _STRIP_BYTES) * (self._bottoms - self._tops)
         words = (self._tops * pitch + lefts)[:, None] if any(sprite) else boxes
         self._box_words = words.astype(U32, order="C")
@@ -148,7 +150,7 @@ class HoleTables:
         is_dense = len(met) >= _LEAST_BOXES_PER_SEGMENT * len(segments.starts)
         if bitmap_bytes > room * WORD_BYTES or not (is_dense or len(segments.starts) == 1):
             return None
-        return table._replace(bitmap=self._bitmap(segments, self._boxes[met], bitmap_bytes))
+        return table._replace(bitmap=self._bitmap(segments, bitmap_bytes))
 
     def _boxes_met(self, segments: Segments) -> Indices:
         """The numbers of the boxes that share a row with a segment, in order."""
@@ -164,15 +166,14 @@ class HoleTables:
 
         order = tops.argsort()
         tops, reach = tops[order], np.maximum.accumulate(bottoms[order])
-        skipped = self._lowest_so_far.searchsorted(tops[0], "right")
-        near = slice(skipped, self._tops.searchsorted(reach[-1]))
+        near = self._mask.boxes_near(tops[0], reach[-1])
         met = self._bottoms[near] > tops[0]
-        if len(tops) > 1:
+        if (tops[1:] > reach[:-1]).any():
             met &= reach[tops.searchsorted(self._bottoms[near]) - 1] > self._tops[near]
-        numbers: Indices = met.nonzero()[0] + skipped
+        numbers: Indices = met.nonzero()[0] + near.start
         return numbers
 
-    def _box_row(self, rows: Indices) -> Indices:
+    def _box_row(self, rows: Rows) -> Rows:
         """From rows of all planes end to end, to rows as the boxes count them."""
         _, height, planes, box_rows_per_image = self.mask_layout[:4]
         return rows // (planes * height) * box_rows_per_image + rows % height
@@ -186,35 +187,16 @@ class HoleTables:
         layout = self.mask_layout
         return min(times, layout.planes_per_image) if layout.box_rows_per_image else times
 
-    def _bitmap(self, segments: Segments, boxes: Indices, byte_count: int) -> Array:
-        """The finished mask, with a bit for each byte. It is drawn by planes or long rows."""
-        pitch, bits = self.mask_layout.pitch_bytes, np.zeros(8 * byte_count, bool)
-        piece_bytes = pitch if pitch > WINDOW_BYTES else self._plane_bytes
-
-        @lru_cache(maxsize=1)
-        def covered(left: int, top: int, height: int, width: int) -> Flags:
-            return _covered(boxes - np.array([left, top] * 2), height, width)
-
+    def _bitmap(self, segments: Segments, byte_count: int) -> Array:
+        """The finished mask, with a bit for each byte."""
+        bits, pitch = np.zeros(8 * byte_count, bool), self.mask_layout.pitch_bytes
         for start, end, offset in zip(*(each.tolist() for each in segments), strict=True):
-            while count := min(end - start, piece_bytes - offset % piece_bytes):
+            while left := min(end - start, self._plane_bytes - offset % self._plane_bytes):
                 row, column = divmod(offset, pitch)
-                height = ceildiv(column + count, pitch)
-                left, width = (column, count) if height == 1 else (0, pitch)
-                piece = covered(left, int(self._box_row(row)), height, width)
-                bits[8 * _BITMAP_MARGIN + start :][:count] = piece[column - left :][:count]
-                start, offset = start + count, offset + count
+                piece = self._mask.starting_at(self._box_row(row), column)[:left]
+                bits[8 * _BITMAP_MARGIN + start :][: len(piece)] = piece
+                start, offset = start + len(piece), offset + len(piece)
         return np.packbits(bits, bitorder="little").view(U32)
-
-
-def _covered(boxes: Indices, height: int, width: int) -> Flags:
-    """Row by row. Summing marks at the boxes' corners takes no longer however they overlap."""
-    left, right = boxes.T[LEFT::2].clip(0, width)
-    top, bottom = boxes.T[TOP::2].clip(0, height) * (width + 1)
-    marks = np.zeros((height + 1, width + 1), np.int32)
-    np.add.at(marks.ravel(), np.concatenate([top + left, bottom + right]), np.int32(1))
-    np.add.at(marks.ravel(), np.concatenate([top + right, bottom + left]), np.int32(-1))
-    depths = marks[:-1, :-1].cumsum(0, np.int32).cumsum(1, np.int32)
-    return depths.ravel() > 0
 
 
 def _stack_size(sharing: int, plane_bytes: int, holes: Holes) -> int:

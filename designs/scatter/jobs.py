@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -114,16 +115,18 @@ def _jobs(scatter: Scatter, table: TableWords, staging: Staging, chip: Chip) -> 
     commands = None if passes else _Commands(parts, joins, edges * WORD_BYTES, updates)
 
     table_edges, update_edges = edges.tolist(), updates.words.tolist()
+    # In place, a job of one window writes the very words that it has read.
+    table_accesses = lru_cache(maxsize=1)(table.gather.accesses)
     for first, end in pairwise(job_windows):
         reads, loaded = [], table_edges[first]
         for window in range(first, end):
             start, stop = update_edges[window : window + 2]
             # Windows that have no updates are loaded in one transfer with the next.
             if commands and (start < stop or window == end - 1):
-                reads += table.gather.accesses(scatter.old.buffer, loaded, table_edges[window + 1])
+                reads += table_accesses(scatter.old.buffer, loaded, table_edges[window + 1])
                 loaded = table_edges[window + 1]
             reads += updates.gather.accesses(source.buffer, start, stop)
-        writes = table.gather.accesses(scatter.table.buffer, table_edges[first], table_edges[end])
+        writes = table_accesses(scatter.table.buffer, table_edges[first], table_edges[end])
         count = table_edges[end] - table_edges[first]
         own, cycles = header._replace(outputs=ceildiv(count, SIZES.out_words)), count * WORD_CYCLES
         if not commands:

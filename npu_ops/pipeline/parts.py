@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 from npu_ops.hardware.views import View
 from npu_ops.pipeline.lowering import Lowering, Operation, Refusal
-from npu_ops.pipeline.steps import add_step
+from npu_ops.pipeline.steps import add_step, lower_step
 
 # Copying this much takes three times as long as the dispatch that a further part costs.
 _LEAST_PART_BYTES = 2**21
@@ -32,6 +33,7 @@ def add_in_parts(
     count, whole = moving[0][0].shape[moving[0][1]], cut.result or out
     copied_bytes = _copied_bytes(graph, [view for view, _ in moving] + ([out] if out else []))
     first, *_ = parts = [*parts_of(count, cut.copy_cost * copied_bytes, cut.least, cut.growth)]
+    lower = cache(lower_step)
     for part in parts:
         # A part like the first is not planned again: its views are the first one's, moved on.
         is_alike = len(part) == len(first) and part.stop < count and len(part) % WORD_BYTES == 0
@@ -50,6 +52,7 @@ def add_in_parts(
             target and _slice(target, cut.result_axis, like),
             None if target else place,
             shifts,
+            lower,
         )
         if isinstance(results, Refusal):
             return None

@@ -17,7 +17,7 @@ class Step(NamedTuple):
     out: int | None = None  # the value that takes the first result
 
 
-class _Lowered(NamedTuple):
+class Lowered(NamedTuple):
     """One step, in its own numbering of buffers, so that layers that repeat are lowered once."""
 
     buffers: Sequence[Buffer]
@@ -39,16 +39,18 @@ def add_step(
     out: View | None,
     result_at: View | None = None,
     shifts: Mapping[int, int] = {},
+    lower: Callable[..., Lowered | Refusal] | None = None,
 ) -> Sequence[View] | Refusal:
     """Add the step's tasks to the graph's. Its result's buffer lies at `result_at`, if given.
 
     `shifts` moves its views of some buffers on by that many bytes, once it has been planned.
+    `lower` is `lower_step`, behind a cache of the caller's.
     """
     given = [*inputs, out] if out else inputs
     used = list(dict.fromkeys(view.buffer for view in given))
     own = tuple(view.moved(used.index(view.buffer)) for view in given)
     buffers = tuple(graph.buffers[buffer] for buffer in used)
-    lower = cached_lower if operation.cached else _lower
+    lower = cached_lower if operation.cached else lower or lower_step
     lowered = lower(operation, graph.chip, buffers, own[: len(inputs)], own[-1] if out else None)
     if isinstance(lowered, Refusal):
         return lowered
@@ -68,13 +70,13 @@ def add_step(
     return [*map(placed, lowered.results)]
 
 
-def _lower(
+def lower_step(
     operation: Operation,
     chip: Chip,
     buffers: tuple[Buffer, ...],
     inputs: tuple[View, ...],
     out: View | None,
-) -> _Lowered | Refusal:
+) -> Lowered | Refusal:
     lowering = Lowering(chip, buffers)
     results = operation.lower(lowering, inputs, out)
     if isinstance(results, Refusal):
@@ -82,10 +84,10 @@ def _lower(
     first, *others = results
     if out and not out.same_elements(first):
         lowering.copy(first, out)
-    return _Lowered(lowering.buffers, lowering.tasks, [out or first, *others])
+    return Lowered(lowering.buffers, lowering.tasks, [out or first, *others])
 
 
-cached_lower = lru_cache(maxsize=256)(_lower)
+cached_lower = lru_cache(maxsize=256)(lower_step)
 
 
 def _with_views(task: Task, change: Callable[[View], View]) -> Task:

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import npu_ops as npu
 from npu_ops.hardware.dma import linear, strided
-from npu_ops.hardware.schedule import CONTROL
+from npu_ops.hardware.schedule import CONTROL, Port, Schedule, Transfer
 from npu_ops.runtime.buffers import HostMemory
-from npu_ops.runtime.ranges import spans
+from npu_ops.runtime.ranges import Syncs
 from npu_ops.runtime.xrt import contexts, memory
 from tests.xrt import pyxrt_double
 from tests.xrt.copier import check_copy, copied, copy_schedule, on_device, plan_of, visited
@@ -189,7 +189,10 @@ def test_spans_hold_every_word_and_stay_within_the_patterns(nests):
     missed = np.zeros(max(pattern.end for pattern in patterns), bool)
     for pattern in patterns:
         visited(missed, pattern)[...] = True
-    for start, end in spans(patterns):
+    drains = (Transfer(Port("result", 0, 0, fills=False), 1, pattern) for pattern in patterns)
+    before, after = Syncs.of(Schedule.of(drains, np.zeros(0, np.uint32), 0, 1), [True])
+    assert before == after
+    for start, end in after[0]:
         assert missed[start] and missed[end - 1]
         missed[start:end] = False
     assert not missed.any()
