@@ -178,6 +178,9 @@ class Tracer:
             return product._replace(shape=reshaped.shape)
         step = self._described(node, **{result: RUNNING_RESULT})
         if node.role is Role.ACTIVATION:
+            numbers = (self._weights[name].array for name in node.inputs if name in self._weights)
+            if node.pieces and any(each.ndim > len(product.shape) for each in numbers):
+                raise ValueError("one of its constants gives the result an axis")
             return product.with_activation(step)
         if node.role is Role.ELEMENT_WISE:
             return product.with_element_wise(step)

@@ -34,11 +34,11 @@ def with_transformer_layers(
         for node in nodes
         if node.operator == "Concat" and node.outputs[0] in outputs and node.inputs[0] not in made
     }
-    if not caches or all(node.operator != "attention" for node in nodes):
+    if not caches or all(node.operator.lower() != "attention" for node in nodes):
         return nodes
     return [
         replace(node, role=None, note=_GROWS)
-        if node in caches or node.operator == "attention"
+        if node in caches or node.operator.lower() == "attention"
         else node
         for node in nodes
     ]

@@ -66,7 +66,7 @@ def _node(proto: onnx.NodeProto, opset: int, checker: Any) -> Node:
     if rule is None:
         return node
     if rule.role is Role.LAYER and any(node.outputs[1:]):
-        return replace(node, note="it gives its statistics too")
+        return replace(node, note="it gives its statistics or its cache too")
     if rule.role not in HEADS and opset < FIRST_OPSET_TO_FUSE:
         return replace(node, note=f"nothing fuses before opset {FIRST_OPSET_TO_FUSE}")
     try:

@@ -1,6 +1,6 @@
 """ONNX's operators for transformers, and the words in which their pieces are matched."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,14 @@ FIRST_OPSET_OF_ONE_AXIS = 13
 _DTYPES = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in FLOATS}
 _ARITHMETIC = {
     *("Add", "Div", "Erf", "MatMul", "Mul", "Pow", "Reciprocal", "Sigmoid", "Sqrt", "Sub", "Tanh")
+}
+# The values of Attention's other attributes that the array's attention stands for.
+_PLAIN_ATTENTION: dict[str, Container[object]] = {
+    "left_window_size": (-1,),
+    "qk_matmul_output_mode": range(4),
+    "right_window_size": (-1,),
+    "softcap": (0,),
+    "softmax_precision": _DTYPES,
 }
 
 
@@ -92,6 +100,44 @@ def _attention(
     return transformers.attention(x, k.mT, v, mask, scale=scale, blind_is_nan=True)
 
 
+def _attention_operator(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None = None,
+    *cache: Array | None,
+    is_causal: int = 0,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    **others: Any,
+) -> LayerCall:
+    if any(each is not None for each in cache):
+        raise ValueError("it has a KV cache, whose every length would need a new plan")
+    for name, value in others.items():
+        if value not in _PLAIN_ATTENTION.get(name, ()):
+            raise ValueError(f"its {name} is {value}")
+    is_merged = q.ndim == k.ndim == v.ndim == 3 and q_num_heads > 0 and kv_num_heads > 0
+    if is_merged:
+        counts = q_num_heads, kv_num_heads, kv_num_heads
+        q, k, v = (
+            x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
+            for x, heads in zip((q, k, v), counts, strict=True)
+        )
+    if not q.ndim == k.ndim == v.ndim == 4 or (q.shape[0], k.shape[:3]) != (len(k), v.shape[:3]):
+        raise ValueError("its queries, keys and values do not agree")
+    if mask is not None and mask.shape[-1:] != k.shape[2:3]:
+        raise ValueError("its mask has not one entry for each key")
+    if scale is not None and scale <= 0:
+        raise ValueError(f"its scale is {scale}")
+    options = {"is_causal": bool(is_causal), "scale": scale, "enable_gqa": True}
+    attend = transformers.attention(q, k, v, mask, **options)
+    if not is_merged:
+        return attend
+    merged = len(q), q.shape[2], q_num_heads * v.shape[3]
+    return lambda precision: [attend(precision)[0].swapaxes(1, 2).reshape(merged)]
+
+
 def _optionally(operator: str, inner: Pattern, variable: str) -> Pattern:
     return [(operator, inner, variable), inner]
 
@@ -103,6 +149,7 @@ _NUMBERS = "factor", "divisor", "q_factor", "k_factor"
 LAYERS = *transformers.LAYERS, Layer("attention", Role.LAYER, _ATTENTION, _attention, _NUMBERS)
 
 _CALLS: dict[str, Callable[..., LayerCall]] = {
+    "Attention": _attention_operator,
     "LayerNormalization": _layer_norm,
     "RMSNormalization": _rms_norm,
     "Softmax": transformers.softmax,

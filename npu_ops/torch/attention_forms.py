@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import fx
 
-from npu_ops.torch.rewriting import erase_if_unread, sizes_of, unsliced
+from npu_ops.torch.rewriting import arguments_of, erase_if_unread, sizes_of, unsliced
 from npu_ops.torch.transformers import ATTENTIONS, FLOAT_DTYPES, eager_attention
 
 aten = torch.ops.aten
 
 _RESHAPES = aten.view.default, aten._unsafe_view.default
+_REARRANGEMENTS = *_RESHAPES, aten.clone.default, aten.permute.default, aten.transpose.int
 
 
 def join_attention(graph: fx.Graph) -> None:
@@ -20,6 +21,7 @@ def join_attention(graph: fx.Graph) -> None:
     for node in graph.nodes:
         if node.target in ATTENTIONS:
             _read_grouped_heads(node)
+            _take_over_factor(node)
 
 
 def _join_pieces(softmax: fx.Node) -> None:
@@ -107,6 +109,26 @@ def _before_batching(node: Any) -> fx.Node | None:
         return None
     source: fx.Node = node.args[0]
     return source if len(sizes_of(source)) == 4 and sizes_of(source)[2:] == merged[1:] else None
+
+
+def _take_over_factor(attention: fx.Node) -> None:
+    """A factor of q joins the scale, so that Q, K and V can be one product."""
+    given = arguments_of(attention)
+    node, scale, features = given["query"], given["scale"], sizes_of(given["query"])[-1]
+    while len(node.users) == 1 and node.target in _REARRANGEMENTS:
+        node = node.args[0]
+    if len(node.users) > 1 or node.target is not aten.mul.Tensor or not _is_factor(node.args[1]):
+        return
+    if scale is None and features.isdigit() and int(features):
+        scale = int(features) ** -0.5
+    before, after = node.args[0].meta["val"], node.meta["val"]
+    if scale is not None and (before.dtype, str(before.stride())) == (
+        after.dtype,
+        str(after.stride()),
+    ):
+        attention.update_kwarg("scale", scale * node.args[1])
+        node.replace_all_uses_with(node.args[0])
+        node.graph.erase_node(node)
 
 
 def _read_grouped_heads(attention: fx.Node) -> None:

@@ -51,7 +51,8 @@ class PyTorch:
         for name in last_uses.keys() - kept:
             finished[last_uses[name]].append(name)
         steps = [
-            (node, evaluator(node.source), self._ordered(node), finished[node]) for node in nodes
+            (node, evaluator(node.source, finished[node]), self._ordered(node), finished[node])
+            for node in nodes
         ]
 
         def run(values: dict[str, Any]) -> None:

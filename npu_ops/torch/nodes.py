@@ -56,9 +56,11 @@ def _view(node: fx.Node, origin: str, values: Values) -> Any:
     return evaluator(node)({source.name: _view(source, origin, values)})[0]
 
 
-def evaluator(node: fx.Node) -> Callable[[Values], Sequence[Any]]:
-    """It gives the node's outputs, from PyTorch. A token runs a hundred, so it wastes no time."""
+def evaluator(node: fx.Node, spare: Collection[str] = ()) -> Callable[[Values], Sequence[Any]]:
+    """It gives the node's outputs, from PyTorch. No later node reads the `spare` values."""
     function: Any = _write_back if node.target is aten.copy_.default else node.target
+    if node.target is aten.add.Tensor and _may_take_the_sum(node, spare):
+        function = aten.add_.Tensor
     if type(function) is torch._ops.OpOverload:
         function = function._op
     arguments, options = [*map(getter, node.args)], getter(dict(node.kwargs))
@@ -69,6 +71,18 @@ def evaluator(node: fx.Node) -> Callable[[Values], Sequence[Any]]:
         return result if is_unpacked else (result,)
 
     return evaluate
+
+
+def _may_take_the_sum(node: fx.Node, spare: Collection[str]) -> bool:
+    """Of a batch's embeddings, new memory would cost more than the addition."""
+    first = node.args[0]
+    if not isinstance(first, fx.Node) or first.name not in spare or len(first.users) > 1:
+        return False
+    if first.target not in (aten.embedding.default, aten.add.Tensor):
+        return False
+    pair = first.meta["val"], node.meta["val"]
+    is_plain = all(map(_is_plain, pair)) and pair[0].is_floating_point()
+    return is_plain and len({str((x.dtype, x.shape, x.stride())) for x in pair}) == 1
 
 
 def getter(argument: Any) -> Callable[[Values], Any]:

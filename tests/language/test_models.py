@@ -173,3 +173,55 @@ def test_a_query_that_sees_no_key_gives_nan_where_attention_is_written_out():
     report = npu.torch.report(run := compiled(attend), *given, timed=False)
     assert [each.operator for each in report.placements] == ["attention"]
     torch.testing.assert_close(run(*given), attend(*given), equal_nan=True)
+
+
+def test_whispers_scaled_queries_leave_one_product_for_q_k_and_v():
+    sizes = {"d_model": 32, "encoder_layers": 1, "encoder_attention_heads": 4, "init_std": 0.2}
+    config = transformers.WhisperConfig(max_source_positions=6, encoder_ffn_dim=64, **sizes)
+    model = transformers.models.whisper.modeling_whisper.WhisperEncoder(config).eval()
+    report = npu.torch.report(run := compiled(model), x := torch.randn(2, 80, 12), timed=False)
+    heads = {each.fused_into or each.node for each in report.placements if "_proj/" in each.node}
+    assert len({name for name in heads if "mm" in name}) == 2  # and the output's
+    torch.testing.assert_close(first(run(x)), first(model(x)), atol=1e-4, rtol=1e-4)
+
+
+def agrees_with_onnx_runtime(text, opset=13, **feed):
+    onnx, ort = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {text}')
+    session = npu.onnx.InferenceSession(model, device="sim:npu2")
+    (expected,) = ort.InferenceSession(model.SerializeToString()).run(None, feed)
+    np.testing.assert_allclose(session.run(None, feed)[0], expected, atol=2e-5, strict=True)
+    return session.report(feed, timed=False)
+
+
+def noise(*shape):
+    return torch.randn(shape).numpy()
+
+
+@pytest.mark.parametrize(("options", "dispatches"), [("is_causal = 1", 1), ("softcap = 2.0", 2)])
+def test_onnxs_attention_operator(options, dispatches):
+    text = """block (float[2, 5, 32] x, float[32, 32] w, float[32, 16] u, bool[5, 5] mask)
+    => (float[2, 5, 32] y) {
+        q = MatMul(x, w)  k = MatMul(x, u)
+        a = Attention<q_num_heads = 4, kv_num_heads = 2, OPTIONS>(q, k, k, mask)  y = MatMul(a, w)
+    }""".replace("OPTIONS", options)
+    feed = {"x": noise(2, 5, 32), "w": noise(32, 32) / 8, "u": noise(32, 16) / 8}
+    mask = (noise(5, 5) > 0) | np.eye(5, dtype=bool)
+    assert agrees_with_onnx_runtime(text, 23, mask=mask, **feed).dispatches == dispatches
+
+
+def test_onnx_attention_in_pieces_gives_nan_for_a_query_that_sees_no_key():
+    text = """block (float[3, 8] q, float[8, 4] k, float[4, 8] v, float[3, 1] mask) => (float[3, 8] y)
+    { scores = MatMul(q, k)  masked = Add(scores, mask)  p = Softmax(masked)  y = MatMul(p, v) }"""
+    feed = {"q": noise(3, 8), "k": noise(8, 4), "v": noise(4, 8)}
+    report = agrees_with_onnx_runtime(text, mask=np.float32([[0], [-np.inf], [1]]), **feed)
+    assert [each.operator for each in report.placements if each.on_array] == ["attention"]
+
+
+def test_onnx_gelu_in_pieces_keeps_the_axis_of_its_constants():
+    text = """block (float[8] a) => (float[1] y)
+    <float[1] root = {1.4142135}, float[1] one = {1}, float[1] half = {0.5}> {
+        x = MatMul(a, a)  u = Div(x, root)  e = Erf(u)  g = Add(e, one)  m = Mul(x, g)
+        y = Mul(m, half)
+    }"""
+    agrees_with_onnx_runtime(text, a=noise(8) / 3)
