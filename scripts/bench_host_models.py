@@ -1,7 +1,8 @@
 """The host's share of a model's call, beside its targets: python scripts/bench_host_models.py
 
-ResNet-18 runs with frozen weights, on the idle NPU of bench_host.py. With `--download`, it also
-measures MiniLM from ONNX and five tokens of distilgpt2, whose files come from Hugging Face.
+ResNet-18, MiniLM and SmolLM2 run with frozen, random weights, on the idle NPU of bench_host.py. With
+`--download`, it also measures MiniLM from ONNX and five tokens of distilgpt2, whose files come from
+Hugging Face.
 """
 
 import sys
@@ -13,9 +14,11 @@ from unittest import mock
 import numpy as np
 import onnxruntime as ort
 import torch
+import transformers
 from bench_host import IdleNpu, cpu_seconds, resident_bytes, show
 
 import npu_ops as npu
+from npu_ops.bench.workloads.transformers import minilm_model, smollm2_model
 from npu_ops.devices import every_call_on
 from npu_ops.networks.network import Network
 from npu_ops.pipeline import steps
@@ -58,6 +61,39 @@ def resnet(name, call):
     show("  the same, without the operators' planning", 1e3 * median(rests), "ms", "50 or less")
 
 
+def compiled(function):
+    torch.compiler.reset()
+    options = {"precision": "high", "frozen_weights": True, "placement": "array"}
+    return torch.compile(function, backend="npu_ops", options=options)
+
+
+def sentences():
+    model = compiled(minilm_model(transformers, torch.bfloat16).eval())
+
+    def call(length):
+        tokens = torch.ones(1, length, dtype=torch.int64)
+        with seconds_in(Network, "run") as calls:
+            model(input_ids=tokens, attention_mask=tokens)
+        return sum(calls)
+
+    repeated = median(call(12) for _ in range(200))
+    show("MiniLM, one sentence: a repeated call", 1e6 * repeated, "us", "300 or less")
+    show("  a new length", 1e3 * median(map(call, range(13, 120, 9))), "ms", "50 or less")
+
+
+def tokens(cache):
+    """The cache passes three of its window's lengths."""
+    model = smollm2_model(transformers, torch.bfloat16).eval()
+    model.forward, count = compiled(model.forward), 280
+    options = {"min_new_tokens": count, "max_new_tokens": count, "cache_implementation": cache}
+    with seconds_in(Network, "run") as calls:
+        model.generate(torch.ones(1, 120, dtype=torch.int64), pad_token_id=0, **options)
+    show(f"SmolLM2, {cache} cache: the next token", 1e3 * median(calls), "ms", "1 or less")
+    show(
+        "  a token that needs a new plan", 1e3 * median(sorted(calls[3:])[-3:]), "ms", "50 or less"
+    )
+
+
 def minilm():
     from huggingface_hub import hf_hub_download
 
@@ -74,9 +110,7 @@ def minilm():
 
 
 def distilgpt2():
-    from transformers import AutoModelForCausalLM
-
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
 
     def generate():
         model.generate(torch.arange(8)[None], min_new_tokens=5, max_new_tokens=5, pad_token_id=0)
@@ -100,6 +134,9 @@ def main():
             as_onnx(model, torch.ones(1, 3, 224, 224)), placement="array"
         )
         resnet("ONNX", lambda x: session.run(None, {"x": x.numpy()}))
+        sentences()
+        tokens("dynamic")
+        tokens("static")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Brings the forms in which models spell attention to the one that the array takes as a step."""
 
 import operator
+from functools import reduce
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ def join_attention(graph: fx.Graph) -> None:
 
 
 def _join_pieces(softmax: fx.Node) -> None:
-    """`softmax(q @ k.mT * scale + mask) @ v`, in four axes, if nothing else reads the weights."""
+    """`softmax(q @ k.mT * scale + masks) @ v`, in four axes, if nothing else reads the weights."""
     pieces, last = [softmax], softmax
     while len(last.users) == 1 and last.target is not aten.bmm.default:
         previous, (last,) = last, last.users
@@ -40,10 +41,11 @@ def _join_pieces(softmax: fx.Node) -> None:
     while _is_copy(node):
         pieces.insert(0, node)
         node = node.args[0]
-    mask, scale = None, 1.0
-    if node.target is aten.add.Tensor and isinstance(node.args[1], fx.Node) and not node.kwargs:
+    masks, scale = list[fx.Node](), 1.0
+    while node.target is aten.add.Tensor and isinstance(node.args[1], fx.Node) and not node.kwargs:
         pieces.insert(0, node)
-        node, mask = node.args
+        masks.insert(0, node.args[1])
+        node = node.args[0]
     while node.target in (aten.mul.Tensor, aten.div.Tensor) and _is_factor(node.args[1]):
         pieces.insert(0, node)
         scale *= node.args[1] if node.target is aten.mul.Tensor else 1 / node.args[1]
@@ -63,7 +65,7 @@ def _join_pieces(softmax: fx.Node) -> None:
     dtype = q.meta["val"].dtype
     if (
         dtype in FLOAT_DTYPES
-        and all(each.meta["val"].dtype == dtype for each in (v, mask) if each)
+        and all(each.meta["val"].dtype == dtype for each in (v, *masks))
         and all(piece.meta["val"].dtype in (dtype, torch.float32) for piece in pieces)
         and all(sizes_of(each)[:2] == scores[:2] for each in (q, k, v))
         and sizes_of(softmax) == scores == [*sizes_of(q)[:3], sizes_of(k)[2]]
@@ -71,9 +73,17 @@ def _join_pieces(softmax: fx.Node) -> None:
         and result.target in _RESHAPES
         and sizes_of(result) == [*scores[:3], sizes_of(v)[3]]
     ):
+        with softmax.graph.inserting_before(result):
+            mask = reduce(_sum_of, masks) if masks else None
         _replace([*pieces, result], (q, k, v), {"attn_mask": mask, "scale": scale})
         if not turned.users:
             turned.graph.erase_node(turned)
+
+
+def _sum_of(bias: fx.Node, mask: fx.Node) -> fx.Node:
+    total = bias.graph.call_function(aten.add.Tensor, (bias, mask))
+    total.meta["val"] = bias.meta["val"] + mask.meta["val"]
+    return total
 
 
 def _replace(pieces: list[fx.Node], arguments: tuple[Any, ...], options: dict[str, Any]) -> None:

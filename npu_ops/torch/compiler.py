@@ -128,7 +128,7 @@ def _compile(
     def runner(graph: Graph) -> Callable[[dict[str, Any]], Any]:
         output = graph.output_node()
         outputs, results = {node.name for node in output.all_input_nodes}, getter(output.args[0])
-        framework = PyTorch(module, graph, weights)
+        framework = PyTorch(module, graph, weights, options.frozen_weights)
         nodes = translated(graph, framework.views)
         nodes = with_layers(nodes, outputs, framework.constants, term_of, LAYERS)
         network = Network(nodes, outputs, framework, options)
@@ -161,6 +161,6 @@ def _rewritten(module: GraphModule) -> Graph:
     """A copy, so that the module stays what PyTorch would run alone."""
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
-    drop_repeats(graph)
     join_attention(graph)
+    drop_repeats(graph)
     return graph

@@ -1,36 +1,45 @@
 """Runs a part in PyTorch, and gives the array's results the strides that their readers rely on."""
 
 import operator
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import filterfalse
 from typing import Any
 
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch.utils._pytree import tree_leaves
 
 from npu_ops.hardware.formats import Array
 from npu_ops.networks.framework import Runner, values_named
 from npu_ops.networks.graph import VIEWS, Node, Role
 from npu_ops.networks.parts import Part
 from npu_ops.networks.report import open_report
+from npu_ops.networks.weights import removing_with
 from npu_ops.operators.tensors import array_view, tensor_view
 from npu_ops.torch.nodes import constant_views, evaluator, multiply_adds
 from npu_ops.torch.rules import RULES
+from npu_ops.torch.steady_values import steady_nodes
 from npu_ops.torch.transformers import ATTENTION
 
 # Stands for a size that depends on data, when strides are put in order.
 _UNKNOWN_SIZE = 1024
+# Larger results, such as casts of the weights, are not worth their memory.
+_MOST_STEADY_BYTES = 2**24
 
 
 class PyTorch:
     """`graph` is the module's, rewritten for the array. Their inputs and outputs correspond."""
 
-    def __init__(self, module: fx.GraphModule, graph: fx.Graph, weights: Collection[str]) -> None:
+    def __init__(
+        self, module: fx.GraphModule, graph: fx.Graph, weights: Collection[str], is_frozen: bool
+    ) -> None:
         self._module, self._graph = module, graph
         given = {*weights, *(node.name for node in graph.find_nodes(op="get_attr"))}
         self.views = constant_views(graph, given)
         self.constants = {*given, *self.views}
+        self._frozen = self.constants if is_frozen else ()
         examples = (node.meta.get("val") for node in graph.nodes if node.name in given)
         # Dynamo guards any other shape.
         self._has_symbolic_weights = any(map(has_free_symbols, filter(torch.is_tensor, examples)))
@@ -44,8 +53,30 @@ class PyTorch:
         }
 
     def on_cpu(self, part: Part) -> Runner:
-        nodes, kept = part.pieces, {*part.inputs, *part.outputs}
-        views = [name for name in part.inputs if name in self.views]
+        steady = steady_nodes(part, self._frozen)
+        make_steady = self._runner(steady.nodes, {*part.inputs, *steady.results})
+        others = [*filterfalse({*steady.nodes}.__contains__, part.pieces)]
+        run_others = self._runner(others, {*part.inputs, *part.outputs, *steady.results})
+        origins = [self.views[n].origin if n in self.views else n for n in steady.weights]
+        last: dict[None, tuple[object, dict[str, Any], object]] = {}
+
+        def run(values: dict[str, Any]) -> None:
+            weights = [values[name] for name in origins]
+            versions = self.versions(weights)
+            key = self.places(weights), versions, [values[name] for name in steady.sizes]
+            if (kept := last.get(None)) and kept[0] == key:
+                values.update(kept[1])
+            else:
+                make_steady(values)
+                results = {name: values[name] for name in steady.results}
+                if versions is not None and _bytes_of(results.values()) <= _MOST_STEADY_BYTES:
+                    last[None] = key, results, removing_with(map(self.owner, weights), last, None)
+            run_others(values)
+
+        return run if steady.nodes else run_others
+
+    def _runner(self, nodes: Sequence[Node], kept: Collection[str]) -> Runner:
+        views = {name for node in nodes for name in node.inputs if name in self.views}
         last_uses = {name: node for node in nodes for name in (*node.inputs, *node.outputs)}
         finished: dict[object, list[str]] = {node: [] for node in nodes}
         for name in last_uses.keys() - kept:
@@ -124,6 +155,10 @@ class PyTorch:
         if value.permute(order).is_contiguous():
             return value.as_strided(value.shape, strides).detach()
         return value.new_empty_strided(value.shape, strides).copy_(value)
+
+
+def _bytes_of(values: Iterable[Any]) -> int:
+    return sum(each.nbytes for each in tree_leaves([*values]) if isinstance(each, torch.Tensor))
 
 
 def _role(node: fx.Node) -> Role | None:

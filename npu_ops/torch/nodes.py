@@ -41,7 +41,7 @@ def constant_views(graph: fx.Graph, constants: Collection[str]) -> dict[str, Con
     views: dict[str, ConstantView] = {}
     for node in graph.nodes:
         is_tensor = isinstance(node.meta.get("val"), torch.Tensor)
-        if _is_view(node) and is_tensor and len(node.all_input_nodes) == 1:
+        if is_view(node) and is_tensor and len(node.all_input_nodes) == 1:
             source = node.all_input_nodes[0].name
             if (source in constants or source in views) and not is_returned(node):
                 origin = views[source].origin if source in views else source
@@ -120,7 +120,7 @@ def _call(node: fx.Node) -> Node:
     described = partial(Node, _label(node), name, tuple(inputs), outputs, node)
     rule = RULES.get(node.target)
     if rule is None:
-        note = REARRANGES if _is_view(node) else _FAST_PATHS.get(name)
+        note = REARRANGES if is_view(node) else _FAST_PATHS.get(name)
         return described(has_effects=_has_effects(node), note=note)
 
     if not all(_is_plain(source.meta.get("val")) for source in node.all_input_nodes):
@@ -197,7 +197,7 @@ def _outputs(node: fx.Node) -> tuple[str, ...]:
     return tuple(names.get(index, "") for index in range(len(node.meta["val"])))
 
 
-def _is_view(node: fx.Node) -> bool:
+def is_view(node: fx.Node) -> bool:
     return getattr(node.target, "is_view", False) or node.target is aten._unsafe_view.default
 
 
@@ -217,8 +217,7 @@ def is_returned(node: fx.Node) -> bool:
     return any(
         user.op == "output"
         or (
-            (_is_view(user) or getattr(user.target, "namespace", "") != "aten")
-            and is_returned(user)
+            (is_view(user) or getattr(user.target, "namespace", "") != "aten") and is_returned(user)
         )
         for user in node.users
     )

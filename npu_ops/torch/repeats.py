@@ -8,7 +8,7 @@ from npu_ops.torch.nodes import is_returned, is_write_or_draw
 aten = torch.ops.aten
 
 _REPEATED = (
-    *(aten.arange.default, aten.scalar_tensor.default, aten.where.self),
+    *(aten.add.Tensor, aten.arange.default, aten.scalar_tensor.default, aten.where.self),
     *(aten.slice.Tensor, aten.unsqueeze.default, aten.view.default),
 )
 

@@ -69,6 +69,32 @@ def test_t5():
     assert_one_dispatch_and_accurate(transformers.T5EncoderModel(config), torch.bfloat16, **inputs)
 
 
+def test_mpnet_adds_a_bias_and_a_mask():
+    model = transformers.MPNetModel(transformers.MPNetConfig(vocab_size=12, **SIZES))
+    inputs = {"input_ids": TOKENS, "attention_mask": (TOKENS > 0).long()}
+    assert_one_dispatch_and_accurate(model, torch.bfloat16, **inputs)
+
+
+class Positions(nn.Linear):
+    def forward(self, x):
+        angles = (torch.arange(len(x))[:, None] * self.bias).cos()
+        return super().forward(x + angles), torch.arange(len(x)) * 2
+
+
+def test_what_depends_only_on_shapes_and_frozen_weights_is_made_once():
+    model = Positions(8, 8)
+    run = torch.compile(model, backend="npu_ops", dynamic=True, options={"frozen_weights": True})
+    run(torch.ones(2, 8))
+    for rows, step, cosines in ((3, 0, 1), (3, 0, 0), (5, 0, 1), (5, 1, 1), (5, 0, 0)):
+        if step:
+            model.bias += step
+        with torch.profiler.profile() as calls:
+            got = run(x := torch.randn(rows, 8))
+        torch.testing.assert_close(got, model(x))
+        assert sum(event.name == "aten::cos" for event in calls.events()) == cosines
+        got[1].zero_()
+
+
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_the_encoder_layer_as_it_is(norm_first):
     layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True, norm_first=norm_first)
@@ -211,8 +237,10 @@ def test_onnxs_attention_operator(options, dispatches):
 
 
 def test_onnx_attention_in_pieces_gives_nan_for_a_query_that_sees_no_key():
-    text = """block (float[3, 8] q, float[8, 4] k, float[4, 8] v, float[3, 1] mask) => (float[3, 8] y)
-    { scores = MatMul(q, k)  masked = Add(scores, mask)  p = Softmax(masked)  y = MatMul(p, v) }"""
+    text = """block (float[3, 8] q, float[8, 4] k, float[4, 8] v, float[3, 1] mask)
+    => (float[3, 8] y) {
+        scores = MatMul(q, k)  masked = Add(scores, mask)  p = Softmax(masked)  y = MatMul(p, v)
+    }"""
     feed = {"q": noise(3, 8), "k": noise(8, 4), "v": noise(4, 8)}
     report = agrees_with_onnx_runtime(text, mask=np.float32([[0], [-np.inf], [1]]), **feed)
     assert [each.operator for each in report.placements if each.on_array] == ["attention"]

@@ -16,13 +16,17 @@ from npu_ops.pipeline.executable import dry_run
 Builder = Callable[[Any, Any], tuple[Any, Callable[[], dict[str, Any]]]]
 
 
+def minilm_model(library: Any, dtype: Any) -> Any:
+    sizes = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+    return library.BertModel(library.BertConfig(**sizes)).to(dtype)
+
+
 def _minilm(sentences: int, length: int, library: Any, dtype: Any) -> Any:
     import torch
 
-    sizes = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
     tokens = torch.randint(30_000, (sentences, length))
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    return library.BertModel(library.BertConfig(**sizes)).to(dtype), lambda: inputs
+    return minilm_model(library, dtype), lambda: inputs
 
 
 def _noise(dtype: Any, *shape: int) -> Any:
@@ -61,6 +65,12 @@ def _llama(library: Any, dtype: Any, **sizes: int) -> Any:
     return model
 
 
+def smollm2_model(library: Any, dtype: Any) -> Any:
+    sizes = {"hidden_size": 576, "num_hidden_layers": 30, "intermediate_size": 1536}
+    heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
+    return _llama(library, dtype, vocab_size=49152, **sizes, **heads)
+
+
 def _keys(model: Any, length: int) -> Any:
     return _noise(model.dtype, 1, model.config.num_key_value_heads, length, model.config.head_dim)
 
@@ -70,9 +80,7 @@ def _smollm2_token(library: Any, dtype: Any) -> Any:
 
     from npu_ops.torch.cache_arenas import growing_cache
 
-    sizes = {"hidden_size": 576, "num_hidden_layers": 30, "intermediate_size": 1536}
-    heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
-    model = _llama(library, dtype, vocab_size=49152, **sizes, **heads)
+    model = smollm2_model(library, dtype)
     cache, token, one = (
         library.DynamicCache(config=model.config),
         torch.tensor([[1]]),
