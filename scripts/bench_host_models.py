@@ -1,8 +1,8 @@
 """The host's share of a model's call, beside its targets: python scripts/bench_host_models.py
 
-ResNet-18, MiniLM and SmolLM2 run with frozen, random weights, on the idle NPU of bench_host.py. With
-`--download`, it also measures MiniLM from ONNX and five tokens of distilgpt2, whose files come from
-Hugging Face.
+ResNet-18, MiniLM and SmolLM2 run with frozen, random weights, on the idle NPU of bench_host.py.
+With `--download`, it also measures MiniLM from ONNX and five tokens of distilgpt2, whose files
+come from Hugging Face.
 """
 
 import sys
