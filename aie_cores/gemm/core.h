@@ -14,6 +14,11 @@ struct Encoded {
   Command command;
 };
 
+// An entry in the table of a `GatherMultiply`.
+struct Step {
+  uint16_t source, row_bytes, a;
+};
+
 // It lies at the start of the core's memory, from which all addresses count.
 struct Core {
   uint8_t *memory() { return reinterpret_cast<uint8_t *>(this); }
@@ -31,7 +36,8 @@ struct Core {
   End *paused_end;
   const Multiply *in_place;
   const GatherMultiply *gathering;
-  const uint16_t *step;
+  const Step *step;
+  int zeros;
   int steps_left;
   int few_rows;  // the address of the paused MultiplyRows, or 0
   Streams streams;

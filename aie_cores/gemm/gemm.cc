@@ -61,8 +61,7 @@ GEMM_OUTLINE void resume(Core &core, uint8_t *object, int bytes) {
   End &end = *core.paused_end;
   end.object = object;
   end.used = 0;
-  if (GEMM_GATHERS_STEPS && core.steps_left > 0) gather_multiply(core, end);
-  else if (GEMM_MULTIPLIES_ROWS && core.few_rows) few_rows::go_on(core, end);
+  if (GEMM_MULTIPLIES_ROWS && core.few_rows) few_rows::go_on(core, end);
   else core.streams.move(core.memory(), end);
   core.requests.release = end.used == end.bytes;
 }
@@ -96,7 +95,9 @@ void gemm_column(int32_t *object, int32_t *memory) {
 }
 
 void gemm_row(int32_t *object, int32_t *memory) {
-  resume(core_in(memory), bytes_of(object), GEMM_ROW_BYTES);
+  Core &core = core_in(memory);
+  if (GEMM_GATHERS_STEPS && core.steps_left > 0) resume_steps(core, bytes_of(object));
+  else resume(core, bytes_of(object), GEMM_ROW_BYTES);
 }
 
 void gemm_result(int32_t *object, int32_t *memory) {
@@ -105,6 +106,6 @@ void gemm_result(int32_t *object, int32_t *memory) {
 
 void gemm_multiply(int32_t *a, int32_t *b, int32_t *memory) {
   Core &core = core_in(memory);
-  multiply(*core.in_place, bytes_of(a), bytes_of(b), core.memory() + core.in_place->c);
+  multiply(*core.in_place, bytes_of(a), bytes_of(b), core.memory());
 }
 }

@@ -33,7 +33,7 @@ GEMM_INLINE void run(const Convert &command, Core &core) {
 
 GEMM_INLINE void run(const Multiply &command, Core &core) {
   uint8_t *memory = core.memory();
-  multiply(command, memory + command.a, memory + command.b, memory + command.c);
+  multiply(command, memory + command.a, memory + command.b, memory);
 }
 
 GEMM_INLINE bool execute(MultiplyStreams &command, Core &core, int &) {
@@ -46,38 +46,56 @@ GEMM_INLINE bool execute(MultiplyStreams &command, Core &core, int &) {
   return false;
 }
 
-// As far as the end of the row's object.
-GEMM_OUTLINE void gather_multiply(Core &core, End &row) {
-  if constexpr (!GEMM_GATHERS_STEPS) return;
+// Runs the steps that are left, as far as `bytes` of these weights reach. It returns the bytes used.
+GEMM_OUTLINE int gather_multiply(Core &core, const uint8_t *weights, int used, int bytes) {
   const GatherMultiply &command = *core.gathering;
   const Multiply &product = command.multiply;
   uint8_t *memory = core.memory();
-  for (; (core.steps_left > 0) & (row.used < row.bytes); --core.steps_left, core.step += 2) {
-    const uint8_t *b = row.object + row.used;
-    row.used += product.b_panels * kPanelBytes;
-    uint8_t *slivers = memory + command.gather.target;
-    LOOP_ROLLED
-    for (int i = 0; i < kPanelSlivers; ++i) {
-      const int skipped = i * kSliverRowBytes;
-      gather(command.gather, core, slivers + i * command.convert.sliver_stride,
-             memory + core.step[0] + skipped, greater(core.step[1] - skipped, 0));
+  const Step *step = core.step;
+  int left = core.steps_left;
+  for (; (left > 0) & (used < bytes); --left, ++step, used += command.b_bytes) {
+    if (step->row_bytes) {
+      uint8_t *slivers = memory + command.gather.target;
+      LOOP_ROLLED
+      for (int i = 0; i < kPanelSlivers; ++i) {
+        const int skipped = i * kSliverRowBytes;
+        gather(command.gather, core, slivers + i * command.convert.sliver_stride,
+               memory + step->source + skipped, greater(step->row_bytes - skipped, 0));
+      }
+      if constexpr (convert::kIsNeeded) {
+        convert::to_panels(memory + product.a, slivers, command.convert.panels,
+                           command.convert.sliver_stride);
+      }
     }
-    if constexpr (convert::kIsNeeded) {
-      convert::to_panels(memory + product.a, slivers, product.a_panels,
-                         command.convert.sliver_stride);
-    }
-    multiply(product, memory + product.a, b, memory + product.c);
+    const int zeros = core.zeros;
+    core.zeros = 0;
+    multiply(product, memory + step->a, weights + used, memory, zeros);
   }
+  core.step = step, core.steps_left = left;
+  return used;
 }
 
 GEMM_INLINE bool execute(GatherMultiply &command, Core &core, int &) {
   core.gathering = &command;
-  core.step = core.table(command.table);
+  core.step = reinterpret_cast<const Step *>(core.memory() + command.table);
   core.steps_left = command.steps;
-  const int bytes = command.steps * command.multiply.b_panels * kPanelBytes;
-  const bool pauses = core.streams.request(Stream::kRow, bytes, core.requests);
-  gather_multiply(core, *(core.paused_end = &core.streams.end(Stream::kRow)));
+  core.zeros = core.offset(command.chunk) ? 0 : command.zeros;
+  if (command.weights) {
+    gather_multiply(core, core.at(command.weights), 0, INT32_MAX);
+    return true;
+  }
+  End &row = core.streams.end(Stream::kRow);
+  const bool pauses = core.streams.request(Stream::kRow, command.steps * command.b_bytes, core.requests);
+  row.used = gather_multiply(core, row.object, row.used, row.bytes);
   return !pauses;
+}
+
+// Goes on with it in the row's next object.
+GEMM_INLINE void resume_steps(Core &core, uint8_t *object) {
+  End &row = core.streams.end(Stream::kRow);
+  row.object = object;
+  row.used = gather_multiply(core, object, 0, GEMM_ROW_BYTES);
+  core.requests.release = row.used == GEMM_ROW_BYTES;
 }
 
 GEMM_INLINE void run(const Unblock &command, Core &core) {

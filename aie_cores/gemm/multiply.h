@@ -53,9 +53,10 @@ struct Strips {
 };
 
 // It runs on past a tile's last block, so that its trips are whole and enough to overlap.
+// `before` moves on by `strip_bytes` for each strip.
 GEMM_OUTLINE void multiply_pass(const Multiply &command, const uint8_t *__restrict a,
-                                const uint8_t *__restrict b, const products::Sum *__restrict before,
-                                products::Sum *__restrict after) {
+                                const uint8_t *__restrict b, const uint8_t *__restrict before,
+                                int strip_bytes, products::Sum *__restrict after) {
   using namespace products;
   constexpr int kTripBlocks = kStripsAtOnce * kStripBlocks;
   static_assert(kTripBlocks * kTripsToOverlap == GEMM_LEAST_BLOCKS);
@@ -66,13 +67,13 @@ GEMM_OUTLINE void multiply_pass(const Multiply &command, const uint8_t *__restri
   constexpr bool kStoresLate = kTripsToOverlap == 1;
   Strips strips;
   Sum *place = after;
-  if constexpr (kStoresLate) strips.load(before);
+  if constexpr (kStoresLate) strips.load(reinterpret_cast<const Sum *>(before));
   repeat<kTripsToOverlap>(greater(trips, kTripsToOverlap), [&]() GEMM_INLINE_BODY {
     if constexpr (kStoresLate) strips.store(place);
     GEMM_UNROLL
     for (Strip &strip : strips.of) {
-      add_strip(a, b, before, strip);
-      before += kStripBlocks * kBlock;
+      add_strip(a, b, reinterpret_cast<const Sum *>(before), strip);
+      before += strip_bytes;
       const bool ends_row = columns_left == kStripBlocks;
       columns_left = ends_row ? columns : columns_left - kStripBlocks;
       a += ends_row ? kPanelBytes : 0;
@@ -85,12 +86,16 @@ GEMM_OUTLINE void multiply_pass(const Multiply &command, const uint8_t *__restri
   if constexpr (kStoresLate) strips.store(place);
 }
 
-GEMM_INLINE void multiply(const Multiply &command, const uint8_t *a, const uint8_t *b, uint8_t *c) {
+// Given the address of some zeros, the sums start from those, which saves clearing the tile.
+GEMM_INLINE void multiply(const Multiply &command, const uint8_t *a, const uint8_t *b,
+                          uint8_t *memory, int zeros = 0) {
+  constexpr int kStripBytes = kStripBlocks * kBlock * sizeof(products::Sum);
   LOOP_ROLLED
   for (int index = 0; index < products::kPasses; ++index) {
     const Pass pass = products::pass_of(index, command.second_tile);
-    auto *sums = reinterpret_cast<products::Sum *>(c + pass.c);
-    multiply_pass(command, a + pass.a, b + pass.b, sums, sums);
+    const int sums = command.c + pass.c;
+    multiply_pass(command, a + pass.a, b + pass.b, memory + (zeros ? zeros : sums),
+                  zeros ? 0 : kStripBytes, reinterpret_cast<products::Sum *>(memory + sums));
   }
 }
 

@@ -110,6 +110,11 @@ class Kernel:
         return BLOCK_SIDE * max(2, self.strip_blocks)
 
     @property
+    def zeros_bytes(self) -> int:
+        """That the matrix kernel reads, if a tile's sums start from them."""
+        return self.strip_blocks * BLOCK_BYTES
+
+    @property
     def column_bytes(self) -> int:
         return self.column_panels * (self.panel_bytes if self.multiplies_streams else SLIVER_BYTES)
 

@@ -82,6 +82,9 @@ class Shape(NamedTuple):
     tiles: int  # of accumulators: the sums, then any lesser sums, then any totals
     banded: Numbers  # the epilogue's last operand arrives piece by piece
     b_in_place: Numbers  # B is packed, and is multiplied where it lands from the row's stream
+    resident_bytes: Numbers  # or all of it stays in the core, from tile to tile
+    b_pitch: Numbers  # the panels for each such step, as none may lie across two objects
+    gathered: Numbers  # panels of A. There are more if taps above each other share them
 
 
 def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
@@ -100,16 +103,32 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
     tiles = 1 + kernel.has_second_tile + (partial_steps(kernel, product) > 0)
     tiles = 2 if product.partials else tiles
     banded = (tiling.ways == 1) & np.logical_not(paired)
-    a, b, b_in_place = *product[:2], False
+    a, b, b_in_place, resident_bytes, b_pitch, gathered = *product[:2], False, 0, 0, a_panels
     is_ready = isinstance(b, Packed) and b.converted == kernel.converts and tiles == 1
-    is_ready &= not product.expansion
+    is_ready &= not product.expansion and not tiling.in_place
     if is_ready and kernel.runs(GatherMultiply) and isinstance(a, View) and not is_transposed(a):
         assert isinstance(b, Packed)
-        fits = (b.size % filters == 0) & (
-            chunk_steps(kernel, product, tiling) <= _MOST_LISTED_STEPS
-        )
-        b_in_place = fits & (tiling.on_rows == OnRows.B)
-    return Shape(paired, a_panels, b_panels, tile_bytes, tiles, banded, b_in_place)
+        can_stay = tiling.taps == product.taps and not product.has_b_for_each_image
+        is_listed = chunk_steps(kernel, product, tiling) <= _MOST_LISTED_STEPS
+        stays = is_listed & (tiling.on_rows == OnRows.NEITHER) & can_stay
+        b_pitch = np.where(stays, b_panels, _power_from(b_panels))
+        last_panel = (product.out.shape[-1] - 1) // filters * b_panels + b_pitch
+        is_in_group = (b.size % filters == 0) | (last_panel <= b.panels)
+        b_in_place = stays | is_listed & is_in_group & (tiling.on_rows == OnRows.B)
+        resident_bytes = stays * b_panels * (product_steps(kernel, product) * kernel.panel_bytes)
+        if tiling.taps[0] > 1:
+            rows = span(product.down, height, tiling.taps[0])
+            shares = b_in_place & (images == 1) & (width % BLOCK_SIDE == 0)
+            shares &= rows < height * tiling.taps[0]
+            gathered = np.where(shares, rows * width // BLOCK_SIDE, a_panels)
+    return Shape(
+        *(paired, a_panels, b_panels, tile_bytes, tiles, banded),
+        *(b_in_place, resident_bytes, b_pitch, gathered),
+    )
+
+
+def product_steps(kernel: Kernel, product: Product) -> int:
+    return math.prod(product.taps) * ceildiv(product.run, kernel.step)
 
 
 def chunk_steps(kernel: Kernel, product: Product, tiling: Tiling) -> Numbers:
@@ -171,11 +190,17 @@ def product_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape
         return [0] * 6
     sizes, chunks = [], []
     b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
-    for operand, panels, of_b in ((product.a, shape.a_panels, False), (product.b, b_panels, True)):
+    for operand, panels, of_b in ((product.a, shape.gathered, False), (product.b, b_panels, True)):
         room = sliver_room(kernel, panels)
         converts = kernel.converts and not (isinstance(operand, Packed) and operand.converted)
-        room = room * np.logical_not(shape.b_in_place & of_b)
-        sizes += [room * kernel.panel_bytes, converts * room * kernel.panel_slivers * SLIVER_BYTES]
+        panel_bytes = room * kernel.panel_bytes
+        if converts and kernel.block_float:
+            # Panels are written over their own slivers, and must only keep behind those.
+            panel_bytes = panel_bytes - room * SLIVER_BYTES + VECTOR_BYTES
+        if of_b:
+            # In their place are the zeros from which the sums start.
+            panel_bytes = np.where(shape.b_in_place, kernel.zeros_bytes, panel_bytes)
+        sizes += [panel_bytes, converts * room * kernel.panel_slivers * SLIVER_BYTES]
         held = isinstance(operand, View) and chunk_bytes(
             kernel, product, tiling, list(tiling[:4]), of_b
         )
@@ -216,15 +241,18 @@ def header_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
     if tiling.in_place or product.a is None:
         return epilogue + (0 if tiling.in_place else 400)
     b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
-    tables = 4 * 2 * BLOCK_SIDE * (shape.a_panels + b_panels * isinstance(product.b, View) + 4)
-    return epilogue + tables + np.where(shape.b_in_place, 1100, 2000 + 27 * kernel.step)
+    table = 2 * BLOCK_SIDE * (shape.gathered + b_panels * isinstance(product.b, View) + 4)
+    listed = 900 + 12 * chunk_steps(kernel, product, tiling)
+    return epilogue + np.where(
+        shape.b_in_place, listed + 2 * table, 2000 + 27 * kernel.step + 4 * table
+    )
 
 
 def spare_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> Numbers:
     """What is left for the operands at first, and later for the epilogue."""
     fixed = CORE_BYTES + sum(row_bytes(product, tiling)) + shape.tiles * shape.tile_bytes
     header = round_up(header_bytes(kernel, product, tiling, shape), VECTOR_BYTES)
-    return kernel.memory_bytes - fixed - header
+    return kernel.memory_bytes - fixed - header - round_up(shape.resident_bytes, VECTOR_BYTES)
 
 
 def piece_rows(product: Product, tiling: Tiling, shape: Shape, spare: Numbers) -> Numbers:
@@ -234,11 +262,6 @@ def piece_rows(product: Product, tiling: Tiling, shape: Shape, spare: Numbers) -
     left, rows = spare - lead_bytes(product, tiling) - held, shape.a_panels * BLOCK_SIDE
     rows = np.minimum(rows, left // np.maximum(each_row, 1) & -2)
     return np.where(rows >= _power_from(np.maximum(2, LEAST_LANES / tiling.filters)), rows, 0)
-
-
-def tile_count(product: Product, sizes: list[Numbers]) -> Numbers:
-    """Of tiles with these sizes, along as many of the last axes of an image."""
-    return math.prod(map(ceildiv, product.out.shape[-4:], sizes))
 
 
 def _power_from(least: Numbers) -> Numbers:

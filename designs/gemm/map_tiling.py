@@ -13,10 +13,10 @@ import numpy as np
 from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.commands.taps import GROUP_PIXELS, LEAST_TAPS, Combine
 from npu_ops.designs.gemm.epilogue import VECTOR_CYCLES
+from npu_ops.designs.gemm.estimates import STREAM_BYTES_PER_CYCLE
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, SLIVER_BYTES, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES, Numbers, span
 from npu_ops.designs.gemm.map_spec import Map, is_spread, repeats_a_row
-from npu_ops.designs.gemm.tiling import STREAM_BYTES_PER_CYCLE
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.rates import TRANSFER_CYCLES, dram_cycles
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up

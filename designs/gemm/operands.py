@@ -4,7 +4,6 @@ K goes by in chunks, and a chunk in steps. An operand that lies in rows is recei
 time, and each step gathers its panels from that. A packed one is received step by step.
 """
 
-import itertools
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -66,6 +65,15 @@ class Steps(NamedTuple):
     down: int = 0
     across: int = 0
     along: int = 0
+
+
+class Weights(NamedTuple):
+    """The last fields of a `GatherMultiply`."""
+
+    step_bytes: int
+    address: int
+    chunk: int
+    zeros: int
 
 
 class Rows:
@@ -134,10 +142,10 @@ class Panels:
     """A packed operand."""
 
     def __init__(
-        self, kernel: Kernel, packed: Packed, index: Index, row_taps: int = 1, least: int = 0
+        self, kernel: Kernel, packed: Packed, index: Index, column_taps: int = 1, least: int = 0
     ) -> None:
         self.kernel, self.packed, self.index = kernel, packed, index
-        self.row_taps = row_taps
+        self.column_taps = column_taps
         self.least = least  # panels for each step, even of a narrower box
         # The entries of its axis of steps that one of the kernel's steps takes.
         self.entries = 1 if packed.converted else kernel.panel_slivers
@@ -146,17 +154,17 @@ class Panels:
         view, first = self.packed.view, box.columns.start
         _, group, tap, entry, _ = view.strides[-5:]
         steps, panels = ceildiv(chunks.depth, self.kernel.step), self.panels(box)
-        first_tap = chunks.taps_down.start * self.row_taps + chunks.taps_across.start
+        first_tap = chunks.taps_across.start * self.column_taps + chunks.taps_down.start
         at = (
             *(box.images.start, first // self.packed.size, first_tap),
             chunks.first // self.kernel.step * self.entries,
             first % self.packed.size // BLOCK_SIDE * self.packed.panel_bytes,
         )
         loops = (
-            (chunks.number, steps * self.entries * entry),
-            (len(chunks.taps_down), self.row_taps * tap),
-            (len(chunks.taps_across), tap),
-            (steps * self.entries, entry),
+            (chunks.number * steps, self.entries * entry),
+            (len(chunks.taps_across), self.column_taps * tap),
+            (len(chunks.taps_down), tap),
+            (self.entries, entry),
             (ceildiv(panels, self.packed.panels), group),
         )
         run = min(panels, self.packed.panels) * self.packed.panel_bytes
@@ -169,6 +177,12 @@ class Panels:
         """That a stream carries for each step: part of a group, or whole ones."""
         panels = max(self.least, ceildiv(len(box.columns), BLOCK_SIDE))
         return panels if panels <= self.packed.panels else round_up(panels, self.packed.panels)
+
+    def kept(self, carried: Box, own: Box) -> Span:
+        """What a core needs of the bytes that a stream carries for one entry."""
+        size, first = self.packed.panel_bytes, own.columns.start - carried.columns.start
+        panels = ceildiv(len(own.columns), BLOCK_SIDE)
+        return Span(self.panels(carried) * size, first // BLOCK_SIDE * size, panels * size, 1)
 
     def reader(self, feed: Feed) -> "Reader":
         return _PanelReader(self, feed)
@@ -302,17 +316,39 @@ class RowReader(_Gatherer):
         table = np.resize(self._table, BLOCK_SIDE) + self.steps.along * np.arange(steps)[:, None]
         self.commands.add(self._gather(target, indexed(0, self.index), SLIVER_ROW_BYTES, table))
 
-    def multiply_by_row(self, multiply: Multiply, depth: int) -> None:
-        """All the steps of a chunk, as one command."""
+    def multiply_chunk(
+        self, multiply: Multiply, depth: int, weights: Weights, shares: bool
+    ) -> None:
+        """All the steps of a chunk, as one command.
+
+        If taps that lie above each other share their panels, one gather makes those of every row
+        of the patch, and each tap starts a whole number of panels into them.
+        """
         kernel, chunks, (down, across, along) = self.kernel, self.feed.chunks, self.steps
-        run = pieces(depth * kernel.dtype.itemsize, along)
-        taps = itertools.product(range(len(chunks.taps_down)), range(len(chunks.taps_across)))
-        steps = [(y * down + x * across + step.start, len(step)) for y, x in taps for step in run]
+        table, taps = self._table, range(len(chunks.taps_down))
+        column = [(y * down, 1, multiply.a) for y in taps]
+        lines = len(self.feed.own.rows)
+        if shares and lines > 1 and not (width := table.size // lines) % BLOCK_SIDE:
+            pitch = int(table[0, width] - table[0, 0])
+            reached = {line * pitch + y * down for line in range(lines) for y in taps}
+            # The rows that one tap reads are a stride apart, and must follow each other.
+            starts = sorted(reached, key=lambda start: (start % pitch, start))
+            table = np.add.outer(starts, table[0, :width])
+            line_bytes = width // BLOCK_SIDE * kernel.panel_bytes
+            column = [(0, y == 0, multiply.a + starts.index(y * down) * line_bytes) for y in taps]
+        steps = [
+            (step.start + x * across + source, gathers * len(step), a)
+            for step in pieces(depth * kernel.dtype.itemsize, along)
+            for x in range(len(chunks.taps_across))
+            for source, gathers, a in column
+        ]
+        panels = ceildiv(table.size, BLOCK_SIDE)
         slivers = self.feed.buffers.slivers if kernel.converts else multiply.a
-        convert = Convert(multiply.a, slivers, self.panels, self.sliver_stride)
-        table = self.commands.table(np.ravel(steps))
-        gather = self._gather(slivers, 0, 0, self._table)
-        self.commands.add(GatherMultiply(gather, convert, multiply, table, len(steps)))
+        convert = Convert(multiply.a, slivers, panels, sliver_room(kernel, panels) * SLIVER_BYTES)
+        # Tables are whole words.
+        listed = self.commands.table(steps + [(0, 0, 0)] * (len(steps) % 2))
+        gather = self._gather(slivers, 0, 0, table)
+        self.commands.add(GatherMultiply(gather, convert, multiply, listed, len(steps), *weights))
 
     def _gather(self, target: int, source: int, row_bytes: int, table: np.ndarray) -> Gather:
         strides = SLIVER_BYTES // self.kernel.sliver_blocks, SLIVER_BYTES
@@ -371,13 +407,12 @@ class _ColumnReader(_Gatherer):
 
 class _PanelReader(Reader):
     def __init__(self, operand: Panels, feed: Feed) -> None:
-        own, carried, size = feed.own.columns, feed.carried.columns, operand.packed.panel_bytes
-        super().__init__(operand.kernel, operand.index, feed, ceildiv(len(own), BLOCK_SIDE))
-        first = (own.start - carried.start) // BLOCK_SIDE
+        panels = ceildiv(len(feed.own.columns), BLOCK_SIDE)
+        super().__init__(operand.kernel, operand.index, feed, panels)
         self._converted = operand.packed.converted
         self._spans = [
             Span(operand.entries, 0, operand.entries, self.sliver_stride),
-            Span(operand.panels(feed.carried) * size, first * size, self.panels * size, 1),
+            operand.kept(feed.carried, feed.own),
         ]
 
     def load(self, skipped: int, depth: int, target: int) -> None:

@@ -9,8 +9,8 @@ from npu_ops.designs.gemm.expansion import Expansion
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import View
 
-# A convolution with at most this many channels takes each row of its window as one run of K.
-_MOST_JOINED_CHANNELS = 12
+# A convolution with so few channels, or bytes in a pixel, takes each row of its window as one run.
+_MOST_JOINED_CHANNELS, _MOST_JOINED_BYTES = 12, 24
 _LONGEST_JOINED_RUN = 4096
 
 
@@ -169,8 +169,9 @@ def is_row(operand: View) -> bool:
     return all(size == 1 or stride == 0 for size, stride in leading)
 
 
-def can_join_taps(channels: int, taps: int) -> bool:
-    return channels <= _MOST_JOINED_CHANNELS and 1 < taps <= _LONGEST_JOINED_RUN // channels
+def can_join_taps(channels: int, itemsize: int, taps: int) -> bool:
+    is_narrow = channels <= _MOST_JOINED_CHANNELS or channels * itemsize <= _MOST_JOINED_BYTES
+    return is_narrow and 1 < taps <= _LONGEST_JOINED_RUN // channels
 
 
 def _stored(view: View) -> int:

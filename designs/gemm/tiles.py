@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from npu_ops.designs.gemm.coded_operand import CodedPanels
-from npu_ops.designs.gemm.command_lists import Commands
-from npu_ops.designs.gemm.commands.control import Clear, Index, Stream
+from npu_ops.designs.gemm.command_lists import Commands, Span
+from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.matrix import Multiply, MultiplyStreams
 from npu_ops.designs.gemm.design import MEM_TILE_DEPTH, batch_bytes
@@ -20,18 +20,28 @@ from npu_ops.designs.gemm.layout import (
     Tiling,
     arrives_by_step,
     product_bytes,
+    product_steps,
     row_bytes,
     shape_of,
     spare_bytes,
 )
 from npu_ops.designs.gemm.long_sums import partial_steps
-from npu_ops.designs.gemm.operands import Chunks, Feed, Operand, Panels, RowReader, Rows, each_step
+from npu_ops.designs.gemm.operands import (
+    Chunks,
+    Feed,
+    Operand,
+    Panels,
+    RowReader,
+    Rows,
+    Weights,
+    each_step,
+)
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import Finisher, drains_of, region_of, send
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
 from npu_ops.designs.gemm.spec import Axis, Box, Packed, Product, is_row, offset_of
 from npu_ops.hardware.chips import NPU2, VECTOR_BYTES
-from npu_ops.hardware.sizes import ceildiv, pieces
+from npu_ops.hardware.sizes import ceildiv, pieces, round_up
 
 _CORES = range(CORES_PER_COLUMN)
 # A buffer of panels always has room for this many.
@@ -51,7 +61,8 @@ class Tiles:
             Buffers(b_chunk, b_slivers, b, shape.b_panels),
         )
         sums = first + spare
-        *self._tiles, self._commands = (sums + n * shape.tile_bytes for n in range(shape.tiles + 1))
+        *self._tiles, self._weights = (sums + n * shape.tile_bytes for n in range(shape.tiles + 1))
+        self._commands = self._weights + round_up(shape.resident_bytes, VECTOR_BYTES)
         self._finisher = Finisher(kernel, product, tiling, shape, spare, sums)
         self._partial_steps = partial_steps(kernel, product)
         self._b_by_step = bool(arrives_by_step(kernel, product, tiling))
@@ -103,10 +114,11 @@ class Tiles:
         source = product.a if is_a else product.b
         assert source is not None
         if isinstance(source, Packed):
-            least = self._shape.b_in_place * self._shape.b_panels
-            least = source.panels if self._tiling.in_place else least
+            least = source.panels if self._tiling.in_place else 0
+            if self._shape.b_in_place and not self._shape.resident_bytes:
+                least = self._shape.b_pitch
             kind = CodedPanels if source.expansion else Panels
-            return kind(self._kernel, source, index, product.taps[1], least)
+            return kind(self._kernel, source, index, product.taps[0], least)
         plain = Axis.plain(1), Axis.plain(product.out.shape[-1])
         axes = (product.down, product.across) if is_a else plain
         return Rows(self._kernel, source, axes, index, product.joins_taps, product.zero_point)
@@ -210,9 +222,9 @@ class Tiles:
             if chunks is self._groups[number][0]:
                 fills.append(Part(moment - 1, self._header(box, number)))
                 if number == len(self._groups) - 1:
-                    fills += (Part(moment - 1, row, once=True) for row in self._row_regions(box))
-            if tiling.on_rows:
-                place = 2 - tiling.on_rows
+                    fills += (Part(moment - 1, each, once=True) for each in self._kept_regions(box))
+            if tiling.on_rows or self._shape.resident_bytes:
+                place = int(tiling.on_rows == OnRows.A)
                 region = self._region(self._operands[place], box, chunks)
                 fills.append(Part(moment + place, region, chunks.number, tiling.in_place))
                 continue
@@ -237,9 +249,16 @@ class Tiles:
         corner = corner.restrided(out.shape[-4:], out.strides[-4:])
         return [drains_of(corner, *shares[core : core + 2]) for core in _CORES[::2]]
 
-    def _row_regions(self, box: Box) -> list[Region]:
-        rows = filter(is_row, self._product.operands)
-        return [region_of(view, box)._replace(loops=()) for view in rows]
+    def _kept_regions(self, box: Box) -> list[Region]:
+        """What stays in the cores from tile to tile: the epilogue's rows, and a small B."""
+        product = self._product
+        kept = [
+            region_of(view, box)._replace(loops=()) for view in product.operands if is_row(view)
+        ]
+        if self._shape.resident_bytes:
+            whole = Chunks(*map(range, product.taps), 0, product.channels)
+            kept.append(self._region(self._operands[1], box, whole))
+        return kept
 
     def _epilogue_regions(self, box: Box) -> list[Region]:
         regions = [region_of(view, box) for view in self._product.operands if not is_row(view)]
@@ -262,9 +281,11 @@ class Tiles:
     def _core(self, box: Box, core: int, group: list[Chunks], begins: bool, ends: bool) -> Commands:
         commands, own, product = Commands(self._commands), self._share(box, core), self._product
         if ends and own.is_empty:
-            commands.skip(Stream.COLUMN, sum(row.nbytes for row in self._row_regions(box)))
+            commands.skip(Stream.COLUMN, sum(row.nbytes for row in self._kept_regions(box)))
         elif ends:
             self._finisher.receive_rows(commands, box, own)
+            if self._shape.resident_bytes:
+                self._receive_weights(commands, box, own)
         commands.prologue = len(commands.words)
         if own.is_empty:
             self._look_on(commands, box, core, group, ends)
@@ -272,8 +293,10 @@ class Tiles:
         if product.partials:
             self._finisher.add_partials(commands, box, own, self._tiles[1])
         else:
-            if begins:
-                commands.add(Clear(self._tiles[0], self._commands - self._tiles[0]))
+            if begins and self._shape.b_in_place:
+                commands.add(Clear(self._buffers[1].panels, self._kernel.zeros_bytes))
+            elif begins:
+                commands.add(Clear(self._tiles[0], self._weights - self._tiles[0]))
             for chunks in group:
                 self._multiply(commands, box, core, chunks)
         if ends:
@@ -285,6 +308,12 @@ class Tiles:
             send(commands, self._kernel, self._finisher.results, sizes, core)
         return commands
 
+    def _receive_weights(self, commands: Commands, box: Box, own: Box) -> None:
+        b, steps = self._operands[1], product_steps(self._kernel, self._product)
+        assert isinstance(b, Panels)
+        each_step = Span(steps, 0, steps, self._shape.b_panels * self._kernel.panel_bytes)
+        commands.receive(Stream.COLUMN, self._weights, [each_step, b.kept(box.of_b(), own.of_b())])
+
     def _look_on(
         self, commands: Commands, box: Box, core: int, group: list[Chunks], ends: bool
     ) -> None:
@@ -293,7 +322,7 @@ class Tiles:
             commands.add(MultiplyStreams(Multiply(*[0] * len(Multiply._fields)), 0))
         for chunks in group:
             with commands.loop(chunks.number):
-                for operand in self._operands:
+                for operand in self._operands[: 1 if self._shape.resident_bytes else 2]:
                     stream, carried = self._carried(operand, box, core)
                     if not carried.is_empty:
                         one = chunks._replace(number=1)
@@ -328,9 +357,7 @@ class Tiles:
             reader.start()
         if shape.b_in_place:
             assert isinstance(readers[0], RowReader)
-            with commands.loop(chunks.number):
-                readers[0].receive()
-                readers[0].multiply_by_row(multiply, depth)
+            self._multiply_in_place(commands, readers[0], multiply, chunks)
             return
         # With one panel of A, commands take longer than products, so several steps share some.
         is_lone = a_panels == 1 and not (kernel.converts or self._partial_steps)
@@ -350,25 +377,44 @@ class Tiles:
             1, self._partial_steps // (1 + (depth % kernel.step > 0 < depth // kernel.step))
         )
 
-        def step(skipped: int, depth: int) -> None:
-            for reader, buffers in zip(readers, self._buffers, strict=True):
-                reader.load(skipped, depth, buffers.panels)
-            commands.add(multiply)
-            if self._partial_steps:
-                with commands.every(period):
-                    self._add_to_totals(commands)
-
         down, across, along = zip(*(reader.steps for reader in readers), strict=True)
+
+        def step(skipped: int, depth: int) -> None:
+            with (
+                commands.loop(len(chunks.taps_across), *across),
+                commands.loop(len(chunks.taps_down), *down),
+            ):
+                for reader, buffers in zip(readers, self._buffers, strict=True):
+                    reader.load(skipped, depth, buffers.panels)
+                commands.add(multiply)
+                if self._partial_steps:
+                    with commands.every(period):
+                        self._add_to_totals(commands)
+
         with commands.loop(chunks.number):
             for reader in readers:
                 reader.receive()
-            with (
-                commands.loop(len(chunks.taps_down), *down),
-                commands.loop(len(chunks.taps_across), *across),
-            ):
-                each_step(commands, kernel.step, depth, step, *along)
+            each_step(commands, kernel.step, depth, step, *along)
         if self._partial_steps:
             self._add_to_totals(commands)
+
+    def _multiply_in_place(
+        self, commands: Commands, a: RowReader, multiply: Multiply, chunks: Chunks
+    ) -> None:
+        kernel, shape = self._kernel, self._shape
+        step_bytes = shape.b_pitch * kernel.panel_bytes
+        channel_bytes = math.prod(self._product.taps) * step_bytes
+        address = self._weights + chunks.first // kernel.step * channel_bytes
+        weights = Weights(
+            step_bytes,
+            indexed(address, Index.B) if shape.resident_bytes else 0,
+            indexed(chunks is not self._groups[0][0], Index.D),
+            self._buffers[1].panels,
+        )
+        depth = self._depth(chunks).depth
+        with commands.loop(chunks.number, b=chunks.depth // kernel.step * channel_bytes, d=1):
+            a.receive()
+            a.multiply_chunk(multiply, depth, weights, shape.gathered > shape.a_panels)
 
     def _add_to_totals(self, commands: Commands) -> None:
         *sums, totals = self._tiles

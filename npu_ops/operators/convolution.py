@@ -197,7 +197,7 @@ def pack_conv2d(
     _check_weight("pack_conv2d", weight)
     precision = one_of("pack_conv2d", "precision", precision, PRECISIONS)
     groups = _checked_groups("pack_conv2d", groups, weight)
-    joins = groups == 1 and can_join_taps(weight.shape[1], weight.shape[3])
+    joins = groups == 1 and can_join_taps(weight.shape[1], weight.itemsize, weight.shape[3])
 
     def packed(weight: Array) -> PackedWeight:
         pack = partial(packed_weight, "pack_conv2d", precision=precision, device=device)

@@ -117,7 +117,9 @@ class Convolve(ProductOperation):
 
     def _joins_taps(self, channels: int) -> bool:
         across = self.across
-        return self.groups == across.dilation == 1 and can_join_taps(channels, across.taps)
+        return self.groups == across.dilation == 1 and can_join_taps(
+            channels, self.sums.dtype.itemsize, across.taps
+        )
 
     def _depthwise(
         self, lowering: Lowering, x: View, inputs: Sequence[View]
@@ -199,7 +201,7 @@ def is_depthwise(shape: Shape, groups: int) -> bool:
 def _runs_shape(shape: Shape, joins: bool, groups: int) -> Shape:
     """(filter, tap, K), behind (group, image) if there are groups.
 
-    Where taps are joined, a row of the window counts as one.
+    Taps go down each column of the window. Where they are joined, each row counts as one.
     """
     filters, channels, rows, columns = shape
     runs = (rows, columns * channels) if joins else (rows * columns, channels)
@@ -207,7 +209,8 @@ def _runs_shape(shape: Shape, joins: bool, groups: int) -> Shape:
 
 
 def in_runs(weight: Array, joins: bool, groups: int) -> Array:
-    return weight.transpose(0, 2, 3, 1).reshape(_runs_shape(weight.shape, joins, groups))
+    order = (0, 2, 3, 1) if joins else (0, 3, 2, 1)
+    return weight.transpose(order).reshape(_runs_shape(weight.shape, joins, groups))
 
 
 def _block_weight(target: Array, weight: Array, packing: Packing, joins: bool, groups: int) -> None:

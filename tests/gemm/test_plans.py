@@ -1,5 +1,7 @@
 """Plans too large to run here, runs that are split, any tiling, and the catalog."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,8 +10,8 @@ from hypothesis import strategies as st
 import npu_ops as npu
 from npu_ops import post
 from npu_ops.bench.idle import IdleDevice
-from npu_ops.designs.gemm import tiling
 from npu_ops.designs.gemm.catalog import OPERATOR
+from npu_ops.designs.gemm.estimates import Estimator
 from npu_ops.devices import every_call_on, get_device
 from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.runtime import budget
@@ -100,14 +102,52 @@ def test_results_that_take_turns_all_arrive(device):
     assert_product(npu.gemm(a, b, variant="blocked", device=device), a, b)
 
 
-@pytest.mark.parametrize(("dtype", "precision"), [(BF16, "highest"), (np.float32, "fast")])
-@given(seed=st.integers(0, 2**32), is_convolution=st.booleans(), packs=st.booleans())
-def test_any_tiling_gives_the_same_values(device, dtype, precision, seed, is_convolution, packs):
-    random, estimate = np.random.default_rng(seed), tiling._Estimator.cycles
+@contextmanager
+def any_tiling(random, favoured=lambda estimator: False):
+    estimate = Estimator.cycles
 
     def at_random(self, piece):
         cycles, rounds = estimate(self, piece)
-        return cycles * np.exp(random.uniform(0, 4, cycles.shape)), rounds
+        return cycles * np.exp(random.uniform(0, 4, cycles.shape) - 4 * favoured(self)), rounds
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Estimator, "cycles", at_random)
+        yield
+    forget_compiled()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(np.uint8, "highest"), (BF16, "fast"), (BF16, "high")]
+)
+@given(seed=st.integers(0, 2**32), weights_stay=st.booleans())
+def test_taps_that_share_panels_and_weights_that_stay(device, dtype, precision, seed, weights_stay):
+    random = np.random.default_rng(seed)
+    images, rows, columns = random.integers([1, 9, 9], [3, 30, 50])
+    channels, filters = random.choice([3, 16, 24, 32, 40, 64]), random.choice([5, 32, 48, 80, 144])
+    window, stride, dilation = random.integers(1, [[5, 4], [4, 3], [3, 2]])
+    padding = tuple(random.integers(0, 3, 4))
+    x = random.integers(0, 4, (images, channels, rows, columns)).astype(dtype)
+    weight = random.integers(-3, 4, (filters, channels, *window))
+    weight = weight.astype(BF16 if dtype is BF16 else np.int8)
+    packed = npu.pack_conv2d(weight, precision, device=device)
+    options = {"stride": tuple(stride), "padding": padding, "dilation": tuple(dilation)}
+
+    def favoured(estimator):
+        shape = estimator.shape
+        return 1 * (shape.gathered > shape.a_panels) + ((shape.resident_bytes > 0) == weights_stay)
+
+    out_dtype = np.float32 if dtype is BF16 else np.int32
+    with any_tiling(random, favoured):
+        got = npu.conv2d(
+            x, packed, **options, precision=precision, out_dtype=out_dtype, device=device
+        )
+    assert np.array_equal(got, convolved(x, weight, **options))
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [(BF16, "highest"), (np.float32, "fast")])
+@given(seed=st.integers(0, 2**32), is_convolution=st.booleans(), packs=st.booleans())
+def test_any_tiling_gives_the_same_values(device, dtype, precision, seed, is_convolution, packs):
+    random = np.random.default_rng(seed)
 
     def small_integers(*shape):
         return random.integers(-3, 4, shape).astype(dtype)
@@ -132,10 +172,8 @@ def test_any_tiling_gives_the_same_values(device, dtype, precision, seed, is_con
     bias, residual = small_integers(filters), small_integers(*sums.shape)
     weight = pack(weight, precision, device=device) if packs else weight
     options |= {"post_ops": post.sub(residual), "precision": precision, "device": device}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tiling._Estimator, "cycles", at_random)
+    with any_tiling(random):
         got = function(x, weight, bias, **options)
-    forget_compiled()
     assert_within(got, sums + wide(bias) - wide(residual), 0)
 
 

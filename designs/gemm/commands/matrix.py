@@ -47,9 +47,10 @@ class MultiplyStreams(NamedTuple):
 
 
 class GatherMultiply(NamedTuple):
-    """Each step gathers and converts A, and multiplies the row's next panels where they land.
+    """Each step gathers and converts A, and multiplies the next panels of B where they lie.
 
-    The table lists two 16-bit numbers for each step: its source, and its bytes in each row.
+    The table lists three 16-bit numbers for each step: its source, its bytes in each row, and where
+    its panels of A start. A step of no bytes gathers nothing, and uses panels of an earlier one.
     """
 
     gather: Gather
@@ -57,6 +58,10 @@ class GatherMultiply(NamedTuple):
     multiply: Multiply
     table: int
     steps: int
+    b_bytes: int  # from one step's panels of B to the next's
+    weights: int  # moves. Where B lies in the core, or 0 if the row's stream brings it
+    chunk: int  # moves. While it is 0, the sums start from `zeros`
+    zeros: int
 
 
 class Unblock(NamedTuple):

@@ -1,0 +1,256 @@
+"""Estimates the cycles of a product for many tilings at once, so each number may be an array."""
+
+import math
+
+import numpy as np
+
+from npu_ops.designs.gemm.kernels import (
+    BLOCK_BYTES,
+    BLOCK_SIDE,
+    CORES_PER_COLUMN,
+    FIFO_DEPTH,
+    SLIVER_ROW_BYTES,
+    Kernel,
+)
+from npu_ops.designs.gemm.layout import (
+    Numbers,
+    OnRows,
+    Shape,
+    Tiling,
+    arrives_by_step,
+    chunk_bytes,
+    product_steps,
+    span,
+)
+from npu_ops.designs.gemm.long_sums import partial_steps
+from npu_ops.designs.gemm.spec import Packed, Product, is_row, is_transposed
+from npu_ops.hardware.chips import NPU1, NPU2, VECTOR_BYTES
+from npu_ops.hardware.formats import F16
+from npu_ops.hardware.rates import DRAM_BYTES_PER_CYCLE, LINE_BYTES, RUN_LOSS_BYTES, dram_cost_bytes
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
+from npu_ops.hardware.views import View
+
+# In cycles, fitted to the cost model's times for some thousands of tilings.
+_COMMAND = 120
+_PASS = 38
+_LISTED_STEP = 120
+_GATHER = 40
+_ALIGNED_SLIVER = 13
+_UNALIGNED_SLIVER = 31
+_OBJECT = 110
+_RESULT_OBJECT = 59
+_ROW = 170
+_UNALIGNED_ROW = 62
+_HEADER = 4300
+_TILE = 1500
+_VECTOR = 3
+_TRANSFER = 780
+_START = 10000
+# What is not the slowest part still delays it by this share.
+_UNHIDDEN = 0.079
+_UNHIDDEN_COPYING = 0.37
+# So much of the first round's reads and of its transfers, and of the last round's writes, is idle.
+_FIRST_READS = 0.091
+_FIRST_TRANSFERS = 0.51
+_LAST_WRITES = 0.59
+
+STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
+_EXPANDED_SLIVER = {NPU1: 32, NPU2: 20}
+_COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
+# DRAM's rates for writes, and for reads and writes together, over its rate for reads.
+_WRITE_RATES = {NPU1: (1, 2), NPU2: (0.62, 1.24)}
+
+
+class Estimator:
+    def __init__(self, kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> None:
+        self.kernel, self.product, self.tiling, self.shape = kernel, product, tiling, shape
+        extents = product.out.shape[-4:]
+        self.column = [*map(np.minimum, tiling.column_tile, extents)]
+        self.own = [*map(np.minimum, tiling[:4], self.column)]
+        images, rows, across, filters = map(ceildiv, extents, self.column)
+        outer = math.prod(product.out.shape[:-4])
+        self.tiles = outer * images * rows * across * filters
+        own_bs = filters * (outer * images if product.has_b_for_each_image else 1)
+        apart = np.choose(tiling.on_rows, [1, self.tiles // filters, own_bs])
+        self.side_by_side = np.minimum(self.tiles // apart, kernel.chip.columns)
+        self.rounds = apart * ceildiv(self.tiles // apart, kernel.chip.columns)
+
+        # A column takes a new header at each edge of the image, and for other filters.
+        edges = np.minimum(rows, 3 if product.down.padding_before else 2)
+        kinds = outer * filters * edges * np.minimum(across, across if extents[1] > 1 else 2)
+        changes = np.where(tiling.on_rows == OnRows.A, self.tiles, kinds - apart)
+        self.headers = np.minimum(self.rounds, apart + changes / self.side_by_side)
+        self.rate = STREAM_BYTES_PER_CYCLE[kernel.chip]
+        self.read: Numbers = 0
+        self.first_read: Numbers = 0
+        self.written: Numbers = 0
+        # Those of each tile, of each round and of each header.
+        self.transfers: list[Numbers] = [0, 0, 1]
+
+    def cycles(self, piece: Numbers) -> tuple[Numbers, Numbers]:
+        """The whole job's, and its rounds."""
+        chip, shape, width = self.kernel.chip, self.shape, self.side_by_side
+        tile = _TILE + self._products() + self._epilogue(piece)
+        kept = shape.resident_bytes * (CORES_PER_COLUMN // self.tiling.ways)
+        cores = tile * self.rounds + self.headers * (_HEADER + kept / self.rate)
+
+        each_tile, each_round, each_header = self.transfers
+        each_header = (each_header + (kept > 0)) * width
+        transfers = each_tile * self.tiles + each_round * self.rounds + each_header * self.headers
+        read, written = self.read + kept * width * self.headers, self.written * self.tiles
+        alone, together = _WRITE_RATES[chip]
+        dram = np.maximum(np.maximum(read, written / alone), (read + written) / together)
+        parts = cores, dram / DRAM_BYTES_PER_CYCLE[chip], transfers * _TRANSFER
+        longest = np.maximum(np.maximum(*parts[:2]), parts[2])
+
+        ends = _FIRST_READS * self.first_read + _LAST_WRITES / alone * self.written * width
+        first = each_header + each_round + each_tile * width
+        idle = _START + ends / DRAM_BYTES_PER_CYCLE[chip] + _FIRST_TRANSFERS * _TRANSFER * first
+        return idle + longest + _UNHIDDEN * (sum(parts) - longest), self.rounds
+
+    def _reads(
+        self, on_rows: Numbers, size: Numbers, run: Numbers, chunks: Numbers, transfers: Numbers
+    ) -> None:
+        """Notes the chunks that each stream carries in a round."""
+        cost, on_columns = dram_cost_bytes(size, run), np.logical_not(on_rows)
+        streams = np.where(on_rows, CORES_PER_COLUMN, self.side_by_side)
+        count = np.where(on_rows, CORES_PER_COLUMN * self.rounds, self.tiles)
+        self.read = self.read + count * chunks * cost
+        self.first_read = self.first_read + streams * cost
+        self.transfers[0] = self.transfers[0] + on_columns * transfers
+        self.transfers[1] = self.transfers[1] + on_rows * CORES_PER_COLUMN * transfers
+
+    def _received(self, carried: Numbers, own: Numbers, rows: Numbers, since: Numbers) -> Numbers:
+        """The cycles that it takes a core, whose FIFO has been filling for some time."""
+        objects = carried * (_OBJECT / self.kernel.column_bytes)
+        row = _ROW + _UNALIGNED_ROW * (own // rows % VECTOR_BYTES > 0)
+        copying = rows * row + own / _COPIED_BYTES_PER_CYCLE[self.kernel.chip]
+        ahead = np.minimum(since, FIFO_DEPTH * self.kernel.column_bytes / self.rate)
+        waiting = carried / self.rate - ahead + _UNHIDDEN_COPYING * copying
+        return 2 * _COMMAND + np.maximum(objects + copying, waiting)
+
+    def _products(self) -> Numbers:
+        kernel, product, tiling, shape = self.kernel, self.product, self.tiling, self.shape
+        if product.partials:
+            return product.partials.shape[0] * (self._operand(product.partials) + 2 * _COMMAND)
+        blocks = np.maximum(shape.a_panels * (tiling.filters // BLOCK_SIDE), kernel.least_blocks)
+        step = blocks * kernel.block_cycles + kernel.passes * _PASS
+        steps = product_steps(kernel, product)
+        clearing = blocks * (shape.tiles * BLOCK_BYTES / _COPIED_BYTES_PER_CYCLE[kernel.chip])
+        if tiling.in_place:
+            self._reads(False, kernel.column_bytes, kernel.column_bytes, steps, 1)
+            self._reads(True, kernel.row_bytes, kernel.row_bytes, steps, 1)
+            return clearing + steps * np.maximum(step + _OBJECT, kernel.row_bytes / self.rate)
+
+        if period := partial_steps(kernel, product):
+            step = step + (shape.tiles - 1) * (blocks * 24 + _COMMAND) / period
+        groups = math.prod(map(ceildiv, product.taps, tiling.taps))
+        chunks = groups * ceildiv(product.channels, tiling.chunk)
+        command = np.where(shape.b_in_place, _GATHER, _COMMAND + _GATHER)
+        sharing = np.where(shape.gathered > shape.a_panels, tiling.taps[0], 1)
+        b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
+        step = step + self._loading(product.a, shape.gathered, command) / sharing
+        step = step + self._loading(product.b, b_panels, command)
+        step = step + np.where(shape.b_in_place, _LISTED_STEP, 2 * _COMMAND)
+        self.transfers[2] += groups - 1
+        arriving = sum(self._arrival(of_b, groups, chunks, steps, step) for of_b in (False, True))
+        starting = np.where(shape.b_in_place, 0, clearing) + (groups - 1) * _HEADER
+        return starting + steps * step + chunks * _COMMAND + arriving
+
+    def _loading(self, operand: View | Packed | None, panels: Numbers, command: Numbers) -> Numbers:
+        """The cycles of one step that turn what has arrived into panels."""
+        kernel, commands, each = self.kernel, 0, 0.0
+        if isinstance(operand, View):
+            transposed, size = is_transposed(operand), operand.itemsize
+            aligned = transposed or self.product.channels * size % SLIVER_ROW_BYTES == 0
+            commands = kernel.step // BLOCK_SIDE if transposed else kernel.panel_slivers
+            each = _ALIGNED_SLIVER if aligned else _UNALIGNED_SLIVER
+            if transposed == (operand is self.product.a or kernel.block_float):
+                commands, each = commands + 1, each + 4
+        if isinstance(operand, Packed) and operand.expansion:
+            commands, each = kernel.panel_slivers, _EXPANDED_SLIVER[kernel.chip]
+        if kernel.converts and not (isinstance(operand, Packed) and operand.converted):
+            block = 3 * kernel.parts if kernel.block_float else 16 + 8 * kernel.parts
+            commands += 1
+            each += kernel.sliver_blocks * (block + 24 * (kernel.dtype == F16))
+        return commands and commands * command + panels * (kernel.panel_slivers * each)
+
+    def _arrival(
+        self, of_b: bool, groups: int, chunks: Numbers, steps: int, step: Numbers
+    ) -> Numbers:
+        """The cycles that a tile spends in receiving one operand."""
+        kernel, product, tiling, shape = self.kernel, self.product, self.tiling, self.shape
+        operand = product.b if of_b else product.a
+        on_rows = tiling.on_rows == (OnRows.B if of_b else OnRows.A)
+        streams = shape.resident_bytes == 0
+        transfers = np.where((tiling.on_rows == OnRows.NEITHER) & streams, chunks, groups)
+        if isinstance(operand, Packed):
+            entries = 1 if operand.converted else kernel.panel_slivers
+            own = ceildiv(self.own[3], BLOCK_SIDE) * operand.panel_bytes
+            whole = np.where(
+                on_rows, own, ceildiv(self.column[3], BLOCK_SIDE) * operand.panel_bytes
+            )
+            whole = np.where(shape.b_in_place, shape.b_pitch * operand.panel_bytes, whole)
+            self._reads(on_rows, entries * whole * streams, whole, steps, transfers * streams)
+            landing = np.maximum(whole / self.rate - step, whole * (_OBJECT / kernel.row_bytes))
+            copied = self._received(entries * whole, entries * own, entries, step)
+            return steps * np.where(shape.b_in_place, landing * streams, copied)
+
+        assert operand
+        carried = [np.where(on_rows, *sizes) for sizes in zip(self.own, self.column, strict=True)]
+        whole, own = (chunk_bytes(kernel, product, tiling, n, of_b) for n in (carried, self.own))
+        size, axis, rows = operand.itemsize, 3 if of_b else 2, 1
+        if is_transposed(operand):
+            is_whole = carried[axis] == product.out.shape[axis - 4]
+            run = carried[axis] * size * np.where(is_whole, tiling.chunk, 1)
+            chunks = np.where(of_b & arrives_by_step(kernel, product, tiling), steps, chunks)
+        else:
+            run, pixels = tiling.chunk * size, carried[axis]
+            if not of_b and product.out.shape[-3] > 1:
+                rows = self.own[0] * span(product.down, self.own[1], tiling.taps[0])
+                pixels = span(product.across, pixels, product.across.taps)
+                # A descriptor has four dimensions, so each chunk of several images needs its own.
+                transfers = np.where(carried[0] > 1, chunks, transfers)
+            spacing = 1 if of_b else product.across.spacing(product.across.taps)
+            run = run * np.where(run == operand.strides[-2] * spacing, pixels, 1)
+        self._reads(on_rows, whole, run, chunks, transfers)
+        return chunks * self._received(whole, own, rows, steps / chunks * step)
+
+    def _operand(self, view: View) -> Numbers:
+        """The cycles that a tile spends in receiving an operand of the epilogue."""
+        if is_row(view) and view is not self.product.partials:
+            self.transfers[2] += 1
+            return 0
+        rows, own_rows = (math.prod(sizes[:3]) for sizes in (self.column, self.own))
+        run = self.column[3] * view.itemsize
+        self.read = self.read + self.tiles * dram_cost_bytes(
+            rows * run, self._run(view, self.column)
+        )
+        self.transfers[0] = self.transfers[0] + 1
+        copies = np.where(self.column[3] == self.tiling.filters, 1, own_rows)
+        return self._received(rows * run, own_rows * self.own[3] * view.itemsize, copies, 1e9)
+
+    def _run(self, view: View, sizes: list[Numbers]) -> Numbers:
+        """The contiguous bytes in a box of the result's shape."""
+        run = round_up(sizes[3] * view.itemsize, WORD_BYTES)
+        return run * np.where(run == view.strides[-2], sizes[2], 1)
+
+    def _epilogue(self, piece: Numbers) -> Numbers:
+        product, filters, epilogue = self.product, self.tiling.filters, self.product.epilogue
+        rows = self.shape.a_panels * BLOCK_SIDE
+        cycles = rows * filters * (WORD_BYTES / VECTOR_BYTES * (_VECTOR + epilogue.vector_cycles))
+        cycles = cycles + ceildiv(rows, piece) * (1.5 * _COMMAND * (1 + len(epilogue.instructions)))
+        cycles = cycles + sum(self._operand(view) for view in product.operands)
+
+        out, pixels = product.out, math.prod(self.own[:3])
+        line, run = self.own[3] * out.itemsize, self._run(out, self.own)
+        # A line that is partly written costs another, and half of its own is lost.
+        parts = np.where((run | out.strides[-2]) % LINE_BYTES, 1 + 0.5 * (LINE_BYTES % run > 0), 0)
+        loss = RUN_LOSS_BYTES + parts * (1.5 * LINE_BYTES)
+        self.written = math.prod(self.column) * out.itemsize * (1 + loss / run)
+        self.transfers[0] = self.transfers[0] + np.where(run > line + WORD_BYTES, 1, 2)
+        # The lower core of a pair sends its own results, takes those above, and sends them too.
+        each_byte = _RESULT_OBJECT / self.kernel.result_bytes
+        sending = pixels * line * (each_byte + 2 * max(each_byte, 1 / self.rate))
+        closing = np.where(line > VECTOR_BYTES, _ROW, 40) * pixels * (self.own[3] < filters)
+        return cycles + sending + closing
