@@ -68,7 +68,8 @@ template <int kLeast, typename Body>
 GEMM_INLINE void repeat(int count, Body body) {
   LOOP_AT_LEAST(kLeast)
   LOOP_ROLLED
-  for (; count > 0; --count) body();
+  do body();
+  while (--count > 0);
 }
 
 // Sixteen-bit inputs, to and from f32.
