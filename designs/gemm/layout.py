@@ -242,10 +242,9 @@ def header_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
         return epilogue + (0 if tiling.in_place else 400)
     b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
     table = 2 * BLOCK_SIDE * (shape.gathered + b_panels * isinstance(product.b, View) + 4)
-    listed = 900 + 12 * chunk_steps(kernel, product, tiling)
-    return epilogue + np.where(
-        shape.b_in_place, listed + 2 * table, 2000 + 27 * kernel.step + 4 * table
-    )
+    kinds_of_chunk = 1 + (product.channels % tiling.chunk > 0)
+    listed = 100 + kinds_of_chunk * (400 + 6 * chunk_steps(kernel, product, tiling) + table)
+    return epilogue + np.where(shape.b_in_place, listed, 2000 + 27 * kernel.step + 4 * table)
 
 
 def spare_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> Numbers:
