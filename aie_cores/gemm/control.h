@@ -27,11 +27,17 @@ GEMM_INLINE bool execute(Loop &command, Core &core, int &next) {
 }
 
 GEMM_INLINE bool execute(Transfer &command, Core &core, int &) {
-  End &end = *(core.paused_end = &core.streams.end(command.stream));
+  End &end = core.streams.end(command.stream);
   const bool pauses = core.streams.request(command.stream, command.total, core.requests);
   core.streams.start(command, core.offset(command.address));
-  if (end.used < end.bytes) core.streams.move(core.memory(), end);
+  if (end.used < end.bytes) core.streams.move(core.memory(), end, core.requests);
+  if (pauses) core.streams.leave_whole_objects(core.requests);
   return !pauses;
+}
+
+GEMM_INLINE void run(const Forward &command, Core &core) {
+  core.requests.forwards = command.objects;
+  core.streams.take_to = core.offset(command.address);
 }
 
 GEMM_INLINE void run(const Copy &command, Core &core) {

@@ -33,7 +33,6 @@ struct Core {
   int next;
   int indices[1 + kIndices];  // the first stays 0
   // What the paused command goes on with.
-  End *paused_end;
   const Multiply *in_place;
   const GatherMultiply *gathering;
   const Step *step;

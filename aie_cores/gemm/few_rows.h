@@ -164,13 +164,13 @@ GEMM_OUTLINE void go_on(Core &core, End &end) {
 }  // namespace few_rows
 
 GEMM_INLINE bool execute(MultiplyRows &command, Core &core, int &) {
-  End &end = *(core.paused_end = &core.streams.end(few_rows::kStream));
+  End &end = core.streams.end(few_rows::kStream);
   const bool pauses = core.streams.request(few_rows::kStream, command.bytes, core.requests);
   core.few_rows = core.offset_of(&command);
   command.units_left = command.units;
   command.depth = core.offset(command.expand.depth);
   command.filled = command.first;
-  few_rows::go_on(core, end);
+  if (end.used < end.bytes) few_rows::go_on(core, end);
   return !pauses;
 }
 

@@ -13,6 +13,13 @@
 namespace gemm {
 namespace {
 
+// A stream that moves a word a cycle leaves time for the general copy, which saves code.
+GEMM_INLINE void copy_result(uint8_t *target, const uint8_t *source, int from) {
+  constexpr int kVectors = GEMM_RESULT_BYTES / kVectorBytes;
+  if constexpr (__AIE_ARCH__ == 20) copy_bytes(target, 0, source, from, GEMM_RESULT_BYTES);
+  else copy_vectors<kVectors>(target, source, from, kVectors);
+}
+
 void reset(Core &core, int row) {
   constexpr int kBytes = sizeof(core.boot.loader);
   const int loader = core.offset_of(&core.boot.loader), before = row * kBytes;
@@ -55,15 +62,17 @@ GEMM_INLINE bool execute_next(Core &core, int &next) {
 }
 
 // Goes on with the paused command, in the next object of its stream.
-GEMM_OUTLINE void resume(Core &core, uint8_t *object, int bytes) {
-  core.requests.release = 1;
-  if (core.streams.passes_whole(core.memory(), object, bytes)) return;
-  End &end = *core.paused_end;
+template <Stream kStream>
+GEMM_INLINE void resume(Core &core, uint8_t *object) {
+  End &end = core.streams.end(kStream);
   end.object = object;
   end.used = 0;
-  if (GEMM_MULTIPLIES_ROWS && core.few_rows) few_rows::go_on(core, end);
-  else core.streams.move(core.memory(), end);
-  core.requests.release = end.used == end.bytes;
+  if (GEMM_MULTIPLIES_ROWS && kStream == few_rows::kStream && core.few_rows) {
+    few_rows::go_on(core, end);
+    core.requests.release = end.used == end.bytes;
+  } else {
+    core.streams.move(core.memory(), end, core.requests);
+  }
 }
 
 Core &core_in(int32_t *memory) { return *reinterpret_cast<Core *>(memory); }
@@ -83,25 +92,43 @@ void gemm_run(int32_t *memory) {
   Core &core = core_in(memory);
   GEMM_UNROLL
   for (int32_t &turn : core.requests.turn) turn = 0;
-  core.requests.steps = 0;
+  core.requests.steps = core.requests.forwards = 0;
   int next = core.next;
   while (execute_next(core, next)) continue;
   core.next = next;
 }
 
-// MLIR needs a name for each size of object.
 void gemm_column(int32_t *object, int32_t *memory) {
-  resume(core_in(memory), bytes_of(object), GEMM_COLUMN_BYTES);
+  resume<Stream::kColumn>(core_in(memory), bytes_of(object));
 }
 
 void gemm_row(int32_t *object, int32_t *memory) {
   Core &core = core_in(memory);
   if (GEMM_GATHERS_STEPS && core.steps_left > 0) resume_steps(core, bytes_of(object));
-  else resume(core, bytes_of(object), GEMM_ROW_BYTES);
+  else resume<Stream::kRow>(core, bytes_of(object));
+}
+
+void gemm_above(int32_t *object, int32_t *memory) {
+  resume<Stream::kAbove>(core_in(memory), bytes_of(object));
 }
 
 void gemm_result(int32_t *object, int32_t *memory) {
-  resume(core_in(memory), bytes_of(object), GEMM_RESULT_BYTES);
+  resume<Stream::kResult>(core_in(memory), bytes_of(object));
+}
+
+// For a whole object of results: from above into memory, or from memory on its way.
+void gemm_take(int32_t *__restrict object, int32_t *__restrict memory) {
+  Core &core = core_in(memory);
+  const int to = core.streams.take_to;
+  core.streams.take_to = to + GEMM_RESULT_BYTES;
+  copy_result(core.memory() + to, bytes_of(object), 0);
+}
+
+void gemm_send(int32_t *__restrict object, int32_t *__restrict memory) {
+  Core &core = core_in(memory);
+  const int from = core.streams.send_from;
+  core.streams.send_from = from + GEMM_RESULT_BYTES;
+  copy_result(bytes_of(object), core.memory(), from);
 }
 
 void gemm_multiply(int32_t *a, int32_t *b, int32_t *memory) {

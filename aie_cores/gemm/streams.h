@@ -8,18 +8,44 @@ namespace gemm {
 
 constexpr int kStreams = 4;
 
-// Offsets count from a base that is aligned. The target may overlap the source from below.
+// To an aligned target from any byte of the source.
+template <int kLeast>
+GEMM_INLINE void copy_vectors(uint8_t *target, const uint8_t *source, int from, int vectors) {
+  const uint8_t *low = source + unaligned::block_of(from);
+  const uint8_t *high = source + unaligned::block_of(from + kVectorBytes - 1);
+  const int shift = unaligned::within_block(from);
+  repeat<kLeast>(vectors, [&] {
+    const auto first = unaligned::load_block(low), next = unaligned::load_block(high);
+    aie::store_v(target, aie::shuffle_down_fill(first, next, shift));
+    target += kVectorBytes, low += kVectorBytes, high += kVectorBytes;
+  });
+}
+
+// As many of the bytes as reach the end of the target's vector. It returns how many those are.
+GEMM_INLINE int copy_within_vector(uint8_t *target, int to, const uint8_t *source, int from,
+                                   int count) {
+  const int first = unaligned::within_block(to), done = lesser(count, kVectorBytes - first);
+  const auto low = unaligned::load_block(source + unaligned::block_of(from));
+  const auto high = unaligned::load_block(source + unaligned::block_of(from + done - 1));
+  unaligned::store_masked(target + to - first,
+                          aie::shuffle_down_fill(low, high, unaligned::within_block(from - to)),
+                          unaligned::first_bytes(first + done) & ~unaligned::first_bytes(first));
+  return done;
+}
+
+// At least one. Offsets count from a base that is aligned. The target may overlap the source from
+// below. This takes less code than unaligned::copy, as both ends share theirs.
 GEMM_OUTLINE void copy_bytes(uint8_t *__restrict target, int to, const uint8_t *__restrict source,
                              int from, int count) {
-  constexpr int kLeast = 8;
-  if (((to | from | count) & (kVectorBytes - 1)) | (count < kLeast * kVectorBytes)) {
-    return unaligned::copy(target, to, source, from, count);
-  }
-  target += to, source += from;
-  repeat<kLeast>(count >> 6, [&] {
-    store_words(target, load_words(source));
-    target += kVectorBytes, source += kVectorBytes;
-  });
+  constexpr int kPipelined = 8;
+  do {
+    const int vectors = unaligned::within_block(to) ? 0 : count >> 6;
+    int done = vectors * kVectorBytes;
+    if (vectors >= kPipelined) copy_vectors<kPipelined>(target + to, source, from, vectors);
+    else if (vectors > 0) copy_vectors<1>(target + to, source, from, vectors);
+    else done = copy_within_vector(target, to, source, from, count);
+    to += done, from += done, count -= done;
+  } while (count > 0);
 }
 
 GEMM_OUTLINE void copy_rows(const Copy &command, uint8_t *memory, int to, int plane) {
@@ -27,8 +53,8 @@ GEMM_OUTLINE void copy_rows(const Copy &command, uint8_t *memory, int to, int pl
   repeat<1>(command.planes, [&] {
     int from = plane;
     repeat<1>(rows, [&] {
-      if (bytes > kVectorBytes) copy_bytes(memory, to, memory, from, bytes);
-      else unaligned::store(memory, to, unaligned::load(memory, from, bytes), bytes);
+      const int done = copy_within_vector(memory, to, memory, from, bytes);
+      if (done < bytes) copy_bytes(memory, to + done, memory, from + done, bytes - done);
       to += bytes;
       from += pitch;
     });
@@ -78,44 +104,47 @@ class Streams {
     skip_ = command.before;
   }
 
-  // The short way through an object that lies wholly within a skip or a row, if this one does.
-  GEMM_INLINE bool passes_whole(uint8_t *memory, uint8_t *object, int bytes) {
-    const int skip = skip_, address = address_, left = row_left_, sends = sends_;
-    const bool skips = skip >= bytes, copies = (skip == 0) & (left > bytes);
-    const int copied = copies ? bytes : 0;
-    skip_ = skips ? skip - bytes : skip;
-    address_ = address + copied;
-    row_left_ = left - copied;
-    if (!copies) return skips;
-    if (sends) copy_bytes(object, 0, memory, address, bytes);
-    else copy_bytes(memory, address, object, 0, bytes);
-    return true;
+  // Leaves to the worker the whole objects that are left of a row of results.
+  GEMM_INLINE void leave_whole_objects(Requests &requests) {
+    const bool applies = sends_ & (skip_ == 0) & (rows_ == 1);
+    const int count = applies ? unsigned(row_left_) / GEMM_RESULT_BYTES : 0;
+    requests.sends = count - requests.forwards;
+    if (count == 0) return;
+    requests.objects -= count;
+    send_from = address_;
+    address_ += count * GEMM_RESULT_BYTES;
+    row_left_ -= count * GEMM_RESULT_BYTES;
+    if (row_left_ == 0) skip_ = command_->after;
   }
 
   // Carries the transfer on, as far as the end of the object.
-  GEMM_OUTLINE void move(uint8_t *memory, End &end) {
+  GEMM_OUTLINE void move(uint8_t *memory, End &end, Requests &requests) {
     const Transfer &command = *command_;
-    const int bytes = end.bytes;
+    const int bytes = end.bytes, sends = sends_;
+    uint8_t *target = sends ? end.object : memory;
+    const uint8_t *source = sends ? memory : end.object;
     int used = end.used, skip = skip_, left = row_left_, address = address_;
-    for (;;) {
+    do {
       const int skipped = lesser(skip, bytes - used), at = used + skipped, place = address;
       const int count = lesser(left, bytes - at);
       skip -= skipped;
       used = at + count;
       if (count == 0) break;
-      address += count;
       left -= count;
-      if (left == 0) {
-        const bool is_last = --rows_ == 0;
-        address += command.pitch - command.row_bytes;
-        left = is_last ? 0 : command.row_bytes;
-        skip = is_last ? command.after : command.gap;
-      }
-      if (sends_) copy_bytes(end.object, at, memory, place, count);
-      else copy_bytes(memory, place, end.object, at, count);
-    }
+      const bool ends_row = left == 0, ends_last = (rows_ -= ends_row) == 0;
+      const int hop = command.pitch - command.row_bytes, gap = command.gap, after = command.after;
+      const int row_bytes = command.row_bytes;
+      address += count + (ends_row ? hop : 0);
+      skip = ends_last ? after : ends_row ? gap : 0;
+      left = ends_row & !ends_last ? row_bytes : left;
+      copy_bytes(target, sends ? at : place, source, sends ? place : at, count);
+    } while ((used < bytes) & ((skip | left) != 0));
     end.used = used, skip_ = skip, row_left_ = left, address_ = address;
+    requests.release = used == bytes;
   }
+
+  // Where the worker's next whole object of results comes from, and where the one above's goes.
+  int send_from, take_to;
 
  private:
   // This is exact for the 256 KiB that one command may move.

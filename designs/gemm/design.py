@@ -15,6 +15,7 @@ import numpy as np
 
 from npu_ops.designs.gemm.commands.control import Requests, Stream
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, FIFO_DEPTH, STACK_BYTES, Kernel
+from npu_ops.designs.headers import word_count
 from npu_ops.designs.lanes import words_type
 from npu_ops.hardware.chips import CORE_ROWS, KIB, MEM_ROW, SHIM_ROW, Chip
 from npu_ops.hardware.schedule import Port
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 PAIRS = CORES_PER_COLUMN // 2
 # Four FIFOs this deep take all 48 descriptors of a mem tile.
 MEM_TILE_DEPTH = 6
-_RELEASE, _OBJECTS, _STEPS = range(len(Stream), len(Stream) + len(Requests._fields) - 1)
+_RELEASE, _OBJECTS, _STEPS, _FORWARDS, _SENDS = range(len(Stream), word_count(Requests))
 
 
 class Ports(NamedTuple):
@@ -113,20 +114,36 @@ def _functions(kernel: Kernel, iron: Iron) -> list[Any]:
         "multiply": [column, row, memory],
         "column": [column, memory],
         "row": [row, memory],
+        "above": [result, memory],
         "result": [result, memory],
+        "send": [result, memory],
+        "take": [result, memory],
     }
     return [iron.Kernel(f"gemm_{name}", KERNEL_OBJECT, each) for name, each in types.items()]
 
 
 def _worker(iron: Iron, core: int) -> Callable[..., None]:
     def work(memory: Any, reset: Any, run: Any, multiply: Any, *rest: Any) -> None:
-        on_column, on_row, on_result, column, row, result, *above = rest
+        on_column, on_row, on_above, on_result, send, take, column, row, result, *above = rest
         streams = [(Stream.COLUMN, column, on_column), (Stream.ROW, row, on_row)]
-        streams += [(Stream.ABOVE, fifo, on_result) for fifo in above]
+        streams += [(Stream.ABOVE, fifo, on_above) for fifo in above]
 
         def release_if_used_up(fifo: Any) -> None:
             with iron.if_nonzero(memory[_RELEASE]):
                 fifo.release(1)
+
+        def send_whole() -> None:
+            send(result.acquire(1), memory)
+            result.release(1)
+
+        def whole_results() -> None:
+            for fifo in above:
+                for _ in iron.range_(memory[_FORWARDS]):
+                    take(fifo.acquire(1), memory)
+                    fifo.release(1)
+                    send_whole()
+            for _ in iron.range_(memory[_SENDS]):
+                send_whole()
 
         reset(memory, core)
         for _ in iron.range_(sys.maxsize):
@@ -134,6 +151,8 @@ def _worker(iron: Iron, core: int) -> Callable[..., None]:
             for stream, fifo, resume in [*streams, (Stream.RESULT, result, on_result)]:
                 with iron.if_nonzero(memory[int(stream)]):
                     release_if_used_up(fifo)
+                    if stream is Stream.RESULT:
+                        whole_results()
                     for _ in iron.range_(memory[_OBJECTS]):
                         resume(fifo.acquire(1), memory)
                         release_if_used_up(fifo)

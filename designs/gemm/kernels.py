@@ -22,7 +22,7 @@ GROUP_PANELS = 16
 STACK_BYTES = 2 * KIB
 FIFO_DEPTH = 2
 # The interpreter's own state lies at the start of its memory, and then a vector of zeros.
-ZEROS = 512
+ZEROS = 576
 CORE_BYTES = ZEROS + VECTOR_BYTES
 _CONSTANT_BYTES = 512
 

@@ -11,7 +11,7 @@ from itertools import accumulate
 import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands.control import Clear, Copy, Index, Stream, indexed
+from npu_ops.designs.gemm.commands.control import Clear, Copy, Forward, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.matrix import Unblock
 from npu_ops.designs.gemm.epilogue import Epilogue
@@ -60,13 +60,29 @@ def joined_drains(regions: list[Region]) -> list[Region]:
 
 
 def send(commands: Commands, kernel: Kernel, address: int, sizes: Sequence[int], core: int) -> None:
-    """For results of these sizes in a column. The upper of a pair sends whole objects."""
-    own, above = sizes[core], 0 if core % 2 else sizes[core + 1]
+    """For results of these sizes in a column, at an address that is on a vector.
+
+    The upper core of a pair sends whole objects. Its padding follows the first one or two, so that
+    the lower can take the others one by one, while the earlier ones leave.
+    """
+    own, upper, size = sizes[core], sizes[core | 1], kernel.result_bytes
+    later = max(upper // size - 1, 0)
+    first = upper - later * size
+    if core % 2:
+        first = first if first % size else own
+        if first:
+            commands.move(Stream.RESULT, address, first, after=-first % size)
+        if own > first:
+            commands.move(Stream.RESULT, address + first, own - first)
+        return
     if own:
-        commands.move(Stream.RESULT, address, own, after=core % 2 * (-own % kernel.result_bytes))
-    if above:
-        commands.move(Stream.ABOVE, address, above, after=-above % kernel.result_bytes)
-        commands.move(Stream.RESULT, address, above)
+        commands.move(Stream.RESULT, address, own)
+    if upper:
+        address += -first % VECTOR_BYTES if later else 0
+        commands.move(Stream.ABOVE, address, first, after=-first % size)
+        if later:
+            commands.add(Forward(address + first, later))
+        commands.move(Stream.RESULT, address, upper)
 
 
 def add_to(commands: Commands, sums: int, terms: int, vectors: int, dtype: DType) -> None:

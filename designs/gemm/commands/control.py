@@ -28,6 +28,9 @@ class Requests(NamedTuple):
     release: int  # 1 if the object that the core holds is used up
     objects: int
     steps: int  # of `MultiplyStreams`
+    # Whole objects of results, which go ahead of `objects`. A forward first takes one from above.
+    forwards: int
+    sends: int
 
 
 class Jump(NamedTuple):
@@ -64,6 +67,13 @@ class Transfer(NamedTuple):
     total: int
 
 
+class Forward(NamedTuple):
+    """The next command sends results, and takes so many objects from above as it goes."""
+
+    address: int  # moves, and is on a vector
+    objects: int
+
+
 class Copy(NamedTuple):
     """Closes the gaps between rows."""
 
@@ -87,4 +97,4 @@ def indexed(address: int, index: Index) -> int:
 
 
 TYPES = Stream, Requests
-COMMANDS = Jump, Finish, Loop, Transfer, Copy, Clear
+COMMANDS = Jump, Finish, Loop, Transfer, Forward, Copy, Clear
