@@ -72,6 +72,13 @@ GEMM_INLINE void repeat(int count, Body body) {
   while (--count > 0);
 }
 
+// Each trip that overlaps is a copy of a loop's code. The programs with a fused softmax have no
+// room to overlap the loops that their models seldom run, and the decoding one works on few values.
+template <int kLeast>
+constexpr int kIfSeldomRun = GEMM_IS_CROWDED ? 1 : kLeast;
+template <int kLeast>
+constexpr int kForManyRows = GEMM_IS_DECODING ? 1 : kLeast;
+
 // Sixteen-bit inputs, to and from f32.
 template <unsigned N>
 inline aie::vector<float, N> widened(aie::vector<int16_t, N> bits) {

@@ -42,26 +42,32 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
     case Op::kAdd:
     case Op::kSub: {
       const Words flip = all(op == Op::kSub ? F32::kSign : 0);
-      return each.map<7>([=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); });
+      return each.map<kForManyRows<7>>(
+          [=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); });
     }
     case Op::kMul:
-      return each.map<2>([](Words a, Words b, Words) { return multiply(a, b); });
+      return each.map<kForManyRows<2>>([](Words a, Words b, Words) { return multiply(a, b); });
     case Op::kMax:
     case Op::kMin:
-      return each.map<2>([=](Words a, Words b, Words) { return extreme(a, b, op == Op::kMax); });
+      return each.map<kIfSeldomRun<2>>(
+          [=](Words a, Words b, Words) { return extreme(a, b, op == Op::kMax); });
     case Op::kIntegerMultiplyAdd:
-      return each.map<4>([=](Words a, Words b, Words c) { return aie::add(times(a, b, shift), c); });
+      return each.map<kIfSeldomRun<4>>(
+          [=](Words a, Words b, Words c) { return aie::add(times(a, b, shift), c); });
     case Op::kIntegerSub:
-      return each.map<4>([](Words a, Words b, Words) { return aie::sub(a, b); });
+      return each.map<kIfSeldomRun<4>>([](Words a, Words b, Words) { return aie::sub(a, b); });
     case Op::kAndOr:
-      return each.map<4>([](Words a, Words b, Words c) { return aie::bit_or(aie::bit_and(a, b), c); });
+      return each.map<kIfSeldomRun<4>>(
+          [](Words a, Words b, Words c) { return aie::bit_or(aie::bit_and(a, b), c); });
     case Op::kSelect:
-      return each.map<4>(
+      return each.map<kIfSeldomRun<4>>(
           [=](Words a, Words b, Words c) { return aie::select(c, b, aie::lt(a, int32_t(shift))); });
     case Op::kToFixed:
-      return each.map<kLeastOfSmooth>([=](Words a, Words, Words) { return to_fixed(a, shift); });
+      return each.map<kIfSeldomRun<kLeastOfSmooth>>(
+          [=](Words a, Words, Words) { return to_fixed(a, shift); });
     case Op::kLdexp:
-      return each.map<kLeastOfSmooth>([](Words a, Words b, Words) { return assemble(a, b); });
+      return each.map<kIfSeldomRun<kLeastOfSmooth>>(
+          [](Words a, Words b, Words) { return assemble(a, b); });
     case Op::kFromInteger:
       if constexpr (kInput == Input::i8) {
         each.map<3>([](Words a, Words, Words) { return from_integer(a); });
@@ -77,7 +83,7 @@ GEMM_OUTLINE void accumulate(const ElementWise &command, uint8_t *__restrict new
                              const uint8_t *__restrict totals, uint8_t *__restrict new_sums,
                              const uint8_t *__restrict sums) {
   using namespace arithmetic;
-  repeat<4>(command.vectors, [&] {
+  repeat<kIfSeldomRun<4>>(command.vectors, [&] {
     const Words total = load_words(totals), sum = load_words(sums), rounded = add(total, sum);
     const auto is_finite = aie::lt(magnitude(rounded), F32::kInfinity);
     store_words(new_totals, rounded);

@@ -8,6 +8,7 @@
 #include "gemm/few_rows.h"
 #include "gemm/matrix.h"
 #include "gemm/reduce.h"
+#include "gemm/softmax.h"
 #include "gemm/taps.h"
 
 namespace gemm {

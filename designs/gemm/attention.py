@@ -1,48 +1,78 @@
 """Attention as rounds of the matrix program, with the online softmax of FlashAttention.
 
 A core keeps some queries of one head, and their results. Keys and values stream past it a chunk at
-a time, so the scores never leave the core.
+a time, so the scores never leave the core. `attention_blocks.py` and `attention_rows.py` are the
+two ways in which it may work on a chunk.
 """
 
 import itertools
 import math
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from npu_ops.designs.gemm.attention_layout import (
-    HEADER_BYTES,
-    Attention,
-    best_tiling,
-    memory_of,
-    pitch_of,
-    work_cycles,
-)
-from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands.control import Clear, Index, Stream
-from npu_ops.designs.gemm.commands.element_wise import Op
-from npu_ops.designs.gemm.commands.matrix import Multiply, Unblock
-from npu_ops.designs.gemm.kernels import BLOCK_BYTES, BLOCK_SIDE, CORES_PER_COLUMN, Kernel
-from npu_ops.designs.gemm.layout import Buffers
-from npu_ops.designs.gemm.operands import Chunks, Feed, Reader, Rows, each_step, span_of
+from npu_ops.designs.gemm.command_lists import Commands
+from npu_ops.designs.gemm.commands.control import Stream
+from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import drains_of, region_of, send
-from npu_ops.designs.gemm.row_commands import LOWEST, MOST_ROWS, ZERO, Constant, Lanes, Tile
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
-from npu_ops.designs.gemm.spec import Axis, Box
+from npu_ops.designs.gemm.spec import Box
+from npu_ops.hardware.rates import TRANSFER_CYCLES
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
 
 _CORES, _ONE = range(CORES_PER_COLUMN), range(1)
-# The exponential multiplies by a scale between these for nothing.
-_LEAST_RATE, _GREATEST_RATE = 2.0**-20, 2.0**20
 # A run's cycles are estimated on the safe side of the driver's time-out.
 _MARGIN = 3
+# A header ends with a loop over tiles and the commands that skip padding.
+_HEADER_END_BYTES = 224
 
 
-class _Phase(NamedTuple):
-    """Chunks of keys that take the same commands, and so one header."""
+class Attention(NamedTuple):
+    """Views are indexed (..., head, 1, position, feature), and have the same leading axes.
+
+    The mask is added to the scores, and has a feature for each key.
+    """
+
+    q: View
+    k: View
+    v: View
+    out: View
+    mask: View | None
+    scale: float
+    is_causal: bool
+    blind_is_nan: bool = False  # a query that sees no key gives NaN, and not zeros
+
+    @property
+    def head_counts(self) -> list[int]:
+        """That a column's cores may share out."""
+        return [count for count in (1, 2, 4) if count < 2 * self.q.shape[-4]]
+
+
+class Tiling(NamedTuple):
+    heads: int  # among a column's cores. The cores of one head share out its queries
+    queries: int  # in a core
+    keys: int  # at a time
+    depth: int  # of the features of Q and K, at a time
+    width: int  # of the features of V. The scores are made again for each such slice
+
+    @property
+    def column_queries(self) -> int:
+        return self.queries * CORES_PER_COLUMN // self.heads
+
+    def cycles(self, kernel: Kernel, attention: Attention, work: float, transfers: int) -> float:
+        """For the whole call, from what one tile takes. The cores or the transfers may bind it."""
+        *outer, heads, _, queries, width = attention.out.shape
+        tiles = math.prod(outer) * ceildiv(heads, self.heads) * ceildiv(width, self.width)
+        tiles *= ceildiv(queries, self.column_queries)
+        in_cores = ceildiv(tiles, kernel.chip.columns) * work
+        issuing = tiles * transfers * TRANSFER_CYCLES
+        return max(in_cores, issuing) + min(in_cores, issuing) / 4
+
+
+class Phase(NamedTuple):
+    """Chunks of keys that take the same commands."""
 
     keys: range  # of the first chunk
     chunks: int
@@ -50,22 +80,33 @@ class _Phase(NamedTuple):
     ends: bool
     is_diagonal: bool  # causality hides some of its keys
 
+    @property
+    def is_alone(self) -> bool:
+        return self.begins and self.ends and self.chunks == 1
 
-class AttentionTiles:
+
+class AttentionTiles(ABC):
     """A `Box` has heads for images, queries for columns, and features of V for filters."""
 
-    def __init__(self, kernel: Kernel, attention: Attention) -> None:
-        self._kernel, self._attention = kernel, attention
-        self._tiling = tiling = best_tiling(kernel, attention)
-        self._memory = memory_of(kernel, tiling)
-        self._q, self._k = self._rows(attention.q, Index.A), self._rows(attention.k, Index.B)
-        self._v = self._rows(attention.v.swapaxes(-1, -2), Index.B)
-        self._depths = pieces(attention.q.shape[-1], tiling.depth)
-        self._keeps_q = len(self._depths) == 1
-        folds = attention.mask is None and _LEAST_RATE < attention.scale < _GREATEST_RATE
-        self._rate = attention.scale if folds else 1.0
-        self._factor = 1.0 if folds else attention.scale
-        self._headers: dict[object, Header] = {}
+    def __init__(
+        self, kernel: Kernel, attention: Attention, tiling: Tiling, cycles: float, header: int
+    ) -> None:
+        """`cycles` are those of one tile, and `header` is where a core's commands lie."""
+        self._kernel, self._attention, self._tiling = kernel, attention, tiling
+        self._cycles, self._header_address = cycles, header
+        self._headers: dict[object, Header | None] = {}
+
+    @abstractmethod
+    def _regions(self, box: Box, keys: range) -> list[Region]:
+        """What a column's stream carries for one chunk, in order."""
+
+    @abstractmethod
+    def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase) -> None:
+        """The last phase leaves the core's results at `_result`, ready to be sent."""
+
+    @property
+    @abstractmethod
+    def _result(self) -> int: ...
 
     def __str__(self) -> str:
         return f"{self._tiling.queries} queries by {self._tiling.keys} keys in each core"
@@ -77,25 +118,23 @@ class AttentionTiles:
         # Tiles that are alike follow each other, and so share a header.
         places = itertools.product(*cuts, pieces(heads, tiling.heads), indices)
         boxes = [Box(index, some, _ONE, *tile) for *tile, some, index in places]
-        cycles = _MARGIN * work_cycles(self._kernel, self._attention, tiling)
-        moments = ceildiv(self._attention.k.shape[-2], tiling.keys) + 2
+        moments = 2 * ceildiv(self._attention.k.shape[-2], tiling.keys) + 2
         for some in pieces(len(boxes), self._kernel.chip.columns):
-            yield Round([self._work(boxes[n], moments) for n in some], (), moments, cycles)
+            works = [self._work(boxes[n], moments) for n in some]
+            yield Round(works, (), moments, _MARGIN * self._cycles)
 
-    def _rows(self, view: View, index: Index) -> Rows:
-        return Rows(self._kernel, view, (Axis.plain(1), Axis.plain(view.shape[-2])), index, False)
-
-    def _phases(self, box: Box) -> list[_Phase]:
+    def _phases(self, box: Box) -> list[Phase]:
+        """Those of a causal tile's diagonal have one chunk each."""
         count, size = self._attention.k.shape[-2], self._tiling.keys
         seen_by_all = count
         if self._attention.is_causal:
-            count, seen_by_all = min(count, box.columns.stop), box.columns.start + 1
-        chunks = pieces(count, size)
-        groups = itertools.groupby(chunks, lambda keys: (len(keys), keys.stop > seen_by_all))
-        runs = [(list(group), is_diagonal) for (_, is_diagonal), group in groups]
+            count, seen_by_all = min(count, box.columns.stop), min(count, box.columns.start + 1)
+        whole = seen_by_all // size
+        runs = [(range(size), whole)] * (whole > 0)
+        runs += [(range(count)[first:][:size], 1) for first in range(whole * size, count, size)]
         return [
-            _Phase(run[0], len(run), run[0].start == 0, run[-1].stop == count, is_diagonal)
-            for run, is_diagonal in runs
+            Phase(keys, chunks, keys.start == 0, each == len(runs), keys.stop > seen_by_all)
+            for each, (keys, chunks) in enumerate(runs, start=1)
         ]
 
     def _share(self, box: Box, core: int) -> Box:
@@ -104,198 +143,72 @@ class AttentionTiles:
         return box._replace(images=box.images[head : head + 1], columns=queries)
 
     def _work(self, box: Box, moments: int) -> Work:
-        fills, moment = [], 0
-        for phase in self._phases(box):
-            fills.append(Part(moment, self._header(box, phase)))
-            for chunk in range(phase.chunks):
-                moment += 1
-                first = phase.keys.start + chunk * len(phase.keys)
-                keys = range(first, first + len(phase.keys))
-                fills += (Part(moment, region) for region in self._regions(box, keys))
+        phases = self._phases(box)
+        # One header for all the phases is sent only once for tiles in a row.
+        whole = not self._attention.is_causal and self._header(box, phases)
+        fills = [Part(0, whole)] if whole else []
+        for phase in phases:
+            moment = 2 * (phase.keys.start // self._tiling.keys)
+            if not whole:
+                header = self._header(box, [phase])
+                assert header, "a header does not fit"
+                fills.append(Part(moment, header))
+            fills += self._fills(box, phase, moment + 1)
         shares = [self._share(box, core) for core in _CORES]
         drains = (drains_of(self._attention.out, *shares[core : core + 2]) for core in _CORES[::2])
         return Work(fills, [[Part(moments - 1, region) for region in pair] for pair in drains])
 
-    def _regions(self, box: Box, keys: range) -> Iterator[Region]:
-        """What a column's stream carries for one chunk, in order."""
-        for depth in self._depths:
-            if keys.start == 0 or not self._keeps_q:
-                yield self._q.region(box, _chunks(depth))
-            yield self._k.region(box._replace(columns=keys), _chunks(depth))
-        if mask := self._attention.mask:
-            yield region_of(mask, _of_mask(mask, box, keys))
-        yield self._v.region(box.of_b(), _chunks(keys))
+    def _fills(self, box: Box, phase: Phase, moment: int) -> Iterator[Part]:
+        """Where keys and values lie alike in one buffer, all the chunks are one region."""
+        (_, k, v, *_), size = self._attention, len(phase.keys)
+        for chunk in range(phase.chunks):
+            first = phase.keys.start + chunk * size
+            regions = self._regions(box, range(first, first + size))
+            keys, values = regions[-2:]
+            is_alike = keys._replace(offset=values.offset) == values and k.strides == v.strides
+            if is_alike and not self._attention.mask and self._tiling.depth == k.shape[-1]:
+                yield from (Part(moment, region) for region in regions[:-2])
+                loops = (phase.chunks, size * k.strides[-2]), (2, values.offset - keys.offset)
+                yield Part(moment, keys._replace(loops=(*loops, *keys.loops)), phase.chunks)
+                return
+            yield from (Part(moment + 2 * chunk, region) for region in regions)
 
-    def _header(self, box: Box, phase: _Phase) -> Header:
-        lead = phase.is_diagonal and box.columns.start - phase.keys.start
-        key = *map(len, (*box[1:], phase.keys)), *phase[1:], lead
+    def _header(self, box: Box, phases: Sequence[Phase]) -> Header | None:
+        """None if it does not fit."""
+        leads = (each.is_diagonal and box.columns.start - each.keys.start for each in phases)
+        key = *map(len, box[1:]), *((len(each.keys), *each[1:]) for each in phases), *leads
         if key not in self._headers:
-            cores = [self._core(box, phase, core) for core in _CORES]
+            cores = [self._core(box, phases, core) for core in _CORES]
+            size = max(len(core.tables) + WORD_BYTES * len(core.words) for core in cores)
+            fits = self._header_address + size + _HEADER_END_BYTES <= self._kernel.memory_bytes
             working = sum(not self._share(box, core).is_empty for core in _CORES)
-            self._headers[key] = Header(self._kernel, cores, working)
+            self._headers[key] = Header(self._kernel, cores, working) if fits else None
         return self._headers[key]
 
-    def _core(self, box: Box, phase: _Phase, core: int) -> Commands:
-        commands, own = Commands(self._kernel.memory_bytes - HEADER_BYTES), self._share(box, core)
+    def _core(self, box: Box, phases: Sequence[Phase], core: int) -> Commands:
+        commands, own = Commands(self._header_address), self._share(box, core)
         if own.is_empty:
-            regions = [region.nbytes for region in self._regions(box, phase.keys)]
-            once = regions.pop(0) if phase.begins and self._keeps_q else 0
-            commands.skip(Stream.COLUMN, once + phase.chunks * sum(regions))
+            parts = (part.source for phase in phases for part in self._fills(box, phase, 0))
+            commands.skip(Stream.COLUMN, sum(r.nbytes for r in parts if isinstance(r, Region)))
         else:
-            self._attend(commands, box, own, phase)
-        if phase.ends:
+            for phase in phases:
+                self._attend(commands, box, own, phase)
+        if phases[-1].ends:
             shares = (self._share(box, each) for each in _CORES)
             sizes = [region_of(self._attention.out, share).nbytes for share in shares]
-            send(commands, self._kernel, self._memory.result, sizes, core)
+            send(commands, self._kernel, self._result, sizes, core)
         return commands
 
-    def _attend(self, commands: Commands, box: Box, own: Box, phase: _Phase) -> None:
-        kernel, at, keys = self._kernel, self._memory, phase.keys
-        statistics = Lanes(commands, kernel.dtype)
-        scores, result = (
-            Tile(commands, kernel.dtype, len(own.columns), len(each), pitch_of(kernel, len(each)))
-            for each in (keys, own.filters)
-        )
-        alone = phase.begins and phase.ends and phase.chunks == 1
-        if phase.is_diagonal:
-            # As the first table, it starts on a vector.
-            counting = commands.table(np.arange(MOST_ROWS, dtype="<i4").view("<u2"))
-            lead = Constant(keys.start - own.columns.start)
-            statistics.map(Op.INTEGER_SUB, at.last_key, counting, lead)
-        if phase.begins and not alone:
-            statistics.copy(at.maximum, LOWEST)
-            statistics.copy(at.total, ZERO)
-            result.copy(at.result, ZERO)
-        if phase.begins and self._keeps_q:
-            self._reader(commands, self._q, box, own, self._depths[0], at.q).receive()
 
-        with commands.loop(phase.chunks):
-            self._score(scores, box, own, keys)
-            if phase.is_diagonal:
-                hidden = scores.spread(at.sums, at.last_key)
-                scores.with_row(Op.INTEGER_SUB, hidden, hidden, counting)
-                scores.map(Op.SELECT, at.scores, hidden, Constant.of(-math.inf), at.scores)
-                statistics.map(Op.INTEGER_SUB, at.last_key, at.last_key, Constant(len(keys)))
-            self._exponentiate(scores, statistics, alone)
-            self._weigh(scores, result, box, own, keys, alone)
-        if phase.ends:
-            # A maximum that is infinite or NaN makes the row NaN. One with no key to see becomes 0.
-            statistics.map(Op.SUB, at.maximum, at.maximum, at.maximum)
-            statistics.map(Op.INTEGER_SUB, at.decay, at.total, Constant.of(0.5))
-            statistics.inverse(at.total, at.spare)
-            if not self._attention.blind_is_nan:
-                statistics.map(Op.SELECT, at.total, at.decay, ZERO, at.total)
-            statistics.map(Op.ADD, at.total, at.total, at.maximum)
-            result.map(Op.MUL, at.result, at.result, result.spread(at.sums, at.total))
-            result.pack(at.result)
-
-    def _score(self, scores: Tile, box: Box, own: Box, keys: range) -> None:
-        commands, at = scores.commands, self._memory
-        boxes = box._replace(columns=keys), own._replace(columns=keys)
-        self._clear(scores)
-        for size, alike in itertools.groupby(self._depths, len):
-            with commands.loop(len(depths := list(alike))):
-                q = self._reader(commands, self._q, box, own, depths[0], at.q)
-                k = self._reader(commands, self._k, *boxes, depths[0], at.chunk)
-                for reader in [k] if self._keeps_q else [q, k]:
-                    reader.receive()
-                self._multiply(scores, q, k, size)
-        self._unblock(scores)
-        if self._factor != 1:
-            scores.map(Op.MUL, at.scores, at.scores, Constant.of(self._factor))
-        if mask := self._attention.mask:
-            carried, kept = (_of_mask(mask, each, keys) for each in (box, own))
-            row_bytes, pitch = round_up(len(keys) * mask.itemsize, WORD_BYTES), scores.pitch
-            spans = [*map(span_of, carried.pixels, kept.pixels, (0, 0, pitch * mask.itemsize))]
-            wide, narrow = at.spare
-            landing = wide if mask.itemsize == WORD_BYTES else narrow
-            commands.receive(Stream.COLUMN, landing, [*spans, Span(row_bytes, 0, row_bytes, 1)])
-            lanes = len(kept.columns) * pitch
-            if landing == narrow:
-                Lanes(commands, scores.dtype, lanes).map(Op.WIDEN, wide, narrow)
-            scores.map(Op.ADD, at.scores, at.scores, wide, period=lanes * WORD_BYTES)
-
-    def _exponentiate(self, scores: Tile, statistics: Lanes, alone: bool) -> None:
-        at = self._memory
-        scores.reduce(at.new_maximum, at.scores, maximum=True)
-        if not alone:
-            statistics.copy(at.decay, at.maximum)
-        statistics.map(Op.MAX, at.maximum, at.new_maximum, LOWEST if alone else at.maximum)
-        scores.map(Op.SUB, at.scores, scores.spread(at.sums, at.maximum), at.scores)
-        if alone:
-            scores.decay(at.scores, at.spare, self._rate)
-            scores.reduce(at.total, at.scores)
-        else:
-            statistics.map(Op.SUB, at.decay, at.maximum, at.decay)
-            both = Lanes(scores.commands, scores.dtype, statistics.count + scores.count)
-            both.decay(at.decay, at.spare, self._rate)
-            scores.reduce(at.sums, at.scores)
-            statistics.map(Op.MUL, at.total, at.total, at.decay)
-            statistics.map(Op.ADD, at.total, at.total, at.sums)
-        scores.narrow(at.scores)
-
-    def _weigh(
-        self, scores: Tile, result: Tile, box: Box, own: Box, keys: range, alone: bool
-    ) -> None:
-        commands, at = scores.commands, self._memory
-        # The weights are in the core already, and are read as Q would be if it had their pitch.
-        weights = self._reader(commands, self._q, own, own, range(scores.pitch), at.scores)
-        v = self._reader(commands, self._v, box.of_b(), own.of_b(), keys, at.chunk)
-        v.receive()
-        self._clear(result)
-        self._multiply(result, weights, v, len(keys))
-        self._unblock(result)
-        if alone:
-            result.copy(at.result, at.scores)
-        else:
-            result.map(Op.MUL, at.result, at.result, result.spread(at.sums, at.decay))
-            result.map(Op.ADD, at.result, at.result, at.scores)
-
-    def _reader(
-        self, commands: Commands, operand: Rows, carried: Box, own: Box, run: range, address: int
-    ) -> Reader:
-        at = self._memory
-        places = (at.a_slivers, at.a_panels) if operand is self._q else (at.b_slivers, at.b_panels)
-        feed = Feed(commands, Buffers(address, *places), Stream.COLUMN, carried, own, _chunks(run))
-        return operand.reader(feed)
-
-    def _clear(self, tile: Tile) -> None:
-        for address in self._memory.spare[: 1 + self._kernel.has_second_tile]:
-            tile.commands.add(Clear(address, math.prod(_blocks(tile)) * BLOCK_BYTES))
-
-    def _multiply(self, tile: Tile, a: Reader, b: Reader, depth: int) -> None:
-        at = self._memory
-        second = at.second_sums - at.sums
-        multiply = Multiply(at.a_panels, at.b_panels, at.sums, *_blocks(tile), 0, second)
-
-        def step(skipped: int, depth: int) -> None:
-            a.load(skipped, depth, at.a_panels)
-            b.load(skipped, depth, at.b_panels)
-            tile.commands.add(multiply)
-
-        each_step(tile.commands, self._kernel.step, depth, step, a.steps.along, b.steps.along)
-
-    def _unblock(self, tile: Tile) -> None:
-        """A product's rows take the scores' place."""
-        at = self._memory
-        if self._kernel.has_second_tile:
-            lanes = Lanes(tile.commands, tile.dtype, math.prod(_blocks(tile)) * BLOCK_SIDE**2)
-            lanes.map(Op.ADD, at.sums, at.sums, at.second_sums)
-        tile.commands.add(Unblock(at.scores, at.sums, *_blocks(tile)))
+def carried(view: View, box: Box, positions: range, features: range) -> Box:
+    """Of K, V or the mask. What they repeat over heads is carried once."""
+    return Box(box.outer, box.images if view.strides[-4] else _ONE, _ONE, positions, features)
 
 
-def _blocks(tile: Tile) -> tuple[int, int]:
-    return ceildiv(tile.rows, BLOCK_SIDE), tile.pitch // BLOCK_SIDE
+def of_mask(mask: View, box: Box, keys: range) -> Box:
+    return carried(mask, box, box.columns if mask.strides[-2] else _ONE, keys)
 
 
-def _chunks(run: range) -> Chunks:
-    return Chunks(_ONE, _ONE, run.start, len(run))
-
-
-def _of_mask(mask: View, box: Box, keys: range) -> Box:
-    """What the mask repeats is carried once."""
-    heads, _, queries = (
-        each if stride else _ONE
-        for each, stride in zip(box.pixels, mask.strides[-4:], strict=False)
-    )
-    return Box(box.outer, heads, _ONE, queries, keys)
+def line_bytes(view: View, features: range) -> int:
+    """As a stream carries them."""
+    return round_up(len(features) * view.itemsize, WORD_BYTES)

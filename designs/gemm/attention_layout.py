@@ -1,55 +1,24 @@
-"""What attention needs to know of a call, how it is tiled, and how a tile lies in a core."""
+"""How attention on rows of scores is tiled, and how a tile lies in a core."""
 
 import itertools
-import math
 from typing import NamedTuple
 
+from npu_ops.designs.gemm.attention import Attention, Tiling
 from npu_ops.designs.gemm.kernels import (
     BLOCK_BYTES,
     BLOCK_SIDE,
     CORE_BYTES,
-    CORES_PER_COLUMN,
     SLIVER_BYTES,
     Kernel,
 )
 from npu_ops.designs.gemm.layout import sliver_room
 from npu_ops.designs.gemm.row_commands import LANES, MOST_ROWS, STATISTIC_BYTES, tile_bytes
-from npu_ops.hardware.rates import TRANSFER_CYCLES
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
-from npu_ops.hardware.views import View
 
 HEADER_BYTES = 5 * 1024
 # What the search assumes of a core and of a stream.
 _COMMAND_CYCLES, _ROW_CYCLES, _VECTOR_CYCLES, _STREAM_BYTES_PER_CYCLE = 120, 200, 70, 4
 _HEAD_PIECES = 256, 128, 64, 32
-
-
-class Attention(NamedTuple):
-    """Views are indexed (..., head, 1, position, feature), and have the same leading axes.
-
-    The mask is added to the scores, and has a feature for each key.
-    """
-
-    q: View
-    k: View
-    v: View
-    out: View
-    mask: View | None
-    scale: float
-    is_causal: bool
-    blind_is_nan: bool = False  # a query that sees no key gives NaN, and otherwise zeros
-
-
-class Tiling(NamedTuple):
-    heads: int  # among a column's cores. The cores of one head share out its queries
-    queries: int  # in a core
-    keys: int  # at a time
-    depth: int  # of the features of Q and K, at a time
-    width: int  # of the features of V. The scores are made again for each such slice
-
-    @property
-    def column_queries(self) -> int:
-        return self.queries * CORES_PER_COLUMN // self.heads
 
 
 class Memory(NamedTuple):
@@ -106,7 +75,7 @@ def best_tiling(kernel: Kernel, attention: Attention) -> Tiling:
     keys, width = attention.v.shape[-2:]
     shares = [ceildiv(queries, ways) for ways in (1, 2, 4, 8, 16, 32)]
     sizes = (
-        [count for count in (1, 2, 4) if count < 2 * attention.q.shape[-4]],
+        attention.head_counts,
         sorted({min(size, queries, 64) for size in (*range(8, 65, 8), *shares)}),
         sorted({min(size, keys) for size in range(0, MOST_ROWS + 1, kernel.least_columns) if size}),
         sorted({(min(size, depth), min(size, width)) for size in _HEAD_PIECES}),
@@ -118,16 +87,10 @@ def best_tiling(kernel: Kernel, attention: Attention) -> Tiling:
 
 
 def cycles_of(kernel: Kernel, attention: Attention, tiling: Tiling) -> float:
-    """An estimate for the whole call, which the cores, the streams or the transfers may bind."""
-    *outer, heads, _, queries, depth = attention.q.shape
-    keys, width = attention.v.shape[-2:]
-    works = math.prod(outer) * ceildiv(heads, tiling.heads) * ceildiv(width, tiling.width)
-    works *= ceildiv(queries, tiling.column_queries)
-    chunks = ceildiv(keys, tiling.keys)
-    transfers = 3 + chunks * (2 * ceildiv(depth, tiling.depth) + (attention.mask is not None))
-    in_cores = ceildiv(works, kernel.chip.columns) * work_cycles(kernel, attention, tiling)
-    issuing = works * transfers * TRANSFER_CYCLES
-    return max(in_cores, issuing) + min(in_cores, issuing) / 4
+    keys, depth = attention.k.shape[-2:]
+    each_chunk = 2 * ceildiv(depth, tiling.depth) + (attention.mask is not None)
+    transfers = 3 + ceildiv(keys, tiling.keys) * each_chunk
+    return tiling.cycles(kernel, attention, work_cycles(kernel, attention, tiling), transfers)
 
 
 def work_cycles(kernel: Kernel, attention: Attention, tiling: Tiling) -> float:

@@ -28,16 +28,18 @@ _CONSTANT_BYTES = 512
 
 
 class Family(Enum):
-    """A core has no room for every command, so each float kernel makes two programs."""
+    """A core has no room for every command, so each float kernel makes two programs, or three."""
 
     VISION = "vision"
     LANGUAGE = "language"
+    # Only kernels with a fused softmax have it. Others keep its commands in their language program.
+    DECODING = "decoding"
 
 
 _ONLY_IN: dict[type, Family] = {
     taps.Taps: Family.VISION,
-    coded.Expand: Family.LANGUAGE,
-    coded.MultiplyRows: Family.LANGUAGE,
+    coded.Expand: Family.DECODING,
+    coded.MultiplyRows: Family.DECODING,
 }
 
 
@@ -67,16 +69,22 @@ class Kernel:
         return kernel_for(self.chip, self.dtype, self.precision, family)
 
     def runs(self, command: type) -> bool:
-        # On npu1 a matrix is quicker packed first, and `MultiplyRows` needs the room.
-        is_full = self.chip != NPU2 and self.family is Family.LANGUAGE
+        # `MultiplyRows` needs the room, and on npu1 a matrix is quicker packed first.
+        is_full = self.family is (Family.DECODING if self.chip == NPU2 else Family.LANGUAGE)
         suits_type: dict[type, bool] = {
             matrix.Convert: self.converts,
             matrix.GatherMultiply: self.multiplies_streams and not is_full,
             rows.Reduce: self.dtype != I8,
+            rows.Softmax: self.has_fused_softmax,
             coded.Expand: self.dtype != I8,
             coded.MultiplyRows: self.dtype == BF16,
         }
-        return suits_type.get(command, True) and _ONLY_IN.get(command, self.family) is self.family
+        home = self.in_family(_ONLY_IN.get(command, self.family))
+        return suits_type.get(command, True) and home.family is self.family
+
+    @property
+    def has_fused_softmax(self) -> bool:
+        return self.dtype == BF16 and self.block_float and self.family is not Family.VISION
 
     @property
     def sum_dtype(self) -> DType:
@@ -133,6 +141,8 @@ class Kernel:
             "INPUT": SHORT_NAMES[self.dtype],
             "PARTS": self.parts,
             "BLOCK_FLOAT": int(self.block_float),
+            "IS_CROWDED": int(self.has_fused_softmax),
+            "IS_DECODING": int(self.family is Family.DECODING),
             "MULTIPLIES_ROWS": int(self.runs(coded.MultiplyRows)),
             "GATHERS_STEPS": int(self.runs(matrix.GatherMultiply)),
             "STEP": self.step,
@@ -155,7 +165,9 @@ def kernel_for(
 ) -> Kernel:
     """int8 has only the vision program."""
     kernel = _vision_kernel(chip, dtype, precision)
-    return kernel if dtype == I8 else replace(kernel, family=family)
+    kernel = kernel if dtype == I8 else replace(kernel, family=family)
+    is_merged = kernel.family is Family.DECODING and not kernel.has_fused_softmax
+    return replace(kernel, family=Family.LANGUAGE) if is_merged else kernel
 
 
 def _vision_kernel(chip: Chip, dtype: DType, precision: str) -> Kernel:

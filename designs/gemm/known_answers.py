@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from npu_ops.designs.gemm.attention import Attention
+from npu_ops.designs.gemm.attention_blocks import block_attention
 from npu_ops.designs.gemm.commands.coded import Expand, MultiplyRows
 from npu_ops.designs.gemm.commands.element_wise import Rounding, Term
 from npu_ops.designs.gemm.commands.taps import Combine, Taps
@@ -37,7 +39,7 @@ from npu_ops.toolchain.program import KnownAnswer
 # Every edge is ragged, and small integers are exact in every multiplier.
 _ROWS, _DEPTH, _COLUMNS = 19, 76, 52
 _SHAPE, _AXES = (1, 1, _ROWS, _COLUMNS), (Axis.plain(1), Axis.plain(_ROWS))
-_SCALE = 1 / 16
+_SCALE, _KEYS = 1 / 16, 411
 _OUT = 2
 
 
@@ -52,7 +54,25 @@ def known_answers(kernel: Kernel) -> list[KnownAnswer]:
         answers.append(_expanded(kernel, _ROWS))
     if kernel.runs(MultiplyRows):
         answers.append(_expanded(kernel, MOST_ROWS))
+    if kernel.has_fused_softmax:
+        answers.append(_attention(kernel))
     return answers if kernel.dtype == I8 else [*answers, _softmax(kernel)]
+
+
+def _attention(kernel: Kernel) -> KnownAnswer:
+    """Over several chunks of keys, the last of which is short."""
+    random = np.random.default_rng(0)
+    q, k, v = (random.integers(-2, 3, (n, _COLUMNS)) for n in (_ROWS, _KEYS, _KEYS))
+    weights = np.exp(q @ k.T * _SCALE)
+    expected = weights @ v / weights.sum(axis=1, keepdims=True)
+    arrays = [x.astype(kernel.dtype) for x in (q, k, v, np.zeros_like(q))]
+    q_view, k_view, v_view, out = _views(arrays)
+    tiles = block_attention(kernel, Attention(q_view, k_view, v_view, out, None, _SCALE, False))
+    assert tiles
+    (schedule,) = schedules(kernel, tiles.rounds())
+    return KnownAnswer(
+        schedule, arrays, lambda after: np.allclose(after[3].astype(F32), expected, 0.01, 0.01)
+    )
 
 
 def _softmax(kernel: Kernel) -> KnownAnswer:

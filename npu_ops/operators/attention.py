@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.designs.gemm.attention import AttentionTiles
-from npu_ops.designs.gemm.attention_layout import Attention
+from npu_ops.designs.gemm.attention import Attention
+from npu_ops.designs.gemm.attention_blocks import block_attention
+from npu_ops.designs.gemm.attention_rows import RowAttention
 from npu_ops.designs.gemm.kernels import PRECISIONS, Family, kernel_for
 from npu_ops.designs.gemm.plan import plan_of
 from npu_ops.designs.gemm.variants import DIRECT
-from npu_ops.hardware.formats import F32, FLOATS, Array, DType
+from npu_ops.hardware.formats import F32, FLOATS, U8, Array, DType
 from npu_ops.hardware.views import Shape, View, as_operands
 from npu_ops.limits import MAX_HEAD_SIZE, MAX_KEYS, check_limit
 from npu_ops.operators.arguments import flag, one_of, tensor
@@ -132,6 +133,10 @@ class Attend(MatrixOperation):
     blind_is_nan: bool
     prefers = Family.LANGUAGE
 
+    @property
+    def rows(self) -> int:
+        return self.shape[-2]
+
     def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
         q, k, v, *masks = inputs
         if 0 in self.shape or not k.shape[-2]:
@@ -144,18 +149,20 @@ class Attend(MatrixOperation):
         result = out if out and is_direct else self._empty(lowering)
 
         views = [self._by_head(view) for view in (*read[:3], result, *read[3:])]
+        if self.groups > 1 and self.shape[-2] == 1 and not self.is_causal:
+            views = [_heads_as_queries(view, index in (1, 2)) for index, view in enumerate(views)]
+        operands, (q, k, v, target, *masks) = _as_few_operands(views)
         kernel = kernel_for(lowering.chip, self.dtype, self.precision, self.family)
-        q, k, v, target, *masks = as_operands(*views)
-        mask = masks[0] if masks else None
         options = self.scale, self.is_causal, self.blind_is_nan
-        tiles = AttentionTiles(kernel, Attention(q, k, v, target, mask, *options))
+        job = Attention(q, k, v, target, masks[0] if masks else None, *options)
+        tiles = block_attention(kernel, job) or RowAttention(kernel, job)
         plan = replace(
             plan_of(kernel, tiles.rounds(), Choice(DIRECT.name, {}), f"attention, {tiles}"),
             needed_read_bytes=sum(view.nbytes for view in read),
             needed_write_bytes=result.nbytes,
             multiply_adds=math.prod(self.shape[:-1]) * k.shape[-2] * (k.shape[-1] + v.shape[-1]),
         )
-        lowering.run(plan, views)
+        lowering.run(plan, operands)
         return [result]
 
     def _readable(self, lowering: Lowering, view: View) -> View:
@@ -190,6 +197,29 @@ class Attend(MatrixOperation):
         view = view.broadcast_to((*leading, *own))
         view = view[tuple(0 if size == 1 else slice(None) for size in leading)]
         return with_last_stride(view[(None,) * (view.ndim == 2)][..., None, :, :])
+
+
+def _heads_as_queries(view: View, has_keys: bool) -> View:
+    """The lone queries of a group's heads see the same keys, which a core then converts once."""
+    view = view[..., 0, :, :, :] if has_keys else view.swapaxes(-4, -2)[..., 0, :, :, :]
+    return view[(None,) * (view.ndim == 3)]
+
+
+def _as_few_operands(views: Sequence[View]) -> tuple[list[View], list[View]]:
+    """A plan's operands, and the views as it names them.
+
+    Those of q, k and v that lie in one buffer are one operand, so that a transfer can span them.
+    """
+    spans = []
+    for view in views[:3]:
+        starts, ends = zip(*(x.bounds for x in views[:3] if x.buffer == view.buffer), strict=True)
+        spans.append(View.contiguous(view.buffer, [max(ends) - min(starts)], U8, min(starts)))
+    operands = [*dict.fromkeys(spans), *views[3:]]
+    named = [
+        view.moved(operands.index(span) + 1, -span.offset)
+        for view, span in zip(views, spans, strict=False)
+    ]
+    return operands, [*named, *as_operands(*operands)[3 - len(views) :]]
 
 
 def _as_additive(target: Array, mask: Array) -> None:

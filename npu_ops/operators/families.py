@@ -7,12 +7,14 @@ from typing import ClassVar, Self
 from npu_ops.designs.gemm.kernels import Family
 from npu_ops.pipeline.lowering import Operation
 
+_FEW_ROWS = 4
+
 
 @dataclass(frozen=True)
 class MatrixOperation(Operation):
     """Work that the matrix program can do."""
 
-    # It runs on either family, but is quicker on this one.
+    # It runs on any family, but is quicker on this one.
     prefers: ClassVar[Family | None] = None
     graph_family: Family | None = field(default=None, kw_only=True)
 
@@ -22,8 +24,13 @@ class MatrixOperation(Operation):
         return None
 
     @property
+    def rows(self) -> int:
+        """That it multiplies by a packed weight or by keys, and 0 if it does neither."""
+        return 0
+
+    @property
     def family(self) -> Family:
-        return self.needs or self.graph_family or self.prefers or Family.LANGUAGE
+        return self.needs or self.graph_family or family_of([self])
 
     def among(self, operations: Sequence[Operation]) -> Operation:
         return self._in_family_of(operations)
@@ -38,5 +45,9 @@ def family_of(operations: Iterable[Operation]) -> Family:
     needed, preferred = {each.needs for each in members}, {each.prefers for each in members}
     if Family.VISION in needed:
         return Family.VISION
-    is_language = Family.LANGUAGE in needed | preferred or Family.VISION not in preferred
-    return Family.LANGUAGE if is_language else Family.VISION
+    if Family.DECODING in needed:
+        return Family.DECODING
+    if preferred - {None} == {Family.VISION}:
+        return Family.VISION
+    most_rows = max((each.rows for each in members), default=0)
+    return Family.DECODING if 0 < most_rows <= _FEW_ROWS else Family.LANGUAGE

@@ -42,7 +42,11 @@ class ProductOperation(MatrixOperation):
 
     @property
     def needs(self) -> Family | None:
-        return Family.LANGUAGE if self.packing and self.packing.expansion else None
+        return Family.DECODING if self.packing and self.packing.expansion else None
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.sums.shape[:-1]) if self.packing else 0
 
     def _run(
         self,

@@ -1,4 +1,4 @@
-"""The commands of norms and attention. `gemm/reduce.h` runs them."""
+"""The commands of norms and attention. `gemm/reduce.h` and `gemm/softmax.h` run them."""
 
 from typing import NamedTuple
 
@@ -14,4 +14,23 @@ class Reduce(NamedTuple):
     maximum: bool
 
 
-COMMANDS = (Reduce,)
+class Softmax(NamedTuple):
+    """A step of attention's online softmax, for each panel of eight queries.
+
+    It turns blocks of scores into slivers of bf16 weights, adds those to the totals, and rescales
+    the results so far to match. With no keys, it divides the results by the totals.
+    """
+
+    scores: int
+    weights: int  # a mask lies here at first
+    results: int
+    peaks: int  # a vector for each panel, with the greatest scores so far
+    workspace: int
+    panels: int
+    key_blocks: int
+    result_blocks: int
+    pitch: int  # between a panel's slivers
+    is_masked: bool
+
+
+COMMANDS = Reduce, Softmax

@@ -1,0 +1,263 @@
+"""Attention on blocks of scores, which one command turns into the multiplier's next operand.
+
+K, V and the weights are each gathered and converted whole, so a chunk takes about twenty commands.
+"""
+
+import math
+
+import numpy as np
+
+from npu_ops.designs.gemm.attention import (
+    Attention,
+    AttentionTiles,
+    Phase,
+    carried,
+    line_bytes,
+    of_mask,
+)
+from npu_ops.designs.gemm.attention_block_layout import (
+    LEAST_SLIVERS,
+    SLIVER_VALUES,
+    WORKSPACE_BLOCKS,
+    Layout,
+    best_layout,
+    weight_panels,
+)
+from npu_ops.designs.gemm.command_lists import Commands, Span
+from npu_ops.designs.gemm.commands.control import Clear, Stream
+from npu_ops.designs.gemm.commands.matrix import Convert, Gather, Multiply, Transpose, Unblock
+from npu_ops.designs.gemm.commands.rows import Softmax
+from npu_ops.designs.gemm.instructions import float_bits, wrapped
+from npu_ops.designs.gemm.kernels import (
+    BLOCK_BYTES,
+    BLOCK_SIDE,
+    SLIVER_BYTES,
+    SLIVER_ROW_BYTES,
+    Kernel,
+)
+from npu_ops.designs.gemm.queues import Region
+from npu_ops.designs.gemm.results import region_of
+from npu_ops.designs.gemm.row_commands import LOWEST, Tile
+from npu_ops.designs.gemm.spec import Box
+from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.formats import BF16
+from npu_ops.hardware.sizes import ceildiv, pieces, round_up
+from npu_ops.hardware.views import View
+
+_MINUS_INFINITY = 0xFF80
+# A total starts from this, so that a query that sees no key divides zeros by it. One that does see
+# a key has a total of at least 0.7.
+_LEAST_TOTAL = 2.0**-60
+# Rescaling keeps 17 bits of the sums, which more chunks than this could wear down.
+_MOST_CHUNKS = 512
+
+
+def block_attention(kernel: Kernel, attention: Attention) -> "BlockAttention | None":
+    """None if the program or the call needs attention on rows."""
+    mask = attention.mask
+    if not kernel.runs(Softmax) or (mask and (mask.dtype != BF16 or attention.is_causal)):
+        return None
+    layout = best_layout(kernel, attention)
+    if not layout or attention.k.shape[-2] > _MOST_CHUNKS * layout.tiling.keys:
+        return None
+    return BlockAttention(kernel, attention, layout)
+
+
+class BlockAttention(AttentionTiles):
+    def __init__(self, kernel: Kernel, attention: Attention, layout: Layout) -> None:
+        super().__init__(kernel, attention, layout.tiling, layout.tile_cycles, layout.memory.end)
+        self._memory, self._pieces = layout.memory, layout.pieces
+        self._features = range(attention.q.shape[-1])
+        self._depth = round_up(len(self._features), kernel.step)
+
+    @property
+    def _result(self) -> int:
+        return self._memory.scores
+
+    def _regions(self, box: Box, keys: range) -> list[Region]:
+        """The mask goes first, so that one transfer can bring Q, K and V."""
+        q, k, v, _, mask, *_ = self._attention
+        regions = [region_of(mask, of_mask(mask, box, keys))] if mask else []
+        if keys.start == 0:
+            regions.append(region_of(q, box._replace(filters=self._features)))
+        regions.append(region_of(k, carried(k, box, keys, self._features)))
+        return [*regions, region_of(v, carried(v, box, keys, box.filters))]
+
+    def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase) -> None:
+        at, rows = self._memory, ceildiv(len(own.columns), BLOCK_SIDE)
+        width = round_up(len(own.filters), self._kernel.least_columns)
+        softmax = Softmax(
+            *(at.scores, at.weights, at.result, at.peaks, at.workspace, rows, 0),
+            width // BLOCK_SIDE,
+            weight_panels(self._kernel, len(own.columns)) * SLIVER_BYTES,
+            is_masked=False,
+        )
+        if phase.begins:
+            self._start(commands, rows)
+            self._receive_mask(commands, box, own, phase.keys)
+            self._receive_queries(commands, box, own)
+            if not phase.is_alone:
+                commands.add(Clear(at.result, rows * width // BLOCK_SIDE * BLOCK_BYTES))
+        with commands.loop(phase.chunks):
+            if not phase.begins:
+                self._receive_mask(commands, box, own, phase.keys)
+            self._score(commands, box, own, phase.keys)
+            self._soften(commands, own, phase, softmax)
+            self._weigh(commands, box, own, phase, width)
+            if phase.begins and phase.chunks > 1 and self._attention.mask:
+                commands.either(
+                    phase.chunks,
+                    lambda: self._receive_mask(commands, box, own, phase.keys),
+                    lambda: None,
+                )
+        if phase.ends:
+            commands.add(softmax)
+            commands.add(Unblock(at.scores, at.result, rows, width // BLOCK_SIDE))
+            Tile(commands, BF16, len(own.columns), len(own.filters), width).pack(at.scores)
+
+    def _start(self, commands: Commands, rows: int) -> None:
+        at, totals = self._memory, self._memory.workspace + WORKSPACE_BLOCKS * BLOCK_BYTES
+        scale = float_bits(self._attention.scale * math.log2(math.e) / 4)
+        least = 0 if self._attention.blind_is_nan else float_bits(_LEAST_TOTAL)
+        commands.add(Clear(at.workspace, BLOCK_BYTES, scale))
+        commands.add(Clear(totals - BLOCK_BYTES, BLOCK_BYTES))
+        commands.add(Clear(totals, rows * BLOCK_BYTES, least))
+        commands.add(Clear(at.peaks, rows * VECTOR_BYTES, LOWEST.bits))
+
+    def _receive_queries(self, commands: Commands, box: Box, own: Box) -> None:
+        at, sent, kept = self._memory, *(x._replace(filters=self._features) for x in (box, own))
+        _receive(commands, self._attention.q, sent, kept, at.panels, self._depth)
+        self._to_panels(commands, at.q, at.scores, len(own.columns))
+
+    def _receive_mask(self, commands: Commands, box: Box, own: Box, keys: range) -> None:
+        if mask := self._attention.mask:
+            sent, kept = (of_mask(mask, each, keys) for each in (box, own))
+            at, count = self._memory, round_up(len(keys), self._kernel.least_columns)
+            _receive(commands, mask, sent, kept, at.scores, count, padding=_MINUS_INFINITY)
+            rows = np.arange(self._weight_rows(own)) % len(kept.columns)
+            table = np.arange(0, count, SLIVER_VALUES)[:, None] + rows * count
+            _gather(commands, at.weights, at.scores, table * BF16.itemsize)
+
+    def _score(self, commands: Commands, box: Box, own: Box, keys: range) -> None:
+        kernel, at, k = self._kernel, self._memory, self._attention.k
+        rows = ceildiv(len(own.columns), BLOCK_SIDE)
+        for piece in pieces(len(keys), self._pieces.keys):
+            count = round_up(len(piece), kernel.least_columns)
+            sent, kept = (carried(k, each, piece, self._features) for each in (box, own))
+            _receive(commands, k, sent, kept, at.panels, self._depth, rows=count)
+            self._to_panels(commands, at.panels, at.key_slivers, count)
+            columns, sums = count // BLOCK_SIDE, at.scores + piece.start // BLOCK_SIDE * BLOCK_BYTES
+            commands.add(Clear(sums, rows * columns * BLOCK_BYTES))
+            for step in range(self._depth // kernel.step):
+                a, b = (step * each * kernel.panel_bytes for each in (rows, columns))
+                commands.add(Multiply(at.q + a, at.panels + b, sums, rows, columns, 0, 0))
+
+    def _soften(self, commands: Commands, own: Box, phase: Phase, softmax: Softmax) -> None:
+        """From scores to the panels of their weights."""
+        kernel, at, keys = self._kernel, self._memory, phase.keys
+        count = round_up(len(keys), kernel.least_columns)
+        hides = not self._attention.mask and (phase.is_diagonal or len(keys) < count)
+        if hides:
+            # Each row of a sliver is a window onto sixteen zeros and sixteen minus infinities.
+            seen = own.columns.start + 1 - keys.start + np.arange(self._weight_rows(own))
+            seen = seen.clip(None if phase.is_diagonal else len(keys), len(keys))
+            zeros = (seen - np.arange(0, count, SLIVER_VALUES)[:, None]).clip(0, SLIVER_VALUES)
+            edge = commands.table(np.repeat([0, _MINUS_INFINITY], SLIVER_VALUES))
+            _gather(commands, at.weights, edge, (SLIVER_VALUES - zeros) * BF16.itemsize)
+        commands.add(
+            softmax._replace(
+                key_blocks=count // BLOCK_SIDE,
+                result_blocks=0 if phase.is_alone else softmax.result_blocks,
+                is_masked=hides or self._attention.mask is not None,
+            )
+        )
+        panels, steps = weight_panels(kernel, len(own.columns)), count // kernel.step
+        if kernel.panel_slivers == 1:
+            panels, steps = panels * steps, 1
+        for step in range(steps):
+            source = at.weights + step * kernel.panel_slivers * softmax.pitch
+            target = at.scores + step * panels * kernel.panel_bytes
+            commands.add(Convert(target, source, panels, softmax.pitch))
+
+    def _weigh(self, commands: Commands, box: Box, own: Box, phase: Phase, width: int) -> None:
+        kernel, at, v = self._kernel, self._memory, self._attention.v
+        rows, columns = ceildiv(len(own.columns), BLOCK_SIDE), width // BLOCK_SIDE
+        weights = at.scores
+        if phase.is_alone:
+            commands.add(Clear(at.result, rows * columns * BLOCK_BYTES))
+        for piece in pieces(len(phase.keys), self._pieces.values):
+            count = round_up(len(piece), kernel.step)
+            sent, kept = (carried(v, each, piece, box.filters) for each in (box, own))
+            _receive(commands, v, sent, kept, at.panels, width, rows=count)
+            self._values_to_panels(commands, count, width)
+            for step in range(count // kernel.step):
+                values = at.panels + step * columns * kernel.panel_bytes
+                commands.add(Multiply(weights, values, at.result, rows, columns, 0, 0))
+                weights += weight_panels(kernel, len(own.columns)) * kernel.panel_bytes
+
+    def _weight_rows(self, own: Box) -> int:
+        return weight_panels(self._kernel, len(own.columns)) * BLOCK_SIDE
+
+    def _to_panels(self, commands: Commands, target: int, slivers: int, count: int) -> None:
+        """Of queries or keys that have just landed. The panels lie step after step."""
+        kernel, rows = self._kernel, np.arange(round_up(count, BLOCK_SIDE)) % count
+        firsts = np.arange(0, self._depth, SLIVER_VALUES).reshape(-1, kernel.panel_slivers).T
+        table = firsts[..., None] + rows * self._depth
+        _gather(commands, slivers, self._memory.panels, table * BF16.itemsize)
+        panels = table[0].size // BLOCK_SIDE
+        commands.add(Convert(target, slivers, panels, panels * SLIVER_BYTES))
+
+    def _values_to_panels(self, commands: Commands, count: int, width: int) -> None:
+        """Eight rows of V make a block in each of two panels, which must then be transposed."""
+        kernel, at = self._kernel, self._memory
+        steps = np.arange(0, count, kernel.step)[:, None, None]
+        table = (steps + np.arange(BLOCK_SIDE)) * width + np.arange(0, width, SLIVER_VALUES)[
+            :, None
+        ]
+        panels = len(steps) * width // BLOCK_SIDE
+        for block in range(kernel.step // BLOCK_SIDE):
+            sliver, half = divmod(block, kernel.sliver_blocks)
+            target = at.value_slivers + sliver * panels * SLIVER_BYTES + half * SLIVER_BYTES // 2
+            source = at.panels + block * BLOCK_SIDE * width * BF16.itemsize
+            _gather(commands, target, source, table * BF16.itemsize, SLIVER_BYTES)
+        commands.add(Transpose(at.value_slivers, panels * kernel.panel_slivers))
+        commands.add(Convert(at.panels, at.value_slivers, panels, panels * SLIVER_BYTES))
+
+
+def _receive(
+    commands: Commands,
+    view: View,
+    sent: Box,
+    kept: Box,
+    address: int,
+    columns: int,
+    rows: int = 0,
+    padding: int = 0,
+) -> None:
+    """Into so many rows and columns, the rest of which become `padding`."""
+    pitch, own = columns * view.itemsize, len(kept.filters) * view.itemsize
+    if own < pitch or len(kept.columns) < rows:
+        size = max(rows, len(kept.columns)) * pitch
+        commands.add(Clear(address, size, wrapped(padding * 0x10001)))
+    spans = [
+        Span(len(every), some.start - every.start, len(some), pitch)
+        for every, some in ((sent.images, kept.images), (sent.columns, kept.columns))
+    ]
+    commands.receive(
+        Stream.COLUMN, address, [*spans, Span(line_bytes(view, sent.filters), 0, own, 1)]
+    )
+
+
+def _gather(
+    commands: Commands,
+    target: int,
+    source: int,
+    table: np.ndarray,
+    block_stride: int = SLIVER_BYTES // 2,
+) -> None:
+    slivers = table.size // BLOCK_SIDE
+    is_aligned = slivers >= LEAST_SLIVERS and not ((table | source) % SLIVER_ROW_BYTES).any()
+    slivers = max(slivers, 2)
+    address = commands.table(np.resize(table, slivers * BLOCK_SIDE))
+    strides = block_stride, 2 * block_stride
+    commands.add(Gather(target, source, address, slivers, SLIVER_ROW_BYTES, *strides, is_aligned))
