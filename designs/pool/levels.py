@@ -8,8 +8,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import cast
 
-import numpy as np
-
 from npu_ops.designs.lanes import lanes
 from npu_ops.designs.pool.divisors import tap_counts
 from npu_ops.designs.pool.reductions import ARGMAX, IN_WORDS, reduction_for
@@ -40,23 +38,34 @@ _FEW_TAPS, _MUCH_SCRATCH_BYTES = 4, 2**30
 def tilings(
     pool: Pool, kernel: Kernel, source: View, targets: Sequence[View], chip: Chip, empty: Allocate
 ) -> list[Tiling]:
-    """In order. A call that needs too much scratch goes in halves of its planes, or of its rows."""
-    found, by_rows = _whole(pool, kernel, source, targets, chip, empty), source.shape[0] == 1
-    count, step = targets[0].shape[by_rows], fewest_in_whole_words(targets[0].strides[by_rows])
-    half = round_up(ceildiv(count, 2), step)
-    saves_little = half >= count or (by_rows and 4 * half * pool.rows.stride < pool.rows.span)
-    if saves_little or scratch_bytes(found) <= MAX_TENSOR_BYTES:
+    """In order. A call that needs too much scratch goes in halves."""
+    found = _whole(pool, kernel, source, targets, chip, empty)
+    if scratch_bytes(found) <= MAX_TENSOR_BYTES or not (halves := _halves(pool, targets[0])):
         return found
     found = []
-    for first, end in ((0, half), (half, count)):
-        rows, part = pool.rows, np.s_[:, first:end] if by_rows else np.s_[first:end]
-        if by_rows:
-            rows = rows._replace(outputs=end - first, before=rows.before - first * rows.stride)
-        views = source if by_rows else source[part], [target[part] for target in targets]
-        found += tilings(pool._replace(rows=rows), kernel, *views, chip, empty)
+    for part, index in halves:
+        views = source[index[0]], [target[index] for target in targets]
+        found += tilings(part, kernel, *views, chip, empty)
         if scratch_bytes(found) > MAX_TENSOR_BYTES:
             break
     return found
+
+
+def _halves(pool: Pool, target: View) -> list[tuple[Pool, tuple[slice, ...]]]:
+    """Of its planes, or else of its rows or columns, if a half reads notably less than all."""
+    axes = Axis.identity(target.shape[0]), pool.rows, pool.columns
+    for number, axis in enumerate(axes):
+        half = round_up(ceildiv(axis.outputs, 2), fewest_in_whole_words(target.strides[number]))
+        if half < axis.outputs and 8 * half * axis.stride >= axis.span:
+            break
+    else:
+        return []
+    halves = []
+    for first, end in ((0, half), (half, axis.outputs)):
+        _, rows, columns = *axes[:number], axis.with_windows(first, end), *axes[number + 1 :]
+        index = (*[slice(None)] * number, slice(first, end))
+        halves.append((pool._replace(rows=rows, columns=columns), index))
+    return halves
 
 
 def scratch_bytes(levels: Sequence[Tiling]) -> int:
@@ -122,18 +131,20 @@ class _Tree:
         rows, columns = rows.simplified(), columns.simplified()
         if result := self._level(source, rows, columns):
             return result
-        planes, height, width, channels = source.shape
-        all_rows, all_columns = Axis.identity(height), Axis.identity(width)
-        if not (rows.is_identity or columns.is_identity):
+        (some_rows, own_rows), (some_columns, own_columns) = rows.cropping(), columns.cropping()
+        if rows != some_rows and columns != some_columns:
             # A window is separable. The axis that leaves fewer partial results goes first.
-            if rows.outputs * width <= height * columns.outputs:
-                source = self.window(source, rows, all_columns)
-                return self.window(source, Axis.identity(rows.outputs), columns)
-            source = self.window(source, all_rows, columns)
-            return self.window(source, rows, Axis.identity(columns.outputs))
-        if self._call.reduction == ARGMAX and source.dtype != self._dtype:
-            # Indices come from the rows and columns that a core sees, and these now change.
-            source = self.window(source, all_rows, all_columns)
+            if rows.outputs * own_columns.size <= own_rows.size * columns.outputs:
+                source = self.window(source, rows, some_columns)
+                return self.window(source, Axis.identity(rows.outputs), own_columns)
+            source = self.window(source, some_rows, columns)
+            return self.window(source, own_rows, Axis.identity(columns.outputs))
+        # Indices come from the rows and columns that a core sees, and these now change.
+        needs_indices = self._call.reduction == ARGMAX and source.dtype != self._dtype
+        if needs_indices or not (rows.is_identity or columns.is_identity):
+            source = self.window(source, some_rows, some_columns)
+            rows, columns = own_rows, own_columns
+        planes, height, width, channels = source.shape
         if rows.is_identity:
             result = self.down(source.reshape((planes * height, width, 1, channels)), columns)
         else:

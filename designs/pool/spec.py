@@ -54,6 +54,18 @@ class Axis(NamedTuple):
     def with_taps(self, first: int, end: int) -> Self:
         return self._replace(taps=end - first, before=self.before - first * self.dilation)
 
+    def with_windows(self, first: int, end: int) -> Self:
+        return self._replace(outputs=end - first, before=self.before - first * self.stride)
+
+    def cropping(self) -> tuple["Axis", "Axis"]:
+        """One that copies what the windows reach, and the same windows on that copy."""
+        start, part = self.crop(0, self.outputs)
+        if 4 * part.size > 3 * self.size:
+            return Axis.identity(self.size), self  # Whole rows move faster than a crop would save.
+        start, size = min(start, self.size - 1), max(part.size, 1)
+        on_copy = self._replace(size=size, before=self.before + start)
+        return Axis(self.size, size, before=-start), on_copy
+
     def crop(self, first: int, end: int) -> tuple[int, "Axis"]:
         """Where the input of these outputs starts, and the axis of that part alone."""
         low = first * self.stride - self.before

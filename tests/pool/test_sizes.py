@@ -137,7 +137,7 @@ def test_the_largest_tensor_may_be_repacked_with_its_overlaps(chip):
 
 
 def test_a_window_with_too_much_scratch_is_refused(chip):
-    refusal = compiled(chip, (1, 1, 2**31), U8, (1, 10_000), 1)
+    refusal = compiled(chip, (1, 40_000, 40_000), U8, (39_990, 39_990), 1)
     assert "the window's scratch in bytes" in refusal.reason
 
 
@@ -150,6 +150,23 @@ def test_a_call_with_too_much_scratch_goes_in_parts(kind, shape, options, device
     for module in (levels, pooling_lowering):
         monkeypatch.setattr(module, "MAX_TENSOR_BYTES", 100_004)
     check(kind, random_image(shape, U8), (67, 3), 1, (30, 1), device=device, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "window", "options"),
+    [
+        ("max", (1, 700, 61), ((233, 3), (233, 2), (116, 1)), INDICES),
+        ("max", (1, 70, 1003), ((67, 3), 1, (30, 1)), INDICES),
+        ("avg", (1, 70, 1003), ((67, 5), (1, 2), (30, 2)), NO_PAD),
+    ],
+    ids=str,
+)
+def test_a_part_of_one_plane_copies_only_what_it_reads(
+    kind, shape, window, options, device, monkeypatch
+):
+    for module in (levels, pooling_lowering):
+        monkeypatch.setattr(module, "MAX_TENSOR_BYTES", 100_004)
+    check(kind, random_image(shape, U8), *window, device=device, **options)
 
 
 def test_strips_that_pass_one_buffer_are_repacked_in_parts(device, monkeypatch):
