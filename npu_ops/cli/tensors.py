@@ -8,6 +8,7 @@ from npu_ops.cli.calls import Call
 from npu_ops.cli.files import check_writable, is_array_file, read_array, write_array
 from npu_ops.cli.pictures import Picture, picture_format, read_picture, write_picture
 from npu_ops.hardware.formats import F32, Array
+from npu_ops.operators.arguments import MIN_PICTURE_SIDE
 
 
 class CallFiles:
@@ -16,11 +17,19 @@ class CallFiles:
     def __init__(self, call: Call) -> None:
         self._takes_pictures = "layout" in call.options
         self._channels_first = str(call.options.get("layout")).upper() != "NHWC"
+        # A convolution's weight says which axis has the channels.
+        self._lacks_layout = not (call.options.get("layout", True) or "weight" in call.tensors)
         self._picture: Picture | None = None
 
     def read(self, path: Path) -> Array:
         if is_array_file(path) or not self._takes_pictures:
-            return read_array(path)
+            array = read_array(path)
+            if self._lacks_layout and _may_be_grey_picture(array):
+                raise ValueError(
+                    f"{path} has shape {array.shape}, which may be a grey picture with its "
+                    "channels last, or narrow planes; pass --layout NHWC or --layout NCHW"
+                )
+            return array
         self._picture = read_picture(path)
         pixels = self._picture.pixels.astype(F32)
         return np.moveaxis(pixels, -1, 0) if self._channels_first else pixels
@@ -46,3 +55,8 @@ class CallFiles:
         if source.pixels.shape[-1] != pixels.shape[-1]:
             source = source._replace(icc_profile=None)
         write_picture(path, source._replace(pixels=pixels))
+
+
+def _may_be_grey_picture(array: Array) -> bool:
+    is_grey = array.ndim in (3, 4) and array.shape[-1] <= 2  # with or without alpha
+    return is_grey and min(array.shape[-3:-1]) >= MIN_PICTURE_SIDE

@@ -21,9 +21,9 @@ LAYOUTS = ("NCHW", "NHWC")
 # NumPy's format has no name for bf16, so `np.save` stores it as two opaque bytes.
 SAVED_BF16 = np.dtype("V2")
 MAX_PICTURE_CHANNELS = 4
-_MIN_PICTURE_SIDE = 16
+MIN_PICTURE_SIDE = 16
 _MAX_PICTURE_ASPECT = 4
-_MIN_PANORAMA_SIDE = 128
+_MIN_PHOTOGRAPH_SIDE = 128
 
 
 def shown(value: object) -> str:
@@ -134,7 +134,12 @@ def one_of(operator: str, name: str, value: object, choices: Collection[str]) ->
 
 
 def image_layout(
-    operator: str, layout: object, given: object, x: Array, channels: int | None = None
+    operator: str,
+    layout: object,
+    given: object,
+    x: Array,
+    channels: int | None = None,
+    window_columns: int = 1,
 ) -> str:
     """The layout of `x`, which the caller passed as `given`. Left out, it is NCHW.
 
@@ -146,7 +151,7 @@ def image_layout(
     pillow = sys.modules.get("PIL.Image")
     if pillow and isinstance(given, pillow.Image):
         return "NHWC"
-    if x.ndim in (3, 4) and x.shape[-3] != channels and _is_picture(x):
+    if x.ndim in (3, 4) and x.shape[-3] != channels and _is_picture(x, window_columns):
         raise ValueError(
             f"{operator}: x has shape {x.shape}, like a picture with its channels last; pass "
             f"layout='NHWC' if it is one, or layout='NCHW' if it has {x.shape[-3]} channels"
@@ -154,14 +159,17 @@ def image_layout(
     return "NCHW"
 
 
-def _is_picture(x: Array) -> bool:
+def _is_picture(x: Array, window_columns: int) -> bool:
     rows, columns, channels = x.shape[-3:]
-    if channels > MAX_PICTURE_CHANNELS or min(rows, columns) < _MIN_PICTURE_SIDE:
+    if channels > MAX_PICTURE_CHANNELS or min(rows, columns) < MIN_PICTURE_SIDE:
         return False
     # Audio and 1-D networks have feature maps this narrow, such as 1024x62x4 and 64x100x1.
     is_oblong = max(rows, columns) > _MAX_PICTURE_ASPECT * min(rows, columns)
-    is_panorama = channels == 3 and min(rows, columns) >= _MIN_PANORAMA_SIDE
-    return x.dtype == U8 or is_panorama or (channels >= 3 and not is_oblong)
+    is_large = min(rows, columns) >= _MIN_PHOTOGRAPH_SIDE
+    if is_oblong:
+        return x.dtype == U8 or (channels == 3 and is_large)
+    # No window is wider than the planes of such a network.
+    return x.dtype == U8 or channels >= 3 or is_large or window_columns > channels
 
 
 def integers(operator: str, name: str, value: Any) -> tuple[int, ...]:

@@ -41,9 +41,10 @@ def pool2d(
     """The values, and the indices if the window asks for them. No window means global pooling."""
     operator = f"{kind}_pool2d" if window else f"global_{kind}_pool2d"
     image = arguments.tensor(operator, "x", x, DTYPES)
-    layout = arguments.image_layout(operator, layout, x, image)
-    dtype = _result_dtype(operator, kind, image.dtype, out_dtype)
     window = window and _checked(operator, window)
+    window_columns = window.kernel_size[1] if window else 1
+    layout = arguments.image_layout(operator, layout, x, image, window_columns=window_columns)
+    dtype = _result_dtype(operator, kind, image.dtype, out_dtype)
     pool, shape = _specify(operator, kind, image.shape, image.dtype, dtype, layout, window)
     operands.check_result(operator, shape, dtype, out)
     results = [(shape, dtype)]

@@ -21,6 +21,7 @@ ASKS_FOR_LAYOUT = "layout='NHWC' if it is one"
         ((1, 224, 224, 3), "int8"),
         ((1080, 1920, 3), "float32"),
         ((600, 512, 4), "float32"),
+        ((600, 512, 1), "float32"),
         ((200, 1000, 3), "float32"),
         ((8, 32, 32, 3), "float16"),
     ],
@@ -49,6 +50,13 @@ def test_a_picture_is_refused_by_every_pool(shape, dtype):
 def test_a_narrow_feature_map_is_planes(shape, dtype):
     x = RNG.integers(0, 100, shape).astype(dtype)
     assert np.array_equal(npu.global_max_pool2d(x), x.max(axis=(-2, -1), keepdims=True))
+
+
+def test_the_window_tells_a_small_grey_picture_from_a_1d_feature_map():
+    x = RNG.integers(0, 100, (2, 28, 28, 1)).astype(np.float32)
+    with pytest.raises(ValueError, match=ASKS_FOR_LAYOUT):
+        npu.max_pool2d(x, 3, 1, 1)
+    assert np.array_equal(npu.max_pool2d(x, (2, 1)), np.maximum(x[:, :, ::2], x[:, :, 1::2]))
 
 
 def test_a_pillow_image_is_channels_last():

@@ -22,6 +22,7 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("NPU_OPS_DEVICE", "sim:npu2")
     np.save("x.npy", np.ones((3, 8, 8), np.float32))
     np.save("doubles.npy", np.ones((3, 8, 8)))
+    np.save("grey.npy", np.ones((60, 51, 1), np.float32))
     np.save("words.npy", np.array([["a"]]))
     np.save("pickle.npy", np.array([{}]), allow_pickle=True)
     np.savez("x.npz", np.ones(3))
@@ -77,6 +78,7 @@ def test_help_and_version_do_not_wait_for_numpy(option):
         (f"{POOL} notes.txt y.npy", "notes.txt"),
         (f"{POOL} x.npz y.npy", "x.npz"),
         (f"{POOL} doubles.npy y.npy", "float64"),
+        ("run global-avg-pool2d grey.npy y.npy", "grey.npy has shape (60, 51, 1), which may be"),
         (f"{POOL} words.npy y.npy", "array of numbers"),
         (f"{POOL} pickle.npy y.npy", "Python objects"),
         (f"{POOL} x.npy y", "end its name in .npy"),
@@ -114,3 +116,9 @@ def test_an_error_is_one_line_that_names_the_cause_and_leaves_no_file(command, l
     status, _, (message,) = command(line)
     assert status and message.startswith("npu-ops: ") and cause in message, message
     assert set(Path().rglob("*")) == before
+
+
+@pytest.mark.parametrize(("layout", "shape"), [("NHWC", (1, 1, 1)), ("NCHW", (60, 1, 1))])
+def test_a_layout_settles_what_a_grey_array_is(command, layout, shape):
+    status, _, _ = command(f"run global-avg-pool2d grey.npy y.npy --layout {layout}")
+    assert not status and np.load("y.npy").shape == shape
