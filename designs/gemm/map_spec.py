@@ -10,8 +10,8 @@ from typing import NamedTuple
 from npu_ops.designs.gemm.commands.taps import LEAST_TAPS, Combine
 from npu_ops.designs.gemm.epilogue import Epilogue
 from npu_ops.designs.gemm.kernels import Kernel
-from npu_ops.designs.gemm.spec import Axis, is_row
-from npu_ops.hardware.formats import BF16, I8
+from npu_ops.designs.gemm.spec import Axis, Packed, is_row
+from npu_ops.hardware.formats import BF16, I8, DType
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import View
 
@@ -28,6 +28,15 @@ class Window(NamedTuple):
         return self.down.taps * self.across.taps
 
 
+class Producer(NamedTuple):
+    """A 1x1 convolution of 8-bit codes, whose result stays in the core for a window to read."""
+
+    weights: Packed
+    rows: tuple[View, ...]  # the operands of its epilogue, in words
+    epilogue: Epilogue
+    dtype: DType  # of its result
+
+
 class Map(NamedTuple):
     """Views are indexed (..., image, row, column, channel), and all have the same leading axes.
 
@@ -39,6 +48,12 @@ class Map(NamedTuple):
     epilogue: Epilogue
     operands: tuple[View, ...] = ()  # of the epilogue
     window: Window | None = None
+    producer: Producer | None = None  # between `x` and the window
+
+    @property
+    def multiply_adds(self) -> int:
+        taps = self.window.taps if self.window and self.window.weights else 0
+        return taps * self.out.size + bool(self.producer) * self.x.size * self.out.shape[-1]
 
     @property
     def inputs(self) -> tuple[View, ...]:
@@ -78,7 +93,10 @@ class Map(NamedTuple):
         if window and window.weights:
             window = window._replace(weights=change(window.weights))
         operands = tuple(map(change, self.operands))
-        return Map(change(self.x), change(self.out), self.epilogue, operands, window)
+        if producer := self.producer:
+            weights = producer.weights._replace(view=change(producer.weights.view))
+            producer = producer._replace(weights=weights, rows=tuple(map(change, producer.rows)))
+        return Map(change(self.x), change(self.out), self.epilogue, operands, window, producer)
 
 
 def repeats_a_row(view: View) -> bool:

@@ -13,6 +13,7 @@ from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.taps import Spread
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES
+from npu_ops.designs.gemm.map_products import ProductWindows
 from npu_ops.designs.gemm.map_spec import Map, is_spread, repeats_a_row
 from npu_ops.designs.gemm.map_tiling import Memory, Tile, memory_of
 from npu_ops.designs.gemm.map_windows import TABLE_ENTRY_BYTES, Windows, receive, widen
@@ -52,7 +53,8 @@ class MapTiles:
     def __init__(self, kernel: Kernel, job: Map, tile: Tile) -> None:
         self._kernel, self._job, self._tile = kernel, job, tile
         self._memory = Memory(*(np.asarray(n).tolist() for n in memory_of(kernel, job, tile)))
-        self._windows = Windows(kernel, job, self._memory) if job.window else None
+        windows = ProductWindows if job.producer else Windows
+        self._windows = windows(kernel, job, self._memory) if job.window else None
         inputs = [*zip(job.inputs, self._memory.inputs, strict=True)]
         self._rows = [(view, at) for view, at in inputs if repeats_a_row(view)]
         self._tiled = [(view, at) for view, at in inputs if not repeats_a_row(view)]

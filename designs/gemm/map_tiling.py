@@ -14,7 +14,14 @@ from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.commands.taps import GROUP_PIXELS, LEAST_TAPS, Combine
 from npu_ops.designs.gemm.epilogue import VECTOR_CYCLES
 from npu_ops.designs.gemm.estimates import STREAM_BYTES_PER_CYCLE
-from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, SLIVER_BYTES, Kernel
+from npu_ops.designs.gemm.kernels import (
+    BLOCK_BYTES,
+    BLOCK_SIDE,
+    CORE_BYTES,
+    CORES_PER_COLUMN,
+    SLIVER_BYTES,
+    Kernel,
+)
 from npu_ops.designs.gemm.layout import LEAST_LANES, Numbers, span
 from npu_ops.designs.gemm.map_spec import Map, is_spread, repeats_a_row
 from npu_ops.hardware.chips import VECTOR_BYTES
@@ -23,9 +30,13 @@ from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 _LANES = VECTOR_BYTES // WORD_BYTES
 _PAIR = 2 * _LANES  # which widening and narrowing take at a time
+LEAST_PANELS = 4  # that `Gather` makes
+_BAND_LANES = 3 * 1024
 _REGISTER_LANES = 3 * 1024  # over all registers
 _LONGEST_SIDE = 16 * 1024
 _COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 120, 150, 3500
+# To gather a panel, and to clear and unblock a block of sums.
+_GATHER_CYCLES, _BLOCK_CYCLES = 20, 20
 # For a vector of each pixel of a group: at each tap, and once.
 _TAP_CYCLES, _GROUP_CYCLES = {Combine.LARGER: 24, Combine.MULTIPLY_ADD: 10}, 55
 
@@ -54,6 +65,21 @@ class Memory(NamedTuple):
     registers: Numbers
     inputs: Sequence[Numbers]
     commands: Numbers
+    product: Sequence[Numbers] = ()  # a `ProductMemory`, where the map has a producer
+
+
+class ProductMemory(NamedTuple):
+    """All but the first two are addresses."""
+
+    filters: Numbers  # of a pixel of the window
+    band: Numbers  # the most rows that are multiplied at a time
+    pixels: Numbers
+    panels: Numbers
+    rows_of_sums: Numbers
+    sums: Numbers
+    temporaries: Numbers
+    weights: Numbers
+    rows: Numbers
 
 
 def window_sizes(job: Map, sizes: Sequence[Numbers]) -> list[Numbers]:
@@ -66,6 +92,25 @@ def window_sizes(job: Map, sizes: Sequence[Numbers]) -> list[Numbers]:
 
 def tap_bytes(kernel: Kernel) -> int:
     return min(VECTOR_BYTES, _PAIR * kernel.dtype.itemsize)
+
+
+def _product_sizes(kernel: Kernel, job: Map, tile: Tile) -> tuple[Numbers, Numbers, list[Numbers]]:
+    """The first two fields of a `ProductMemory`, and the bytes at each of its addresses."""
+    assert job.producer
+    filters, depth = round_up(tile.sizes[3], _PAIR), job.x.shape[-1]
+    images, height, width = map(np.minimum, window_sizes(job, tile.sizes), job.x.shape[:3])
+    band = np.clip(_BAND_LANES // (width * filters), 1, height)
+    panels = ceildiv(band * width, BLOCK_SIDE)
+    sizes = [
+        images * height * width * round_up(depth, WORD_BYTES),
+        np.maximum(panels, LEAST_PANELS) * SLIVER_BYTES,
+        BLOCK_SIDE * filters * WORD_BYTES,
+        (panels * filters // BLOCK_SIDE + kernel.least_blocks) * BLOCK_BYTES,
+        job.producer.epilogue.temporaries * width * filters * WORD_BYTES,
+        round_up(depth, kernel.step) * filters,
+        len(job.producer.rows) * filters * WORD_BYTES,
+    ]
+    return filters, band, [round_up(each, SLIVER_BYTES) for each in sizes]
 
 
 def memory_of(kernel: Kernel, job: Map, tile: Tile) -> Memory:
@@ -99,6 +144,8 @@ def memory_of(kernel: Kernel, job: Map, tile: Tile) -> Memory:
     is_in_place = job.value_bytes >= job.out.itemsize and (window or not repeats_a_row(job.x))
     is_in_place = is_in_place and not in_pieces
     carried = np.minimum(tile.column_sizes[3], job.out.shape[-1])
+    if job.producer:
+        carried, band, needed = _product_sizes(kernel, job, tile)
     spread = (np.where(repeats_a_row(view), 1, pixels) for view in inputs if is_spread(view))
     words: Numbers = WORD_BYTES * sum(spread)
     narrow_rows = any(repeats_a_row(view) and view.itemsize < WORD_BYTES for view in inputs)
@@ -112,13 +159,20 @@ def memory_of(kernel: Kernel, job: Map, tile: Tile) -> Memory:
         (registers - in_pieces) * piece * WORD_BYTES,
         *(row_lanes * WORD_BYTES if repeats_a_row(v) else lanes * v.itemsize for v in inputs),
     ]
-    rounded = (round_up(each, SLIVER_BYTES) for each in held)
-    values, result, *starts, commands = accumulate(rounded, initial=CORE_BYTES)
+    held = [round_up(each, SLIVER_BYTES) for each in held]
+    if job.producer:
+        # The product is done with all but its constants before the first value is made.
+        held[1] = np.maximum(held[1], sum(needed[:-2]) - held[0])
+    values, result, *starts, commands = accumulate(held, initial=CORE_BYTES)
     window_at, weights_at, tap, words_at, registers_at, *inputs_at = starts
+    product = []
+    if job.producer:
+        *lasting, commands = accumulate(needed[-2:], initial=commands)
+        product = [carried, band, *accumulate(needed[:-3], initial=CORE_BYTES), *lasting]
     values = values if window else inputs_at[0]
     result = values if is_in_place else result
     buffers = window_at, weights_at, tap, words_at, registers_at
-    return Memory(pitch, piece, values, result, *buffers, inputs_at, commands)
+    return Memory(pitch, piece, values, result, *buffers, inputs_at, commands, product)
 
 
 def best_tile(kernel: Kernel, job: Map) -> tuple[Tile, float]:
@@ -138,10 +192,44 @@ def best_tile(kernel: Kernel, job: Map) -> tuple[Tile, float]:
         pixels = math.prod(tile.sizes[:3]) + memory.piece // memory.pitch
         header = header + 1800 + 2 * (pixels + job.window.taps)
     each, total = _cycles(kernel, job, tile, memory)
+    if job.producer:
+        product = ProductMemory(*memory.product)
+        header = header + 1400 + job.producer.epilogue.header_bytes + 6 * job.x.shape[-1]
+        total = np.where(_narrowest(job, tile) * product.filters < LEAST_LANES, math.inf, total)
     total = np.where(memory.commands + header <= kernel.memory_bytes, total, math.inf)
     best = int(total.argmin())
     chosen = Tile([int(size[best]) for size in tile.sizes], int(tile.axis[best]))
     return chosen, math.inf if math.isinf(total[best]) else float(each[best])
+
+
+def _narrowest(job: Map, tile: Tile) -> Numbers:
+    """The fewest pixels of `x` in a row of any core's window. It is the first core or the last."""
+    assert job.window
+    axis, width = job.window.across, tile.sizes[2]
+    last = (axis.outputs - 1) // width * width
+    starts = [first * axis.stride - axis.padding_before for first in (0, last)]
+    ends = (
+        start + span(axis, n, axis.taps)
+        for start, n in zip(starts, (width, axis.outputs - last), strict=True)
+    )
+    first, final = (
+        np.minimum(end, axis.size) - np.maximum(start, 0)
+        for start, end in zip(starts, ends, strict=True)
+    )
+    return np.minimum(first, final)
+
+
+def _product_cycles(kernel: Kernel, job: Map, tile: Tile, product: ProductMemory) -> Numbers:
+    assert job.producer
+    images, height, width = map(np.minimum, window_sizes(job, tile.sizes), job.x.shape[:3])
+    epilogue, bands = job.producer.epilogue, ceildiv(height, product.band)
+    panels = ceildiv(ceildiv(height, bands) * width, BLOCK_SIDE)
+    blocks = panels * product.filters // BLOCK_SIDE
+    step = blocks * kernel.block_cycles + panels * _GATHER_CYCLES + 2 * _COMMAND_CYCLES
+    band = ceildiv(job.x.shape[-1], kernel.step) * step + blocks * _BLOCK_CYCLES
+    row = width * product.filters / _LANES * epilogue.vector_cycles
+    row = row + (0.5 + len(epilogue.instructions)) * _COMMAND_CYCLES
+    return images * (bands * (band + 3 * _COMMAND_CYCLES) + height * row)
 
 
 def _sides(size: int, unit: int = 1) -> Numbers:
@@ -165,7 +253,8 @@ def _cycles(kernel: Kernel, job: Map, tile: Tile, memory: Memory) -> tuple[Numbe
     read = math.prod(carried) * sum(view.itemsize for view in whole)
     rows = pixels * len(whole)
     if window:
-        read = read + math.prod(window_sizes(job, carried)) * channels * job.x.itemsize
+        depth = job.x.shape[-1] if job.producer else channels
+        read = read + math.prod(window_sizes(job, carried)) * depth * job.x.itemsize
     written = math.prod(carried) * job.out.itemsize
     # Pixels that are not as the stream has them are copied one by one.
     is_padded = memory.pitch != tile.sizes[3]
@@ -190,11 +279,26 @@ def _cycles(kernel: Kernel, job: Map, tile: Tile, memory: Memory) -> tuple[Numbe
         else:
             working += groups * (_GROUP_CYCLES + window.taps * _TAP_CYCLES[window.combine])
 
+    if job.producer:
+        working += _product_cycles(kernel, job, tile, ProductMemory(*memory.product))
+
     tiles = math.prod(job.out.shape[:-4]) * math.prod(map(ceildiv, shape, carried))
     run = np.where(channels < shape[3], channels, channels * carried[2]) * job.x.itemsize
     written_run = np.where(channels < shape[3], tile.sizes[3] * job.out.itemsize, run)
-    dram = dram_cycles(chip, read, run) + dram_cycles(chip, written, written_run)
+    dram = dram_cycles(chip, read, depth * carried[2] if job.producer else run) + dram_cycles(
+        chip, written, written_run
+    )
     transfers = (2 + len(whole) + bool(window)) * TRANSFER_CYCLES * 0.6
+    # A column is sent constants for its first tile, and whenever its channels change.
+    loads = np.maximum(np.minimum(tiles, chip.columns), ceildiv(shape[3], channels)) / tiles
+    constants = sum(map(repeats_a_row, job.inputs)) + bool(window and window.weights)
+    if job.producer:
+        constants += 1 + len(job.producer.rows)
+        weights = round_up(channels, job.producer.weights.size) * round_up(depth, kernel.step)
+        moving = moving + loads * weights / rate
+        dram = dram + loads * dram_cycles(chip, weights, weights)
+    moving = moving + loads * constants * 3 * _ROW_CYCLES
+    transfers = transfers + loads * constants * TRANSFER_CYCLES * 0.6
     own, shared = _TILE_CYCLES + moving + working, np.maximum(dram, transfers)
     total = np.maximum(ceildiv(tiles, chip.columns) * own, tiles * shared)
     # What one limit hides of the other is never all of it.

@@ -79,22 +79,25 @@ class Windows:
             widen(commands, memory.weights, to, lanes)
 
     def receive(self, commands: Commands, box: Box, own: Box) -> None:
-        wide = own._replace(filters=box.filters)
-        reach, kept, pitch = self._reach(wide), self._inside(wide), self._pixel_bytes(box)
-        _, height, width = counts = [*map(len, reach.pixels)]
+        reach, kept, (pitch, _) = self._reach(own), self._inside(own), self._held(box, own)
+        counts = [*map(len, reach.pixels)]
         if kept != reach:
             commands.add(Clear(self._memory.window, math.prod(counts) * pitch, self._window.fill))
         if kept.is_empty:
             commands.skip(Stream.COLUMN, self.region(box).nbytes)
             return
-        first = reach.rows.index(kept.rows[0]) * width + reach.columns.index(kept.columns[0])
-        to, size = self._memory.window + first * pitch, self._job.x.itemsize
-        receive(commands, to, self._inside(box), kept, size, [0, height, width], pitch)
+        first = reach.rows.index(kept.rows[0]) * counts[2] + reach.columns.index(kept.columns[0])
+        self._fill(commands, box, kept, self._memory.window + first * pitch, counts)
+
+    def _fill(self, commands: Commands, box: Box, kept: Box, to: int, counts: list[int]) -> None:
+        """The pixels that are not padding, into a window with room for `counts` of them."""
+        (pitch, _), kept = self._held(box, kept), kept._replace(filters=box.filters)
+        receive(commands, to, self._inside(box), kept, self._job.x.itemsize, counts, pitch)
 
     def combine(self, commands: Commands, box: Box, own: Box, at_once: int = 0) -> None:
         """Into the tile's values: all of them, or `at_once` pixels, which index C steps through."""
         job, window, memory, size = self._job, self._window, self._memory, self._job.x.itemsize
-        counts, pitch = [*map(len, own.pixels)], self._pixel_bytes(box)
+        counts, (pitch, skipped) = [*map(len, own.pixels)], self._held(box, own)
         _, height, width = window_sizes(job, counts)
         axes = (window.down, width * pitch), (window.across, pitch)
         strides = [axis.stride // axis.spacing(axis.taps) * step for axis, step in axes]
@@ -108,7 +111,7 @@ class Windows:
         count, widening = max(1 + len(others), LEAST_TAPS * sums), WORD_BYTES // size if sums else 1
         vector = tap_bytes(self._kernel)
         last = round_up(len(own.filters) * size, vector) - vector
-        source = memory.window + (own.filters.start - box.filters.start) * size + last
+        source = memory.window + skipped + last
         taps = Taps(
             combine=Combine.MULTIPLY_ADD if sums else Combine.LARGER,
             target=memory.values + last * widening,
@@ -123,7 +126,7 @@ class Windows:
             weights=memory.weights + last,
             # Without weights, one row of ones serves all taps, unless some only make up the number.
             weight_pitch=self._weight_pitch * bool(window.weights or window.taps < LEAST_TAPS),
-            flip=-128 * (job.x.dtype == U8),
+            flip=-128 * ((job.producer or job.x).dtype == U8),
         )
         if self._is_copied:
             lanes = round_up(pixels * memory.pitch, memory.piece)
@@ -152,8 +155,11 @@ class Windows:
                 commands.map(Op.MUL, ElementWise(wide, wide, weights, 0, 0b100, vectors, step))
             add_to(commands, memory.values, wide, vectors, x.dtype)
 
-    def _pixel_bytes(self, box: Box) -> int:
-        return round_up(len(box.filters) * self._job.x.itemsize, WORD_BYTES)
+    def _held(self, box: Box, own: Box) -> tuple[int, int]:
+        """The bytes of a pixel in the core, and of those ahead of the core's own channels."""
+        size = self._job.x.itemsize
+        skipped = (own.filters.start - box.filters.start) * size
+        return round_up(len(box.filters) * size, WORD_BYTES), skipped
 
     def _taps_of(self, box: Box) -> Box:
         return Box((), range(1), range(1), range(self._window.taps), box.filters)

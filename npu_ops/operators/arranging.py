@@ -1,16 +1,14 @@
 """`cat`, `pad` and `interpolate`, which only move elements."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.gemm.commands.taps import Combine
 from npu_ops.designs.gemm.epilogue import Stage
-from npu_ops.designs.gemm.kernels import Family, Kernel
+from npu_ops.designs.gemm.kernels import Family
 from npu_ops.designs.gemm.map_spec import Window
 from npu_ops.designs.gemm.map_windows import word_of
 from npu_ops.designs.gemm.spec import Axis
@@ -18,11 +16,10 @@ from npu_ops.hardware.formats import FLOATS, I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_WINDOW, check_limit
 from npu_ops.operators.arguments import Integers, image_layout, integers, per_axis, shown, tensor
-from npu_ops.operators.lines import empty_lines
+from npu_ops.operators.concatenation import concatenated
+from npu_ops.operators.lines import empty_lines, may_write
 from npu_ops.operators.maps import (
     MapOperation,
-    axis_order,
-    element_job,
     narrow_type,
     run_jobs,
     run_map,
@@ -78,10 +75,7 @@ def cat(
         raise TypeError(f"cat: the tensors are {first.dtype} and {others.pop()}; convert one")
     shape, axis = joined_shape(arrays, dim)
     check_result("cat", shape, first.dtype, out)
-    operation = Concatenate(
-        narrow_type([first.dtype]), shape, axis, first.dtype, ((),) * len(arrays)
-    )
-    return call(operation, arrays, [(shape, first.dtype)], out, device)[0]
+    return concatenated(arrays, [()] * len(arrays), shape, axis, first.dtype, out, device)
 
 
 def joined_shape(arrays: Sequence[Array], dim: int) -> tuple[Shape, int]:
@@ -201,55 +195,6 @@ def interpolate(
 
 
 @dataclass(frozen=True)
-class Concatenate(MapOperation):
-    shape: Shape
-    axis: int
-    out_dtype: DType
-    stages: tuple[tuple[Stage, ...], ...]  # that requantise each input
-
-    def lower(
-        self, lowering: Lowering, inputs: Sequence[View], out: View | None
-    ) -> list[View] | Refusal:
-        dtype, order = self.out_dtype, axis_order(lowering, inputs)
-        whole = empty_lines("cat", lowering, tuple(self.shape[axis] for axis in order), dtype)
-        whole = whole.transpose(*map(order.index, range(len(order))))
-        ends = accumulate((view.shape[self.axis] for view in inputs), initial=0)
-        places = [whole[(slice(None),) * self.axis + (slice(*span),)] for span in pairwise(ends)]
-        shares = [
-            Share([view], place, stages, is_quantised=bool(stages))
-            for view, place, stages in zip(inputs, places, self.stages, strict=True)
-        ]
-        return fill_places("cat", lowering, self.kernel(lowering), shares) or [whole]
-
-
-class Share(NamedTuple):
-    """Some of a result: where it lies, and the inputs and stages that make it."""
-
-    inputs: Sequence[View]
-    place: View
-    stages: tuple[Stage, ...]
-    is_quantised: bool = False
-
-
-def fill_places(
-    operator: str, lowering: Lowering, kernel: Kernel, shares: Sequence[Share]
-) -> Refusal | None:
-    """As one step."""
-    shares = [share for share in shares if share.place.size]
-    jobs = [
-        element_job(operator, lowering, inputs, stages, place.dtype, place, is_quantised)
-        for inputs, place, stages, is_quantised in shares
-    ]
-    if refusal := run_jobs(operator, lowering, kernel, [job for job, _ in jobs]):
-        return refusal
-    for (_, result), share in zip(jobs, shares, strict=True):
-        if result != share.place:
-            # It shares a word with its neighbour, which the array would overwrite.
-            lowering.copy(result, share.place, plain=False)
-    return None
-
-
-@dataclass(frozen=True)
 class Pad(MapOperation):
     window: Window
     channels_first: bool
@@ -274,19 +219,42 @@ class Pad(MapOperation):
 class Upsample(MapOperation):
     factors: tuple[int, int]
     channels_first: bool
+    stages: tuple[Stage, ...] = ()  # that requantise it
+    out_dtype: DType | None = None
+
+    @property
+    def line_axis(self) -> int:
+        return -3 if self.channels_first else -1
+
+    def followed_by(self, stages: tuple[Stage, ...], dtype: DType) -> "Upsample":
+        return replace(self, stages=stages, out_dtype=dtype)
 
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
     ) -> list[View] | Refusal:
         x, (down, across) = as_nhwc(inputs[0], self.channels_first), self.factors
-        (images, height, width, channels), dtype = x.shape, x.dtype.newbyteorder("=")
+        (images, height, width, channels), dtype = (
+            x.shape,
+            self.out_dtype or x.dtype.newbyteorder("="),
+        )
         shape = images, height * down, width * across, channels
-        whole = empty_lines("interpolate", lowering, shape, dtype)
+        whole = out and as_nhwc(out, self.channels_first)
+        if not (whole and may_write(lowering, whole, dtype, [x])):
+            whole = empty_lines("interpolate", lowering, shape, dtype)
         if whole.size:
             repeats = images, height, down, width, across, channels
             source, target = x[:, :, None, :, None].broadcast_to(repeats), whole.reshape(repeats)
             kernel = self.kernel(lowering)
-            result = run_map("interpolate", lowering, kernel, [source], (), dtype, target)
+            result = run_map(
+                "interpolate",
+                lowering,
+                kernel,
+                [source],
+                self.stages,
+                dtype,
+                target,
+                bool(self.stages),
+            )
             if isinstance(result, Refusal):
                 return result
             if result != target:

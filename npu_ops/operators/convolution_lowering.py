@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from npu_ops.designs.gemm.commands.taps import Combine
+from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.designs.gemm.kernels import Family, kernel_for
-from npu_ops.designs.gemm.map_spec import Window
+from npu_ops.designs.gemm.map_spec import Map, Producer, Window
 from npu_ops.designs.gemm.map_windows import word_of
 from npu_ops.designs.gemm.packing import Packing, block
 from npu_ops.designs.gemm.spec import Axis, Packed, can_join_taps
-from npu_ops.hardware.formats import I8, U8, Array
+from npu_ops.hardware.formats import I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View
+from npu_ops.operators.expanded_depthwise import ExpandedDepthwise, can_fuse
 from npu_ops.operators.lines import (
     Staged,
     copied_lines,
@@ -25,7 +27,7 @@ from npu_ops.operators.maps import run_jobs
 from npu_ops.operators.product_parts import GROUP_COLUMNS, by_columns, by_rows
 from npu_ops.operators.products import ProductOperation
 from npu_ops.operators.window_steps import as_nhwc, from_nhwc, window_job
-from npu_ops.pipeline.lowering import Cut, HostTask, Lowering, Refusal
+from npu_ops.pipeline.lowering import Cut, HostTask, Lowering, Operation, Refusal
 
 # The host's time to pack a weight, and to turn an image channels-last, over that of a plain copy.
 _PACKING_COST, _TURNING_COST = 10, 5
@@ -44,6 +46,25 @@ class Convolve(ProductOperation):
         """A weight in groups that is not packed may be a depthwise one."""
         return Family.VISION if self.groups > 1 and not self.packing else None
 
+    @property
+    def line_axis(self) -> int | None:
+        is_depthwise = self.groups == self.sums.shape[self.channel_axis] and not self.packing
+        return self.channel_axis if self.groups == 1 or is_depthwise else None
+
+    def followed_by(self, stages: tuple[Stage, ...], dtype: DType) -> "Convolve | None":
+        longer = replace(
+            self, sums=self.sums._replace(out_dtype=dtype), stages=self.stages + stages
+        )
+        return longer if self.sums.is_quantised else None
+
+    def after(self, producer: Operation, count: int) -> Operation | None:
+        if self.needs and isinstance(producer, Convolve) and can_fuse(producer, self):
+            return ExpandedDepthwise(producer, self, count)
+        return None
+
+    def is_depthwise(self, weight: View) -> bool:
+        return not self.packing and is_depthwise(weight.shape, self.groups)
+
     def lower(
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
     ) -> list[View] | Refusal:
@@ -51,10 +72,10 @@ class Convolve(ProductOperation):
         shape, down, across = self.sums.shape, self.down, self.across
         if 0 in shape:
             return [lowering.empty(shape, self.sums.out_dtype)]
-        x, filters = self._as_nhwc(x), shape[self._channel_axis]
+        x, filters = self.as_nhwc(x), shape[self.channel_axis]
         images, *_, channels = x.shape
-        if not self.packing and is_depthwise(weight.shape, self.groups):
-            return self._depthwise(lowering, x, inputs)
+        if self.is_depthwise(weight):
+            return self.depthwise(lowering, inputs, out)
         groups = self.groups if channels else 1
         if x.size == 0:
             # Every tap reads padding, which one pixel of zeros stands for.
@@ -72,16 +93,14 @@ class Convolve(ProductOperation):
         if groups > 1:
             return self._grouped(lowering, x, packed, (down, across), sizes, inputs)
         factors = _image(lowering, x, joins), packed
-        sums = self._run(
-            lowering, factors, (down, across), sizes, self._as_nhwc, inputs, out, joins
-        )
+        sums = self._run(lowering, factors, (down, across), sizes, self.as_nhwc, inputs, out, joins)
         return from_nhwc(sums, self.channels_first, len(shape))
 
     def cut(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> Cut | None:
         (x, weight, *operands), shape = inputs, self.sums.shape
         if 0 in (*x.shape, *shape):
             return None
-        filters, channels = shape[self._channel_axis], x.shape[self._channel_axis]
+        filters, channels = shape[self.channel_axis], x.shape[self.channel_axis]
         is_mostly_weight = _PACKING_COST * weight.size > x.size + math.prod(shape)
         if is_mostly_weight and filters > GROUP_COLUMNS and self.groups == 1 and not self.packing:
             return self._by_filters(lowering, inputs, out)
@@ -97,8 +116,8 @@ class Convolve(ProductOperation):
         return cut._replace(copy_cost=_TURNING_COST if self.channels_first else 1)
 
     def _by_filters(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> Cut:
-        sums, axis = self.sums, self._channel_axis
-        image = _image(lowering, self._as_nhwc(inputs[0]), joins=False).made(lowering)
+        sums, axis = self.sums, self.channel_axis
+        image = _image(lowering, self.as_nhwc(inputs[0]), joins=False).made(lowering)
         sizes = image.shape[0], self.down.outputs, self.across.outputs, sums.shape[axis]
         whole = empty_lines("conv2d", lowering, sizes, sums.out_dtype)
         x, result = (from_nhwc(v, self.channels_first, len(sums.shape)) for v in (image, whole))
@@ -112,7 +131,7 @@ class Convolve(ProductOperation):
         return cut._replace(copy_cost=_PACKING_COST)
 
     @property
-    def _channel_axis(self) -> int:
+    def channel_axis(self) -> int:
         return -3 if self.channels_first else -1
 
     def _joins_taps(self, channels: int) -> bool:
@@ -121,33 +140,43 @@ class Convolve(ProductOperation):
             channels, self.sums.dtype.itemsize, across.taps
         )
 
-    def _depthwise(
-        self, lowering: Lowering, x: View, inputs: Sequence[View]
+    def depthwise(
+        self,
+        lowering: Lowering,
+        inputs: Sequence[View],
+        out: View | None,
+        producer: Producer | None = None,
     ) -> list[View] | Refusal:
-        sums, (_, weight, *given) = self.sums, inputs
+        kernel = kernel_for(lowering.chip, self.sums.dtype, self.precision, self.family)
+        job, result = self.depthwise_job(lowering, inputs, out, producer)
+        if refusal := run_jobs("conv2d", lowering, kernel, [job]):
+            return refusal
+        return from_nhwc(result, self.channels_first, len(self.sums.shape))
+
+    def depthwise_job(
+        self,
+        lowering: Lowering,
+        inputs: Sequence[View],
+        out: View | None,
+        producer: Producer | None,
+    ) -> tuple[Map, View]:
+        """With a producer, the first input is that one's."""
+        sums, (x, weight, *given) = self.sums, inputs
         taps, flat = weight[:, 0].transpose(1, 2, 0), (weight.size // self.groups, self.groups)
         if taps.dtype == U8:
             source, taps = taps, empty_lines("conv2d", lowering, taps.shape, I8)
             lowering.tasks.append(HostTask(_less_128, (taps,), (source,), host_bytes=taps.nbytes))
         elif not taps.can_reshape(flat):
             taps = fill(lowering, taps, empty_lines("conv2d", lowering, taps.shape, taps.dtype))
-        padding = word_of(sums.zero_point, x.dtype)
+        padding = word_of(sums.zero_point, producer.dtype if producer else x.dtype)
         window = Window(Combine.MULTIPLY_ADD, self.down, self.across, padding, taps.reshape(flat))
-        operands = [self._as_nhwc(view[(None,) * (len(sums.shape) - view.ndim)]) for view in given]
-        kernel = kernel_for(lowering.chip, sums.dtype, self.precision, self.family)
-        job, result = window_job(
-            "conv2d",
-            lowering,
-            x,
-            window,
-            self.stages,
-            operands,
-            sums.out_dtype,
+        operands = [self.as_nhwc(view[(None,) * (len(sums.shape) - view.ndim)]) for view in given]
+        return window_job(
+            *("conv2d", lowering, self.as_nhwc(x), window, self.stages, operands, sums.out_dtype),
             is_quantised=sums.is_quantised,
+            out=out and self.as_nhwc(out),
+            producer=producer,
         )
-        if refusal := run_jobs("conv2d", lowering, kernel, [job]):
-            return refusal
-        return from_nhwc(result, self.channels_first, len(sums.shape))
 
     def _grouped(
         self,
@@ -173,7 +202,7 @@ class Convolve(ProductOperation):
             factors,
             axes,
             target.shape,
-            lambda view: by_group(self._as_nhwc(view)),
+            lambda view: by_group(self.as_nhwc(view)),
             inputs,
             out,
             has_groups=True,
@@ -185,7 +214,7 @@ class Convolve(ProductOperation):
             lowering.copy(sums, target, plain=False)
         return from_nhwc(whole, self.channels_first, len(self.sums.shape))
 
-    def _as_nhwc(self, view: View) -> View:
+    def as_nhwc(self, view: View) -> View:
         return as_nhwc(view, self.channels_first)
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
+from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.designs.gemm.kernels import Family
+from npu_ops.hardware.formats import DType
 from npu_ops.pipeline.lowering import Operation
 
 _FEW_ROWS = 4
@@ -27,6 +29,15 @@ class MatrixOperation(Operation):
     def rows(self) -> int:
         """That it multiplies by a packed weight or by keys, and 0 if it does neither."""
         return 0
+
+    @property
+    def line_axis(self) -> int | None:
+        """It can write any `out` that has whole words along this axis, if there is one."""
+        return None
+
+    def followed_by(self, stages: tuple[Stage, ...], dtype: DType) -> Operation | None:
+        """The same, with its 8-bit result requantised by these stages."""
+        return None
 
     @property
     def family(self) -> Family:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.views import View
-from npu_ops.operators.arranging import Share, fill_places
+from npu_ops.operators.concatenation import Share, fill_places
 from npu_ops.operators.lines import empty_lines
 from npu_ops.operators.maps import MapOperation
 from npu_ops.operators.rotary import rotary_shares

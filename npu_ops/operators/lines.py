@@ -6,7 +6,7 @@ from typing import NamedTuple
 from npu_ops.hardware.chips import KIB
 from npu_ops.hardware.formats import DType
 from npu_ops.hardware.rates import LINE_BYTES
-from npu_ops.hardware.sizes import WORD_BYTES, round_up
+from npu_ops.hardware.sizes import WORD_BYTES, round_up, words_for
 from npu_ops.hardware.views import Shape, View
 from npu_ops.operators.arguments import check_size
 from npu_ops.pipeline.lowering import Lowering
@@ -47,8 +47,24 @@ def may_write(lowering: Lowering, out: View, dtype: DType, read: Iterable[View])
         out.dtype == dtype
         and out.shape[-1] * out.itemsize % WORD_BYTES == 0
         and lies_in_lines(lowering, out)
-        and not any(map(out.overlaps, read))
+        and not any(may_share_words(out, view) for view in read)
     )
+
+
+def may_share_words(first: View, second: View) -> bool:
+    """Their bounds overlap, and no stride shows them to be different parts of the same rows."""
+
+    def words_within(view: View, pitch: int) -> tuple[int, int]:
+        inner = view.restrided(view.shape, [step % pitch for step in view.strides])
+        start, end = inner.moved(0, -view.offset + view.offset % pitch).bounds
+        return start // WORD_BYTES, words_for(end)
+
+    def are_apart(pitch: int) -> bool:
+        (_, low_end), (start, end) = sorted(words_within(view, pitch) for view in (first, second))
+        return low_end <= start and end <= pitch // WORD_BYTES
+
+    pitches = (step for step in first.strides if step > 0 and step % WORD_BYTES == 0)
+    return first.overlaps(second) and not any(map(are_apart, pitches))
 
 
 def with_last_stride(view: View) -> View:

@@ -24,6 +24,7 @@ from npu_ops.operators.lines import (
     empty_lines,
     fill,
     lies_in_lines,
+    may_share_words,
     with_last_stride,
     without_repeats,
 )
@@ -95,7 +96,7 @@ def element_job(
     is_quantised: bool = False,
 ) -> tuple[Map, View]:
     """And where its result will lie: in `out` if it can, and otherwise as its inputs do."""
-    if out and (not lowering.on_device(out) or any(map(out.overlaps, inputs))):
+    if out and (not lowering.on_device(out) or any(may_share_words(out, view) for view in inputs)):
         out = None
     order = axis_order(lowering, [out] if out else inputs)
     sources = [view.transpose(*order) for view in inputs]
@@ -172,12 +173,11 @@ def run_jobs(
     described = f"{'x'.join(map(str, tiles[0][0].sizes))} elements in each core"
     plan = plan_of(kernel, itertools.chain(*rounds), Choice("map", {}), described)
     written = sum(job.out.nbytes for job in jobs)
-    weighted = (job.out.size * job.window.taps for job in jobs if job.window and job.window.weights)
     plan = replace(
         plan,
         needed_read_bytes=sum(without_repeats(view).nbytes for view in views) - written,
         needed_write_bytes=written,
-        multiply_adds=sum(weighted),
+        multiply_adds=sum(job.multiply_adds for job in jobs),
     )
     lowering.run(plan, views)
     return None

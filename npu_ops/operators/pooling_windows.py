@@ -49,6 +49,10 @@ class MatrixPooling(MapOperation):
     in_lanes: Operation
 
     @property
+    def line_axis(self) -> int:
+        return -3 if self.channels_first else -1
+
+    @property
     def needs(self) -> Family:
         return Family.VISION
 
@@ -67,12 +71,12 @@ class MatrixPooling(MapOperation):
             or not all(fits(kernel, job) for job, _ in self._jobs(trial, x))
         ):
             return self.in_lanes.lower(lowering, inputs, out)
-        jobs = self._jobs(lowering, x)
+        jobs = self._jobs(lowering, x, out and as_nhwc(out, self.channels_first))
         for job, _ in jobs:
             run_jobs(self.pool.operator, lowering, kernel, [job])
         return from_nhwc(jobs[-1][1], self.channels_first, inputs[0].ndim)
 
-    def _jobs(self, lowering: Lowering, x: View) -> list[tuple[Map, View]]:
+    def _jobs(self, lowering: Lowering, x: View, out: View | None = None) -> list[tuple[Map, View]]:
         pool = self.pool
         down, across = (
             Axis(axis.size, axis.taps, axis.stride, axis.dilation, axis.before, axis.outputs)
@@ -83,7 +87,9 @@ class MatrixPooling(MapOperation):
             least = -math.inf if pool.dtype in FLOATS else np.iinfo(pool.dtype).min
             window = Window(Combine.LARGER, down, across, word_of(least, pool.dtype))
         stages, operands = self._division(lowering)
-        return pool_jobs(pool.operator, lowering, x, window, stages, operands, pool.out_dtype)
+        return pool_jobs(
+            pool.operator, lowering, x, window, stages, operands, pool.out_dtype, out=out
+        )
 
     def _division(self, lowering: Lowering) -> tuple[tuple[Stage, ...], list[View]]:
         pool = self.pool
@@ -109,6 +115,7 @@ def pool_jobs(
     dtype: DType,
     *,
     is_quantised: bool = False,
+    out: View | None = None,
 ) -> list[tuple[Map, View]]:
     """In order, each with its result."""
     job, jobs, (combine, down, across, *_) = partial(window_job, operator, lowering), [], window
@@ -119,7 +126,7 @@ def pool_jobs(
             zero_point = np.array([window.fill], I32).view(x.dtype)[0].item()
             window = window._replace(fill=as_signed(x.dtype, zero_point) * down.taps)
         x, window = jobs[0][1], window._replace(down=Axis.plain(down.outputs))
-    return [*jobs, job(x, window, stages, operands, dtype, is_quantised=is_quantised)]
+    return [*jobs, job(x, window, stages, operands, dtype, is_quantised=is_quantised, out=out)]
 
 
 def _write_reciprocals(rows: Array, columns: Array, target: Array) -> None:

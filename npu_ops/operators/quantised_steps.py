@@ -13,7 +13,8 @@ from npu_ops.designs.gemm.spec import Axis
 from npu_ops.hardware.formats import I8, Array, DType
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
-from npu_ops.operators.arranging import Concatenate, joined_shape
+from npu_ops.operators.arranging import joined_shape
+from npu_ops.operators.concatenation import concatenated
 from npu_ops.operators.element_wise import ElementSteps
 from npu_ops.operators.maps import MapOperation, run_jobs
 from npu_ops.operators.operands import check_result
@@ -66,9 +67,7 @@ def quantised_cat(
     values = [values_of("cat", "a tensor", each, BYTES) for each in tensors]
     shape, axis = joined_shape(values, dim)
     stages = tuple(_fused("cat", each, shape, steps, dtype)[0] for each in tensors)
-    return call(Concatenate(I8, shape, axis, dtype, stages), values, [(shape, dtype)], None, None)[
-        0
-    ]
+    return concatenated(values, stages, shape, axis, dtype)
 
 
 def _fused(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.views import View
-from npu_ops.operators.arranging import Share, fill_places
+from npu_ops.operators.concatenation import Share, fill_places
 from npu_ops.operators.lines import empty_lines, in_lines, without_repeats
 from npu_ops.operators.maps import MapOperation
 from npu_ops.pipeline.graph import call

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from npu_ops.designs.gemm.epilogue import Stage
-from npu_ops.designs.gemm.map_spec import Map, Window
+from npu_ops.designs.gemm.map_spec import Map, Producer, Window
 from npu_ops.hardware.formats import DType
 from npu_ops.hardware.views import View
-from npu_ops.operators.lines import empty_lines, in_lines, with_last_stride
+from npu_ops.operators.lines import empty_lines, in_lines, may_write, with_last_stride
 from npu_ops.operators.maps import in_image_lines, job_of
 from npu_ops.pipeline.lowering import Lowering, Refusal
 
@@ -34,16 +34,20 @@ def window_job(
     dtype: DType,
     *,
     is_quantised: bool = False,
+    out: View | None = None,
+    producer: Producer | None = None,
 ) -> tuple[Map, View]:
     """And its result. All views are NHWC, and the operands broadcast to the result."""
-    shape = x.shape[0], window.down.outputs, window.across.outputs, x.shape[-1]
-    result = empty_lines(operator, lowering, shape, dtype)
+    channels = window.weights.shape[-1] if window.weights else x.shape[-1]
+    shape = x.shape[0], window.down.outputs, window.across.outputs, channels
     if window.weights:
         window = window._replace(
             weights=in_lines(operator, lowering, window.weights).made(lowering)
         )
     x = in_lines(operator, lowering, x).made(lowering)
     read = [in_image_lines(operator, lowering, view, shape) for view in operands]
-    return job_of(
-        x, with_last_stride(result), stages, read, window, is_quantised=is_quantised
-    ), result
+    inputs = [x, *read, *filter(None, [window.weights])]
+    if not (out and out.size and may_write(lowering, out, dtype, inputs)):
+        out = empty_lines(operator, lowering, shape, dtype)
+    job = job_of(x, with_last_stride(out), stages, read, window, is_quantised=is_quantised)
+    return job._replace(producer=producer), out

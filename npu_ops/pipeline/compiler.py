@@ -6,16 +6,21 @@ from contextlib import contextmanager
 from functools import lru_cache
 
 from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.formats import U8
 from npu_ops.hardware.views import View
 from npu_ops.limits import MAX_TENSOR_BYTES
 from npu_ops.pipeline.arenas import assign_arenas, share_by_lifetime
 from npu_ops.pipeline.executable import Executable
+from npu_ops.pipeline.fusion import Fusion
 from npu_ops.pipeline.linking import link
 from npu_ops.pipeline.lowering import ArrayTask, Lowering, Refusal
 from npu_ops.pipeline.parts import add_in_parts
 from npu_ops.pipeline.signatures import Inputs, Signature, inputs_of
 from npu_ops.pipeline.stages import can_repeat, lifetimes, order_in_stages
 from npu_ops.pipeline.steps import Step, add_step, cached_lower, united
+
+# It holds the place of a result that never leaves the cores.
+_UNMADE = View.contiguous(-1, (0,), U8)
 
 
 def compile_graph(
@@ -65,8 +70,9 @@ def _compile(
     chip: Chip,
     overlap: bool,
     unite: bool,
+    fuses: bool = True,
 ) -> Executable | Refusal:
-    steps = united(steps) if unite else steps
+    fusion = Fusion(united(steps) if unite else steps, outputs if fuses else None)
     inputs = inputs_of(signature)
     graph = Lowering(chip, inputs.buffers)
     results: list[View] = []
@@ -75,8 +81,13 @@ def _compile(
         return results[value] if value >= 0 else inputs.views[~value]
 
     in_parts = None
-    for number, (operation, arguments, out) in enumerate(steps):
-        views = [*map(view_of, arguments)], None if out is None else view_of(out)
+    for number in range(len(fusion.steps)):
+        if fusion.joins_its_reader(number, len(results)):
+            results.append(_UNMADE)
+            continue
+        place = fusion.place(graph, number, len(results))
+        operation, arguments, out = fusion.steps[number]
+        views = [*map(view_of, arguments)], place if out is None else view_of(out)
         if overlap and len(steps) == 1:
             in_parts = add_in_parts(graph, operation, *views)
             graph = graph if in_parts else Lowering(chip, inputs.buffers)
@@ -85,6 +96,8 @@ def _compile(
             return lowered._replace(step=number)
         results += lowered
     kept = results if outputs is None else [*map(view_of, outputs)]
+    if fusion.aliases(kept):
+        return _compile(steps, outputs, signature, chip, overlap, unite, fuses=False)
     return _assembled(graph, inputs, kept, overlap=bool(in_parts))
 
 

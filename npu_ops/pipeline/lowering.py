@@ -41,6 +41,15 @@ class Cut(NamedTuple):
     copy_cost: int = 1  # the host's time for each byte, over that of a plain copy
 
 
+class Home(NamedTuple):
+    """A producer writes straight into `part` of its reader's result. Both may change for that."""
+
+    producer: "Operation"
+    reader: "Operation"  # it is given its result as `out`
+    allocate: Callable[["Lowering"], View]
+    part: tuple[slice, ...]
+
+
 @dataclass(frozen=True)
 class Operation(ABC):
     """An operator with its checked options. With its inputs' views, it is the key to the caches."""
@@ -67,6 +76,16 @@ class Operation(ABC):
         """It may first add to `lowering` the work that all parts share."""
         axes = dict.fromkeys(self.batched_inputs(inputs), 0)
         return Cut(lambda _: self, inputs, axes) if axes else None
+
+    def after(self, producer: "Operation", count: int) -> "Operation | None":
+        """Both as one step, which takes the producer's `count` inputs in place of its first."""
+        return None
+
+    def home_for(
+        self, producer: "Operation", position: int, readers: Sequence["Operation"]
+    ) -> Home | None:
+        """For its input at that position. `readers` has an entry for each read of that input."""
+        return None
 
     def among(self, operations: Sequence["Operation"]) -> "Operation":
         """The same work, on an array program that serves these operations too."""

@@ -27,6 +27,7 @@ class Traced(Shaped):
         self.graph, self.value, self.shape, self.dtype = graph, value, shape, dtype
         self.base = value  # the value that it is a view of
         self.views: tuple[Addressing, ...] = ()  # that lead from there to it
+        self.viewed: Traced | None = None  # what the last of them was taken of
         self.known: Array | None = None  # the caller's array, if it is an input or a view of one
         self.is_tensor = False  # whether the plain function would have a PyTorch tensor here
 
@@ -96,7 +97,7 @@ class Traced(Shaped):
 
     def addressed(self, view: "Addressing") -> "Traced":
         (result,) = self.graph.add(view, [self], [(view.of(self._outline()).shape, self.dtype)])
-        result.base, result.views = self.base, (*self.views, view)
+        result.base, result.views, result.viewed = self.base, (*self.views, view), self
         if self.known is not None:
             result.known = view.of(self.known)
         return result
