@@ -40,7 +40,8 @@ GEMM_OUTLINE void gather(const Gather &command, uint8_t *__restrict to,
   const uint8_t flip = kInput == Input::i8 ? command.is_unsigned << 7 : 0;
   const aie::accum<acc32, kVectorBytes> flips(aie::broadcast<uint8_t, kVectorBytes>(flip));
   const int block_stride = command.block_stride, sliver_stride = command.sliver_stride;
-  repeat<kAligned ? 4 : kIfSeldomRun<2>>(command.slivers, [&]() GEMM_INLINE_BODY {
+  constexpr int kLeast = kAligned ? 4 : kIfSeldomRun<kForManyRows<2>>;
+  repeat<kLeast>(command.slivers, [&]() GEMM_INLINE_BODY {
     Words pairs[4];
     GEMM_UNROLL
     for (Words &pair : pairs) {

@@ -73,11 +73,12 @@ GEMM_INLINE void repeat(int count, Body body) {
 }
 
 // Each trip that overlaps is a copy of a loop's code. The programs with a fused softmax have no
-// room to overlap the loops that their models seldom run, and the decoding one works on few values.
+// room to overlap the loops that their models seldom run, and those of npu2 that multiply few rows
+// have none for the loops that only many rows keep busy.
 template <int kLeast>
 constexpr int kIfSeldomRun = GEMM_IS_CROWDED ? 1 : kLeast;
 template <int kLeast>
-constexpr int kForManyRows = GEMM_IS_DECODING ? 1 : kLeast;
+constexpr int kForManyRows = GEMM_MULTIPLIES_ROWS && __AIE_ARCH__ == 21 ? 1 : kLeast;
 
 // Sixteen-bit inputs, to and from f32.
 template <unsigned N>

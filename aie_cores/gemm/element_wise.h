@@ -42,11 +42,11 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
     case Op::kAdd:
     case Op::kSub: {
       const Words flip = all(op == Op::kSub ? F32::kSign : 0);
-      return each.map<kForManyRows<7>>(
+      return each.map<kIfSeldomRun<7>>(
           [=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); });
     }
     case Op::kMul:
-      return each.map<kForManyRows<2>>([](Words a, Words b, Words) { return multiply(a, b); });
+      return each.map<kIfSeldomRun<2>>([](Words a, Words b, Words) { return multiply(a, b); });
     case Op::kMax:
     case Op::kMin:
       return each.map<kIfSeldomRun<2>>(

@@ -7,6 +7,7 @@
 #include "gemm/expand.h"
 #include "gemm/few_rows.h"
 #include "gemm/matrix.h"
+#include "gemm/norm.h"
 #include "gemm/reduce.h"
 #include "gemm/softmax.h"
 #include "gemm/taps.h"

@@ -31,21 +31,21 @@ GEMM_INLINE Narrow<N> all(uint16_t bits) {
   return aie::vector_cast<bfloat16>(aie::broadcast<uint16_t, N>(bits));
 }
 
-// Each value as the sum of two bf16.
+// Each value as the difference of two bf16. A NaN that narrows to an infinity thus stays a NaN.
 template <unsigned N>
 struct Split {
-  Narrow<N> high, low;
+  Narrow<N> high, excess;
 
   GEMM_INLINE explicit Split(Floats<N> values)
       : high(values.template to_vector<bfloat16>()),
-        low(aie::sub(values, Floats<N>(high)).template to_vector<bfloat16>()) {}
+        excess(aie::sub(Floats<N>(high), values).template to_vector<bfloat16>()) {}
 
   GEMM_INLINE Floats<N> times(Narrow<N> factor, Floats<N> plus) const {
-    return aie::mac(aie::mac(plus, high, factor), low, factor);
+    return aie::msc(aie::mac(plus, high, factor), excess, factor);
   }
 
   GEMM_INLINE Floats<N> times(const Split &factor, Floats<N> plus) const {
-    return times(factor.high, aie::mac(plus, high, factor.low));
+    return times(factor.high, aie::msc(plus, high, factor.excess));
   }
 };
 

@@ -70,7 +70,8 @@ GEMM_OUTLINE void narrow(const ElementWise &command, uint8_t *__restrict to,
   const auto low = aie::vector_cast<bfloat16>(all_halves(bounds ^ BF16::kSign ^ BF16::kInfinity));
   const auto high = aie::vector_cast<bfloat16>(all_halves(bounds >> 16 ^ BF16::kInfinity));
   Periodic bias(row, command.period);
-  repeat<kLeastPairs>(command.vectors >> 1, [&]() GEMM_INLINE_BODY {
+  constexpr int kLeast = GEMM_IS_CROWDED ? kForManyRows<kLeastPairs> : kLeastPairs;
+  repeat<kLeast>(command.vectors >> 1, [&]() GEMM_INLINE_BODY {
     if constexpr (kInput == Input::f16) {
       store_pair(to, narrowed(load_pair<float>(from)));
     } else {

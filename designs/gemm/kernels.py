@@ -76,6 +76,7 @@ class Kernel:
             matrix.GatherMultiply: self.multiplies_streams and not is_full,
             rows.Reduce: self.dtype != I8,
             rows.Softmax: self.has_fused_softmax,
+            rows.Normalise: self.dtype == BF16 and self.chip == NPU2,
             coded.Expand: self.dtype != I8,
             coded.MultiplyRows: self.dtype == BF16,
         }
@@ -142,7 +143,6 @@ class Kernel:
             "PARTS": self.parts,
             "BLOCK_FLOAT": int(self.block_float),
             "IS_CROWDED": int(self.has_fused_softmax),
-            "IS_DECODING": int(self.family is Family.DECODING),
             "MULTIPLIES_ROWS": int(self.runs(coded.MultiplyRows)),
             "GATHERS_STEPS": int(self.runs(matrix.GatherMultiply)),
             "STEP": self.step,

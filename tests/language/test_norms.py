@@ -48,12 +48,34 @@ def test_a_large_mean_does_not_cancel_the_variance(device, length):
     assert_near(npu.layer_norm(x, device=device), functional.layer_norm(wide(x), (length,)), 16)
 
 
+@pytest.mark.parametrize(
+    "shape", [(1, 96), (13, 576), (701, 384), (3, 41, 2048), (5, 6144)], ids=str
+)
+def test_norms_of_whole_vectors_of_bfloat16(shape):
+    """npu2 has one command for these."""
+    x, last = normal(shape, BF16, scale=3) + BF16.type(2), shape[-1:]
+    for given in (normal(last, BF16, 1), normal(last, BF16, 2)), (None, normal(last, BF16)), ():
+        expected = functional.layer_norm(wide(x), last, *map(wide, given))
+        assert_near(npu.layer_norm(x, *given, device="sim:npu2"), expected, 1.1, 0.5)
+        expected = functional.rms_norm(wide(x), last, *map(wide, given[:1]), eps=2.0**-23)
+        assert_near(npu.rms_norm(x, *given[:1], device="sim:npu2"), expected, 1.1, 2.0**-14)
+
+
+@pytest.mark.parametrize("length", [96, 384, 4096])
+def test_rows_of_bfloat16_that_barely_vary(device, length):
+    x = np.repeat(np.array([[1000], [-0.7], [3e15], [255], [254], [-99]], BF16), length, axis=1)
+    x.view(np.uint16)[3, 5] += 1
+    x.view(np.uint16)[4:, ::2] += 1
+    expected = functional.layer_norm(wide(x), (length,), eps=1e-12)
+    assert_near(npu.layer_norm(x, eps=1e-12, device=device), expected, 1.2, 2.0**-5)
+
+
 def test_every_size_of_variance_is_right(device):
     x = normal((110, 8), F32) * np.float32(2) ** np.arange(-50, 60, dtype=F32)[:, None]
     assert_near(npu.rms_norm(x, eps=0, device=device), functional.rms_norm(wide(x), (8,), eps=0), 8)
 
 
-@pytest.mark.parametrize("length", [5, 9000])
+@pytest.mark.parametrize("length", [5, 128, 9000])
 @pytest.mark.parametrize("dtype", [F32, BF16], ids=str)
 def test_special_values_give_what_pytorch_gives(device, dtype, length):
     x = normal((8, length), dtype)

@@ -1,4 +1,4 @@
-"""The commands of norms and attention. `gemm/reduce.h` and `gemm/softmax.h` run them."""
+"""The commands of norms and attention. `gemm/reduce.h`, `softmax.h` and `norm.h` run them."""
 
 from typing import NamedTuple
 
@@ -33,4 +33,17 @@ class Softmax(NamedTuple):
     is_masked: bool
 
 
-COMMANDS = Reduce, Softmax
+class Normalise(NamedTuple):
+    """A layer norm of bf16 rows in place, or with one pass an RMS norm."""
+
+    address: int
+    weights: int
+    biases: int
+    rows: int
+    vectors: int  # in a row
+    passes: int
+    inverse_length: int  # the sum of the two bf16 in its halves
+    eps: int  # the bits of an f32
+
+
+COMMANDS = Reduce, Softmax, Normalise
