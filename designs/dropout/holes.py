@@ -27,12 +27,6 @@ class Holes:
         # They lie edge by edge in memory, which is how a plan reads them.
         return Holes(boxes.T.take(kept, axis=1).T, images[kept], shared)
 
-    def in_columns(self, start: int, stop: int) -> "Holes":
-        """The holes of a strip of the images, counted from its left."""
-        boxes = self.boxes.copy()
-        boxes[:, [LEFT, RIGHT]] = boxes[:, [LEFT, RIGHT]].clip(start, stop) - start
-        return Holes.sorted(boxes, self.images, self.shared)
-
     def in_images(self, start: int, stop: int) -> "Holes":
         """The holes of part of the batch, counted from its first image."""
         if self.shared:

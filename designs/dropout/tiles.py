@@ -32,23 +32,17 @@ def tiling_for(source: Images, target: Images) -> Tiling | None:
     )
 
 
-def most_tile_pixels(source: Images, target: Images) -> int:
-    """A power of two, or 0."""
+def _tile_pixels(source: Images, target: Images) -> int:
+    """A whole image, or else whole words of a plane. A mirrored tile is also whole rows."""
     if not source.dense and source.pixel_bytes > MAX_PATTERN_BYTES:
         return 0
     room = TILE_BYTES // (source if source.interleaved else target).pixel_bytes
-    if source.interleaved != target.interleaved:
+    if switches := source.interleaved != target.interleaved:
         # A tile's plane is one run of a descriptor.
         room = min(room, SHIM_TILE.max_wrap * WORD_BYTES // source.view.itemsize)
-    return 1 << room.bit_length() >> 1
-
-
-def _tile_pixels(source: Images, target: Images) -> int:
-    """A whole image, or else whole words of a plane. A mirrored tile is also whole rows."""
-    (height, width), most = source.view.shape[2:4], most_tile_pixels(source, target)
+    (height, width), most = source.view.shape[2:4], 1 << room.bit_length() >> 1
     if (pixels := height * width) <= most:
         return pixels
-    switches = source.interleaved != target.interleaved
     step = WORD_BYTES // source.view.itemsize if switches else 1
     step = math.lcm(step, width if source.mirrored else 1)
     if not (longest := most - most % step):

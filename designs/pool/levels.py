@@ -53,7 +53,7 @@ def tilings(
 
 def _halves(pool: Pool, target: View) -> list[tuple[Pool, tuple[slice, ...]]]:
     """Of its planes, or else of its rows or columns, if a half reads notably less than all."""
-    axes = Axis.identity(target.shape[0]), pool.rows, pool.columns
+    axes = [Axis.identity(target.shape[0]), pool.rows, pool.columns]
     for number, axis in enumerate(axes):
         half = round_up(ceildiv(axis.outputs, 2), fewest_in_whole_words(target.strides[number]))
         if half < axis.outputs and 8 * half * axis.stride >= axis.span:
@@ -62,9 +62,9 @@ def _halves(pool: Pool, target: View) -> list[tuple[Pool, tuple[slice, ...]]]:
         return []
     halves = []
     for first, end in ((0, half), (half, axis.outputs)):
-        _, rows, columns = *axes[:number], axis.with_windows(first, end), *axes[number + 1 :]
+        axes[number] = axis.with_windows(first, end)
         index = (*[slice(None)] * number, slice(first, end))
-        halves.append((pool._replace(rows=rows, columns=columns), index))
+        halves.append((pool._replace(rows=axes[1], columns=axes[2]), index))
     return halves
 
 

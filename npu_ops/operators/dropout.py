@@ -29,7 +29,7 @@ from npu_ops.operators.dropout_boxes import (
     whole_numbers,
 )
 from npu_ops.operators.dropout_lowering import OPERATOR, FillHoles
-from npu_ops.operators.operands import check_result
+from npu_ops.operators.operands import check_result, convert
 from npu_ops.operators.repeats import remembered
 from npu_ops.pipeline.graph import call
 
@@ -225,12 +225,8 @@ def _fill_values(fill: ArrayLike, dtype: DType, channels: int) -> Array:
             f"{OPERATOR}: fill is one value, or one for each of {channels} channels, "
             f"not shape {given.shape}"
         )
-    given = given.ravel()
-    with np.errstate(all="ignore"):
-        values = given.astype(dtype)
-        wanted, held = given.astype(np.float64), values.astype(np.float64)
-    lost = held != wanted if dtype.kind in "iu" else np.isinf(held) != np.isinf(wanted)
-    if lost.any():
+    given, values = given.ravel(), np.empty(given.size, dtype)
+    if (lost := convert(values, given)).any():
         raise ValueError(f"{OPERATOR}: {dtype} cannot hold the fill {given[lost][0]}")
     if values.tobytes() == values[:1].tobytes() * len(values):
         return values[:1]

@@ -6,7 +6,6 @@ Axes here are always (images, channels, rows, columns). A layout is only a set o
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +16,9 @@ from npu_ops.designs.dropout.images import Images
 from npu_ops.designs.dropout.in_place import can_rewrite, in_place
 from npu_ops.designs.dropout.jobs import pass_schedules
 from npu_ops.designs.dropout.passes import Pass, copy_passes, keeps_order
-from npu_ops.designs.dropout.tiles import most_tile_pixels
 from npu_ops.designs.variants import choose
 from npu_ops.hardware.formats import U32
-from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, fewest_in_whole_words, round_up
+from npu_ops.hardware.sizes import WORD_BYTES, fewest_in_whole_words
 from npu_ops.hardware.views import Shape, View
 from npu_ops.operators.repeats import DataDependent
 from npu_ops.pipeline.lowering import Lowering, Refusal
@@ -31,8 +29,6 @@ OPERATOR = "grid_dropout"
 _IMAGES, _CHANNELS, _ROWS, _COLUMNS = range(4)
 # A batch that takes several passes goes this much at a time, so that its temporaries stay small.
 _MAX_TEMPORARY_BYTES = 2**25
-# For a smaller strip of columns, the host's copy is quicker.
-_MIN_STRIP_BYTES, _MIN_STRIP_COLUMNS = 2**21, 32
 
 
 @dataclass(frozen=True)
@@ -82,11 +78,8 @@ class _Work(NamedTuple):
             passes = [in_place(target, self.fill, self.holes)] if self.holes else []
             return self._run(Dropout(target, target, in_place=True), passes)
         # If they overlap, all of the source must be read before any of the result is written.
-        if not x.overlaps(result):
-            if edges := self._strip_edges():
-                return _lower_each([self._columns(*strip) for strip in pairwise(edges)])
-            if target and target.writing():
-                return self._lower_copy(target)
+        if target and target.writing() and not x.overlaps(result):
+            return self._lower_copy(target)
         temporary = self.packed_like(result)
         refusal = self._replace(result=temporary).lower()
         self._move(temporary, result)
@@ -132,33 +125,6 @@ class _Work(NamedTuple):
             plan = Plan(dropout_program(chip), schedules, choice, text, needed, needed)
             self.lowering.run(plan, [work.source, work.target])
         return None
-
-    def _strip_edges(self) -> list[int]:
-        """Columns from 0 to the width, if strips keep most of the work from the host."""
-        source, target = self._images(self.x), self._images(self.result)
-        width = self.x.shape[_COLUMNS]
-        if not target or self.x.nbytes < _MIN_STRIP_BYTES or width < _MIN_STRIP_COLUMNS:
-            return []
-
-        def can_write(start: int, stop: int) -> bool:
-            return bool(Images.of(self.result[..., start:stop], owns_end=False).writing())
-
-        if not target.writing():
-            # Only the few columns that share words with other arrays then go through the host.
-            for start, spare in product(range(WORD_BYTES), repeat=2):
-                if can_write(start, width - spare):
-                    return sorted({0, start, width - spare, width})
-        elif source and source.mirrored and source.interleaved == target.interleaved:
-            # A core mirrors only rows that fit a tile.
-            most = most_tile_pixels(source, target)
-            if _MIN_STRIP_COLUMNS <= most < width <= most * self.x.nbytes // _MIN_STRIP_BYTES:
-                step = round_up(ceildiv(width, ceildiv(width, most)), WORD_BYTES)
-                return [*range(0, width, step), width] if can_write(0, step) else []
-        return []
-
-    def _columns(self, start: int, stop: int) -> "_Work":
-        x, result = self.x[..., start:stop], self.result[..., start:stop]
-        return _upright(self._replace(x=x, result=result, holes=self.holes.in_columns(start, stop)))
 
     def _batch(self, start: int, stop: int) -> "_Work":
         x, result = self.x[start:stop], self.result[start:stop]

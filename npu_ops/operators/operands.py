@@ -92,14 +92,18 @@ def asarray(x: ArrayLike, dtype: DTypeLike | None = None, *, device: str | None 
 def _converted(source: Array, target: Array) -> Array:
     if not all(a.dtype.kind in "biuf" or a.dtype == BF16 for a in (source, target)):
         raise TypeError(f"asarray: it converts real numbers, not {source.dtype} to {target.dtype}")
-    with np.errstate(all="ignore"):
-        np.copyto(target, source, casting="unsafe")
-        is_exact = target.dtype.kind in "biu"
-        lost = target != source if is_exact else np.isinf(target) != np.isinf(source)
-    if lost.any():
+    if (lost := convert(target, source)).any():
         raise ValueError(f"asarray: {target.dtype} cannot hold {source[lost][0]}")
     count_host_work(target.nbytes)
     return target
+
+
+def convert(target: Array, source: Array) -> Array:
+    """Says which values are lost. An integer type must hold them, and a float may round them."""
+    with np.errstate(all="ignore"):
+        np.copyto(target, source, casting="unsafe")
+        is_exact = target.dtype.kind in "biu"
+        return np.asarray(target != source if is_exact else np.isinf(target) != np.isinf(source))
 
 
 def check_result(operator: str, shape: tuple[int, ...], dtype: DType, out: Any) -> None:

@@ -1,48 +1,12 @@
 """Max, average, rms and l2 pooling."""
 
-from typing import Literal, overload
+from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.hardware.formats import Array
 from npu_ops.operators.arguments import Integers
 from npu_ops.operators.pooling_call import Window, pool2d
-
-
-@overload
-def max_pool2d(
-    x: ArrayLike,
-    kernel_size: Integers,
-    stride: Integers | None = ...,
-    padding: Integers = ...,
-    dilation: Integers = ...,
-    *,
-    return_indices: Literal[False] = ...,
-    ceil_mode: bool = ...,
-    layout: str | None = ...,
-    out_dtype: DTypeLike | None = ...,
-    out: Array | None = ...,
-    device: str | None = ...,
-    variant: str | None = ...,
-) -> Array: ...
-
-
-@overload
-def max_pool2d(
-    x: ArrayLike,
-    kernel_size: Integers,
-    stride: Integers | None = ...,
-    padding: Integers = ...,
-    dilation: Integers = ...,
-    *,
-    return_indices: Literal[True],
-    ceil_mode: bool = ...,
-    layout: str | None = ...,
-    out_dtype: DTypeLike | None = ...,
-    out: Array | None = ...,
-    device: str | None = ...,
-    variant: str | None = ...,
-) -> tuple[Array, Array]: ...
 
 
 def max_pool2d(
@@ -59,7 +23,7 @@ def max_pool2d(
     out: Array | None = None,
     device: str | None = None,
     variant: str | None = None,
-) -> Array | tuple[Array, Array]:
+) -> Any:
     """The greatest value in each window, exactly. A NaN wins, and padding never does.
 
     Parameters
@@ -80,10 +44,8 @@ def max_pool2d(
 
     Raises
     ------
-    TypeError
-        If `x` is not float32, float16, bfloat16, int8 or uint8.
-    ValueError
-        If the window does not fit the padded image, or `x` is a picture without a `layout`.
+    TypeError, ValueError
+        As for `avg_pool2d`.
 
     Examples
     --------
@@ -180,10 +142,8 @@ def rms_pool2d(
     ----------
     x, kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, layout
         As for `avg_pool2d`.
-    out_dtype
-        The type of `x`, which is the default, or float32. An `x` of integers needs float32.
-    out, device, variant
-        As for every operator: see `help(npu_ops)`.
+    out_dtype, out, device, variant
+        As for `avg_pool2d`, except that an `x` of integers needs an `out_dtype` of float32.
 
     Returns
     -------
@@ -224,10 +184,8 @@ def l2_pool2d(
     ----------
     x, kernel_size, stride, padding, dilation, ceil_mode, layout
         As for `avg_pool2d`.
-    out_dtype
-        The type of `x`, which is the default, or float32. An `x` of integers needs float32.
-    out, device, variant
-        As for every operator: see `help(npu_ops)`.
+    out_dtype, out, device, variant
+        As for `avg_pool2d`, except that an `x` of integers needs an `out_dtype` of float32.
 
     Returns
     -------
@@ -261,10 +219,8 @@ def global_max_pool2d(
 
     Parameters
     ----------
-    x, layout, out_dtype
+    x, layout, out_dtype, out, device, variant
         As for `avg_pool2d`.
-    out, device, variant
-        As for every operator: see `help(npu_ops)`.
 
     Returns
     -------
@@ -297,10 +253,8 @@ def global_avg_pool2d(
 
     Parameters
     ----------
-    x, layout, out_dtype
+    x, layout, out_dtype, out, device, variant
         As for `avg_pool2d`.
-    out, device, variant
-        As for every operator: see `help(npu_ops)`.
 
     Returns
     -------

@@ -45,7 +45,16 @@ def pool2d(
     window_columns = window.kernel_size[1] if window else 1
     layout = arguments.image_layout(operator, layout, x, image, window_columns=window_columns)
     dtype = _result_dtype(operator, kind, image.dtype, out_dtype)
-    pool, shape = _specify(operator, kind, image.shape, image.dtype, dtype, layout, window)
+    outer, (height, width), inner = _split(operator, image.shape, layout)
+    pool = Pool(operator, kind, image.dtype, dtype, Axis(height, 1, height), Axis(width, 1, width))
+    if window:
+        pool = pool._replace(
+            rows=_axis(operator, "rows", height, window, 0),
+            columns=_axis(operator, "columns", width, window, 1),
+            count_include_pad=window.count_include_pad,
+            return_indices=window.return_indices,
+        )
+    shape = (*outer, pool.rows.outputs, pool.columns.outputs, *inner)
     operands.check_result(operator, shape, dtype, out)
     results = [(shape, dtype)]
     if pool.return_indices:
@@ -74,16 +83,8 @@ def _checked(operator: str, window: Window) -> Window:
     )
 
 
-def _specify(
-    operator: str,
-    kind: Kind,
-    shape: Shape,
-    dtype: DType,
-    out_dtype: DType,
-    layout: str,
-    window: Window | None,
-) -> tuple[Pool, Shape]:
-    """The call, and the shape of its result."""
+def _split(operator: str, shape: Shape, layout: str) -> tuple[Shape, Shape, Shape]:
+    """The axes before the image's rows and columns, those two, and any after them."""
     if len(shape) not in (3, 4):
         raise ValueError(
             f"{operator}: x has shape {shape}, and must be {layout} or {layout[1:]}; "
@@ -93,16 +94,7 @@ def _specify(
     outer, (height, width), inner = shape[:row_axis], shape[row_axis:][:2], shape[row_axis + 2 :]
     if not (height and width):
         raise ValueError(f"{operator}: the image is {height}x{width}, which has nothing to pool")
-    rows, columns = Axis(height, taps=height), Axis(width, taps=width)
-    pool = Pool(operator, kind, dtype, out_dtype, rows, columns)
-    if window:
-        pool = pool._replace(
-            rows=_axis(operator, "rows", height, window, 0),
-            columns=_axis(operator, "columns", width, window, 1),
-            count_include_pad=window.count_include_pad,
-            return_indices=window.return_indices,
-        )
-    return pool, (*outer, pool.rows.outputs, pool.columns.outputs, *inner)
+    return outer, (height, width), inner
 
 
 def _axis(operator: str, name: str, size: int, window: Window, number: int) -> Axis:

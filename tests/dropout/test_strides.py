@@ -192,10 +192,10 @@ def test_three_channels_backwards(chosen, dtype, device):
     assert check(images, [BOXES] * 2, device, fill=[1, 2, 3]).host_bytes == 0
 
 
-def test_the_array_mirrors_wide_rows_in_strips(device):
-    images = npu.asarray(noise((1, 400, 3840, 3)), device=device)[:, :, ::-1]
+def test_the_host_mirrors_rows_that_are_wider_than_a_tile(device):
+    images = npu.asarray(noise((1, 40, 3840, 3)), device=device)[:, :, ::-1]
     counts = check(images, [[*BOXES, (1900, 7, 2100, 30)]], device)
-    assert (counts.dispatches, counts.host_bytes) == (1, 0)
+    assert (counts.dispatches, counts.host_bytes) == (1, images.nbytes)
 
 
 def test_the_array_writes_rows_of_whole_words_itself(device):
@@ -209,7 +209,7 @@ def test_the_array_writes_rows_of_whole_words_itself(device):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_host_writes_only_the_columns_that_share_words(layout, device):
+def test_the_host_writes_rows_that_share_words(layout, device):
     parent = npu.asarray(relaid(noise((4, 420, 512, 3), seed=1), "NHWC", layout), device=device)
     images, expected, crop = noise((4, 400, 501, 3)), parent.copy(), np.s_[:, 5:405, 1:502]
     boxes = [[*BOXES, (450, 30, 500, 90)]] * 4
@@ -217,7 +217,7 @@ def test_the_host_writes_only_the_columns_that_share_words(layout, device):
     out = relaid(relaid(parent, layout, "NHWC")[crop], "NHWC", layout)
     counts = check(images, boxes, device, out_layout=layout, out=out)
     assert_same_bits(parent, expected)
-    assert counts.host_bytes == images[:, :, :5].nbytes
+    assert counts.host_bytes == images.nbytes
 
 
 def test_the_host_counts_what_the_dma_cannot_do(device):
