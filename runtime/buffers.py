@@ -7,9 +7,11 @@ import bisect
 import math
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -170,5 +172,23 @@ def host_block(byte_count: int) -> Block:
 
 
 class HostMemory(Memory):
+    _idle: dict[int, list[Array]] | None = None
+
+    @contextmanager
+    def pooled(self) -> Iterator[None]:
+        """For timing a call: its buffers are used again and not poisoned, as on an NPU."""
+        self._idle = {}
+        try:
+            yield
+        finally:
+            self._idle = None
+
     def _allocate(self, byte_count: int) -> Block:
-        return host_block(byte_count)
+        if self._idle is None:
+            return host_block(byte_count)
+        if idle := self._idle.setdefault(byte_count, []):
+            block = Block(idle[-1].ctypes.data, byte_count, idle.pop())
+        else:
+            block = host_block(byte_count)
+        weakref.finalize(block, idle.append, cast(Array, block.handle))
+        return block

@@ -10,6 +10,7 @@ from npu_ops.bench.roofline import Roofline, roofline_of
 from npu_ops.bench.targets import Limit
 from npu_ops.bench.workload import Call, Case, Workload
 from npu_ops.devices import every_call_on
+from npu_ops.runtime.buffers import HostMemory
 from npu_ops.runtime.device import Device
 from npu_ops.runtime.profiling import Profile, profile
 from npu_ops.simulator.device import Simulator
@@ -145,7 +146,8 @@ def _numpy_to_numpy_us(call: Call, device: Device, result: Result) -> float:
     idle = IdleDevice(device.chip, device.memory)
     idle.asynchronous = True
     timings = []
-    with every_call_on(idle):
+    assert isinstance(device.memory, HostMemory)
+    with every_call_on(idle), device.memory.pooled():
         for _ in range(_REPEATS):
             idle.meanwhile_us = []
             timings.append((_once_us(call), idle.meanwhile_us))

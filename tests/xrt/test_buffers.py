@@ -265,3 +265,15 @@ def test_an_array_is_found_only_in_its_own_memory(opened):
     assert opened.memory.locate(np.broadcast_to(array[1], (4, 6)))[1:3] == (6, 6)
     assert opened.memory.locate(array.copy()) is None
     assert HostMemory().locate(array) is None
+
+
+def test_ordinary_memory_is_used_again_only_while_it_is_pooled():
+    ordinary, shape, dtype = HostMemory(), (1000,), np.dtype(np.uint8)
+    with ordinary.pooled():
+        kept = ordinary.empty(shape, dtype)
+        kept[:] = 1
+        ordinary.empty(shape, dtype)[:] = 2
+        again = ordinary.empty(shape, dtype)
+        assert (again == 2).all() and (kept == 1).all() and ordinary.locate(again[1:])
+    del again
+    assert (ordinary.empty(shape, dtype) == 255).all()
