@@ -30,9 +30,9 @@ def seconds_in(owner, name):
     """The CPU time of each call of that function."""
     function, times = getattr(owner, name), []
 
-    def timed(*arguments):
+    def timed(*arguments, **options):
         start = time.process_time()
-        result = function(*arguments)
+        result = function(*arguments, **options)
         times.append(time.process_time() - start)
         return result
 

@@ -34,7 +34,7 @@ from npu_ops.networks.weights import Weight, prepared, room_for
 from npu_ops.operators.quantised import as_quantised
 from npu_ops.operators.staging import staged
 from npu_ops.pipeline.graph import Graph
-from npu_ops.pipeline.traced import Traced
+from npu_ops.pipeline.traced import Traced, outline
 from npu_ops.runtime.weights import frozen_copy
 
 # Rules and operators refuse their arguments with these. Tracing plans nothing, so no fault of a
@@ -174,7 +174,7 @@ class Tracer:
         if node.role is Role.QUANTISED_STEP:
             return self._described(node, **{result: product})
         if node.role is Role.RESHAPE:
-            reshaped = self._described(node, **{result: np.broadcast_to(0, product.shape)})
+            reshaped = self._described(node, **{result: outline(product.shape)})
             return product._replace(shape=reshaped.shape)
         step = self._described(node, **{result: RUNNING_RESULT})
         if node.role is Role.ACTIVATION:

@@ -8,29 +8,38 @@ from npu_ops.hardware.views import View
 from npu_ops.pipeline.arenas import MOST_ARENAS, Arena, Holds, arenas_of
 from npu_ops.pipeline.lowering import ArrayTask, HostTask, Task
 
+_Bounds = tuple[int, int]
+
 
 class Footprint:
     """The memory that some tasks read and write."""
 
     def __init__(self, tasks: Iterable[Task] = ()) -> None:
-        self._reads: defaultdict[int, set[View]] = defaultdict(set)
-        self._writes: defaultdict[int, set[View]] = defaultdict(set)
+        self._reads: defaultdict[int, set[_Bounds]] = defaultdict(set)
+        self._writes: defaultdict[int, set[_Bounds]] = defaultdict(set)
         for task in tasks:
             self.add(task)
 
     def add(self, task: Task) -> None:
         for views, noted in ((task.reads, self._reads), (task.writes, self._writes)):
             for view in views:
-                noted[view.buffer].add(view)
+                noted[view.buffer].add(view.bounds)
 
     def reads(self, view: View) -> bool:
-        return any(map(view.overlaps, self._reads.get(view.buffer, ())))
+        return _overlaps(view, self._reads)
 
     def writes(self, view: View) -> bool:
-        return any(map(view.overlaps, self._writes.get(view.buffer, ())))
+        return _overlaps(view, self._writes)
 
     def must_precede(self, task: Task) -> bool:
         return any(map(self.writes, task.reads + task.writes)) or any(map(self.reads, task.writes))
+
+
+def _overlaps(view: View, noted: Mapping[int, Iterable[_Bounds]]) -> bool:
+    if view.buffer not in noted:
+        return False
+    low, high = view.bounds
+    return low < high and any(low < end > start < high for start, end in noted[view.buffer])
 
 
 @dataclass

@@ -5,8 +5,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.rates import LINE_BYTES
+from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import View
 from npu_ops.pipeline.lowering import ArrayTask, Buffer, Lowering, Operation, Refusal, Task
+from npu_ops.pipeline.traced import Addressing
 
 
 class Step(NamedTuple):
@@ -46,16 +49,18 @@ def add_step(
     `shifts` moves its views of some buffers on by that many bytes, once it has been planned.
     `lower` is `lower_step`, behind a cache of the caller's.
     """
+    if isinstance(operation, Addressing) and not out:
+        return operation.lower(graph, inputs, None)
     given = [*inputs, out] if out else inputs
     used = list(dict.fromkeys(view.buffer for view in given))
-    own = tuple(view.moved(used.index(view.buffer)) for view in given)
-    buffers = tuple(graph.buffers[buffer] for buffer in used)
+    starts, buffers = zip(*(_reached(graph, buffer, given) for buffer in used), strict=True)
+    own = tuple(view.moved(n := used.index(view.buffer), -starts[n]) for view in given)
     lower = cached_lower if operation.cached else lower or lower_step
     lowered = lower(operation, graph.chip, buffers, own[: len(inputs)], own[-1] if out else None)
     if isinstance(lowered, Refusal):
         return lowered
 
-    places = [(buffer, shifts.get(buffer, 0)) for buffer in used]
+    places = [(buffer, shifts.get(buffer, 0) + starts[n]) for n, buffer in enumerate(used)]
     for number, buffer in enumerate(lowered.buffers[len(used) :], start=len(used)):
         if result_at and number == lowered.results[0].buffer:
             places.append((result_at.buffer, result_at.offset))
@@ -68,6 +73,19 @@ def add_step(
 
     graph.tasks += (_with_views(task, placed) for task in lowered.tasks)
     return [*map(placed, lowered.results)]
+
+
+def _reached(graph: Lowering, number: int, views: Sequence[View]) -> tuple[int, Buffer]:
+    """Where a small part of a buffer starts, and that part as a buffer. Otherwise the whole.
+
+    The layers of a model then share a plan, though each has its own part of a KV cache.
+    """
+    buffer = graph.buffers[number]
+    lows, highs = zip(*(view.bounds for view in views if view.buffer == number), strict=True)
+    start, end = min(lows) // LINE_BYTES * LINE_BYTES, max(highs)
+    if not buffer.on_device or 2 * (end - start) > buffer.nbytes or end % WORD_BYTES:
+        return 0, buffer
+    return start, Buffer(end - start)
 
 
 def lower_step(

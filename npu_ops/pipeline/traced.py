@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -58,7 +59,7 @@ class Traced(Shaped):
 
     def permute(self, *axes: Any) -> "Traced":
         # Each axis of this array has a length that names it.
-        named = np.broadcast_to(np.False_, range(self.ndim))
+        named = outline((*range(self.ndim),))
         order = named.transpose(*axes).shape
         return self.addressed(Transpose(order))
 
@@ -92,8 +93,7 @@ class Traced(Shaped):
         raise AttributeError(f"'Traced' object has no attribute {name!r}")
 
     def _outline(self) -> Array:
-        """An array of the same shape that takes no memory, for NumPy to work out shapes on."""
-        return np.broadcast_to(np.False_, self.shape)
+        return outline(self.shape)
 
     def addressed(self, view: "Addressing") -> "Traced":
         (result,) = self.graph.add(view, [self], [(view.of(self._outline()).shape, self.dtype)])
@@ -101,6 +101,12 @@ class Traced(Shaped):
         if self.known is not None:
             result.known = view.of(self.known)
         return result
+
+
+@lru_cache(maxsize=256)
+def outline(shape: Shape) -> Array:
+    """An array of that shape that takes no memory, for NumPy to work out shapes on."""
+    return np.broadcast_to(np.False_, shape)
 
 
 class Addressing(Operation):

@@ -18,6 +18,8 @@ from npu_ops.torch.transformers import ATTENTION, cached_attention, eager_attent
 
 aten = torch.ops.aten
 
+_Getter = Callable[[Values], Any]
+
 # How Dynamo spells the way to a submodule: L['self'].layer1[0].conv1, among others.
 _PATH_PART = re.compile(r"\w+")
 _PATH_NOISE = {"L", "G", "self", "fn", "getattr", "_modules"}
@@ -45,15 +47,15 @@ def constant_views(graph: fx.Graph, constants: Collection[str]) -> dict[str, Con
             source = node.all_input_nodes[0].name
             if (source in constants or source in views) and not is_returned(node):
                 origin = views[source].origin if source in views else source
-                views[node.name] = ConstantView(origin, partial(_view, node, origin))
+                make = views[source].make if source in views else operator.itemgetter(source)
+                views[node.name] = ConstantView(
+                    origin, partial(_view, evaluator(node), source, make)
+                )
     return views
 
 
-def _view(node: fx.Node, origin: str, values: Values) -> Any:
-    if node.name == origin:
-        return values[origin]
-    (source,) = node.all_input_nodes
-    return evaluator(node)({source.name: _view(source, origin, values)})[0]
+def _view(evaluate: _Getter, source: str, make_source: _Getter, values: Values) -> Any:
+    return evaluate({source: make_source(values)})[0]
 
 
 def evaluator(node: fx.Node, spare: Collection[str] = ()) -> Callable[[Values], Sequence[Any]]:
@@ -63,14 +65,8 @@ def evaluator(node: fx.Node, spare: Collection[str] = ()) -> Callable[[Values], 
         function = aten.add_.Tensor
     if type(function) is torch._ops.OpOverload:
         function = function._op
-    arguments, options = [*map(getter, node.args)], getter(dict(node.kwargs))
-    is_unpacked = _is_unpacked(node)
-
-    def evaluate(values: Values) -> Any:
-        result = function(*[get(values) for get in arguments], **options(values))
-        return result if is_unpacked else (result,)
-
-    return evaluate
+    call, is_unpacked = _bound(function, node), _is_unpacked(node)
+    return call if is_unpacked else lambda values: (call(values),)
 
 
 def _may_take_the_sum(node: fx.Node, spare: Collection[str]) -> bool:
@@ -85,7 +81,7 @@ def _may_take_the_sum(node: fx.Node, spare: Collection[str]) -> bool:
     return is_plain and len({str((x.dtype, x.shape, x.stride())) for x in pair}) == 1
 
 
-def getter(argument: Any) -> Callable[[Values], Any]:
+def getter(argument: Any) -> _Getter:
     if isinstance(argument, fx.Node):
         return operator.itemgetter(argument.name)
     sources: list[fx.Node] = []
@@ -109,7 +105,7 @@ def multiply_adds(node: fx.Node, values: Values, result: Any) -> int:
         kind = aten._scaled_dot_product_flash_attention
     if kind not in flop_registry:
         return 0
-    return int(_apply(partial(flop_registry[kind], out_val=result), node, values)) // 2
+    return int(_bound(partial(flop_registry[kind], out_val=result), node)(values)) // 2
 
 
 def _call(node: fx.Node) -> Node:
@@ -135,15 +131,16 @@ def _call(node: fx.Node) -> Node:
     weights = [node.args[at] for at in rule.weight_positions]
     return described(
         rule.role,
-        partial(_apply, partial(rule.describe, **extras), node),
+        _bound(partial(rule.describe, **extras), node),
         tuple(weight.name for weight in weights if isinstance(weight, fx.Node)),
         has_effects=in_place,
     )
 
 
-def _apply(function: Callable[..., Any], node: fx.Node, values: Values) -> Any:
-    args, kwargs = map_arg((node.args, node.kwargs), lambda source: values[source.name])
-    return function(*args, **kwargs)
+def _bound(function: Callable[..., Any], node: fx.Node) -> _Getter:
+    """To the node's arguments. A token makes a hundred such calls, so they waste no time."""
+    arguments, options = [*map(getter, node.args)], getter(dict(node.kwargs))
+    return lambda values: function(*[get(values) for get in arguments], **options(values))
 
 
 def _is_plain(traced: object) -> bool:

@@ -27,8 +27,9 @@ class Steady(NamedTuple):
 def steady_nodes(part: Part, frozen: Collection[str]) -> Steady:
     def is_given(x: fx.Node) -> bool:
         """A buffer of integers is more likely a counter than a weight."""
-        is_weight = x.name in frozen and torch.is_tensor(value := x.meta.get("val"))
-        return (is_weight and value.is_floating_point()) or _is_size(x)
+        value = x.meta.get("val")
+        is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
+        return (is_float and x.name in frozen) or _is_size(x)
 
     found: dict[fx.Node, Node] = {}
     for node in part.pieces:
