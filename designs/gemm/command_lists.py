@@ -20,6 +20,8 @@ from npu_ops.designs.headers import word_count
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES
 
+Memo = dict[object, tuple[list[int], bytes, dict[bytes, int]]]
+
 
 class Span(NamedTuple):
     """One axis of what a stream carries: the part that a core keeps, and its stride in memory."""
@@ -61,6 +63,17 @@ class Commands:
             self._known_tables[data] = self.address + len(self.tables)
             self.tables += data
         return self._known_tables[data]
+
+    def reuse(self, memo: Memo, key: object, write: Callable[[], None]) -> None:
+        """Adds what `write` does, or what it did for a core with the same key and tables."""
+        key = key, bytes(self.tables)
+        if known := memo.get(key):
+            self.words += known[0]
+            self.tables[:], self._known_tables = known[1], known[2].copy()
+            return
+        start = len(self.words)
+        write()
+        memo[key] = self.words[start:], bytes(self.tables), self._known_tables.copy()
 
     @contextmanager
     def loop(self, count: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> Iterator[None]:

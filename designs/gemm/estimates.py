@@ -19,12 +19,14 @@ from npu_ops.designs.gemm.layout import (
     Tiling,
     arrives_by_step,
     chunk_bytes,
+    patch_rows,
     product_steps,
     span,
 )
 from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.spec import Packed, Product, is_row, is_transposed
 from npu_ops.hardware.chips import NPU1, NPU2, VECTOR_BYTES
+from npu_ops.hardware.dma import SHIM_TILE
 from npu_ops.hardware.formats import F16
 from npu_ops.hardware.rates import DRAM_BYTES_PER_CYCLE, LINE_BYTES, RUN_LOSS_BYTES, dram_cost_bytes
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
@@ -55,6 +57,7 @@ _FIRST_TRANSFERS = 0.51
 _LAST_WRITES = 0.59
 
 STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
+_LONGEST_RUN_BYTES = (SHIM_TILE.max_wrap + 1) * WORD_BYTES
 _EXPANDED_SLIVER = {NPU1: 32, NPU2: 20}
 _COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
 # DRAM's rates for writes, and for reads and writes together, over its rate for reads.
@@ -145,9 +148,9 @@ class Estimator:
         if period := partial_steps(kernel, product):
             step = step + (shape.tiles - 1) * (blocks * 24 + _COMMAND) / period
         groups = math.prod(map(ceildiv, product.taps, tiling.taps))
-        chunks = groups * ceildiv(product.channels, tiling.chunk)
+        chunks = groups * tiling.phases * ceildiv(product.channels, tiling.chunk)
         command = np.where(shape.b_in_place, _GATHER, _COMMAND + _GATHER)
-        sharing = np.where(shape.gathered > shape.a_panels, tiling.taps[0], 1)
+        sharing = np.where(shape.gathered > shape.a_panels, tiling.taps[0] / tiling.phases, 1)
         b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
         step = step + self._loading(product.a, shape.gathered, command) / sharing
         step = step + self._loading(product.b, b_panels, command)
@@ -183,7 +186,9 @@ class Estimator:
         operand = product.b if of_b else product.a
         on_rows = tiling.on_rows == (OnRows.B if of_b else OnRows.A)
         streams = shape.resident_bytes == 0
-        transfers = np.where((tiling.on_rows == OnRows.NEITHER) & streams, chunks, groups)
+        transfers = np.where(
+            (tiling.on_rows == OnRows.NEITHER) & streams, chunks, groups * tiling.phases
+        )
         if isinstance(operand, Packed):
             entries = 1 if operand.converted else kernel.panel_slivers
             own = ceildiv(self.own[3], BLOCK_SIDE) * operand.panel_bytes
@@ -191,6 +196,10 @@ class Estimator:
                 on_rows, own, ceildiv(self.column[3], BLOCK_SIDE) * operand.panel_bytes
             )
             whole = np.where(shape.b_in_place, shape.b_pitch * operand.panel_bytes, whole)
+            if product.down.stride > 1:
+                # A descriptor with all four dimensions takes runs of less than 4 KiB.
+                is_unrolled = (tiling.phases > 1) & (entries * whole >= _LONGEST_RUN_BYTES)
+                transfers = transfers + is_unrolled * (steps // math.prod(product.taps))
             self._reads(on_rows, entries * whole * streams, whole, steps, transfers * streams)
             landing = np.maximum(whole / self.rate - step, whole * (_OBJECT / kernel.row_bytes))
             copied = self._received(entries * whole, entries * own, entries, step)
@@ -207,7 +216,7 @@ class Estimator:
         else:
             run, pixels = tiling.chunk * size, carried[axis]
             if not of_b and product.out.shape[-3] > 1:
-                rows = self.own[0] * span(product.down, self.own[1], tiling.taps[0])
+                rows = self.own[0] * patch_rows(product, tiling, self.own[1])
                 pixels = span(product.across, pixels, product.across.taps)
                 # A descriptor has four dimensions, so each chunk of several images needs its own.
                 transfers = np.where(carried[0] > 1, chunks, transfers)

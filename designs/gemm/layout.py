@@ -53,6 +53,8 @@ class Tiling(NamedTuple):
     chunk: Numbers = 1  # channels
     on_rows: Numbers = OnRows.NEITHER
     most_filters: Numbers = 2**30  # of a column, whose last cores then have fewer
+    # With a stride of 2, the even and the odd rows of a patch may take turns in the core.
+    phases: Numbers = 1
     taps: tuple[int, int] = (1, 1)  # of the window, whose pixels a core holds at once
     in_place: bool = False  # both operands are packed, and are multiplied where they land
 
@@ -110,16 +112,16 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
         assert isinstance(b, Packed)
         can_stay = tiling.taps == product.taps and not product.has_b_for_each_image
         is_listed = chunk_steps(kernel, product, tiling) <= _MOST_LISTED_STEPS
-        stays = is_listed & (tiling.on_rows == OnRows.NEITHER) & can_stay
+        stays = is_listed & (tiling.on_rows == OnRows.NEITHER) & (tiling.phases == 1) & can_stay
         b_pitch = np.where(stays, b_panels, _power_from(b_panels))
         last_panel = (product.out.shape[-1] - 1) // filters * b_panels + b_pitch
         is_in_group = (b.size % filters == 0) | (last_panel <= b.panels)
         b_in_place = stays | is_listed & is_in_group & (tiling.on_rows == OnRows.B)
         resident_bytes = stays * b_panels * (product_steps(kernel, product) * kernel.panel_bytes)
         if tiling.taps[0] > 1:
-            rows = span(product.down, height, tiling.taps[0])
+            rows = patch_rows(product, tiling, height)
             shares = b_in_place & (images == 1) & (width % BLOCK_SIDE == 0)
-            shares &= rows < height * tiling.taps[0]
+            shares &= rows < height * ceildiv(tiling.taps[0], tiling.phases)
             gathered = np.where(shares, rows * width // BLOCK_SIDE, a_panels)
     return Shape(
         *(paired, a_panels, b_panels, tile_bytes, tiles, banded),
@@ -139,12 +141,20 @@ def chunk_steps(kernel: Kernel, product: Product, tiling: Tiling) -> Numbers:
 def sliver_room(kernel: Kernel, panels: Numbers) -> Numbers:
     """Gathering makes whole slivers, and its loops and those after it have a least count."""
     least = max(_LEAST_PANELS, 2 * kernel.sliver_blocks)
-    return np.maximum(round_up(panels, kernel.sliver_blocks), least)
+    room = round_up(panels, kernel.sliver_blocks)
+    return room + (room < least) * (least - room)
 
 
 def span(axis: Axis, outputs: Numbers, taps: int) -> Numbers:
     """The pixels that a core holds along an axis."""
     return ((outputs - 1) * axis.stride + (taps - 1) * axis.dilation) // axis.spacing(taps) + 1
+
+
+def patch_rows(product: Product, tiling: Tiling, height: Numbers) -> Numbers:
+    """That a core holds at once. In phases, they are a stride apart."""
+    taps = tiling.taps[0]
+    whole, phased = span(product.down, height, taps), height + (taps - 1) // tiling.phases
+    return np.where(tiling.phases > 1, phased, whole) if product.down.stride > 1 else whole
 
 
 def _carried_bytes(product: Product, tiling: Tiling, of_b: bool) -> Numbers:
@@ -177,7 +187,7 @@ def chunk_bytes(
         return images * depth * _carried_bytes(product, tiling, of_b)
     if not of_b:
         taps = product.across.taps if product.joins_taps else tiling.taps[1]
-        width = span(product.down, height, tiling.taps[0]) * span(product.across, width, taps)
+        width = patch_rows(product, tiling, height) * span(product.across, width, taps)
     return images * width * round_up(tiling.chunk * view.itemsize, WORD_BYTES)
 
 
@@ -242,7 +252,7 @@ def header_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
         return epilogue + (0 if tiling.in_place else 400)
     b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
     table = 2 * BLOCK_SIDE * (shape.gathered + b_panels * isinstance(product.b, View) + 4)
-    kinds_of_chunk = 1 + (product.channels % tiling.chunk > 0)
+    kinds_of_chunk = tiling.phases * (1 + (product.channels % tiling.chunk > 0))
     listed = 100 + kinds_of_chunk * (400 + 6 * chunk_steps(kernel, product, tiling) + table)
     return epilogue + np.where(shape.b_in_place, listed, 2000 + 27 * kernel.step + 4 * table)
 

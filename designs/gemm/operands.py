@@ -5,6 +5,7 @@ time, and each step gathers its panels from that. A packed one is received step 
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -112,10 +113,22 @@ class Rows:
 
     def signature(self, box: Box, chunks: Chunks) -> object:
         """Boxes of one size that agree in this take the same commands."""
-        (down, rows), (across, columns) = self.reaches(box, chunks)
-        kept = down.inside(rows), across.inside(columns)
-        lead = kept[1].start * self.view.strides[-2] % WORD_BYTES
-        return kept[0].start - rows.start, kept[1].start - columns.start, *map(len, kept), lead
+        return self.cut(0, box.rows, chunks[0]), self.cut(1, box.columns, chunks[1])
+
+    def cut(self, number: int, outputs: range, taps: range) -> tuple[int, int, int]:
+        """Where the padding leaves pixels along one axis, and how far into a word they start."""
+        axis = self.axes[number]
+        pixels = axis.reach(outputs, range(axis.taps) if number and self.joined else taps)
+        kept = axis.inside(pixels)
+        lead = kept.start * self.view.strides[number - 3] % WORD_BYTES
+        return kept.start - pixels.start, len(kept), lead
+
+    def step_along(self, axis: int) -> tuple[int, int]:
+        """So many images, rows, columns or filters of the result move its region so many bytes."""
+        images, rows, columns, _ = self.view.strides[-4:]
+        if self.index is Index.B:
+            return 1, (images, 0, 0, columns)[axis]
+        return 1, (images, rows * self.axes[0].stride, columns * self.axes[1].stride, 0)[axis]
 
     def images(self, box: Box) -> range:
         is_shared = self.index is Index.B and not self.view.strides[-4]
@@ -163,7 +176,7 @@ class Panels:
         loops = (
             (chunks.number * steps, self.entries * entry),
             (len(chunks.taps_across), self.column_taps * tap),
-            (len(chunks.taps_down), tap),
+            (len(chunks.taps_down), chunks.taps_down.step * tap),
             (self.entries, entry),
             (ceildiv(panels, self.packed.panels), group),
         )
@@ -172,6 +185,12 @@ class Panels:
 
     def signature(self, box: Box, chunks: Chunks) -> object:
         return None
+
+    def step_along(self, axis: int) -> tuple[int, int]:
+        images, groups = self.packed.view.strides[-5:-3]
+        if axis == (2 if self.index is Index.A else 3):
+            return self.packed.size, groups
+        return 1, 0 if axis else images
 
     def panels(self, box: Box) -> int:
         """That a stream carries for each step: part of a group, or whole ones."""
@@ -200,6 +219,11 @@ class Reader:
     def __init__(self, kernel: Kernel, index: Index, feed: Feed, panels: int) -> None:
         self.kernel, self.index, self.feed, self.commands = kernel, index, feed, feed.commands
         self.panels = panels
+        # Besides its share's sizes, this is all that tells one core's steps from another's.
+        self.place: object = (
+            len(feed.carried.columns),
+            feed.own.columns[0] - feed.carried.columns[0],
+        )
         self.sliver_stride = int(sliver_room(kernel, panels)) * SLIVER_BYTES
 
     def start(self) -> None:
@@ -234,7 +258,7 @@ class _Gatherer(Reader):
         slivers = max(_LEAST_SLIVERS, ceildiv(table.size, BLOCK_SIDE))
         misfit = int(np.bitwise_or.reduce(table, None)) | source
         misfit |= self.steps.down | self.steps.across | self.steps.along
-        address = self.commands.table(np.resize(table, slivers * BLOCK_SIDE))
+        address = self.commands.table(table.take(np.arange(slivers * BLOCK_SIDE), mode="wrap"))
         aligned = not misfit % SLIVER_ROW_BYTES and slivers >= _LEAST_ALIGNED_SLIVERS
         is_unsigned = self._operand.view.dtype == U8
         return Gather(target, source, address, slivers, row_bytes, *strides, aligned, is_unsigned)
@@ -254,27 +278,24 @@ class RowReader(_Gatherer):
         row_pitch = len(columns) * pitch
         image_pitch = len(rows) * row_pitch
         self.steps = Steps(
-            down.dilation // rows.step * row_pitch,
+            down.dilation * chunks.taps_down.step // rows.step * row_pitch,
             across.dilation // columns.step * pitch,
             kernel.step * size,
         )
-        table = (
-            np.arange(len(images))[:, None, None] * image_pitch
-            + np.arange(len(own.rows))[:, None] * (down.stride // rows.step * row_pitch)
-            + np.arange(len(own.columns)) * (across.stride // columns.step * pitch)
-        ).reshape(len(images), -1) + feed.buffers.chunk
+        pitches = down.stride // rows.step * row_pitch, across.stride // columns.step * pitch
+        sizes = len(images), len(own.rows), len(own.columns)
+        table = _offsets(feed.buffers.chunk, sizes, (image_pitch, *pitches))
         if feed.image_panels:
             is_a = operand.index is Index.A
             room = BLOCK_SIDE * (feed.image_panels if is_a else feed.buffers.b_panels)
             table = table[:, np.arange(room) % table.shape[1]]
             table = table if is_a else _for_each_panel_of_a(feed, table)
         super().__init__(operand, feed, ceildiv(table.size, BLOCK_SIDE))
-        self._table = table
+        self._table, self.place = table, None
 
         kept = down.inside(rows), across.inside(columns)
         self._padded_bytes = len(images) * image_pitch * (kept != (rows, columns))
         carried = [axis.inside(each) for axis, each in operand.reaches(feed.carried, chunks)]
-        self._carried_bytes = operand.region(feed.carried, chunks._replace(number=1)).nbytes
         self._spans = []
         if all(kept):
             self._address = feed.buffers.chunk + rows.index(kept[0][0]) * row_pitch
@@ -300,7 +321,8 @@ class RowReader(_Gatherer):
         if self._spans:
             self.commands.receive(self.feed.stream, self._address, self._spans)
         else:
-            self.commands.skip(self.feed.stream, self._carried_bytes)
+            region = self._operand.region(self.feed.carried, self.feed.chunks._replace(number=1))
+            self.commands.skip(self.feed.stream, region.nbytes)
 
     def load_slivers(self, skipped: int, depth: int, target: int) -> None:
         size = self.kernel.dtype.itemsize
@@ -369,12 +391,9 @@ class _ColumnReader(_Gatherer):
         slivers = ceildiv(len(own) * size, SLIVER_ROW_BYTES)
         if feed.image_panels:
             slivers = feed.buffers.b_panels // kernel.sliver_blocks
-        table = (
-            np.arange(len(images))[:, None, None] * (depth * self._pitch)
-            + np.arange(slivers)[:, None] * SLIVER_ROW_BYTES
-            + np.arange(BLOCK_SIDE) * self._pitch
-        )
-        self._table = _for_each_panel_of_a(feed, table) + first
+        strides = depth * self._pitch, SLIVER_ROW_BYTES, self._pitch
+        table = _offsets(first, (len(images), slivers, BLOCK_SIDE), strides)
+        self._table = _for_each_panel_of_a(feed, table).reshape(-1, BLOCK_SIDE)
         panels = self._table.size // BLOCK_SIDE * kernel.sliver_blocks
         panels = panels if feed.image_panels else ceildiv(len(own), BLOCK_SIDE)
         super().__init__(operand, feed, panels)
@@ -439,6 +458,15 @@ def each_step(
 
 def span_of(carried: range, kept: range, stride: int) -> Span:
     return Span(len(carried), carried.index(kept[0]), len(kept), stride)
+
+
+@lru_cache(maxsize=64)
+def _offsets(first: int, sizes: tuple[int, int, int], strides: tuple[int, int, int]) -> np.ndarray:
+    """Of the pixels of some images, with a row for each image."""
+    images, rows, columns = (
+        np.arange(size) * step for size, step in zip(sizes, strides, strict=True)
+    )
+    return (images[:, None, None] + (rows[:, None] + (columns + first))).reshape(sizes[0], -1)
 
 
 def _for_each_panel_of_a(feed: Feed, table: np.ndarray) -> np.ndarray:

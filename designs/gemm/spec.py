@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from npu_ops.designs.gemm.epilogue import Epilogue
 from npu_ops.designs.gemm.expansion import Expansion
-from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import View
 
 # A convolution with so few channels, or bytes in a pixel, takes each row of its window as one run.
@@ -28,22 +27,20 @@ class Axis(NamedTuple):
     def plain(cls, size: int) -> "Axis":
         return cls(size, 1, 1, 1, 0, size)
 
-    def spacing(self, taps: int) -> int:
-        """Between the pixels that so many taps read."""
-        return math.gcd(self.stride, self.dilation) if taps > 1 else self.stride
+    def spacing(self, taps: int, apart: int = 1) -> int:
+        """Between the pixels that so many taps read, which are so many taps apart."""
+        return math.gcd(self.stride, self.dilation * apart) if taps > 1 else self.stride
 
     def reach(self, outputs: range, taps: range) -> range:
         """The pixels that these outputs read through these taps, padding included."""
-        first, last = (
-            outputs[end] * self.stride + taps[end] * self.dilation - self.padding_before
-            for end in (0, -1)
-        )
-        return range(first, last + 1, self.spacing(len(taps)))
+        first = outputs[0] * self.stride + taps[0] * self.dilation - self.padding_before
+        last = outputs[-1] * self.stride + taps[-1] * self.dilation - self.padding_before
+        return range(first, last + 1, self.spacing(len(taps), taps.step))
 
     def inside(self, pixels: range) -> range:
         """Those that are not padding."""
-        first, end = (max(0, ceildiv(edge - pixels.start, pixels.step)) for edge in (0, self.size))
-        return pixels[first:end]
+        start, step = pixels.start, pixels.step
+        return pixels[max(0, -(start // step)) : max(0, -((start - self.size) // step))]
 
 
 class Packed(NamedTuple):
@@ -155,7 +152,7 @@ class Box(NamedTuple):
         return not (self.images and self.rows and self.columns and self.filters)
 
     def of_b(self) -> "Box":
-        return self._replace(rows=range(1), columns=self.filters)
+        return Box(self.outer, self.images, range(1), self.filters, self.filters)
 
 
 def is_transposed(view: View) -> bool:

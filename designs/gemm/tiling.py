@@ -29,6 +29,7 @@ from npu_ops.hardware.sizes import ceildiv, round_up
 from npu_ops.hardware.views import View
 
 _MOST_ROWS = 512
+_MOST_PHASES = 2
 _MOST_ACCUMULATORS = 10 * 1024
 
 
@@ -54,7 +55,7 @@ def best_in_place(kernel: Kernel, product: Product) -> Estimate:
     """For operands that are yet to be packed. Its cycles are infinite if no tile fits."""
     rows = BLOCK_SIDE * np.arange(kernel.column_panels // 2, kernel.column_panels + 1)
     sizes: list[Numbers] = np.broadcast_arrays(
-        1, 1, rows, GROUP_PANELS * BLOCK_SIDE, 1, 2, kernel.step, OnRows.B, 2**30
+        1, 1, rows, GROUP_PANELS * BLOCK_SIDE, 1, 2, kernel.step, OnRows.B, 2**30, 1
     )  # type: ignore[assignment]
     return _best(kernel, product, Tiling(*sizes)._replace(in_place=True))
 
@@ -108,7 +109,10 @@ def _candidates(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Tili
         chunks = {min(channels, product.expansion.chunk)}
     streams = list(OnRows) if product.a else [OnRows.NEITHER]
     choices = range(len(pixels)), filters, [channels] if product.joins_taps else chunks, streams
-    tile, n, chunk, on_rows = (
+    down = product.down
+    has_phases = down.dilation == 1 and down.stride <= min(taps[0], _MOST_PHASES)
+    choices = (*choices, {1, down.stride if has_phases and taps == product.taps else 1})
+    tile, n, chunk, on_rows, phases = (
         grid.ravel() for grid in np.meshgrid(*(sorted(each) for each in choices), copy=False)
     )
     fits = pixels[:, :3].prod(axis=1)[tile] * n <= _MOST_ACCUMULATORS
@@ -121,7 +125,9 @@ def _candidates(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Tili
         count = round_up(ceildiv(columns, widest), kernel.chip.columns)
         most = np.where(on_rows == OnRows.A, ceildiv(columns, count), most)
     most = round_up(most, kernel.least_columns)
-    return Tiling(images, height, width, n, ways, axis, chunk[fits], on_rows, most, taps)
+    return Tiling(
+        images, height, width, n, ways, axis, chunk[fits], on_rows, most, phases[fits], taps
+    )
 
 
 def _best(kernel: Kernel, product: Product, tiling: Tiling) -> Estimate:
@@ -143,6 +149,7 @@ def _is_possible(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
     possible = np.full(images.shape, True)
     if math.prod(product.taps) > 1:
         possible &= (tiling.on_rows > 0) | (shape.resident_bytes > 0)
+        possible &= (tiling.phases == 1) | shape.b_in_place
     if product.has_b_for_each_image:
         possible &= (images == 1) | (tiling.on_rows == OnRows.NEITHER) & isinstance(product.b, View)
     if isinstance(product.a, View):
