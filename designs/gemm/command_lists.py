@@ -1,5 +1,6 @@
 """Builds the list of commands that one core runs in a job."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -75,14 +76,9 @@ class Commands:
         write()
         memo[key] = self.words[start:], bytes(self.tables), self._known_tables.copy()
 
-    @contextmanager
-    def loop(self, count: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> Iterator[None]:
-        """Each trip advances the indices by these steps."""
-        start = len(self.words)
-        yield
-        if count > 1 and len(self.words) > start:
-            end = len(self.words) + 1 + word_count(Loop)
-            self.add(Loop((start - end) * WORD_BYTES, count, (a, b, c, d)))
+    def loop(self, count: int, a: int = 0, b: int = 0, c: int = 0, d: int = 0) -> "_Looping":
+        """A context. Each trip advances the indices by these steps."""
+        return _Looping(self.words, count, (a, b, c, d))
 
     @contextmanager
     def every(self, count: int) -> Iterator[None]:
@@ -145,11 +141,26 @@ class Commands:
             self.add(transfer)
             return
         (size, first, count, stride), *inner = outer
-        each = transfer.total * int(np.prod([span.size for span in inner]))
+        each = transfer.total * math.prod(span.size for span in inner)
         self.skip(transfer.stream, first * each)
         with self.loop(count, c=stride):
             self._repeat(transfer, inner)
         self.skip(transfer.stream, (size - first - count) * each)
+
+
+class _Looping:
+    """Planners open so many loops that `contextmanager` would be a noticeable cost."""
+
+    def __init__(self, words: list[int], count: int, steps: tuple[int, ...]) -> None:
+        self._words, self._count, self._steps = words, count, steps
+
+    def __enter__(self) -> None:
+        self._start = len(self._words)
+
+    def __exit__(self, *_: object) -> None:
+        if self._count > 1 and (body := len(self._words) - self._start):
+            distance = -(body + 1 + word_count(Loop)) * WORD_BYTES
+            self._words += encoded(Loop(distance, self._count, self._steps))
 
 
 def skipping(stream: Stream, byte_count: int) -> Transfer:

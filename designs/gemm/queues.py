@@ -1,9 +1,11 @@
 """Each port's transfers, with the moments at which the cores reach them."""
 
 import math
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from npu_ops.designs.gemm.header import Header
 from npu_ops.hardware.dma import MAX_ITERATIONS, SHIM_TILE, Loop, Pattern, linear, strided
 from npu_ops.hardware.schedule import CONTROL, OFFSET, SIZES, STRIDES, TASK_FIELDS, Port
 from npu_ops.hardware.sizes import WORD_BYTES, round_up, words_for
@@ -11,7 +13,7 @@ from npu_ops.hardware.sizes import WORD_BYTES, round_up, words_for
 # Counted back from the end of a queue's fields, these are its last task's.
 _ITERATIONS, _HOP = SIZES.start - TASK_FIELDS, STRIDES.start - TASK_FIELDS
 _RUN = SIZES.stop - 1
-_LONGEST_HOP = SHIM_TILE.max_stride_words
+_MAX_HOP = SHIM_TILE.max_stride_words
 
 
 class Region(NamedTuple):
@@ -26,10 +28,15 @@ class Region(NamedTuple):
     def nbytes(self) -> int:
         return round_up(self.run, WORD_BYTES) * math.prod(count for count, _ in self.loops)
 
-    @property
-    def transfers(self) -> int:
-        """At most, as a queue joins a region to the one before it if it can."""
-        return len(_shapes(self.run, self.loops)[1])
+
+class Part(NamedTuple):
+    """Of a stream. The cores move its chunks at every other moment, from the first."""
+
+    moment: int
+    source: Region | Header
+    chunks: int = 1
+    starts_object: bool = False
+    once: bool = False  # like a header, it serves all the tiles in a row that share it
 
 
 class Place(NamedTuple):
@@ -51,32 +58,35 @@ class Queue:
         self._buffer, self._offset = CONTROL, 0
         self._inner: object = None
 
-    def add(self, moment: int, region: Region, chunks: int = 1) -> None:
-        """A pattern that continues the last task becomes one more iteration of it."""
-        buffer, offset, run, loops = region
-        size, shapes = _shapes(run, loops)
-        if not size:
-            return
-        self._keep_pace(moment, size, chunks)
-        tasks, word = self.tasks, offset // WORD_BYTES
-        for first, shape, inner in shapes:
-            first += word
-            if inner == self._inner and buffer == self._buffer != CONTROL and shape[0] == 1:
-                count, distance = tasks[_ITERATIONS], first - self._offset
-                hop = distance if count == 1 else tasks[_HOP]
-                if distance == count * hop and 0 <= hop <= _LONGEST_HOP and count < MAX_ITERATIONS:
-                    tasks[_ITERATIONS], tasks[_HOP] = count + 1, hop
-                    continue
-            tasks += self.number, buffer, first
-            tasks += shape
-            self._buffer, self._offset = buffer, first
-            self._inner = None if self.takes_turns else inner
+    def extend(self, start: int, parts: Iterable[Part], shifts: Sequence[int] = ()) -> None:
+        """With regions, whose moments count from `start`. A buffer's lie `shifts` bytes further on.
+
+        A pattern that continues the last task becomes one more iteration of it.
+        """
+        tasks = self.tasks
+        for moment, region, chunks, _, _ in parts:
+            buffer, offset, run, loops = cast("Region", region)
+            size, shapes = _shapes(run, loops)
+            self._keep_pace(start + moment, size, chunks)
+            word = (offset + shifts[buffer] if shifts else offset) // WORD_BYTES
+            for first, shape, inner in shapes:
+                first += word
+                if inner == self._inner and buffer == self._buffer and shape[0] == 1:
+                    count, distance = tasks[_ITERATIONS], first - self._offset
+                    hop = distance if count == 1 else tasks[_HOP]
+                    if distance == count * hop and 0 <= hop <= _MAX_HOP and count < MAX_ITERATIONS:
+                        tasks[_ITERATIONS], tasks[_HOP] = count + 1, hop
+                        continue
+                tasks += self.number, buffer, first
+                tasks += shape
+                self._buffer, self._offset = buffer, first
+                self._inner = None if self.takes_turns else inner
 
     def add_control(self, moment: int, offset: int, size: int) -> Place:
         _, sizes, strides = linear(0, size // WORD_BYTES)
         self.tasks += self.number, CONTROL, offset // WORD_BYTES, *sizes, *strides
         self._keep_pace(moment, size, 1)
-        self._buffer = CONTROL
+        self._buffer, self._inner = CONTROL, None
         return self._last_place()
 
     def redirect(self, place: Place, offset: int) -> None:
@@ -100,7 +110,7 @@ class Queue:
         self.sent += size
         if (pace := self.pace) and pace[-3] == moment and pace[-1] == chunks == 1:
             pace[-2] += size
-        else:
+        elif size:
             pace += moment, size, chunks
 
     def _last_place(self) -> Place:

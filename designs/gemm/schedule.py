@@ -16,7 +16,7 @@ from npu_ops.designs.gemm.design import PAIRS, batch_bytes, ports
 from npu_ops.designs.gemm.header import Header, Padding
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.ordering import in_order
-from npu_ops.designs.gemm.queues import Place, Queue, Region
+from npu_ops.designs.gemm.queues import Part, Place, Queue, Region
 from npu_ops.hardware.chips import RUN_TRANSFER_BUDGET
 from npu_ops.hardware.schedule import Port, Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
@@ -25,21 +25,13 @@ from npu_ops.runtime.budget import within_budget
 __all__ = ["Header", "Part", "Round", "Work", "schedules"]
 
 
-class Part(NamedTuple):
-    """Of a stream. The cores move its chunks at every other moment, from the first."""
-
-    moment: int
-    source: Region | Header
-    chunks: int = 1
-    starts_object: bool = False
-    once: bool = False  # like a header, it serves all the tiles in a row that share it
-
-
 class Work(NamedTuple):
     """A column's share of a round. Its first fill is a header."""
 
     fills: Sequence[Part]
     drains: Sequence[Sequence[Part]] = ((),) * PAIRS
+    # So that tiles can share their parts: how much further on, in bytes, each buffer's lie.
+    shifts: Sequence[int] = ()
 
 
 class Round(NamedTuple):
@@ -66,6 +58,23 @@ def _within_budget(kernel: Kernel, rounds: Iterable[Round], transfers: float) ->
             yield from _within_budget(kernel, run, 1.1 * len(schedule.tasks) / len(run))
 
 
+class _Stretch(NamedTuple):
+    """Of a column's stream: a header or a region that starts an object, and what follows it."""
+
+    moment: int
+    header: Header | None
+    regions: list[Part]
+
+
+class _Outline(NamedTuple):
+    """Of a work's fills."""
+
+    first: list[_Stretch]
+    later: list[_Stretch]  # for a tile that shares the header of the one before it
+    header: Header | None  # if it has only one
+    once: list[Region]
+
+
 class _LastHeader(NamedTuple):
     header: Header
     repeats: int
@@ -88,6 +97,7 @@ class _Run:
         self._results = [queues(Stream.RESULT, pairs) for pairs in shims.results]
         self._parameters = bytearray()
         self._offsets: dict[bytes, int] = {}
+        self._outlines: dict[int, _Outline] = {}  # by the identity of the fills
         self._cores = 0
 
     def schedule(self, rounds: Sequence[Round]) -> Schedule:
@@ -120,7 +130,7 @@ class _Run:
         for each in rounds:
             sent = [row.sent for row in self._rows]
             for row, parts in zip(self._rows, each.rows, strict=False):
-                _extend(row, start, parts)
+                row.extend(start, parts)
             for timed, work in zip(works, each.columns, strict=False):
                 timed.append((start, work))
             if idle := works[len(each.columns) :]:
@@ -135,21 +145,18 @@ class _Run:
     ) -> None:
         column, results = self._columns[index], self._results[index]
         last, working, is_aligned = None, 0, False
-        for alike in _sharing_a_header(timed):
-            for repeat, (start, (fills, drains)) in enumerate(alike):
-                for moment, source, chunks, starts_object, once in fills:
-                    if once and repeat:
-                        continue
-                    if starts_object:
+        for alike in self._sharing_a_header(timed):
+            for repeat, (start, (_, drains, shifts), outline) in enumerate(alike):
+                for moment, header, regions in outline.later if repeat else outline.first:
+                    if header:
+                        last = self._add_header(column, start + moment, header, len(alike), last)
+                        working, is_aligned = max(working, header.working), False
+                    elif regions[0].starts_object:
                         column.pad(start + moment, self._kernel.column_bytes)
                         is_aligned = True
-                    if not isinstance(source, Header):
-                        column.add(start + moment, source, chunks)
-                    elif not repeat:
-                        last = self._add_header(column, start + moment, source, len(alike), last)
-                        working, is_aligned = max(working, source.working), starts_object
+                    column.extend(start, regions, shifts)
                 for queue, parts in zip(results, drains, strict=True):
-                    _extend(queue, start, parts)
+                    queue.extend(start, parts, shifts)
         self._cores += working
 
         assert last
@@ -162,6 +169,23 @@ class _Run:
         column.pad(end, column.batch)
         result_padding = tuple(-queue.sent % queue.batch for queue in results)
         self._place(column, last, Padding(size - late, late, row_padding, result_padding))
+
+    def _sharing_a_header(
+        self, timed: Iterable[tuple[int, Work]]
+    ) -> list[list[tuple[int, Work, _Outline]]]:
+        """Tiles in a row with one header share one copy of it."""
+        groups: list[list[tuple[int, Work, _Outline]]] = []
+        last: object = None
+        for start, work in timed:
+            fills, _, shifts = work
+            if not (outline := self._outlines.get(id(fills))):
+                outline = self._outlines[id(fills)] = _outline(fills)
+            kept = [(n, at + (shifts[n] if shifts else 0), rest) for n, at, *rest in outline.once]
+            if not outline.header or (outline.header, kept) != last:
+                groups.append([])
+                last = outline.header, kept
+            groups[-1].append((start, work, outline))
+        return groups
 
     def _add_header(
         self, column: Queue, moment: int, header: Header, repeats: int, last: _LastHeader | None
@@ -196,24 +220,22 @@ class _Run:
         return scratch, proofs
 
 
-def _sharing_a_header(timed: Iterable[tuple[int, Work]]) -> list[list[tuple[int, Work]]]:
-    """Tiles in a row with one header share one copy of it."""
-    groups: list[list[tuple[int, Work]]] = []
-    last = None
-    for item in timed:
-        shared = [fill[1] for fill in item[1].fills if fill.once or type(fill[1]) is Header]
-        if shared == last:
-            groups[-1].append(item)
-        else:
-            groups.append([item])
-            last = shared if sum(type(each) is Header for each in shared) == 1 else None
-    return groups
-
-
-def _extend(queue: Queue, start: int, parts: Iterable[Part]) -> None:
-    for moment, region, chunks, _, _ in parts:
-        assert isinstance(region, Region)
-        queue.add(start + moment, region, chunks)
+def _outline(fills: Sequence[Part]) -> _Outline:
+    first: list[_Stretch] = []
+    later: list[_Stretch] = []
+    headers, once = [], []
+    for part in fills:
+        if isinstance(part.source, Header):
+            first.append(_Stretch(part.moment, part.source, []))
+            headers.append(part.source)
+            continue
+        for stretches in (first,) if part.once else (first, later):
+            if part.starts_object or not stretches:
+                stretches.append(_Stretch(part.moment, None, []))
+            stretches[-1].regions.append(part)
+        if part.once:
+            once.append(part.source)
+    return _Outline(first, later, headers[0] if len(headers) == 1 else None, once)
 
 
 @lru_cache(maxsize=64)

@@ -146,8 +146,8 @@ class Tiles:
         return [*map(add, offsets, first[0])], first
 
     def _work(self, tile: _Tile) -> Work:
-        distances, (_, (fills, (lower, upper)), _) = self._first_of_its_kind(tile)
-        return Work(moved(fills, distances), (moved(lower, distances), moved(upper, distances)))
+        distances, (_, (fills, drains, _), _) = self._first_of_its_kind(tile)
+        return Work(fills, drains, distances)
 
     def _timed_chunks(self) -> Iterator[tuple[int, int, Chunks]]:
         """Each group's number, and each of its runs of chunks with its first moment."""
