@@ -26,7 +26,6 @@ from npu_ops.designs.gemm.layout import (
 from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.spec import Packed, Product, is_row, is_transposed
 from npu_ops.hardware.chips import NPU1, NPU2, VECTOR_BYTES
-from npu_ops.hardware.dma import SHIM_TILE
 from npu_ops.hardware.formats import F16
 from npu_ops.hardware.rates import DRAM_BYTES_PER_CYCLE, LINE_BYTES, RUN_LOSS_BYTES, dram_cost_bytes
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
@@ -57,7 +56,6 @@ _FIRST_TRANSFERS = 0.51
 _LAST_WRITES = 0.59
 
 STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
-_LONGEST_RUN_BYTES = (SHIM_TILE.max_wrap + 1) * WORD_BYTES
 _EXPANDED_SLIVER = {NPU1: 32, NPU2: 20}
 _COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
 # DRAM's rates for writes, and for reads and writes together, over its rate for reads.
@@ -196,10 +194,6 @@ class Estimator:
                 on_rows, own, ceildiv(self.column[3], BLOCK_SIDE) * operand.panel_bytes
             )
             whole = np.where(shape.b_in_place, shape.b_pitch * operand.panel_bytes, whole)
-            if product.down.stride > 1:
-                # A descriptor with all four dimensions takes runs of less than 4 KiB.
-                is_unrolled = (tiling.phases > 1) & (entries * whole >= _LONGEST_RUN_BYTES)
-                transfers = transfers + is_unrolled * (steps // math.prod(product.taps))
             self._reads(on_rows, entries * whole * streams, whole, steps, transfers * streams)
             landing = np.maximum(whole / self.rate - step, whole * (_OBJECT / kernel.row_bytes))
             copied = self._received(entries * whole, entries * own, entries, step)

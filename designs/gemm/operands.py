@@ -155,29 +155,35 @@ class Panels:
     """A packed operand."""
 
     def __init__(
-        self, kernel: Kernel, packed: Packed, index: Index, column_taps: int = 1, least: int = 0
+        self,
+        kernel: Kernel,
+        packed: Packed,
+        index: Index,
+        taps: tuple[int, int] = (1, 1),
+        least: int = 0,
     ) -> None:
         self.kernel, self.packed, self.index = kernel, packed, index
-        self.column_taps = column_taps
+        self.taps = taps
         self.least = least  # panels for each step, even of a narrower box
         # The entries of its axis of steps that one of the kernel's steps takes.
         self.entries = 1 if packed.converted else kernel.panel_slivers
 
     def region(self, box: Box, chunks: Chunks) -> Region:
         view, first = self.packed.view, box.columns.start
-        _, group, tap, entry, _ = view.strides[-5:]
+        _, group, _, tap, _ = view.strides[-5:]
+        (down, across), entries = self.taps, self.entries
         steps, panels = ceildiv(chunks.depth, self.kernel.step), self.panels(box)
-        first_tap = chunks.taps_across.start * self.column_taps + chunks.taps_down.start
+        first_tap = chunks.taps_across.start * down + chunks.taps_down.start
         at = (
-            *(box.images.start, first // self.packed.size, first_tap),
-            chunks.first // self.kernel.step * self.entries,
+            *(box.images.start, first // self.packed.size, 0),
+            chunks.first // self.kernel.step * entries * down * across + first_tap,
             first % self.packed.size // BLOCK_SIDE * self.packed.panel_bytes,
         )
         loops = (
-            (chunks.number * steps, self.entries * entry),
-            (len(chunks.taps_across), self.column_taps * tap),
+            (chunks.number * steps, entries * down * across * tap),
+            (len(chunks.taps_across), down * tap),
             (len(chunks.taps_down), chunks.taps_down.step * tap),
-            (self.entries, entry),
+            (entries, down * across * tap),
             (ceildiv(panels, self.packed.panels), group),
         )
         run = min(panels, self.packed.panels) * self.packed.panel_bytes
@@ -348,7 +354,7 @@ class RowReader(_Gatherer):
         """
         kernel, chunks, (down, across, along) = self.kernel, self.feed.chunks, self.steps
         table, taps = self._table, range(len(chunks.taps_down))
-        column = [(y * down, 1, multiply.a) for y in taps]
+        column: list[tuple[int, int, int]] = [(y * down, 1, multiply.a) for y in taps]
         lines = len(self.feed.own.rows)
         if shares and lines > 1 and not (width := table.size // lines) % BLOCK_SIDE:
             pitch = int(table[0, width] - table[0, 0])

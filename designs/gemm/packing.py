@@ -55,13 +55,13 @@ class Packing(NamedTuple):
         """Of its bytes, for an operand of (..., rows or columns, taps, K)."""
         *leading, count, taps, depth = sizes
         if self.expansion:
-            steps = self.expansion.entries(depth), self.panels * self.expansion.panel_bytes
+            steps, size = self.expansion.entries(depth), self.expansion.panel_bytes
         elif self.kernel:
-            steps = ceildiv(depth, self.kernel.step), self.panels * self.kernel.panel_bytes
+            steps, size = ceildiv(depth, self.kernel.step), self.kernel.panel_bytes
         else:
-            slivers = round_up(depth, _LONGEST_STEP) * dtype.itemsize // SLIVER_ROW_BYTES
-            steps = slivers, self.panels * SLIVER_BYTES
-        return (*leading, ceildiv(count, self.size), taps, *steps)
+            steps = round_up(depth, _LONGEST_STEP) * dtype.itemsize // SLIVER_ROW_BYTES
+            size = SLIVER_BYTES
+        return (*leading, ceildiv(count, self.size), 1, steps * taps, self.panels * size)
 
     def of(self, view: View) -> Packed:
         return Packed(view, self.panels, self.size, self.kernel is not None, self.expansion)
@@ -70,10 +70,12 @@ class Packing(NamedTuple):
 def block(target: Array, source: Array, packing: Packing) -> None:
     """From (..., rows or columns, taps, K) to the packing's bytes, padded with zeros.
 
-    uint8 becomes int8 by losing 128.
+    uint8 becomes int8 by losing 128. If a kernel is to convert it, each tap's slivers for one of
+    that kernel's steps stay together.
     """
     size, is_b = packing.size, packing.role is Index.B
-    *leading, _, taps, slivers, group_bytes = target.shape
+    (*leading, _, _, entries, group_bytes), taps = target.shape, source.shape[-2]
+    slivers, together = entries // taps, packing.kernel.panel_slivers if packing.kernel else 1
     panels, blocks = group_bytes // SLIVER_BYTES, 4 // source.itemsize
     bits = np.dtype(f"u{source.itemsize}")
     values = np.moveaxis(source.view(bits), -3, -1 if is_b else -2)
@@ -87,6 +89,7 @@ def block(target: Array, source: Array, packing: Packing) -> None:
     else:
         items = padded.view(item).reshape(*leading, taps, panels, BLOCK_SIDE, slivers, blocks)
         items = np.moveaxis(items, (-2, -1), (-4, -2))
+    items = items.reshape(*leading, taps, -1, together, *items.shape[-3:]).swapaxes(-6, -5)
     for group, first in enumerate(range(0, source.shape[-3], size)):
         part = values[..., first : first + size] if is_b else values[..., first : first + size, :]
         if first + size > source.shape[-3]:

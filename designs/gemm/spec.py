@@ -44,10 +44,11 @@ class Axis(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """An operand in the cores' order. Its view is indexed (..., image, group, tap, step, byte).
+    """An operand in the cores' order. Its view is indexed (..., image, group, 1, step, byte).
 
     A group is some rows of A or columns of B, and holds one panel after another for each step of
-    K. Until it is converted it holds slivers instead, with a step for each 32 bytes of K.
+    K. Until it is converted it holds slivers instead, with a step for each 32 bytes of K. A
+    convolution's steps go down each column of its window, and only then on along K.
     """
 
     view: View

@@ -79,7 +79,7 @@ class TileStreams:
             if self.shape.b_in_place and not self.shape.resident_bytes:
                 least = self.shape.b_pitch
             kind = CodedPanels if source.expansion else Panels
-            return kind(self.kernel, source, index, product.taps[0], least)
+            return kind(self.kernel, source, index, product.taps, least)
         plain = Axis.plain(1), Axis.plain(product.out.shape[-1])
         axes = (product.down, product.across) if is_a else plain
         return Rows(self.kernel, source, axes, index, product.joins_taps, product.zero_point)

@@ -162,5 +162,5 @@ def _is_possible(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
         carried: Numbers = np.where(tiling.on_rows == OnRows.B, tiling.filters, filters)
         size = product.b.size
         is_groups = (carried % size == 0) | (carried >= product.out.shape[-1])
-        possible &= (size % carried == 0) | is_groups & (product.taps == (1, 1))
+        possible &= (size % carried == 0) | is_groups & (tiling.taps == product.taps)
     return possible

@@ -75,8 +75,8 @@ def packed_weight(
     kernel = kernel_for(target.chip, I8 if weight.dtype == U8 else weight.dtype, precision)
     if kernel.block_float:
         # The array converts it, so that only the cores need to know how bfp16 lies in memory.
-        block(blocked := target.memory.empty(shape, U8), lines, packing)
         packing = packing._replace(kernel=kernel)
+        block(blocked := target.memory.empty(shape, U8), lines, packing)
         with real_run():
             (converted,) = run_step(_Convert(packing, lines.shape), [blocked], None, target)
         return PackedWeight(*described, frozen_copy(target.memory, converted), packing)
@@ -121,13 +121,13 @@ class _Convert(Operation):
         packing, kernel = self.packing, self.packing.kernel
         assert kernel
         target = lowering.empty(packing.shape(self.sizes, kernel.dtype), U8)
-        # The taps of each group pass for groups of their own.
+        # A convolution's own groups pass for groups of panels.
         views = [
             each.reshape((1, math.prod(each.shape[:-2]), 1, *each.shape[-2:]))
             for each in (inputs[0], target)
         ]
         source, converted = as_operands(*views)
-        sizes = source.shape[1] * packing.size, self.sizes[-1]
+        sizes = source.shape[1] * packing.size, target.shape[-2] * kernel.step
         unconverted = packing._replace(kernel=None).of(source)
         rounds = Packer(kernel, unconverted, packing.of(converted), packing.role, sizes).rounds()
         lowering.run(plan_of(kernel, rounds, Choice(BLOCKED.name, {}), "packs B"), views)
