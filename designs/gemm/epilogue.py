@@ -27,8 +27,6 @@ from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, DType
 
 _ELEMENT_WISE = {op.name.lower(): op for op in (Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN)}
-# These take the stage's operand times the next one.
-_WITH_PRODUCT = {"add_product": Op.ADD, "sub_product": Op.SUB}
 _LEAST_NORMAL = 2.0**-126
 # What a last activation may be off by, which is a sixteenth of the result's last place.
 _TOLERANCES = {BF16: 2.0**-12, F16: 2.0**-15}
@@ -106,11 +104,6 @@ def epilogue_for(
     for number, stage in enumerate(stages, start=1):
         code.tolerance = _TOLERANCES.get(out_dtype, 0) if number == len(stages) else 0
         y = None if stage.operand is None else operand(stage.operand)
-        if y and stage.operand is not None and stage.name in _WITH_PRODUCT:
-            y = code.copy(y) if operands[stage.operand].is_row else y
-            y = code.emit(Op.MUL, y, operand(stage.operand + 1))
-            x = code.emit(_WITH_PRODUCT[stage.name], x, y)
-            continue
         x = code.times(x, 1, 0, code.copy(y)) if y and not as_floats else after(code, x, stage, y)
     if out_dtype == I8:
         x = code.requantise(code.to_integer(x, 0), 1, SATURATING)
