@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from npu_ops.designs.gemm.design import MEM_TILE_DEPTH
 from npu_ops.designs.gemm.queues import Queue
 from npu_ops.hardware.dma import QUEUE_DEPTH
 from npu_ops.hardware.schedule import PORT, TASK_FIELDS, Integers, table_of, words_of
@@ -78,8 +79,11 @@ def in_order(queues: Sequence[Queue], proofs: Mapping[int, int], round_moments: 
     awaited = np.concatenate([gates, np.array(final, np.int64)])
     turn = np.full(len(tasks) + 1, len(awaited))
     turn[awaited], turn[_AT_ONCE] = np.arange(len(awaited)), -1
-    # The fills that need no help from the cores all go ahead of the first drains.
-    follows = np.maximum(turn[gate], ~is_fill * np.count_nonzero(ends_at[gates] < 0) - 1)
+    # Fills that a mem tile has room for end by themselves, so no drain need start before them.
+    is_prompt = is_fill & (end <= MEM_TILE_DEPTH * batch)
+    is_prompt &= ends_at < needed_at[~is_fill].min(initial=np.inf)
+    last_prompt = turn[gates[is_prompt[gates]]].max(initial=-1)
+    follows = np.where(is_fill, turn[gate], np.maximum(turn[gate], last_prompt))
     order = np.lexsort((needed_at, follows))
     started = np.searchsorted(follows[order], turn[awaited])
 
