@@ -22,15 +22,19 @@ from npu_ops.designs.gemm.commands.control import (
     indexed,
 )
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
+from npu_ops.designs.gemm.epilogue import epilogue_for
 from npu_ops.designs.gemm.expansion import GROUP_DEPTH
 from npu_ops.designs.gemm.few_rows_layout import (
     DEPTH_MULTIPLE,
+    NO_EXTRAS,
     QUAD,
     SLIVER_DEPTH,
+    Extras,
     RowTiling,
     Weight,
 )
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORES_PER_COLUMN, SLIVER_BYTES, Kernel
+from npu_ops.designs.gemm.norms import normalising
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import add_epilogue, joined_drains, send
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
@@ -38,6 +42,10 @@ from npu_ops.designs.gemm.spec import Product, is_row
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 from npu_ops.hardware.views import View
+
+# A round's cycles are estimated on the safe side of the driver's time-out.
+_MARGIN = 2
+_BF16_ONES = 0x3F803F80
 
 
 class _Tile(NamedTuple):
@@ -58,10 +66,15 @@ _NO_TILE = _Tile(0, 0, 0)
 
 
 class FewRows:
-    def __init__(self, kernel: Kernel, product: Product, tiling: RowTiling) -> None:
+    def __init__(
+        self, kernel: Kernel, product: Product, tiling: RowTiling, extras: Extras = NO_EXTRAS
+    ) -> None:
         assert isinstance(product.a, View)
         self._kernel, self._product, self._tiling, self._a = kernel, product, tiling, product.a
         self._weight, self._rows = Weight(kernel, product), product.out.shape[-2]
+        self._extras, self._sums_pitch = extras, extras.weights * tiling.pitch
+        self._sent = [x for n, x in enumerate(product.operands) if n != extras.made_operand]
+        self._vectors = dict(extras.norm.affine if extras.norm else ())
         self._is_down = self._weight.stream is Stream.COLUMN
         self._crossing = Stream.ROW if self._is_down else Stream.COLUMN
         whole, rest = divmod(product.channels, tiling.chunk)
@@ -69,22 +82,22 @@ class FewRows:
         self._chunks = [run for run in runs if all(run[1:])]
         self._header = cache(self._new_header)
 
-    def rounds(self, margin: float) -> Iterator[Round]:
-        """Their cycles are the estimate times the margin."""
+    def rounds(self) -> Iterator[Round]:
         a, rounds, ways = self._a, [*self._tiles()], self._tiling.ways
-        cycles = margin * self._tiling.cycles / max(1, len(rounds) - 1)
+        cycles = _MARGIN * self._tiling.cycles / max(1, len(rounds) - 1)
         *moments, end = accumulate((2 * count for *_, count in self._chunks), initial=1)
         timed = [*zip(moments, self._chunks, strict=True)]
-        a_parts = [
+        a_parts = [Part(0, Region(x.buffer, x.offset, x.nbytes)) for x in self._vectors.values()]
+        a_parts += [
             Part(moment, self._lines(a, first, depth, (count, depth * a.itemsize)), count)
             for moment, (first, depth, count) in timed
         ]
         first = 0
         for tiles in rounds:
             width = sum(tile.groups * tile.columns for tile in tiles)
-            operands = [Part(end, self._lines(x, first, width)) for x in self._product.operands]
+            operands = [Part(end, self._lines(x, first, width)) for x in self._sent]
             weights = [
-                [Part(at + 1, self._weights(tile, first, *run), run[-1]) for at, run in timed]
+                [part for at, run in timed for part in self._weight_parts(at + 1, tile, first, run)]
                 for tile in tiles
             ]
             crossing = [a_parts + operands] * ways
@@ -129,8 +142,23 @@ class FewRows:
         offset = view.offset + first * view.itemsize
         return Region(view.buffer, offset, count * view.itemsize, loops)
 
-    def _weights(self, tile: _Tile, start: int, first: int, depth: int, count: int) -> Region:
-        weight, view = self._weight, self._weight.packed.view
+    def _weight_parts(
+        self, moment: int, tile: _Tile, start: int, run: tuple[int, int, int]
+    ) -> list[Part]:
+        """Two weights take turns, a chunk at a time."""
+        (first, depth, count), view, partner = run, self._weight.packed.view, self._extras.partner
+        if not partner:
+            return [Part(moment, self._weights(view, tile, start, *run), count)]
+        return [
+            Part(moment + 2 * n, self._weights(each, tile, start, first + n * depth, depth, 1))
+            for n in range(count)
+            for each in (view, partner.view)
+        ]
+
+    def _weights(
+        self, view: View, tile: _Tile, start: int, first: int, depth: int, count: int
+    ) -> Region:
+        weight = self._weight
         group, _, entry, _ = view.strides[-4:]
         offset = (start + tile.first) // weight.packed.size * group + weight.entries(first) * entry
         entries = weight.entries(depth)
@@ -167,24 +195,33 @@ class FewRows:
 
     def _look_on(self, commands: Commands, share: _Share, round_width: int) -> None:
         """A core with no share skips what the others receive, and in their order."""
-        tile, _, sees_a = share
+        (tile, _, sees_a), weight = share, self._weight
+        commands.skip(self._crossing, sees_a * sum(x.nbytes for x in self._vectors.values()))
         for _, depth, count in self._chunks:
             with commands.loop(count):
                 commands.skip(self._crossing, sees_a * self._lines(self._a, 0, depth).nbytes)
-                commands.skip(self._weight.stream, self._weights(tile, 0, 0, depth, 1).nbytes)
-        for view in self._product.operands:
+                size = tile.groups * weight.entries(depth) * weight.entry_bytes(tile.columns)
+                commands.skip(weight.stream, self._extras.weights * size)
+        for view in self._sent:
             commands.skip(self._crossing, sees_a * self._lines(view, 0, round_width).nbytes)
 
     def _multiply(self, commands: Commands, share: _Share) -> None:
         tiling, memory, size = self._tiling, self._tiling.memory, self._a.itemsize
 
         def combine(op: Op, target: int, a: int, b: int) -> None:
-            vectors = self._rows * tiling.pitch // VECTOR_BYTES
+            vectors = self._rows * self._sums_pitch // VECTOR_BYTES
             commands.map(op, ElementWise(target, a, b, 0, 0b100, vectors))
 
         # An absent plane of zero points reads as zeros, and so does A past the end of K.
         end = memory.planes + self._weight.entry_bytes(share.tile.columns)
         commands.add(Clear(memory.a, end - memory.a))
+        places = memory.slivers, memory.slivers + tiling.a_pitch
+        if norm := self._extras.norm:
+            for op, place, word in zip((Op.MUL, Op.ADD), places, (_BF16_ONES, 0), strict=True):
+                if op in self._vectors:
+                    commands.move(self._crossing, place, self._vectors[op].nbytes)
+                else:
+                    commands.add(Clear(place, tiling.a_pitch, word))
         for first, depth, count in self._chunks:
             with commands.loop(count):
                 if first and depth % GROUP_DEPTH:
@@ -192,7 +229,13 @@ class FewRows:
                 rows = Span(self._rows, 0, self._rows, tiling.a_pitch)
                 line = Span(round_up(depth * size, WORD_BYTES), 0, depth * size, 1)
                 commands.receive(self._crossing, memory.a, [rows, line])
-                with commands.loop(share.tile.groups, a=tiling.width * WORD_BYTES):
+                for row in range(memory.a, memory.sums, tiling.a_pitch) if norm else ():
+                    assert norm
+                    commands.add(normalising(norm.kind, (row, *places), 1, depth, norm.eps))
+                with (
+                    commands.loop(self._extras.weights, a=tiling.pitch),
+                    commands.loop(share.tile.groups, a=tiling.width * WORD_BYTES),
+                ):
                     self._multiply_group(commands, share, round_up(depth, GROUP_DEPTH))
                 if tiling.compensates:
                     combine(Op.ACCUMULATE, memory.totals, memory.sums, 0)
@@ -228,7 +271,7 @@ class FewRows:
                     *(expansion.chunk - 1 if expansion else 0, weight.packed.converted),
                     panels * SLIVER_BYTES if weight.needs_slivers else entry,
                     *(memory.a, tiling.a_pitch * (self._rows > 1), self._rows),
-                    *(indexed(memory.sums, Index.A), tiling.pitch),
+                    *(indexed(memory.sums, Index.A), self._sums_pitch),
                 )
             )
 
@@ -247,7 +290,7 @@ class FewRows:
         product, memory, pitch = self._product, self._tiling.memory, self._tiling.pitch
         epilogue, ((first, groups, columns), own, _) = product.epilogue, share
         places, operands = iter(range(memory.planes, memory.commands, pitch)), []
-        for view in product.operands:
+        for number, view in enumerate(product.operands):
             size, count = view.itemsize, 1 if is_row(view) else self._rows
             rows = [next(places) for _ in range(count)]
             is_widened = is_row(view) and size < WORD_BYTES
@@ -257,16 +300,22 @@ class FewRows:
                 size * n for n in (first + own.start, len(own), columns - len(own))
             )
             skips = before, gap, line - before - groups * (kept + gap) + gap
-            for landing in landings:
-                commands.add(Transfer(self._crossing, landing, groups, kept, kept, *skips, line))
+            for row, landing in enumerate(landings):
+                if number == self._extras.made_operand:
+                    sums = [memory.sums + row * self._sums_pitch + pitch]
+                    rounding = epilogue_for((), (), self._kernel.dtype, view.dtype)
+                    add_epilogue(commands, self._kernel, rounding, sums, (), landing, pitch)
+                else:
+                    sizes = groups, kept, kept, *skips, line
+                    commands.add(Transfer(self._crossing, landing, *sizes))
             if is_widened:
                 widen = ElementWise(rows[0], landings[0], 0, 0, 0, pitch // VECTOR_BYTES)
                 commands.map(Op.WIDEN, widen)
             operands.append((rows[0], pitch) if is_row(view) else (indexed(rows[0], Index.A), 0))
-        registers = [indexed(memory.sums, Index.A)]
+        registers = [indexed(memory.sums, Index.B)]
         registers += (next(places) for _ in range(epilogue.temporaries))
         results = next(places)
-        with commands.loop(self._rows, a=pitch):
+        with commands.loop(self._rows, a=pitch, b=self._sums_pitch):
             target = indexed(results, Index.A)
             add_epilogue(commands, self._kernel, epilogue, registers, operands, target, pitch)
         return results

@@ -14,6 +14,7 @@ from npu_ops.designs.gemm.kernels import (
     SLIVER_BYTES,
     Kernel,
 )
+from npu_ops.designs.gemm.norms import Norm, fuses
 from npu_ops.designs.gemm.spec import Packed, Product, is_row
 from npu_ops.hardware.chips import KIB, NPU1, NPU2
 from npu_ops.hardware.formats import BF16
@@ -27,7 +28,7 @@ SLIVER_DEPTH = 16
 # Any layout of a weight starts afresh at a multiple of this along K.
 DEPTH_MULTIPLE = 256
 
-_A_BYTES = 12 * KIB
+_A_BYTES, _NORM_BYTES = 12 * KIB, 16 * KIB
 # An element-wise command covers at least this much.
 _LEAST_PITCH = 512
 _WIDTHS, _UNITS = {NPU1: (32,), NPU2: (32, 64, 128)}, {NPU1: (32, 64), NPU2: (32, 64, 128)}
@@ -61,6 +62,21 @@ class Weight:
         return min(panels, self.packed.panels) * self.packed.panel_bytes
 
 
+class Extras(NamedTuple):
+    """The work of other steps that a product does too."""
+
+    norm: Norm | None = None  # of A
+    partner: Packed | None = None  # a second weight like the first
+    made_operand: int | None = None  # of the epilogue. It is the product with the partner
+
+    @property
+    def weights(self) -> int:
+        return 2 if self.partner else 1
+
+
+NO_EXTRAS = Extras()
+
+
 class Memory(NamedTuple):
     """Addresses in a core. The epilogue reuses the space from the planes to the commands."""
 
@@ -68,7 +84,7 @@ class Memory(NamedTuple):
     sums: int
     totals: int
     planes: int  # and then a unit, as it arrives
-    slivers: int
+    slivers: int  # and at first a norm's weights and biases
     commands: int
 
 
@@ -96,10 +112,18 @@ class RowTiling(NamedTuple):
         return f"{share}, K in units of {self.unit} and chunks of {self.chunk}"
 
 
-def best_row_tiling(kernel: Kernel, product: Product) -> RowTiling | None:
+def can_normalise(kernel: Kernel, rows: int, depth: int) -> bool:
+    """A core must hold whole rows, and at first the norm's weights and biases too."""
+    size = round_up(depth, DEPTH_MULTIPLE) * BF16.itemsize
+    return fuses(kernel, depth) and rows * size <= _A_BYTES and 2 * size <= _NORM_BYTES
+
+
+def best_row_tiling(
+    kernel: Kernel, product: Product, extras: Extras = NO_EXTRAS
+) -> RowTiling | None:
     """None if no tile has room for the post-ops, or keeps the bound on the sums."""
     choices = itertools.product(_WIDTHS[kernel.chip], _UNITS[kernel.chip])
-    found = (_tiling(kernel, product, *choice) for choice in choices)
+    found = (_tiling(kernel, product, extras, *choice) for choice in choices)
     return min(filter(None, found), key=lambda tiling: tiling.cycles, default=None)
 
 
@@ -107,7 +131,9 @@ def _a_pitch(chunk: int) -> int:
     return round_up(chunk * BF16.itemsize, SLIVER_BYTES)
 
 
-def _tiling(kernel: Kernel, product: Product, width: int, unit: int) -> RowTiling | None:
+def _tiling(
+    kernel: Kernel, product: Product, extras: Extras, width: int, unit: int
+) -> RowTiling | None:
     weight, (rows, columns), depth = Weight(kernel, product), product.out.shape[-2:], product.depth
     # A unit is summed from zero, in one chain on npu1 and in eight on npu2. See long_sums.py.
     within = unit if kernel.chip == NPU1 else unit // BLOCK_SIDE + 3
@@ -122,14 +148,15 @@ def _tiling(kernel: Kernel, product: Product, width: int, unit: int) -> RowTilin
     entry = weight.entry_bytes(columns)
     arriving = round_up((weight.planes_in_core + unit // weight.entry_depth) * entry, SLIVER_BYTES)
     slivers = weight.needs_slivers * width // BLOCK_SIDE * unit // SLIVER_DEPTH
-    header = 1600 + product.epilogue.header_bytes + 200 * len(product.operands)
+    header = 1900 + product.epilogue.header_bytes + 200 * len(product.operands)
     a, commands = round_up(CORE_BYTES, SLIVER_BYTES), kernel.memory_bytes - round_up(header, 64)
-    tile_rows = MOST_ROWS if kernel.chip == NPU1 else rows
-    sums, sum_rows = a + rows * _a_pitch(chunk), tile_rows + rows * compensates
+    tile_rows = extras.weights * (MOST_ROWS if kernel.chip == NPU1 else rows)
+    sums, sum_rows = a + rows * _a_pitch(chunk), tile_rows + extras.weights * rows * compensates
     epilogue_rows = rows + product.epilogue.temporaries
     epilogue_rows += sum(2 if is_row(operand) else rows for operand in product.operands)
+    vectors = 2 * _a_pitch(depth) if extras.norm else 0
     most_pitch = min(
-        (commands - sums - arriving - max(slivers, QUAD) * SLIVER_BYTES) // sum_rows,
+        (commands - sums - arriving - max(vectors, max(slivers, QUAD) * SLIVER_BYTES)) // sum_rows,
         (commands - sums) // (sum_rows + epilogue_rows),
         # One transfer takes an operand's row for a whole round.
         LONGEST_TRANSFER_BYTES // kernel.chip.columns * width // (GROUP_PANELS * BLOCK_SIDE),
@@ -144,12 +171,15 @@ def _tiling(kernel: Kernel, product: Product, width: int, unit: int) -> RowTilin
     planes = sums + sum_rows * pitch
     memory = Memory(a, sums, sums + tile_rows * pitch, planes, planes + arriving, commands)
     tiling = RowTiling(width, unit, chunk, groups, compensates, pitch, memory, 0)
-    return tiling._replace(cycles=_cycles(kernel, product, tiling, in_column) + rounds * _ROUND)
+    cycles = _cycles(kernel, product, tiling, extras.weights, in_column)
+    return tiling._replace(cycles=cycles + rounds * _ROUND)
 
 
-def _cycles(kernel: Kernel, product: Product, tiling: RowTiling, in_column: int) -> float:
+def _cycles(
+    kernel: Kernel, product: Product, tiling: RowTiling, weights: int, in_column: int
+) -> float:
     weight, (rows, columns), chip = Weight(kernel, product), product.out.shape[-2:], kernel.chip
-    group_bytes = weight.entries(product.depth) * weight.entry_bytes(columns)
+    group_bytes = weights * weight.entries(product.depth) * weight.entry_bytes(columns)
     quads = ceildiv(min(columns, tiling.width), QUAD * BLOCK_SIDE)
     blocks = tiling.unit // BLOCK_SIDE
     each_quad = 12 * blocks + 80 if chip == NPU1 else rows * (6 * blocks + 70)
@@ -157,9 +187,13 @@ def _cycles(kernel: Kernel, product: Product, tiling: RowTiling, in_column: int)
         each = _RESTORED_SLIVER if weight.packed.converted else _EXPANDED_SLIVER[chip]
         each_quad += each * QUAD * tiling.unit // SLIVER_DEPTH
     each_unit = _UNIT + quads * each_quad
-    computing = ceildiv(product.depth, tiling.unit) * each_unit
-    receiving = group_bytes / (kernel.row_bytes if chip == NPU1 else kernel.column_bytes) * _OBJECT
-    cores = in_column * max(computing + receiving, group_bytes / _STREAM_BYTES_PER_CYCLE[chip])
+    computing = weights * ceildiv(product.depth, tiling.unit) * each_unit
+    object_bytes = kernel.row_bytes if weight.stream is Stream.ROW else kernel.column_bytes
+    receiving = group_bytes / object_bytes * _OBJECT
+    # While a core multiplies, its stream stops after an object.
+    stopped = max(0, 1 - object_bytes / _STREAM_BYTES_PER_CYCLE[chip] / each_unit)
+    streaming = group_bytes / _STREAM_BYTES_PER_CYCLE[chip] + stopped * computing
+    cores = in_column * max(computing + receiving, streaming)
 
     groups = ceildiv(columns, weight.packed.size)
     busy = min(groups, chip.columns)

@@ -176,7 +176,7 @@ def _views(arrays: Sequence[Array]) -> list[View]:
 
 def _answer(kernel: Kernel, product: Product, arrays: list[Array], expected: Array) -> KnownAnswer:
     if product.out.shape[-2] <= MOST_ROWS and (few := best_row_tiling(kernel, product)):
-        rounds = FewRows(kernel, product, few).rounds(1)
+        rounds = FewRows(kernel, product, few).rounds()
     else:
         _, cycles, tiling = best_tiling(kernel, product)
         rounds = Tiles(kernel, product, tiling).rounds(cycles)

@@ -17,6 +17,7 @@ from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import any_array, one_of
 from npu_ops.operators.coded_weights import in_bits
+from npu_ops.operators.fused_products import with_earlier_steps
 from npu_ops.operators.lines import Staged, copied_lines, in_lines, without_repeats
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.packed import PackedWeight, packed_weight, unpacked
@@ -27,7 +28,7 @@ from npu_ops.operators.quantised import Quantised, values_of
 from npu_ops.operators.quantised_products import quantised_product
 from npu_ops.operators.quantised_weights import GEMM, packed_integers
 from npu_ops.pipeline.graph import call
-from npu_ops.pipeline.lowering import Cut, Lowering, Refusal
+from npu_ops.pipeline.lowering import Cut, Lowering, Made, Maker, Refusal
 
 _DTYPES = (*FLOATS, I8, U8)
 _LONGEST_PITCH_BYTES = SHIM_TILE.max_stride_words * WORD_BYTES
@@ -208,6 +209,9 @@ class Multiply(ProductOperation):
         axes, image = (Axis.plain(1), Axis.plain(rows)), (*batch, 1, rows, columns)
         result = self._run(lowering, factors, axes, image, lambda x: x[as_matrix], inputs, out)
         return result if isinstance(result, Refusal) else [result[as_given]]
+
+    def redoing(self, lowering: Lowering, inputs: Sequence[View], maker: Maker) -> Made | None:
+        return with_earlier_steps(self, lowering, inputs, maker)
 
     def cut(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> Cut | None:
         return cut_matrices(self, lowering, inputs, out, _matrix)

@@ -91,7 +91,7 @@ class ProductSteps:
         def add(choice: Choice) -> None:
             assert tiling
             self._stage()
-            job = self._product, lambda each: FewRows(kernel, each, tiling).rounds(_MARGIN)
+            job = self._product, lambda each: FewRows(kernel, each, tiling).rounds()
             self._run([job], choice, str(tiling))
 
         return _Option(tiling.cycles if tiling else math.inf, add)

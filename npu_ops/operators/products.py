@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for
-from npu_ops.designs.gemm.kernels import Family, kernel_for
+from npu_ops.designs.gemm.epilogue import Epilogue, OperandType, Stage, epilogue_for
+from npu_ops.designs.gemm.kernels import Family, Kernel, kernel_for
 from npu_ops.designs.gemm.long_sums import hidden_roundings
 from npu_ops.designs.gemm.packing import Packing
 from npu_ops.designs.gemm.quantised import quantised_epilogue
@@ -47,6 +47,10 @@ class ProductOperation(MatrixOperation):
     @property
     def rows(self) -> int:
         return math.prod(self.sums.shape[:-1]) if self.packing else 0
+
+    def epilogue(self, kernel: Kernel, types: tuple[OperandType, ...]) -> Epilogue:
+        build = quantised_epilogue if self.sums.is_quantised else epilogue_for
+        return build(self.stages, types, kernel.dtype, self.sums.out_dtype)
 
     def _run(
         self,
@@ -99,9 +103,7 @@ class ProductOperation(MatrixOperation):
             a_view,
             b._replace(view=b_view) if isinstance(b, Packed) else b_view,
             *(*axes, a_view.shape[-1], written),
-            (quantised_epilogue if sums.is_quantised else epilogue_for)(
-                self.stages, types, sums.dtype, sums.out_dtype
-            ),
+            self.epilogue(kernel, types),
             tuple(operands),
             drift=hidden_roundings(kernel, sums.out_dtype),
             joins_taps=joins_taps,

@@ -11,9 +11,9 @@ from npu_ops.hardware.views import View
 from npu_ops.limits import MAX_TENSOR_BYTES
 from npu_ops.pipeline.arenas import assign_arenas, share_by_lifetime
 from npu_ops.pipeline.executable import Executable
-from npu_ops.pipeline.fusion import Fusion
+from npu_ops.pipeline.fusion import Fusion, Makers
 from npu_ops.pipeline.linking import link
-from npu_ops.pipeline.lowering import ArrayTask, Lowering, Refusal
+from npu_ops.pipeline.lowering import ArrayTask, Lowering, Made, Refusal
 from npu_ops.pipeline.parts import add_in_parts
 from npu_ops.pipeline.signatures import Inputs, Signature, inputs_of
 from npu_ops.pipeline.stages import can_repeat, lifetimes, order_in_stages
@@ -80,24 +80,29 @@ def _compile(
     def view_of(value: int) -> View:
         return results[value] if value >= 0 else inputs.views[~value]
 
-    in_parts = None
+    in_parts, makers = None, Makers(graph)
     for number in range(len(fusion.steps)):
         if fusion.joins_its_reader(number, len(results)):
             results.append(_UNMADE)
             continue
         place = fusion.place(graph, number, len(results))
         operation, arguments, out = fusion.steps[number]
-        views = [*map(view_of, arguments)], place if out is None else view_of(out)
+        step = Made(operation, [*map(view_of, arguments)])
+        target, first_task = place if out is None else view_of(out), len(graph.tasks)
+        step = step if target or outputs is None else makers.redone(*step)
         if overlap and len(steps) == 1:
-            in_parts = add_in_parts(graph, operation, *views)
+            in_parts = add_in_parts(graph, *step, target)
             graph = graph if in_parts else Lowering(chip, inputs.buffers)
-        lowered = in_parts or add_step(graph, operation, *views)
+        lowered = in_parts or add_step(graph, *step, target)
         if isinstance(lowered, Refusal):
             return lowered._replace(step=number)
         results += lowered
+        if not target:
+            makers.note(step, lowered, first_task)
     kept = results if outputs is None else [*map(view_of, outputs)]
     if fusion.aliases(kept):
         return _compile(steps, outputs, signature, chip, overlap, unite, fuses=False)
+    makers.drop_unread(kept)
     return _assembled(graph, inputs, kept, overlap=bool(in_parts))
 
 

@@ -50,6 +50,17 @@ class Home(NamedTuple):
     part: tuple[slice, ...]
 
 
+class Made(NamedTuple):
+    """A step, with the views that it reads."""
+
+    operation: "Operation"
+    inputs: Sequence[View]
+
+
+# The step whose whole result a view is, in order, if that step could be done again now.
+Maker: TypeAlias = Callable[[View], Made | None]
+
+
 @dataclass(frozen=True)
 class Operation(ABC):
     """An operator with its checked options. With its inputs' views, it is the key to the caches."""
@@ -79,6 +90,10 @@ class Operation(ABC):
 
     def after(self, producer: "Operation", count: int) -> "Operation | None":
         """Both as one step, which takes the producer's `count` inputs in place of its first."""
+        return None
+
+    def redoing(self, lowering: "Lowering", inputs: Sequence[View], maker: Maker) -> Made | None:
+        """A step that makes some of these inputs itself, as that is quicker than awaiting them."""
         return None
 
     def home_for(

@@ -15,10 +15,12 @@ def dequantised(weight, bits):
     """The rule in the docs, one group at a time."""
     result, middle = np.zeros(weight.shape), 2 ** (bits - 1)
     for first in range(0, len(weight), 32):
-        for column, group in enumerate(weight[first : first + 32].astype(np.float32).T):
-            scale = np.float32(BF16(max(group, key=lambda x: (abs(x), x)) / -middle))
-            codes = np.rint(group / scale).clip(-middle, middle - 1) if scale else 0 * group
-            result[first : first + 32, column] = codes * scale
+        group = weight[first : first + 32].astype(np.float32)
+        greatest = abs(group).max(axis=0)
+        extreme = np.where((group == greatest).any(axis=0), greatest, -greatest)
+        scale = (extreme / -middle).astype(BF16).astype(np.float32)
+        codes = np.rint(group / np.where(scale == 0, 1, scale)).clip(-middle, middle - 1)
+        result[first : first + 32] = codes * scale
     return result.astype(weight.dtype)
 
 
