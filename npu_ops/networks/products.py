@@ -12,11 +12,14 @@ from npu_ops.designs.gemm.expansion import EXPANDED_DTYPES
 from npu_ops.hardware.formats import F32, FLOATS, Array, DType
 from npu_ops.networks.blocks import Blocks
 from npu_ops.networks.graph import RUNNING_RESULT
-from npu_ops.networks.windows import Window, in_two_dimensions
+from npu_ops.networks.transposed import Transposed
+from npu_ops.networks.windows import Numbers, Window, in_two_dimensions
 from npu_ops.operators.coded_weights import packed_codes
 from npu_ops.operators.convolution import conv2d, pack_conv2d
 from npu_ops.operators.matmul import gemm, pack
+from npu_ops.operators.packed import PackedWeight
 from npu_ops.operators.post_ops import Activation, ElementWise, scalar
+from npu_ops.pipeline.traced import Traced
 
 Shape = tuple[int, ...]
 
@@ -60,6 +63,7 @@ class Product(NamedTuple):
     post_ops: tuple[Any, ...] = ()
     groups: int = 1
     blocks: Blocks | None = None  # of a weight that is stored in 4 or 8 bits
+    transposed: Transposed | None = None
 
     def with_activation(self, step: Activation) -> "Product":
         return self._replace(post_ops=(*self.post_ops, step))
@@ -84,21 +88,27 @@ class Product(NamedTuple):
         if self.blocks:
             return packed_codes(self.blocks.codes(self.weight), device)
         if self.window:
-            return pack_conv2d(self.weight, precision, groups=self.groups, device=device)
+            weight = self.transposed.weight(self.weight) if self.transposed else self.weight
+            return pack_conv2d(weight, precision, groups=self.groups, device=device)
         is_coded = bits and self.weight.ndim == 2 and self.weight.size
         bits = bits if is_coded and self.weight.dtype in EXPANDED_DTYPES else None
         return pack(self.weight, precision, bits=bits, device=device)
 
     def run(self, precision: str, out_dtype: DType | None = None) -> Array:
-        x, weight, bias, sums_shape, shape, window, alpha, beta, scale, post_ops, groups, _ = self
+        x, weight, bias, sums_shape, shape, window, alpha, beta, scale, post_ops, groups, *_ = self
         options: dict[str, Any] = {
             "post_ops": post_ops,
             "precision": precision,
             "out_dtype": out_dtype,
         }
+        if transposed := self.transposed:
+            if not isinstance(weight, PackedWeight):
+                raise ValueError("it is transposed, and its weight is not a constant")
+            bias, scale = transposed.row(bias), transposed.row(scale)
         if window:
             geometry = window.stride, window.padding, window.dilation, groups
             sums = conv2d(x, weight, bias, *geometry, scale=scale, layout="NCHW", **options)
+            sums = transposed.result(sums) if transposed else sums
         else:
             sums = gemm(x, weight, bias, alpha=alpha, beta=beta, scale=scale, **options)
         return sums if shape == sums_shape else sums.reshape(shape)
@@ -113,6 +123,8 @@ class Product(NamedTuple):
             raise ValueError(f"its operand is {operand.dtype}, and the product {dtype}")
         if np.broadcast_shapes(operand.shape, self.shape) != self.shape:
             raise ValueError(f"its operand of shape {operand.shape} would broadcast the product")
+        if self.transposed and operand.ndim:
+            raise ValueError("its operand is not laid out as a transposed convolution's sums are")
         if self.shape == self.sums_shape or not operand.ndim:
             return operand
         if self.window:
@@ -129,6 +141,18 @@ def convolution(
 ) -> Product:
     check_is_float(x)
     return any_convolution(x, weight, bias, window, groups)
+
+
+def transposed_convolution(
+    x: Array, weight: Array, bias: Array | None, window: Window, extra: Numbers, groups: int
+) -> Product:
+    """`extra` is its output padding."""
+    check_is_float(x)
+    if groups != 1 or isinstance(bias, Traced):
+        raise ValueError("it is transposed, and has groups or a bias that is not a constant")
+    transposed, plain = Transposed.of(x, window, extra)
+    shape = x.shape[0], weight.shape[1], *(each.stop - each.start for each in transposed.kept)
+    return Product(x, weight, bias, shape, shape, plain, transposed=transposed)
 
 
 def any_convolution(

@@ -209,7 +209,8 @@ class Tracer:
         return product.with_scale_and_bias(scale, bias)
 
     def _with_packed_weight(self, product: Product, head: Node) -> Product:
-        settings = head.role, self._bits, product.blocks and product.blocks.key
+        stride = product.transposed and product.transposed.stride
+        settings = head.role, self._bits, product.blocks and product.blocks.key, stride
         return self._packed(product, head, settings, self._precision, self._bits)
 
     def _with_packed_integers(self, layer: Layer, head: Node) -> Layer:

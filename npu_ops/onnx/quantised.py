@@ -22,6 +22,7 @@ from npu_ops.onnx.quantised_rules import (
     QuantisedRule,
     dequantised,
     followed_by,
+    operator_of,
 )
 from npu_ops.onnx.tables import TABLE
 from npu_ops.operators.quantised import BYTES
@@ -44,7 +45,7 @@ _SWITCHES = "it works on floats in a quantised model, and would not repay two co
 
 
 def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
-    """Where a pool or a reshape is dequantised and quantised alike, it works on the bytes."""
+    """A pool or a reshape between DequantizeLinear and QuantizeLinear works on the bytes."""
     makers: dict[str, onnx.NodeProto] = {}
 
     def parameters(node: onnx.NodeProto | None, operator: str) -> tuple[Any, ...] | None:
@@ -56,26 +57,41 @@ def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
         is_plain = zero.dtype in BYTES and scale.dtype == "float32" and 0 < scale.item() < math.inf
         return (scale.item(), zero.item(), zero.dtype) if is_plain else None
 
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in model.nodes:
         chooser = makers.get(node.input[0]) if node.input else None
         if chooser and is_onnx(chooser) and model.opset >= _CHOOSING.get(chooser.op_type, math.inf):
             source, after = makers.get(chooser.input[0]), parameters(node, "QuantizeLinear")
-            is_alike = after and after == parameters(source, "DequantizeLinear")
-            is_alike = is_alike and not _makes_new_values(chooser)
-            if source and is_alike and chooser.op_type == "Split":
+            before = parameters(source, "DequantizeLinear")
+            is_part = chooser.op_type == "Split"
+            if (
+                source
+                and before
+                and after
+                and not _makes_new_values(chooser)
+                and (is_part or len(chooser.output) == 1)
+            ):
+                result = node.output[0]
+                codes = result if before == after else f"{result}/codes"
                 # Splitting only changes addresses, so each part may as well have its own node.
-                result, part, node = node.output[0], node.input[0], onnx.NodeProto()
-                node.CopyFrom(chooser)
-                node.input[0], node.name = source.input[0], result
-                node.output[:] = [result if n == part else f"{result}/{n}" for n in node.output]
-            elif source and is_alike and len(chooser.output) == 1:
-                result, node = node.output[0], onnx.NodeProto()
-                node.CopyFrom(chooser)
-                node.input[0], node.output[0] = source.input[0], result
+                outputs = [codes if n == node.input[0] else f"{codes}/{n}" for n in chooser.output]
+                on_bytes = _rewired(chooser, source.input[0], outputs, is_part)
+                if before == after:
+                    node = on_bytes
+                else:
+                    nodes += on_bytes, _rewired(source, codes, [f"{result}/values"], True)
+                    node = _rewired(node, f"{result}/values", [result], False)
         nodes.append(node)
         makers |= dict.fromkeys(node.output, node)
     return model._replace(nodes=nodes)
+
+
+def _rewired(node: onnx.NodeProto, x: str, outputs: list[str], renames: bool) -> onnx.NodeProto:
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    copy.input[0], copy.output[:] = x, outputs
+    copy.name = outputs[0] if renames else node.name
+    return copy
 
 
 def _makes_new_values(node: onnx.NodeProto) -> bool:
@@ -87,21 +103,22 @@ def _makes_new_values(node: onnx.NodeProto) -> bool:
 
 def with_quantised_layers(nodes: Sequence[Node], outputs: Collection[str]) -> list[Node]:
     """Quantised products, and what may fuse behind them, absorb their DequantizeLinear nodes."""
-    dequantisers = {n.outputs[0]: n for n in nodes if _operator(n) == "DequantizeLinear"}
+    dequantisers = {n.outputs[0]: n for n in nodes if operator_of(n) == "DequantizeLinear"}
 
     def behind(name: str) -> str:
         return dequantisers[name].inputs[0] if name in dequantisers else name
 
-    readers = (node for node in nodes if _operator(node) != "DequantizeLinear")
+    readers = (node for node in nodes if operator_of(node) != "DequantizeLinear")
     reads = Counter(map(behind, [*outputs, *(name for node in readers for name in node.inputs)]))
     running: set[str] = set()  # the results that one more node could be fused behind
     later: set[str] = set()  # all that is made from a quantised product's result
     changed = []
     for node in nodes:
-        operator = _operator(node)
+        operator = operator_of(node)
         follows = any(behind(name) in running for name in node.inputs)
         is_later = not later.isdisjoint(node.inputs)
         reads_dequantised = any(name in later and name in dequantisers for name in node.inputs)
+        requantises = reads_dequantised and operator == "QuantizeLinear"
         is_qdq = node.role in HEADS and dequantisers.keys() >= {*node.inputs[:2]}
         if operator == TABLE:
             node = replace(node, role=Role.QUANTISED_STEP) if is_later else node
@@ -114,7 +131,9 @@ def with_quantised_layers(nodes: Sequence[Node], outputs: Collection[str]) -> li
             and (rule := QDQ_STARTS.get(operator))
         ):
             node = _quantised(node, Role.QUANTISED_START, rule, dequantisers)
-        elif (follows or (is_later and "QLinear" in operator)) and (rule := STEPS.get(operator)):
+        elif (follows or requantises or (is_later and "QLinear" in operator)) and (
+            rule := STEPS.get(operator)
+        ):
             node = _quantised(node, Role.QUANTISED_STEP, rule, dequantisers)
         elif (follows or reads_dequantised) and node.role in (Role.ACTIVATION, Role.ELEMENT_WISE):
             node = _quantised(node, Role.QUANTISED_STEP, _as_step(node), dequantisers)
@@ -126,15 +145,6 @@ def with_quantised_layers(nodes: Sequence[Node], outputs: Collection[str]) -> li
     if any(node.role is Role.QUANTISED_PRODUCT for node in changed):
         changed = [*map(_if_worth_a_switch, changed)]
     return ancestors(changed, outputs)
-
-
-def _operator(node: Node) -> str:
-    """ONNX Runtime has its own QuantizeLinear and DequantizeLinear, which mean the same."""
-    return (
-        node.source.op_type
-        if node.operator.endswith("uantizeLinear") and node.source.domain == "com.microsoft"
-        else node.operator
-    )
 
 
 def _called(function: Callable[..., Any], node: Node, read: Callable[[str], Any]) -> Any:
@@ -165,7 +175,8 @@ def _quantised(
         return _called(rule.describe, node, read)
 
     names = [*node.source.input]
-    is_float = node.role is not None and _operator(node) not in STEPS
+    operator = operator_of(node)
+    is_float = operator == "QuantizeLinear" or (node.role is not None and operator not in STEPS)
     absorbed = {name: dequantisers[name] for name in names if is_float and name in dequantisers}
     sources = [absorbed[name].inputs if name in absorbed else (name,) for name in names]
     operands = [sources[at][0] for at in rule.operands if at < len(sources)]
@@ -190,7 +201,9 @@ def _if_worth_a_switch(node: Node) -> Node:
     def describe(values: Values) -> Any:
         layer = usual(values)
         if isinstance(layer, Product):
-            depth = math.prod(layer.weight.shape[1:]) if layer.window else layer.x.shape[-1]
+            depth = (
+                layer.weight.size // max(1, layer.shape[1]) if layer.window else layer.x.shape[-1]
+            )
             is_worth = math.prod(layer.shape) * depth >= _LEAST_FLOAT_MULTIPLY_ADDS
         else:
             is_worth = values[node.inputs[0]].dtype in BYTES

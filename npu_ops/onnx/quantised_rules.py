@@ -129,8 +129,9 @@ def _integer(
 
 
 def _quantise(
-    layer: Layer, scale: Array, zero_point: Any = None, output_dtype: int = 0, **attributes: int
+    x: Any, scale: Array, zero_point: Any = None, output_dtype: int = 0, **attributes: int
 ) -> Layer:
+    layer: Layer = started_from(x) if isinstance(x, Dequantised) else x
     _check_is_fused(layer)
     if scale.dtype != F32 or attributes.get("precision", 0) not in (0, TensorProto.FLOAT):
         raise ValueError("it divides in another type than float32")
@@ -263,10 +264,16 @@ STEPS = {
 }
 
 
+def operator_of(node: Node) -> str:
+    """ONNX Runtime has its own QuantizeLinear and DequantizeLinear, which mean the same."""
+    is_alike = node.operator.endswith("uantizeLinear") and node.source.domain == "com.microsoft"
+    return node.source.op_type if is_alike else node.operator
+
+
 def typed_like(node: Node) -> str | int:
     """The input whose type the node's result has, or else that type."""
     inputs: list[str] = [*node.source.input]
-    operator, attributes = node.operator, attributes_of(node.source)
+    operator, attributes = operator_of(node), attributes_of(node.source)
     if operator in ("ConvInteger", "MatMulInteger"):
         return TensorProto.INT32
     if operator == "com.microsoft.QGemm":

@@ -23,6 +23,7 @@ from npu_ops.networks.products import (
     element_wise,
     gelu,
     matmul,
+    transposed_convolution,
 )
 from npu_ops.networks.windows import Numbers, Window
 from npu_ops.onnx import arranging, transformers
@@ -39,6 +40,21 @@ def _conv(
     **attributes: Any,
 ) -> Product:
     return convolution(x, weight, bias, conv_window(x, weight, **attributes), group)
+
+
+def _conv_transpose(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    group: int = 1,
+    output_padding: Numbers = (0, 0),
+    auto_pad: str = "NOTSET",
+    **attributes: Any,
+) -> Product:
+    if auto_pad != "NOTSET" or "output_shape" in attributes:
+        raise ValueError("it is transposed, and works out its own padding")
+    window = conv_window(x, weight, **attributes)
+    return transposed_convolution(x, weight, bias, window, output_padding, group)
 
 
 def conv_window(
@@ -160,6 +176,7 @@ _ELEMENT_WISE = {
 
 RULES = {
     "Conv": Rule(Role.CONVOLUTION, _conv, (1, 2)),
+    "ConvTranspose": Rule(Role.CONVOLUTION, _conv_transpose, (1, 2)),
     "Gemm": Rule(Role.MATMUL, _gemm, (1, 2)),
     "MatMul": Rule(Role.MATMUL, matmul, (1,)),
     "com.microsoft.MatMulNBits": Rule(Role.MATMUL, _matmul_n_bits, (1, 5), (2, 3)),

@@ -194,10 +194,23 @@ def interpolate(
     return call(operation, [x], [(shape, x.dtype)], out, device)[0]
 
 
+def depth_to_space(x: Array, factors: tuple[int, int]) -> Array:
+    """As ONNX's, for a batch in NCHW: a pixel's channels are those of a block of pixels in turn."""
+    (images, channels, height, width), (down, across) = x.shape, factors
+    shape = images, channels // (down * across), height * down, width * across
+    check_result("conv2d", shape, x.dtype, None)
+    operation = Upsample(narrow_type([x.dtype]), factors, True, repeats=False)
+    return call(operation, [x], [(shape, x.dtype)], None, None)[0]
+
+
 @dataclass(frozen=True)
 class Pad(MapOperation):
     window: Window
     channels_first: bool
+
+    @property
+    def line_axis(self) -> int:
+        return -3 if self.channels_first else -1
 
     @property
     def needs(self) -> Family:
@@ -207,7 +220,8 @@ class Pad(MapOperation):
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
     ) -> list[View] | Refusal:
         x = as_nhwc(inputs[0], self.channels_first)
-        job, result = window_job("pad", lowering, x, self.window, (), (), x.dtype)
+        out = out and as_nhwc(out, self.channels_first)
+        job, result = window_job("pad", lowering, x, self.window, (), (), x.dtype, out=out)
         if refusal := run_jobs(
             "pad", lowering, self.kernel(lowering), [job] if result.size else []
         ):
@@ -221,6 +235,7 @@ class Upsample(MapOperation):
     channels_first: bool
     stages: tuple[Stage, ...] = ()  # that requantise it
     out_dtype: DType | None = None
+    repeats: bool = True  # or else it shares out each pixel's channels
 
     @property
     def line_axis(self) -> int:
@@ -233,28 +248,21 @@ class Upsample(MapOperation):
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
     ) -> list[View] | Refusal:
         x, (down, across) = as_nhwc(inputs[0], self.channels_first), self.factors
-        (images, height, width, channels), dtype = (
-            x.shape,
-            self.out_dtype or x.dtype.newbyteorder("="),
-        )
+        images, height, width, channels = x.shape
+        channels //= 1 if self.repeats else down * across
         shape = images, height * down, width * across, channels
+        dtype = self.out_dtype or x.dtype.newbyteorder("=")
         whole = out and as_nhwc(out, self.channels_first)
         if not (whole and may_write(lowering, whole, dtype, [x])):
             whole = empty_lines("interpolate", lowering, shape, dtype)
         if whole.size:
-            repeats = images, height, down, width, across, channels
-            source, target = x[:, :, None, :, None].broadcast_to(repeats), whole.reshape(repeats)
-            kernel = self.kernel(lowering)
-            result = run_map(
-                "interpolate",
-                lowering,
-                kernel,
-                [source],
-                self.stages,
-                dtype,
-                target,
-                bool(self.stages),
-            )
+            target = whole.reshape((images, height, down, width, across, channels))
+            if self.repeats:
+                source = x[:, :, None, :, None].broadcast_to(target.shape)
+            else:
+                source = x.reshape((images, height, width, down, across, channels)).swapaxes(2, 3)
+            epilogue = self.stages, dtype, target, bool(self.stages)
+            result = run_map("interpolate", lowering, self.kernel(lowering), [source], *epilogue)
             if isinstance(result, Refusal):
                 return result
             if result != target:

@@ -6,9 +6,10 @@ from functools import partial
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from npu_ops.designs.gemm.kernels import PRECISIONS
+from npu_ops.designs.gemm.kernels import PRECISIONS, kernel_for
 from npu_ops.designs.gemm.spec import Axis, can_join_taps
 from npu_ops.designs.gemm.variants import VARIANTS
+from npu_ops.devices import get_device
 from npu_ops.hardware.formats import FLOATS, I8, U8, Array
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit
 from npu_ops.operators.arguments import (
@@ -22,7 +23,8 @@ from npu_ops.operators.arguments import (
     shape_of,
     shown,
 )
-from npu_ops.operators.convolution_lowering import Convolve, in_runs, is_depthwise
+from npu_ops.operators.convolution_lowering import Convolve, in_runs
+from npu_ops.operators.groups import groups_to_merge, is_depthwise, with_merged_groups
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.packed import PackedWeight, as_vector, packed_weight, unpacked
 from npu_ops.operators.post_ops import Fused, PostOp, Sums, fuse, listed, result_dtype
@@ -146,8 +148,9 @@ def conv2d(
         if isinstance(weight, PackedWeight) and weight.original is not None and across.dilation > 1:
             weight = weight.original
         (data, packing), (stages, operands) = unpacked("conv2d", weight, precision), fused
+        products = groups // (weight.merged if isinstance(weight, PackedWeight) else 1)
         operation = Convolve(
-            sums, stages, precision, variant, packing, channels_first, down, across, groups
+            sums, stages, precision, variant, packing, channels_first, down, across, products
         )
         return call(operation, (x, data, *operands), [(shape, sums.out_dtype)], out, device)[0]
 
@@ -197,7 +200,13 @@ def pack_conv2d(
     _check_weight("pack_conv2d", weight)
     precision = one_of("pack_conv2d", "precision", precision, PRECISIONS)
     groups = _checked_groups("pack_conv2d", groups, weight)
-    joins = groups == 1 and can_join_taps(weight.shape[1], weight.itemsize, weight.shape[3])
+    # A weight of zero would carry an infinity into other groups, unless those are lost anyway.
+    is_float, chip = weight.dtype in FLOATS, get_device(device).chip
+    may_merge = not is_float or kernel_for(chip, weight.dtype, precision).block_float
+    merged = groups_to_merge(weight.shape, groups) if may_merge else 1
+    joins = groups == merged and can_join_taps(
+        merged * weight.shape[1], weight.itemsize, weight.shape[3]
+    )
 
     def packed(weight: Array) -> PackedWeight:
         pack = partial(packed_weight, "pack_conv2d", precision=precision, device=device)
@@ -206,11 +215,13 @@ def pack_conv2d(
             made = pack(weight.transpose(1, 2, 3, 0), None)
             made = replace(made, shape=weight.shape, data=made.data.transpose(3, 0, 1, 2))
         else:
-            made = pack(weight, in_runs(weight, joins, groups))
+            made = pack(
+                weight, in_runs(with_merged_groups(weight, groups, merged), joins, groups // merged)
+            )
         # Dilated taps cannot be joined, so a call with those starts again from the values.
-        return replace(made, original=weight.copy() if joins else None, groups=groups)
+        original = weight.copy() if joins else None
+        return replace(made, original=original, groups=groups, merged=merged)
 
-    is_float = weight.dtype in FLOATS
     return packed(weight) if is_float else packed_integers(CONV2D, given, weight, packed, device)
 
 

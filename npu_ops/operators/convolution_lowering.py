@@ -14,7 +14,9 @@ from npu_ops.designs.gemm.packing import Packing, block
 from npu_ops.designs.gemm.spec import Axis, Packed, can_join_taps
 from npu_ops.hardware.formats import I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View
+from npu_ops.operators.arranging import Pad
 from npu_ops.operators.expanded_depthwise import ExpandedDepthwise, can_fuse
+from npu_ops.operators.groups import is_depthwise
 from npu_ops.operators.lines import (
     Staged,
     copied_lines,
@@ -58,9 +60,21 @@ class Convolve(ProductOperation):
         return longer if self.sums.is_quantised else None
 
     def after(self, producer: Operation, count: int) -> Operation | None:
+        if isinstance(producer, Pad) and producer.channels_first == self.channels_first:
+            return self._with_padding(producer.window)
         if self.needs and isinstance(producer, Convolve) and can_fuse(producer, self):
             return ExpandedDepthwise(producer, self, count)
         return None
+
+    def _with_padding(self, pad: Window) -> "Convolve | None":
+        """The same, for an image that has yet to be padded so, if that adds only zeros."""
+        if pad.fill or self.sums.zero_point or not (pad.down.size and pad.across.size):
+            return None
+        down, across = (
+            own._replace(size=more.size, padding_before=own.padding_before + more.padding_before)
+            for own, more in ((self.down, pad.down), (self.across, pad.across))
+        )
+        return replace(self, down=down, across=across)
 
     def is_depthwise(self, weight: View) -> bool:
         return not self.packing and is_depthwise(weight.shape, self.groups)
@@ -221,10 +235,6 @@ class Convolve(ProductOperation):
 def _less_128(target: Array, source: Array) -> None:
     """The multiplier takes uint8 as the int8 that is 128 less."""
     target[...] = (source ^ 0x80).view(I8)
-
-
-def is_depthwise(shape: Shape, groups: int) -> bool:
-    return groups > 1 and shape[:2] == (groups, 1)
 
 
 def _runs_shape(shape: Shape, joins: bool, groups: int) -> Shape:

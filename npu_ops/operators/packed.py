@@ -46,6 +46,7 @@ class PackedWeight:
     packing: Packing | None = field(repr=False)  # a vector, or an empty weight, stays as it is
     original: Array | None = field(default=None, repr=False)
     groups: int = field(default=1, repr=False)  # of a convolution
+    merged: int = field(default=1, repr=False)  # so many of its groups are multiplied as one
 
     @property
     def ndim(self) -> int:

@@ -16,6 +16,7 @@ from npu_ops.designs.gemm.spec import Axis
 from npu_ops.designs.pool.divisors import tap_counts
 from npu_ops.designs.pool.spec import Pool
 from npu_ops.hardware.formats import F32, FLOATS, I8, I32, U8, Array, DType
+from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import View
 from npu_ops.operators.lines import lies_in_lines
 from npu_ops.operators.maps import MapOperation, fits, narrow_type, programs_of, run_jobs
@@ -60,7 +61,7 @@ class MatrixPooling(MapOperation):
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
     ) -> Sequence[View] | Refusal:
         x, kernel = as_nhwc(inputs[0], self.channels_first), self.kernel(lowering)
-        axes = self.pool.rows, self.pool.columns
+        axes = self._axes()
         taps = x.shape[0] * x.shape[-1] * math.prod(axis.outputs * axis.taps for axis in axes)
         # The host would have to turn a tensor that lies channels-first, and the lanes need not.
         is_turned = lowering.on_device(x) and not lies_in_lines(lowering, x)
@@ -76,12 +77,19 @@ class MatrixPooling(MapOperation):
             run_jobs(self.pool.operator, lowering, kernel, [job])
         return from_nhwc(jobs[-1][1], self.channels_first, inputs[0].ndim)
 
+    def _axes(self) -> list[Axis]:
+        """Without the taps that lie past the image in every window, as they may in ceil mode."""
+        axes = []
+        for axis in self.pool.rows, self.pool.columns:
+            taps = min(axis.taps, max(1, ceildiv(axis.before + axis.size, axis.dilation)))
+            axes.append(
+                Axis(axis.size, taps, axis.stride, axis.dilation, axis.before, axis.outputs)
+            )
+        return axes
+
     def _jobs(self, lowering: Lowering, x: View, out: View | None = None) -> list[tuple[Map, View]]:
         pool = self.pool
-        down, across = (
-            Axis(axis.size, axis.taps, axis.stride, axis.dilation, axis.before, axis.outputs)
-            for axis in (pool.rows, pool.columns)
-        )
+        down, across = self._axes()
         window = Window(Combine.MULTIPLY_ADD, down, across)
         if pool.kind == "max":
             least = -math.inf if pool.dtype in FLOATS else np.iinfo(pool.dtype).min

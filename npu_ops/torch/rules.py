@@ -18,6 +18,7 @@ from npu_ops.networks.products import (
     element_wise,
     gelu,
     matmul,
+    transposed_convolution,
 )
 from npu_ops.networks.windows import Window
 from npu_ops.operators.post_ops import Activation, ElementWise
@@ -40,14 +41,15 @@ def _convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Product:
-    if transposed:
-        raise ValueError("it is transposed")
     if not x.shape[1]:
         raise ValueError("it has no input channels, for which PyTorch gives no output channels")
     stride, padding, dilation = (
         pooling.per_axis(numbers, x.ndim - 2) for numbers in (stride, padding, dilation)
     )
     window = Window(weight.shape[2:], stride, [*padding, *padding], dilation)
+    if transposed:
+        extra = pooling.per_axis(output_padding, x.ndim - 2)
+        return transposed_convolution(x, weight, bias, window, extra, groups)
     return convolution(x, weight, bias, window, groups)
 
 

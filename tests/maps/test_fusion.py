@@ -20,7 +20,7 @@ def steps_of(function, *arguments, device):
         patch.setattr(opened, "run", lambda plan, arrays: plans.append(plan) or run(plan, arrays))
         results = npu.compile(function)(*arguments)
     (plan,) = plans
-    return results, len(plan.parts)
+    return results, len(plan.parts or [plan])
 
 
 def requantised(values, zero_point, dtype):
@@ -86,6 +86,20 @@ def test_producers_write_into_a_concatenation(device, axis):
     result, count = steps_of(on_array, x, device=device)
     np.testing.assert_array_equal(result, torch.cat(parts, axis).numpy().astype(BF16))
     assert count == 5
+
+
+@pytest.mark.parametrize(("value", "expected_steps"), [(0, 1), (1, 2)])
+def test_padding_with_zeros_joins_its_reader(value, expected_steps):
+    x, weight = whole_numbers((2, 16, 9, 6), BF16), whole_numbers((8, 16, 3, 3), BF16, 1)
+    options, sides = {"layout": "NCHW", "device": "sim:npu1"}, (0, 5, 4, 1)
+
+    def padded(x):
+        return npu.conv2d(npu.pad(x, sides, value, **options), weight, None, 2, 1, **options)
+
+    result, count = steps_of(padded, x, device="sim:npu1")
+    expected = F.conv2d(F.pad(wide(x), sides, value=value), wide(weight), None, 2, 1)
+    np.testing.assert_array_equal(result, expected.numpy().astype(BF16))
+    assert count == expected_steps
 
 
 def test_parts_that_were_split_rejoin_and_results_share_no_memory():

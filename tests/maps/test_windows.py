@@ -60,7 +60,7 @@ def test_an_infinity_stays_in_its_group(channels):
 
 
 @pytest.mark.parametrize("dtypes", [(U8, I8), (I8, I8), (U8, U8)])
-@pytest.mark.parametrize(("groups", "channels"), [(44, 1), (3, 8)])
+@pytest.mark.parametrize(("groups", "channels"), [(44, 1), (3, 8), (22, 8), (2, 4)])
 @pytest.mark.parametrize("is_packed", [False, True])
 def test_quantised_groups(dtypes, groups, channels, is_packed):
     random, filters, device = np.random.default_rng(0), groups * channels, "sim:npu1"
@@ -105,6 +105,19 @@ def test_padding_keeps_every_bit(dtype):
     x = np.random.default_rng(0).integers(0, np.iinfo(bits).max, (1, 50, 40, 33), bits)
     result = npu.pad(x.view(dtype), (1, 2, 3, 0), layout="NHWC", device="sim:npu1")
     np.testing.assert_array_equal(result.view(bits), np.pad(x, [(0, 0), (3, 0), (1, 2), (0, 0)]))
+
+
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(26, 8, 8), (12, 1, 3), (2, 3, 5)])
+def test_narrow_groups_that_are_merged_stay_apart(groups, channels, filters):
+    x = whole_numbers((2, groups * channels, 7, 9), BF16)
+    weight = whole_numbers((groups * filters, channels, 3, 3), BF16, 1)
+    options = {"groups": groups, "precision": "fast", "device": "sim:npu2"}
+    packed = npu.pack_conv2d(weight, **options)
+    for dilation in 1, 2:
+        result = npu.conv2d(x, packed, dilation=dilation, layout="NCHW", **options)
+        expected = F.conv2d(wide(x), wide(weight), dilation=dilation, groups=groups)
+        np.testing.assert_array_equal(result, expected.numpy().astype(BF16))
+    assert packed.merged > 1
 
 
 def test_cat_gives_a_tensor_for_tensors():

@@ -280,3 +280,23 @@ def test_rarer_forms(shape, nodes):
     result, on_cpu = run(model, x=x)
     np.testing.assert_allclose(result, by_definition(model, x=x), atol=1e-4)
     assert not on_cpu
+
+
+@pytest.mark.parametrize("domain", ["", "com.microsoft."])
+def test_quark_changes_the_scale_across_a_reshape(domain):
+    """Its A8W8 form has ONNX Runtime's own operators, whose last result the CPU dequantises."""
+    graph = f"""net (float[2, 8, 2, 2] x) => (float[2, 8] y) {{
+        a = {domain}QuantizeLinear (x, s, z)  b = {domain}DequantizeLinear (a, s, z)
+        u = {domain}DequantizeLinear (w, s, z)  c = Conv (b, u)
+        d = {domain}QuantizeLinear (c, s, z)  e = {domain}DequantizeLinear (d, s, z)
+        f = Flatten (e)
+        g = {domain}QuantizeLinear (f, t, z)  h = {domain}DequantizeLinear (g, t, z)
+        v = {domain}DequantizeLinear (m, s, z)  i = Gemm (h, v)
+        j = {domain}QuantizeLinear (i, s, z)  y = {domain}DequantizeLinear (j, s, z)
+    }}"""
+    random = np.random.default_rng(0)
+    w, m = (random.integers(-9, 9, shape, np.int8) for shape in ((8, 8, 2, 2), (8, 8)))
+    model = model_of(graph, s=F32(1 / 16), t=F32(1 / 64), z=np.int8(0), w=w, m=m)
+    x, session = random.standard_normal((2, 8, 2, 2), F32), npu.onnx.InferenceSession(model)
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], by_definition(model, x=x))
+    assert session.report({"x": x}, timed=False).dispatches == 1

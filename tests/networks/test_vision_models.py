@@ -56,6 +56,18 @@ def grouped_u_net():
     return Wired(wiring, conv(3, 32, 3), down, conv(64, 2))
 
 
+def transposed_u_net():
+    def wiring(x, first, down, up, again, last):
+        y = first(x)
+        larger = up(down(fn.pad(y, (0, 1, 0, 1))))
+        return last(again(torch.cat([fn.pad(larger, (1, 0, 0, 1)), y], 1)))
+
+    up = nn.Sequential(nn.ConvTranspose2d(24, 8, 2, 2), nn.BatchNorm2d(8), nn.ReLU())
+    again = nn.ConvTranspose2d(24, 6, (4, 6), (2, 3), (1, 2), (1, 0))
+    last = nn.AvgPool2d(1280, ceil_mode=True)
+    return Wired(wiring, conv(3, 16, 3), nn.Conv2d(16, 24, 3, 2), up, again, last)
+
+
 @torch.no_grad()
 @pytest.mark.parametrize(
     ("make", "shape", "device"),
@@ -63,6 +75,7 @@ def grouped_u_net():
         (squeeze_and_excite, (3, 3, 45, 31), "sim:npu1"),
         (dense, (5, 3, 19, 23), "sim:npu2"),
         (grouped_u_net, (2, 3, 21, 37), "sim:npu1"),
+        (transposed_u_net, (2, 3, 13, 17), "sim:npu2"),
         (vision_models.mobilenet_v2, (1, 3, 33, 35), "sim:npu2"),
         (vision_models.yolov8n, (1, 3, 32, 64), "sim:npu1"),
     ],
@@ -97,6 +110,8 @@ _STEPS = [
     lambda a, b, w: fn.conv2d(a, w[0][:, ::2], w[1], padding=1, groups=2),
     lambda a, b, w: fn.conv2d(torch.cat([a, b], 1)[:, ::2], w[0][..., :1, :1]),
     lambda a, b, w: fn.conv2d(fn.pad(a, (2, 0, 1, 1), value=0.5), w[0]),
+    lambda a, b, w: fn.conv2d(fn.pad(a, (2, 0, 1, 1)), w[0][:, :1], groups=a.shape[1]),
+    lambda a, b, w: fn.conv_transpose2d(a, w[0], w[1], padding=1) * b,
     lambda a, b, w: fn.batch_norm(a, w[1], w[2], w[1], w[2]),
     lambda a, b, w: fn.max_pool2d(a, 3, 1, 1),
     lambda a, b, w: fn.avg_pool2d(a, 3, 1, 1, count_include_pad=False),
