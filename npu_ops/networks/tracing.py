@@ -183,6 +183,12 @@ class Tracer:
                 raise ValueError("one of its constants gives the result an axis")
             return product.with_activation(step)
         if node.role is Role.ELEMENT_WISE:
+            names = [*head.weights[1:], *(name for name in node.inputs if name != result)]
+            if _scales_columns(product, step, head) and all(n in self._weights for n in names):
+                # As the product's own scale, it leaves room for the residual that follows it.
+                zeros = np.zeros(step.operand.shape)
+                norm = BatchNorm(step.operand, None, zeros, zeros, 1.0)
+                return self._with_batch_norm(product, norm, names)
             return product.with_element_wise(step)
         return self._with_batch_norm(
             product, step, head.weights[1:] * (head.role in PRODUCTS) + node.weights
@@ -195,7 +201,8 @@ class Tracer:
         if isinstance(product, Product):
             product.check_batch_norm()
             own = product.bias, product.beta
-        if any(each is not None and each.shape != product.shape[1:2] for each in norm[:-1]):
+        channels = getattr(product, "sums_shape", product.shape)[1:2]
+        if any(each is not None and each.shape != channels for each in norm[:-1]):
             raise ValueError("its statistics are not one for each channel")
         if not all(name in self._weights for name in names):
             raise ValueError("its statistics, or the product's bias, are not constants")
@@ -236,3 +243,19 @@ class Tracer:
         key = self._memory, device.chip.name, precision, product.groups, channels, settings
         packed = prepared([weight._replace(array=np.asarray(values.values))], key, prepare)
         return product._replace(weight=packed)
+
+
+def _scales_columns(product: Product | Steps, step: Any, head: Node) -> bool:
+    """Whether the step multiplies a plain linear layer's result by a row of weights."""
+    if not isinstance(product, Product) or step.name != "mul" or product.window:
+        return False
+    rows = [step.operand, *[product.bias] * (product.bias is not None)]
+    return (
+        not product.post_ops
+        and product.scale is None
+        and product.alpha == 1
+        and len(rows) == len(head.weights)  # so any bias is the head's own
+        and product.x.ndim == product.weight.ndim == 2
+        and all(isinstance(each, np.ndarray) and each.dtype == product.x.dtype for each in rows)
+        and all(each.shape == product.shape[-1:] == product.sums_shape[1:] for each in rows)
+    )

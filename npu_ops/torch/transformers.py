@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, fx
 from torch.nn import functional
 
-from npu_ops.hardware.formats import FLOATS, Array
+from npu_ops.hardware.formats import F32, FLOATS, Array, DType
 from npu_ops.networks import transformers
 from npu_ops.networks.graph import Node, Role, Rule
 from npu_ops.networks.patterns import Layer, Pattern, Term
@@ -116,15 +116,17 @@ def _half(whole: fx.Node, axis: int, first: int, end: int) -> str | None:
     return halves.get((first, min(end, size)))
 
 
-def _check_angles(x: Array, *cos_and_sin: Any) -> None:
-    for each in cos_and_sin:
+def _check_angles(x: Array, cos: Any, sin: Any, dtype: DType | None = None) -> None:
+    if dtype is not None and dtype != x.dtype:
+        raise ValueError(f"its input is {x.dtype}, and its result is not")
+    for each in (cos, sin):
         fits = getattr(each, "dtype", None) == x.dtype and each.shape[-1:] == x.shape[-1:]
         if not fits or np.broadcast_shapes(each.shape, x.shape) != x.shape:
             raise ValueError("its sines or cosines differ from it in type or shape")
 
 
-def _rotary(x: Array, cos: Any, sin: Any) -> LayerCall:
-    _check_angles(x, cos, sin)
+def _rotary(x: Array, cos: Any, sin: Any, dtype: DType | None = None) -> LayerCall:
+    _check_angles(x, cos, sin, dtype)
     return lambda _: [rotated(x, cos, sin)]
 
 
@@ -141,15 +143,15 @@ def _cached_attention(
     **angles: Any,
 ) -> LayerCall:
     """With the cosines and sines of rotary positions, the step that writes k turns it and q too."""
-    for each in (x, k):
-        _check_angles(each, *angles.values())
+    for each in (x, k) if angles else ():
+        _check_angles(each, **angles)
     added, is_causal = (None, mask) if isinstance(mask, bool) else (mask, False)
 
     def run(precision: str) -> Sequence[Array]:
         q, (first_new, keys) = x, span
         rows = window[first : first + 2, :, :, first_new : first_new + k.shape[2]]
         if angles:
-            q = rotate_and_store(rows, k, v, q, **angles)
+            q = rotate_and_store(rows, k, v, q, angles["cos"], angles["sin"])
         else:
             store(rows, k, v)
         cached = window[first, :, :, :keys], window[first + 1, :, :, :keys]
@@ -179,8 +181,13 @@ def _layer_norm(x: Array, shape: Sequence[int], weight: Any, bias: Any, eps: flo
 
 
 def _turned(x: str) -> Pattern:
-    swapped = "cat", ("neg", ("second half", x)), ("first half", x)
-    return "add", ("mul", x, "cos"), ("mul", swapped, "sin")
+    """A 16-bit model may widen x first and narrow the sum, which is what the array does anyway."""
+
+    def of(x: Pattern) -> Pattern:
+        swapped = "cat", ("neg", ("second half", x)), ("first half", x)
+        return "add", ("mul", x, "cos"), ("mul", swapped, "sin")
+
+    return [("cast", of(("cast", x, F32)), "dtype"), of(x)]
 
 
 _CACHED = "v", "window", "first", "span", "mask", "scale", "is_eager"

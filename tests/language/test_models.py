@@ -75,6 +75,23 @@ def test_mpnet_adds_a_bias_and_a_mask():
     assert_one_dispatch_and_accurate(model, torch.bfloat16, **inputs)
 
 
+def test_modernbert_turns_its_heads_in_float32():
+    config = transformers.ModernBertConfig(vocab_size=12, pad_token_id=0, **SIZES)
+    inputs = {"input_ids": TOKENS, "attention_mask": (TOKENS > 0).long()}
+    assert_one_dispatch_and_accurate(transformers.ModernBertModel(config), torch.bfloat16, **inputs)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_layer_scale_and_a_residual_both_join_the_product(bias):
+    layer, gain, x = nn.Linear(32, 32, bias), nn.Parameter(torch.randn(32)), torch.randn(2, 7, 32)
+    run = compiled(block := lambda x: layer(x) * gain + x)
+    for _ in range(2):
+        torch.testing.assert_close(run(x), block(x))
+        gain += 1
+    steps = [each for each in npu.torch.report(run, x).placements if each.modelled_us]
+    assert len(steps) == 1
+
+
 class Positions(nn.Linear):
     def forward(self, x):
         angles = (torch.arange(len(x))[:, None] * self.bias).cos()
