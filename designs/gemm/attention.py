@@ -9,6 +9,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from operator import mul
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.command_lists import Commands
@@ -97,8 +98,12 @@ class AttentionTiles(ABC):
         self._headers: dict[object, Header | None] = {}
 
     @abstractmethod
+    def _first_regions(self, box: Box) -> list[Region]:
+        """What a column's stream carries ahead of the chunks."""
+
+    @abstractmethod
     def _regions(self, box: Box, keys: range) -> list[Region]:
-        """What a column's stream carries for one chunk, in order."""
+        """What it carries for one chunk."""
 
     @abstractmethod
     def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase) -> None:
@@ -111,17 +116,42 @@ class AttentionTiles(ABC):
     def __str__(self) -> str:
         return f"{self._tiling.queries} queries by {self._tiling.keys} keys in each core"
 
+    @property
+    def fits(self) -> bool:
+        """Whether each header fits the room that the tiling leaves."""
+        heads = pieces(self._attention.out.shape[-4], self._tiling.heads)
+        outer = (0,) * (self._attention.out.ndim - 4)
+        kinds = itertools.product({heads[0], heads[-1]}, self._places())
+        return all(self._headers_of(Box(outer, some, _ONE, *place)) for some, place in kinds)
+
     def rounds(self) -> Iterator[Round]:
-        tiling, (*outer, heads, _, queries, width) = self._tiling, self._attention.out.shape
-        cuts = pieces(queries, tiling.column_queries), pieces(width, tiling.width)
-        indices = itertools.product(*map(range, outer))
-        # Tiles that are alike follow each other, and so share a header.
-        places = itertools.product(*cuts, pieces(heads, tiling.heads), indices)
-        boxes = [Box(index, some, _ONE, *tile) for *tile, some, index in places]
-        moments = 2 * ceildiv(self._attention.k.shape[-2], tiling.keys) + 2
-        for some in pieces(len(boxes), self._kernel.chip.columns):
-            works = [self._work(boxes[n], moments) for n in some]
-            yield Round(works, (), moments, _MARGIN * self._cycles)
+        attention, tiling = self._attention, self._tiling
+        moments = 2 * ceildiv(attention.k.shape[-2], tiling.keys) + 2
+        works = [work for place in self._places() for work in self._works(*place, moments)]
+        for some in pieces(len(works), self._kernel.chip.columns):
+            yield Round(works[some.start : some.stop], (), moments, _MARGIN * self._cycles)
+
+    def _places(self) -> Iterator[tuple[range, range]]:
+        """The queries and the features of V of each tile of a head."""
+        tiling, (queries, width) = self._tiling, self._attention.out.shape[-2:]
+        return itertools.product(
+            pieces(queries, tiling.column_queries), pieces(width, tiling.width)
+        )
+
+    def _works(self, queries: range, features: range, moments: int) -> Iterator[Work]:
+        """Of all the heads. They follow each other, and so share a header."""
+        *outer, heads = self._attention.out.shape[:-3]
+        views = [view for view in self._attention[:5] if isinstance(view, View)]
+        strides = {view.buffer: view.strides[:-3] for view in views}
+        is_regular = all(view.strides[:-3] == strides[view.buffer] for view in views)
+        steps = [strides.get(buffer, ()) for buffer in range(max(strides) + 1)]
+        for some in pieces(heads, self._tiling.heads):
+            first = None
+            for index in itertools.product(*map(range, outer)):
+                if first and is_regular:
+                    yield first._replace(shifts=[sum(map(mul, index, each)) for each in steps])
+                else:
+                    yield (first := self._work(Box(index, some, _ONE, queries, features), moments))
 
     def _phases(self, box: Box) -> list[Phase]:
         """Those of a causal tile's diagonal have one chunk each."""
@@ -143,16 +173,10 @@ class AttentionTiles(ABC):
         return box._replace(images=box.images[head : head + 1], columns=queries)
 
     def _work(self, box: Box, moments: int) -> Work:
-        phases = self._phases(box)
-        # One header for all the phases is sent only once for tiles in a row.
-        whole = not self._attention.is_causal and self._header(box, phases)
-        fills = [Part(0, whole)] if whole else []
-        for phase in phases:
+        fills = []
+        for phase, header in self._headers_of(box):
             moment = 2 * (phase.keys.start // self._tiling.keys)
-            if not whole:
-                header = self._header(box, [phase])
-                assert header, "a header does not fit"
-                fills.append(Part(moment, header))
+            fills += [Part(moment, header)] if header else []
             fills += self._fills(box, phase, moment + 1)
         shares = [self._share(box, core) for core in _CORES]
         drains = (drains_of(self._attention.out, *shares[core : core + 2]) for core in _CORES[::2])
@@ -161,17 +185,29 @@ class AttentionTiles(ABC):
     def _fills(self, box: Box, phase: Phase, moment: int) -> Iterator[Part]:
         """Where keys and values lie alike in one buffer, all the chunks are one region."""
         (_, k, v, *_), size = self._attention, len(phase.keys)
+        if phase.begins:
+            yield from (Part(moment, region) for region in self._first_regions(box))
         for chunk in range(phase.chunks):
             first = phase.keys.start + chunk * size
             regions = self._regions(box, range(first, first + size))
-            keys, values = regions[-2:]
+            keys, values = regions[0], regions[-1]
             is_alike = keys._replace(offset=values.offset) == values and k.strides == v.strides
-            if is_alike and not self._attention.mask and self._tiling.depth == k.shape[-1]:
-                yield from (Part(moment, region) for region in regions[:-2])
+            if is_alike and len(regions) == 2 and phase.chunks > 1:
                 loops = (phase.chunks, size * k.strides[-2]), (2, values.offset - keys.offset)
                 yield Part(moment, keys._replace(loops=(*loops, *keys.loops)), phase.chunks)
                 return
             yield from (Part(moment + 2 * chunk, region) for region in regions)
+
+    def _headers_of(self, box: Box) -> list[tuple[Phase, Header | None]]:
+        """Each phase with any header that goes before it, or nothing if one does not fit.
+
+        One header for all the phases is best, as it is sent only once for tiles in a row.
+        """
+        phases = self._phases(box)
+        if not self._attention.is_causal and (whole := self._header(box, phases)):
+            return [*itertools.zip_longest(phases, [whole])]
+        headers = [self._header(box, [phase]) for phase in phases]
+        return [*zip(phases, headers, strict=True)] if all(headers) else []
 
     def _header(self, box: Box, phases: Sequence[Phase]) -> Header | None:
         """None if it does not fit."""

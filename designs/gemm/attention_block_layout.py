@@ -13,6 +13,7 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
 )
 from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.formats import BF16
 from npu_ops.hardware.sizes import ceildiv, round_up
 
 SLIVER_VALUES = 16
@@ -22,6 +23,7 @@ LEAST_SLIVERS = 4
 WORKSPACE_BLOCKS = 3
 _CHUNKS, _LONG_CHUNKS, _PIECES = (32, 64, 96, 128), (192, 256, 384), (32, 64, 128)
 _WIDTHS = 256, 128, 64
+_LONGEST_MASK_ROW = 4096
 _STREAM_BYTES_PER_CYCLE = 8
 
 
@@ -37,6 +39,7 @@ class Memory(NamedTuple):
 
     workspace: int
     peaks: int
+    mask_row: int
     result: int
     q: int  # its panels
     scores: int  # and then the panels of their weights, and at last the result's rows
@@ -55,9 +58,10 @@ class Layout(NamedTuple):
     memory: Memory
 
 
-def best_layout(kernel: Kernel, attention: Attention) -> Layout | None:
-    """None if a head is too large for a core."""
-    return min(_layouts(kernel, attention), default=None)
+def keeps_mask(attention: Attention) -> bool:
+    """Whether the mask is one row for all the queries, which a core keeps whole."""
+    mask = attention.mask
+    return mask is not None and not mask.strides[-2] and mask.shape[-1] <= _LONGEST_MASK_ROW
 
 
 def weight_panels(kernel: Kernel, queries: int) -> int:
@@ -65,7 +69,8 @@ def weight_panels(kernel: Kernel, queries: int) -> int:
     return round_up(ceildiv(queries, BLOCK_SIDE), kernel.panel_slivers)
 
 
-def _layouts(kernel: Kernel, attention: Attention) -> Iterator[Layout]:
+def layouts(kernel: Kernel, attention: Attention) -> Iterator[Layout]:
+    """Those whose buffers fit a core, and whose headers may."""
     (*_, queries, depth), (keys, width) = attention.q.shape, attention.v.shape[-2:]
     widths = sorted({min(width, each) for each in _WIDTHS})
     for heads, some_width in itertools.product(attention.head_counts, widths):
@@ -88,7 +93,6 @@ def _layouts(kernel: Kernel, attention: Attention) -> Iterator[Layout]:
                         work, transfers = _work(kernel, attention, tiling, pieces)
                         cycles = tiling.cycles(kernel, attention, work, transfers)
                         yield Layout(cycles, work, tiling, pieces, memory)
-                        break
 
 
 def _blocks(kernel: Kernel, tiling: Tiling) -> tuple[int, int, int, int]:
@@ -114,7 +118,9 @@ def _memory_of(kernel: Kernel, attention: Attention, tiling: Tiling, pieces: Pie
         return round_up(size, VECTOR_BYTES)
 
     peaks = CORE_BYTES + (WORKSPACE_BLOCKS + rows) * BLOCK_BYTES
-    result = peaks + round_up(rows * VECTOR_BYTES, SLIVER_BYTES)
+    mask_row = peaks + round_up(rows * VECTOR_BYTES, SLIVER_BYTES)
+    has_row = keeps_mask(attention)
+    result = mask_row + has_row * round_up(attention.k.shape[-2] * BF16.itemsize, SLIVER_BYTES)
     after_result = result + max(rows * width, least) * BLOCK_BYTES
     # With one chunk, the queries are used up before there are results.
     q = result if tiling.keys == attention.k.shape[-2] else after_result
@@ -131,9 +137,9 @@ def _memory_of(kernel: Kernel, attention: Attention, tiling: Tiling, pieces: Pie
     )
     largest = max(key_piece * depth, value_piece * width, rows * depth)
     after_landing = landing + max(panels(largest), slivers(largest))
-    weights = after_landing if attention.mask else landing
+    weights = after_landing if attention.mask and not has_row else landing
     end = max(after_landing, weights + slivers(weight_blocks))
-    places = result, q, scores, key_slivers, value_slivers, landing, weights, end
+    places = mask_row, result, q, scores, key_slivers, value_slivers, landing, weights, end
     return Memory(CORE_BYTES, peaks, *places)
 
 
@@ -147,11 +153,10 @@ def _counts(kernel: Kernel, tiling: Tiling, pieces: Pieces) -> tuple[int, int]:
 
 
 def _header_bytes(kernel: Kernel, tiling: Tiling, pieces: Pieces) -> int:
-    """At most, for one phase."""
-    rows, keys, depth, width = _blocks(kernel, tiling)
-    tables = rows * (depth + keys) + (pieces.keys * depth + pieces.values * width) // BLOCK_SIDE
-    tables *= BLOCK_SIDE * (1 + (pieces.values < tiling.keys and pieces.keys < tiling.keys))
-    return tables + 36 * (sum(_counts(kernel, tiling, pieces)) + 24)
+    """About the least that a phase takes."""
+    rows, _, depth, width = _blocks(kernel, tiling)
+    tables = rows * depth * BLOCK_SIDE + pieces.keys * depth + pieces.values * width // 2
+    return tables + 32 * (sum(_counts(kernel, tiling, pieces)) + 16)
 
 
 def _work(
@@ -173,5 +178,6 @@ def _work(
         share * (multiplying + each_block + streamed / _STREAM_BYTES_PER_CYCLE / 2) + chunks * fixed
     )
     together = k.buffer == v.buffer and k.strides == v.strides and k.offset < v.offset
-    transfers = 2 if together and not mask else chunks * (2 - together + bool(mask))
+    is_masked = bool(mask) and not keeps_mask(attention)
+    transfers = 2 if together and not is_masked else chunks * (2 - together + is_masked)
     return work + 3000 + rows * (300 + 20 * depth + 120 * width), transfers + 2

@@ -20,11 +20,12 @@ from npu_ops.designs.gemm.attention_block_layout import (
     SLIVER_VALUES,
     WORKSPACE_BLOCKS,
     Layout,
-    best_layout,
+    keeps_mask,
+    layouts,
     weight_panels,
 )
 from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands.control import Clear, Stream
+from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.matrix import Convert, Gather, Multiply, Transpose, Unblock
 from npu_ops.designs.gemm.commands.rows import Softmax
 from npu_ops.designs.gemm.instructions import float_bits, wrapped
@@ -41,6 +42,7 @@ from npu_ops.designs.gemm.row_commands import LOWEST, Tile
 from npu_ops.designs.gemm.spec import Box
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import BF16
+from npu_ops.hardware.schedule import CONTROL
 from npu_ops.hardware.sizes import ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
 
@@ -50,6 +52,7 @@ _MINUS_INFINITY = 0xFF80
 _LEAST_TOTAL = 2.0**-60
 # Rescaling keeps 17 bits of the sums, which more chunks than this could wear down.
 _MOST_CHUNKS = 512
+_ALIGNED_KEYS = 128
 
 
 def block_attention(kernel: Kernel, attention: Attention) -> "BlockAttention | None":
@@ -57,10 +60,10 @@ def block_attention(kernel: Kernel, attention: Attention) -> "BlockAttention | N
     mask = attention.mask
     if not kernel.runs(Softmax) or (mask and (mask.dtype != BF16 or attention.is_causal)):
         return None
-    layout = best_layout(kernel, attention)
-    if not layout or attention.k.shape[-2] > _MOST_CHUNKS * layout.tiling.keys:
-        return None
-    return BlockAttention(kernel, attention, layout)
+    keys = attention.k.shape[-2]
+    exact = (each for each in layouts(kernel, attention) if keys <= _MOST_CHUNKS * each.tiling.keys)
+    candidates = (BlockAttention(kernel, attention, layout) for layout in sorted(exact))
+    return next((tiles for tiles in candidates if tiles.fits), None)
 
 
 class BlockAttention(AttentionTiles):
@@ -69,19 +72,40 @@ class BlockAttention(AttentionTiles):
         self._memory, self._pieces = layout.memory, layout.pieces
         self._features = range(attention.q.shape[-1])
         self._depth = round_up(len(self._features), kernel.step)
+        self._keeps_row = keeps_mask(attention)
+        is_whole = self._keeps_row or layout.tiling.keys == attention.k.shape[-2]
+        self._kept_mask = attention.mask if is_whole else None
 
     @property
     def _result(self) -> int:
         return self._memory.scores
 
+    def _first_regions(self, box: Box) -> list[Region]:
+        """A mask goes first, so that one transfer can bring Q, K and V."""
+        q, mask = (
+            region_of(self._attention.q, box._replace(filters=self._features)),
+            self._kept_mask,
+        )
+        if not mask:
+            return [q]
+        kept = region_of(mask, of_mask(mask, box, range(mask.shape[-1])))
+        filler = self._filler(box)
+        return [*[Region(CONTROL, 0, filler)] * (filler > 0), kept, q]
+
     def _regions(self, box: Box, keys: range) -> list[Region]:
-        """The mask goes first, so that one transfer can bring Q, K and V."""
-        q, k, v, _, mask, *_ = self._attention
-        regions = [region_of(mask, of_mask(mask, box, keys))] if mask else []
-        if keys.start == 0:
-            regions.append(region_of(q, box._replace(filters=self._features)))
+        _, k, v, _, mask, *_ = self._attention
+        regions = (
+            [region_of(mask, of_mask(mask, box, keys))] if mask and not self._kept_mask else []
+        )
         regions.append(region_of(k, carried(k, box, keys, self._features)))
         return [*regions, region_of(v, carried(v, box, keys, box.filters))]
+
+    def _filler(self, box: Box) -> int:
+        """Bytes ahead of a mask, which put the keys on a vector, where they are copied faster."""
+        mask, keys = self._kept_mask, range(self._attention.k.shape[-2])
+        if not mask or len(keys) < _ALIGNED_KEYS:
+            return 0
+        return -region_of(mask, of_mask(mask, box, keys)).nbytes % VECTOR_BYTES
 
     def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase) -> None:
         at, rows = self._memory, ceildiv(len(own.columns), BLOCK_SIDE)
@@ -94,22 +118,18 @@ class BlockAttention(AttentionTiles):
         )
         if phase.begins:
             self._start(commands, rows)
-            self._receive_mask(commands, box, own, phase.keys)
+            if self._kept_mask:
+                commands.skip(Stream.COLUMN, self._filler(box))
+                self._receive_mask(commands, box, own, range(self._attention.k.shape[-2]))
             self._receive_queries(commands, box, own)
             if not phase.is_alone:
                 commands.add(Clear(at.result, rows * width // BLOCK_SIDE * BLOCK_BYTES))
-        with commands.loop(phase.chunks):
-            if not phase.begins:
+        with commands.loop(phase.chunks, a=len(phase.keys) * BF16.itemsize):
+            if not self._kept_mask:
                 self._receive_mask(commands, box, own, phase.keys)
             self._score(commands, box, own, phase.keys)
             self._soften(commands, own, phase, softmax)
             self._weigh(commands, box, own, phase, width)
-            if phase.begins and phase.chunks > 1 and self._attention.mask:
-                commands.either(
-                    phase.chunks,
-                    lambda: self._receive_mask(commands, box, own, phase.keys),
-                    lambda: None,
-                )
         if phase.ends:
             commands.add(softmax)
             commands.add(Unblock(at.scores, at.result, rows, width // BLOCK_SIDE))
@@ -130,13 +150,19 @@ class BlockAttention(AttentionTiles):
         self._to_panels(commands, at.q, at.scores, len(own.columns))
 
     def _receive_mask(self, commands: Commands, box: Box, own: Box, keys: range) -> None:
+        """One row of all the keys stays as it is. Any other mask becomes slivers at once."""
         if mask := self._attention.mask:
             sent, kept = (of_mask(mask, each, keys) for each in (box, own))
             at, count = self._memory, round_up(len(keys), self._kernel.least_columns)
-            _receive(commands, mask, sent, kept, at.scores, count, padding=_MINUS_INFINITY)
-            rows = np.arange(self._weight_rows(own)) % len(kept.columns)
-            table = np.arange(0, count, SLIVER_VALUES)[:, None] + rows * count
-            _gather(commands, at.weights, at.scores, table * BF16.itemsize)
+            landing = at.mask_row if self._keeps_row else at.scores
+            _receive(commands, mask, sent, kept, landing, count, padding=_MINUS_INFINITY)
+            if not self._keeps_row:
+                self._gather_mask(commands, own, landing, count, len(kept.columns))
+
+    def _gather_mask(self, commands: Commands, own: Box, source: int, keys: int, rows: int) -> None:
+        table = np.arange(self._weight_rows(own)) % rows * keys
+        table = table + np.arange(0, keys, SLIVER_VALUES)[:, None]
+        _gather(commands, self._memory.weights, source, table * BF16.itemsize)
 
     def _score(self, commands: Commands, box: Box, own: Box, keys: range) -> None:
         kernel, at, k = self._kernel, self._memory, self._attention.k
@@ -157,7 +183,10 @@ class BlockAttention(AttentionTiles):
         kernel, at, keys = self._kernel, self._memory, phase.keys
         count = round_up(len(keys), kernel.least_columns)
         hides = not self._attention.mask and (phase.is_diagonal or len(keys) < count)
-        if hides:
+        if self._keeps_row:
+            first = indexed(at.mask_row + keys.start * BF16.itemsize, Index.A)
+            self._gather_mask(commands, own, first, count, 1)
+        elif hides:
             # Each row of a sliver is a window onto sixteen zeros and sixteen minus infinities.
             seen = own.columns.start + 1 - keys.start + np.arange(self._weight_rows(own))
             seen = seen.clip(None if phase.is_diagonal else len(keys), len(keys))

@@ -53,10 +53,13 @@ class RowAttention(AttentionTiles):
     def _rows(self, view: View, index: Index) -> Rows:
         return Rows(self._kernel, view, (Axis.plain(1), Axis.plain(view.shape[-2])), index, False)
 
+    def _first_regions(self, box: Box) -> list[Region]:
+        return [self._q.region(box, _chunks(self._depths[0]))] if self._keeps_q else []
+
     def _regions(self, box: Box, keys: range) -> list[Region]:
         regions = []
         for depth in self._depths:
-            if keys.start == 0 or not self._keeps_q:
+            if not self._keeps_q:
                 regions.append(self._q.region(box, _chunks(depth)))
             regions.append(self._k.region(box._replace(columns=keys), _chunks(depth)))
         if mask := self._attention.mask:
