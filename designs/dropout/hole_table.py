@@ -124,6 +124,10 @@ class HoleTables:
         sharing = self.mask_layout.planes_per_image
         sharing *= 1 if self.mask_layout.box_rows_per_image else ceildiv(pass_bytes, per_image)
         by_boxes = pass_bytes * room // (self._box_words.size * sharing + segment_words)
+        if len(self._tops) and sharing > 1 and not self.mask_layout.box_rows_per_image:
+            # A range also meets the boxes that start above it.
+            above = int((self._bottoms - self._tops).mean() * self.mask_layout.pitch_bytes)
+            by_boxes -= min(above, by_boxes // 4)
         return max(by_boxes, min(room * WORD_BYTES * 7, pass_bytes * room // segment_words))
 
     def table(self, start: int, stop: int) -> Table | None:
