@@ -12,7 +12,7 @@ from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.dma import QUEUE_DEPTH, Pattern, linear
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.schedule import CONTROL, Port, Schedule, Transfer
-from npu_ops.hardware.sizes import ceildiv, round_up
+from npu_ops.hardware.sizes import round_up
 from npu_ops.runtime.budget import within_budget
 
 Access = tuple[int, Pattern]  # a host buffer, and words in it
@@ -121,15 +121,15 @@ class _Feeder(NamedTuple):
         return self.sequencer.interleave(
             _transfers(self.lane.feed, fills),
             _transfers(self.lane.result, drains),
-            lambda drained: header_words + inputs_before(ceildiv(drained, out_words)) * in_words,
+            lambda drained: header_words + inputs_before(-(-drained // out_words)) * in_words,
         )
 
 
 def _transfers(port: Port, accesses: Sequence[Access]) -> list[Transfer]:
-    # A scatter has two for each row, and this takes half as long as the class's own constructor.
+    # As in `linear`, the class's own constructor would take twice as long.
     return [tuple.__new__(Transfer, (port, buffer, pattern)) for buffer, pattern in accesses]
 
 
 def _whole_objects(accesses: Sequence[Access], object_words: int, spare_word: int) -> list[Access]:
-    missing = -sum(pattern.words for _, pattern in accesses) % object_words
+    missing = -sum([pattern.words for _, pattern in accesses]) % object_words
     return [*accesses, (CONTROL, linear(spare_word, missing))] if missing else list(accesses)

@@ -52,7 +52,8 @@ class Pattern(NamedTuple):
 
 
 def linear(offset: int, words: int) -> Pattern:
-    return Pattern(offset, (1, 1, 1, words), (0, 0, 0, 1))
+    # A scatter has one for each row, and this takes half as long as the class's own constructor.
+    return tuple.__new__(Pattern, (offset, (1, 1, 1, words), (0, 0, 0, 1)))
 
 
 def strided(offset: int, run_words: int, loops: Sequence[Loop]) -> list[Pattern]:

@@ -4,8 +4,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from npu_ops.hardware.schedule import BUFFER, OFFSET, SIZES, STRIDES, Integers, Schedule, words_of
+from npu_ops.hardware.schedule import (
+    BUFFER,
+    CONTROL,
+    OFFSET,
+    SIZES,
+    STRIDES,
+    Integers,
+    Schedule,
+    words_of,
+)
 
 Span = tuple[int, int]  # the first word, and one past the last
 
@@ -27,26 +37,32 @@ class Syncs(NamedTuple):
     def of(cls, schedule: Schedule, synced: Sequence[bool]) -> "Syncs":
         """`synced` says of each operand whether the CPU touches it."""
         before, after = {}, {}
-        for operand in (n for n, is_synced in enumerate(synced) if is_synced):
-            own = schedule.tasks[:, BUFFER] == operand + 1
-            read, written = (
-                _touched(schedule.tasks[chosen], schedule.ends[chosen])
-                for chosen in (own & schedule.fills, own & ~schedule.fills)
-            )
-            if written.size:
-                after[operand] = [*zip(*written.tolist(), strict=True)]
-            if own.any():
-                before[operand] = [*zip(*_joined(np.hstack([read, written])).tolist(), strict=True)]
+        for buffer in schedule.extents:
+            if buffer == CONTROL or not synced[operand := buffer - 1]:
+                continue
+            own = schedule.tasks[:, BUFFER] == buffer
+            reads, writes = own & schedule.fills, own & ~schedule.fills
+            touched = [_touched(schedule, chosen) for chosen in (reads, writes) if chosen.any()]
+            if writes.any():
+                after[operand] = _listed(touched[-1])
+            before[operand] = _listed(_joined(np.hstack(touched)) if touched[1:] else touched[0])
         return cls(before, after)
 
 
-def _touched(tasks: Integers, ends: Integers) -> Integers:
+def _listed(spans: Integers) -> list[Span]:
+    return [*zip(*spans.tolist(), strict=True)]
+
+
+def _touched(schedule: Schedule, chosen: NDArray[np.bool_]) -> Integers:
     """A row of starts and a row of ends, of disjoint spans that hold every word of the tasks."""
-    each, words = np.array([tasks[:, OFFSET], ends]), words_of(tasks)
+    tasks = schedule.tasks[chosen]
+    each = np.array([tasks[:, OFFSET], schedule.ends[chosen]])
     hulls, is_solid = _joined(each), each[1] - each[0] == tasks[:, SIZES.stop - 1]
+    if is_solid.all():
+        return hulls
     repeats = np.where(tasks[:, STRIDES.start], 1, tasks[:, SIZES.start])
     # Tiles of a matrix are sparse one by one and dense together, and are not worth unrolling.
-    if (hulls[1] - hulls[0]).sum() <= 2 * (words // repeats).sum():
+    if (hulls[1] - hulls[0]).sum() <= 2 * (words_of(tasks) // repeats).sum():
         return hulls
     strided = {*map(tuple, tasks[~is_solid].tolist())}
     return _joined(np.hstack([each[:, is_solid], *map(_dense_pieces, strided)]))

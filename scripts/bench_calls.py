@@ -96,7 +96,7 @@ def main():
             what = f"a repeated call of {layers} products under npu.compile"
             show(what, repeated_us(compiled_chain(layers)), "us", "none")
         for name, (make, target) in NEW_CALLS.items():
-            least_ms = 1e3 * min(cpu_seconds(make()) for _ in range(3))
+            least_ms = 1e3 * min(cpu_seconds(make()) for _ in range(10))
             show(f"a new call: {name}", least_ms, "ms", f"{target} or less")
 
 

@@ -33,17 +33,15 @@ def add_in_parts(
     count, whole = moving[0][0].shape[moving[0][1]], cut.result or out
     copied_bytes = _copied_bytes(graph, [view for view, _ in moving] + ([out] if out else []))
     first, *_ = parts = [*parts_of(count, cut.copy_cost * copied_bytes, cut.least, cut.growth)]
-    lower = cache(lower_step)
+    lower, target = cache(lower_step), cut.result or out
+    moving += [(target, cut.result_axis)] if target else []
+    steps = {view.buffer: view.strides[axis] for view, axis in moving}
     for part in parts:
         # A part like the first is not planned again: its views are the first one's, moved on.
-        is_alike = len(part) == len(first) and part.stop < count and len(part) % WORD_BYTES == 0
-        like = first if is_alike else part
+        in_words = not math.gcd(part.start, len(part)) * math.gcd(*steps.values()) % WORD_BYTES
+        like = first if in_words and len(part) == len(first) and part.stop < count else part
         views = [_slice(v, cut.axes[n], like) if n in cut.axes else v for n, v in enumerate(inputs)]
-        target = cut.result or out
-        shifts = {
-            view.buffer: (part.start - like.start) * view.strides[axis]
-            for view, axis in moving + ([(target, cut.result_axis)] if target else [])
-        }
+        shifts = {buffer: (part.start - like.start) * step for buffer, step in steps.items()}
         place = whole and _slice(whole, cut.result_axis, part)
         results = add_step(
             graph,
