@@ -43,9 +43,6 @@ inline Words sub(Words a, Words b) {
 }
 
 inline Words magnitude(Words x) { return floats::magnitude<F32>(x); }
-inline Words sign(Words x) { return aie::bit_and(F32::kSign, x); }
-inline Words fraction(Words x) { return aie::bit_and(kLeadingOne - 1, x); }
-inline Words significand(Words x) { return aie::bit_or(kLeadingOne, fraction(x)); }
 inline Words biased_exponent(Words x) {
   return shifted_down(aie::bit_and(F32::kInfinity, x), kFractionBits);
 }
@@ -61,8 +58,7 @@ inline Words counter(int unit) {
 }
 
 inline Words from_integer(Words value) {
-  const Words low = aie::bit_and(int32_t(0xffff), value);
-  const Words high = shifted_down(aie::sub(value, low), 16);
+  const Words high = shifted_down(value, 16), low = aie::sub(value, shifted_up(high, 16));
   return add(sub(aie::add(counter(16), high), counter(16)),
              sub(aie::add(counter(0), low), counter(0)));
 }
@@ -79,31 +75,37 @@ inline Words to_fixed(Words x, int point) {
 inline Words assemble(Words value, Words exponent) {
   const Words rounded = from_integer(value);
   const Words biased = aie::add(biased_exponent(rounded), exponent);
-  const Words normal = aie::bit_or(shifted_up(biased, kFractionBits), fraction(rounded));
+  const Words normal = aie::add(rounded, shifted_up(exponent, kFractionBits));
   const Words bounded = aie::select(normal, F32::kInfinity, aie::gt(biased, 2 * kBias));
   return aie::select(bounded, int32_t(0), aie::le(biased, int32_t(0)));
 }
 
 inline Words multiply(Words a, Words b) {
+  const Words sizes = aie::add(magnitude(a), magnitude(b));
   const Words large = aie::max(magnitude(a), magnitude(b));
   const Words small = aie::min(magnitude(a), magnitude(b));
-  const auto product = aie::mul(significand(a), significand(b));
+  // These are the significands less 2, and `product` is that of the significands, less 2 again.
+  const Words first = aie::bit_or(-kLeadingOne, a), second = aie::bit_or(-kLeadingOne, b);
+  const Words both = aie::add(first, second);
+  using Wide = aie::accum<acc64, kLanes>;
+  const auto product = aie::mac(
+      aie::add(Wide(both, kFractionBits + 1), Wide(all(2), 2 * kFractionBits)), first, second);
   // From 2 up it loses a bit and gains an exponent. The lesser reading is the one that applies.
-  const Words halved = aie::add(product.to_vector<int32_t>(kFractionBits + 1), kLeadingOne);
-  const Words rounded = aie::min(product.to_vector<int32_t>(kFractionBits), halved);
+  const Words rounded = aie::min(product.to_vector<int32_t>(kFractionBits),
+                                 product.to_vector<int32_t>(kFractionBits + 1));
   // The result's bits, but for one bias and the leading one too many.
-  const auto raised = aie::vector_cast<uint32_t>(aie::add(
-      aie::add(aie::bit_and(F32::kInfinity, a), aie::bit_and(F32::kInfinity, b)), rounded));
+  const auto raised = aie::vector_cast<uint32_t>(aie::add(aie::sub(sizes, both), rounded));
   constexpr uint32_t kExcess = kFloatOne + kLeadingOne;
-  const auto finite = aie::sub(aie::min(raised, kExcess + F32::kInfinity), kExcess);
+  const auto finite = aie::vector_cast<int32_t>(
+      aie::sub(aie::min(raised, kExcess + F32::kInfinity), kExcess));
 
   const auto has_zero = aie::lt(small, kLeadingOne);
-  const auto vanishes = has_zero | aie::lt(raised, kExcess + kLeadingOne);
+  // The greatest magnitude is a NaN.
   const Words size =
-      aie::select(aie::select(aie::vector_cast<int32_t>(finite), int32_t(0), vanishes),
-                  aie::select(large, F32::kNan, has_zero), aie::ge(large, F32::kInfinity));
+      aie::select(aie::select(finite, int32_t(0), has_zero | aie::lt(finite, kLeadingOne)),
+                  aie::select(large, F32::kMagnitude, has_zero), aie::ge(large, F32::kInfinity));
   // Two signs wrap to none.
-  return aie::bit_or(size, aie::add(sign(a), sign(b)));
+  return aie::bit_or(size, aie::sub(aie::add(a, b), sizes));
 }
 
 // The larger or the smaller, and NaN if either is.
@@ -112,8 +114,8 @@ inline Words extreme(Words a, Words b, bool larger) {
   const uint32_t reversed = aie::lt(aie::bit_and(a, b), int32_t(0)).to_uint32();
   const uint32_t flip = larger ? 0 : (1 << kLanes) - 1;
   const auto second = aie::mask<kLanes>::from_uint32(aie::lt(a, b).to_uint32() ^ reversed ^ flip);
-  const auto either_nan = aie::gt(aie::max(magnitude(a), magnitude(b)), F32::kInfinity);
-  return aie::select(aie::select(a, b, second), F32::kNan, either_nan);
+  const Words large = aie::max(magnitude(a), magnitude(b));
+  return aie::select(aie::select(a, b, second), large, aie::gt(large, F32::kInfinity));
 }
 
 }  // namespace gemm::arithmetic

@@ -3,12 +3,13 @@
 
 #include "gemm/arithmetic.h"
 #include "gemm/core.h"
+#include "gemm/gate.h"
 #include "gemm/narrowing.h"
 
 namespace gemm::element_wise {
 
-// Two commands serve only the smooth activations, for which 8-bit results mostly have a table.
-constexpr int kLeastOfSmooth = kInput == Input::i8 ? 1 : 2;
+// Programs that are short of room give commands that their models seldom run one loop to share.
+constexpr bool kIsFull = GEMM_IS_CROWDED && GEMM_GATE_TRIPS > 0;
 
 // One loop over the arguments.
 struct Arguments {
@@ -28,6 +29,23 @@ struct Arguments {
       c += c_step;
     });
   }
+
+  // The function that `chosen` counts to. A shared loop works them all out, and keeps one.
+  template <bool kShared, int kLeast, typename First, typename... Rest>
+  GEMM_INLINE void map_one_of(int chosen, First first, Rest... rest) {
+    if constexpr (sizeof...(rest) == 0) {
+      map<kLeast>(first);
+    } else if constexpr (kShared) {
+      map<kLeast>([=](Words a, Words b, Words c) GEMM_INLINE_BODY {
+        Words kept = first(a, b, c);
+        int number = 0;
+        ((kept = aie::select(kept, rest(a, b, c), aie::mask<kLanes>(chosen == ++number))), ...);
+        return kept;
+      });
+    } else {
+      chosen == 0 ? map<kLeast>(first) : map_one_of<false, kLeast>(chosen - 1, rest...);
+    }
+  }
 };
 
 GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict target,
@@ -38,43 +56,32 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
   const int a_step = command.constants & 1 ? 0 : kVectorBytes;
   const int c_step = command.constants & 4 ? 0 : kVectorBytes;
   Arguments each{target, first, {second, command.period}, third, a_step, c_step, command.vectors};
-  switch (op) {
-    case Op::kAdd:
-    case Op::kSub: {
-      const Words flip = all(op == Op::kSub ? F32::kSign : 0);
-      return each.map<kIfSeldomRun<7>>(
-          [=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); });
+  const auto larger_or_smaller = [=](Words a, Words b, Words) { return extreme(a, b, op == Op::kMax); };
+  if (op <= Op::kSub) {
+    const Words flip = all(op == Op::kSub ? F32::kSign : 0);
+    each.map<kUnlessDecoding<kIsFull ? 2 : 7>>([=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); });
+  } else if (op <= Op::kSelect) {
+    each.map_one_of<kIsFull, kUnlessDecoding<kIsFull ? 2 : 4>>(
+        int(op) - int(Op::kIntegerMultiplyAdd),
+        [=](Words a, Words b, Words c) { return aie::add(times(a, b, shift), c); },
+        [](Words a, Words b, Words) { return aie::sub(a, b); },
+        [](Words a, Words b, Words c) { return aie::bit_or(aie::bit_and(a, b), c); },
+        [=](Words a, Words b, Words c) { return aie::select(c, b, aie::lt(a, int32_t(shift))); });
+  } else if (op == Op::kMul) {
+    each.map<kUnlessDecoding<kParts == 2 && kIsFull ? 1 : 2>>([](Words a, Words b, Words) { return multiply(a, b); });
+  } else if (kInput == Input::i8 && op == Op::kFromInteger) {
+    each.map<3>([](Words a, Words, Words) { return from_integer(a); });
+  } else if (!kIsFull && op <= Op::kMin) {
+    each.map<kIfSeldomRun<2>>(larger_or_smaller);
+  } else {
+    const auto fixed = [=](Words a, Words, Words) { return to_fixed(a, shift); };
+    const auto floating = [](Words a, Words b, Words) { return assemble(a, b); };
+    if constexpr (kIsFull) {
+      each.map_one_of<true, 1>(int(op) - int(Op::kMin), larger_or_smaller, fixed, floating);
+    } else {
+      // These serve the smooth activations, for which 8-bit results mostly have a table.
+      each.map_one_of<false, kIfSeldomRun<kInput == Input::i8 ? 1 : 2>>(int(op) - int(Op::kToFixed), fixed, floating);
     }
-    case Op::kMul:
-      return each.map<kIfSeldomRun<2>>([](Words a, Words b, Words) { return multiply(a, b); });
-    case Op::kMax:
-    case Op::kMin:
-      return each.map<kIfSeldomRun<2>>(
-          [=](Words a, Words b, Words) { return extreme(a, b, op == Op::kMax); });
-    case Op::kIntegerMultiplyAdd:
-      return each.map<kIfSeldomRun<4>>(
-          [=](Words a, Words b, Words c) { return aie::add(times(a, b, shift), c); });
-    case Op::kIntegerSub:
-      return each.map<kIfSeldomRun<4>>([](Words a, Words b, Words) { return aie::sub(a, b); });
-    case Op::kAndOr:
-      return each.map<kIfSeldomRun<4>>(
-          [](Words a, Words b, Words c) { return aie::bit_or(aie::bit_and(a, b), c); });
-    case Op::kSelect:
-      return each.map<kIfSeldomRun<4>>(
-          [=](Words a, Words b, Words c) { return aie::select(c, b, aie::lt(a, int32_t(shift))); });
-    case Op::kToFixed:
-      return each.map<kIfSeldomRun<kLeastOfSmooth>>(
-          [=](Words a, Words, Words) { return to_fixed(a, shift); });
-    case Op::kLdexp:
-      return each.map<kIfSeldomRun<kLeastOfSmooth>>(
-          [](Words a, Words b, Words) { return assemble(a, b); });
-    case Op::kFromInteger:
-      if constexpr (kInput == Input::i8) {
-        each.map<3>([](Words a, Words, Words) { return from_integer(a); });
-      }
-      return;
-    default:
-      return;
   }
 }
 
@@ -112,8 +119,11 @@ GEMM_INLINE void run(Op op, const ElementWise &command, Core &core) {
   if constexpr (kInput != Input::f32) {
     if (op == Op::kWiden) return widen(command, target, a);
   }
+  const uint8_t *parameters = core.memory() + command.shift;
+  if constexpr (GEMM_GATE_TRIPS > 0) {
+    if (op == Op::kGate) return gate(command, parameters, target, a, b);
+  }
   if constexpr (kInput == Input::i8) {
-    const uint8_t *parameters = core.memory() + command.shift;
     if (op == Op::kRequantise) return requantise(command, parameters, target, a, b, c);
     if (op == Op::kRescale) return rescale(command, parameters, target, a, c);
     look_up(command, parameters, target, a);

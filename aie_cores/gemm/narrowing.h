@@ -9,7 +9,7 @@ namespace gemm::element_wise {
 // A trip takes two vectors of 32-bit lanes, and every command has at least four such pairs.
 constexpr int kPair = 2 * kLanes;
 // Overlapping f16's long trips would take more program memory than they are worth.
-constexpr int kLeastPairs = kInput == Input::f16 ? 1 : 4;
+constexpr int kLeastPairs = kInput == Input::f16 ? 1 : GEMM_IS_CROWDED ? 3 : 4;
 
 using Bytes = aie::vector<int8_t, kPair>;
 using Halves = aie::vector<int16_t, kPair>;
@@ -50,7 +50,7 @@ GEMM_INLINE Halves all_halves(int value) { return aie::broadcast<int16_t, kPair>
 // From the inputs' type to 32 bits.
 GEMM_OUTLINE void widen(const ElementWise &command, uint8_t *__restrict to,
                         const uint8_t *__restrict from) {
-  repeat<kLeastPairs>(command.vectors >> 1, [&] {
+  repeat<kIfSeldomRun<kLeastPairs>>(command.vectors >> 1, [&] {
     if constexpr (kInput == Input::i8) {
       store_pair(to, aie::accum<acc32, kPair>(load_pair<int8_t>(from)).to_vector<int32_t>());
     } else {

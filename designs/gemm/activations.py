@@ -14,6 +14,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.instructions import (
+    FLOAT_ONE,
     INFINITY,
     NAN,
     POINT,
@@ -31,7 +32,6 @@ _ONE = 1 << POINT
 _ARGUMENT_POINT = 24  # of an exponential's argument, which is below 128
 _FRACTION_BITS, _BIAS = 23, 127
 _LEADING_ONE = 1 << _FRACTION_BITS
-_FLOAT_ONE = float_bits(1)
 
 # (1 - exp(-r)) / r, for |r| up to ln(2) / 2
 _SLOPE = (-26631, 213044, -1491308, 8947849, -44739243, 178956971, -536870912, _ONE)
@@ -129,7 +129,7 @@ class _Decay:
         self._slope = _polynomial(code, _SLOPE, rest, math.log(2) / 2)
         self.mantissa = code.minus(_ONE, code.times(rest, self._slope))
         halvings = code.least(code.minus(0, self.exponent), _BIAS)
-        power = code.times(halvings, -_LEADING_ONE, 0, _FLOAT_ONE)
+        power = code.times(halvings, -_LEADING_ONE, 0, FLOAT_ONE)
         self.fixed = code.times(self.mantissa, code.emit(Op.TO_FIXED, power, shift=POINT))
 
     @classmethod
@@ -145,7 +145,7 @@ class _Decay:
         code, exponent = self._code, self.exponent
         share = code.if_negative(exponent, code.minus(_ONE, self.fixed), self._slope)
         size, doubled = (
-            code.if_negative(exponent, _FLOAT_ONE, x),
+            code.if_negative(exponent, FLOAT_ONE, x),
             code.if_negative(exponent, 0, doublings),
         )
         return _scaled(code, size, code.times(share, factor), doubled)
@@ -164,10 +164,6 @@ def _passing_nan(function: Activation) -> Activation:
         return code.if_less(_magnitude(code, x), INFINITY + 1, result, x)
 
     return passing
-
-
-def _times(code: Code, x: Value, factor: int) -> Value:
-    return x if factor == _FLOAT_ONE else code.emit(Op.MUL, x, factor)
 
 
 def _gated(code: Code, x: Value, size: Value, factor: Value, exponent: Value) -> Value:
@@ -232,7 +228,7 @@ def _short_gelu(code: Code, x: Value) -> Value:
     gap = _horner(code, power_gap(code.tolerance), fraction, _FRACTION_BITS)
     tail = code.times(gap, fraction, plus=bits)
     tail = code.if_less(size, float_bits(_TAIL_END), tail, 0)
-    return code.emit(Op.MUL, x, code.if_negative(x, tail, code.emit(Op.SUB, _FLOAT_ONE, tail)))
+    return code.emit(Op.MUL, x, code.if_negative(x, tail, code.emit(Op.SUB, FLOAT_ONE, tail)))
 
 
 @_passing_nan
@@ -286,7 +282,7 @@ def prelu(code: Code, x: Value, slope: Argument) -> Value:
 
 def _elu(code: Code, x: Value, alpha: int) -> Value:
     unit = _unit_elu(code, x)
-    return unit if alpha == _FLOAT_ONE else prelu(code, unit, alpha)
+    return unit if alpha == FLOAT_ONE else prelu(code, unit, alpha)
 
 
 def _clip(code: Code, x: Value, lo: int, hi: int) -> Value:
@@ -294,16 +290,16 @@ def _clip(code: Code, x: Value, lo: int, hi: int) -> Value:
 
 
 def _hard_sigmoid(code: Code, x: Value, alpha: int, beta: int) -> Value:
-    return _clip(code, code.emit(Op.ADD, _times(code, x, alpha), beta), 0, _FLOAT_ONE)
+    return _clip(code, code.emit(Op.ADD, code.scaled(x, alpha), beta), 0, FLOAT_ONE)
 
 
 def _hard_swish(code: Code, x: Value) -> Value:
     gate = _clip(code, code.emit(Op.ADD, x, float_bits(3)), 0, float_bits(6))
-    return code.emit(Op.MUL, x, _times(code, gate, float_bits(1 / 6)))
+    return code.emit(Op.MUL, x, code.scaled(gate, float_bits(1 / 6)))
 
 
 ACTIVATIONS: dict[str, Activation] = {
-    "linear": lambda code, x, scale, shift: code.emit(Op.ADD, _times(code, x, scale), shift),
+    "linear": lambda code, x, scale, shift: code.emit(Op.ADD, code.scaled(x, scale), shift),
     "relu": lambda code, x: code.relu(x),
     "bounded_relu": lambda code, x, hi: _clip(code, x, 0, hi),
     "clip": _clip,
@@ -315,7 +311,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "soft_relu": _soft_relu,
     "elu": _elu,
     "logistic": _logistic,
-    "tanh": lambda code, x, a, b: _times(code, _unit_tanh(code, _times(code, x, b)), a),
+    "tanh": lambda code, x, a, b: code.scaled(_unit_tanh(code, code.scaled(x, b)), a),
     "sqrt": _sqrt,
     "silu": _silu,
     "gelu": _gelu,

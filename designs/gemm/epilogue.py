@@ -10,6 +10,7 @@ import numpy as np
 
 from npu_ops.designs.gemm.activations import ACTIVATIONS, prelu
 from npu_ops.designs.gemm.commands.element_wise import Op
+from npu_ops.designs.gemm.gates import GATED
 from npu_ops.designs.gemm.instructions import (
     ABOVE_NEGATIVES,
     INFINITY,
@@ -23,6 +24,7 @@ from npu_ops.designs.gemm.instructions import (
     wrapped,
 )
 from npu_ops.designs.gemm.instructions import OperandType as OperandType
+from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, DType
 
@@ -34,6 +36,7 @@ _TOLERANCES = {BF16: 2.0**-12, F16: 2.0**-15}
 # For a vector of 16 lanes, as the cost model prices the commands that are not among the quickest.
 VECTOR_CYCLES = {Op.MUL: 38, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9, Op.LOOK_UP: 9}
 VECTOR_CYCLES |= {Op.REQUANTISE: 7, Op.INTEGER_MULTIPLY_ADD: 7, Op.NARROW: 5, Op.RESCALE: 5}
+VECTOR_CYCLES[Op.GATE] = 40
 
 
 class Stage(NamedTuple):
@@ -56,6 +59,10 @@ class Epilogue(NamedTuple):
     registers: tuple[int, ...]  # for each instruction's value. Register 0 holds the sums at first
     is_plain: bool  # it changes at most the type
     reads_bytes: bool = False  # value 0 is 8-bit codes, which lie in no register
+    gated: "Epilogue | None" = None  # a quicker one, for programs that have `Op.GATE`
+
+    def on(self, kernel: Kernel) -> "Epilogue":
+        return self.gated if self.gated and kernel.gate_trips else self
 
     @property
     def temporaries(self) -> int:
@@ -81,7 +88,11 @@ def finished(code: Code, result: Value, is_plain: bool, reads_bytes: bool = Fals
 
 @lru_cache(maxsize=256)
 def epilogue_for(
-    stages: tuple[Stage, ...], operands: tuple[OperandType, ...], dtype: DType, out_dtype: DType
+    stages: tuple[Stage, ...],
+    operands: tuple[OperandType, ...],
+    dtype: DType,
+    out_dtype: DType,
+    has_gate: bool = False,
 ) -> Epilogue:
     """Integer sums stay integers where that gives the result, and otherwise pass through f32."""
     code, x = Code(operands), Value(0)
@@ -89,7 +100,7 @@ def epilogue_for(
         factor, shift = _requantizing(alpha)
         x = code.requantise(x, factor, SATURATING._replace(shift=shift))
         return finished(code, x, is_plain=not stages)
-    as_floats = out_dtype != I32
+    as_floats, gated = out_dtype != I32, None
 
     def operand(index: int) -> Value:
         value, (kind, is_row) = Value(1 + index), operands[index]
@@ -103,13 +114,20 @@ def epilogue_for(
         x = code.emit(Op.FROM_INTEGER, x)
     for number, stage in enumerate(stages, start=1):
         code.tolerance = _TOLERANCES.get(out_dtype, 0) if number == len(stages) else 0
+        # A relative error stays as it is in a product.
+        is_last = all(later.name == "mul" for later in stages[number:])
+        if is_last and stage.name in GATED and out_dtype == BF16:
+            if has_gate:
+                x = GATED[stage.name](code, x, *stage.constants)
+                continue
+            gated = epilogue_for(stages, operands, dtype, out_dtype, has_gate=True)
         y = None if stage.operand is None else operand(stage.operand)
         x = code.times(x, 1, 0, code.copy(y)) if y and not as_floats else after(code, x, stage, y)
     if out_dtype == I8:
         x = code.requantise(code.to_integer(x, 0), 1, SATURATING)
     elif out_dtype.itemsize < F32.itemsize:
         x = _to_bf16(code, x) if out_dtype == BF16 else code.emit(Op.NARROW, x)
-    return finished(code, x, is_plain=not stages)
+    return finished(code, x, is_plain=not stages)._replace(gated=gated)
 
 
 def _to_bf16(code: Code, x: Value) -> Value:
@@ -125,15 +143,11 @@ def _to_bf16(code: Code, x: Value) -> Value:
     )
     if is_relu and bounds[0] == SIGN | INFINITY:
         x, bounds[0] = code.undo(), 0
-    # Adding -0 changes nothing. The residual's constant is two of them.
-    bias: Argument = SIGN
-    residual: Argument = SIGN | 0x8000
-    if last := code.maker_of(x, Op.ADD):
-        x, bias = code.undo(), last.arguments[1]
-        if bias != x and code.maker_of(bias, Op.WIDEN):
-            residual, bias = code.undo(), SIGN
-            if last := code.maker_of(x, Op.ADD):
-                x, bias = code.undo(), last.arguments[1]
+    residual: Argument = SIGN | SIGN >> 16 & 0xFFFF  # -0 in both halves
+    x, bias = code.without_bias(x)
+    if bias != x and code.maker_of(bias, Op.WIDEN):
+        residual = code.undo()
+        x, bias = code.without_bias(x)
     # No bound is 0 in the command, as each is given by how its bits differ from an infinity's.
     rounded = np.array(bounds, I32).view(F32).astype(BF16).view(np.uint16)
     low, high = rounded ^ np.array([-math.inf, math.inf], BF16).view(np.uint16)

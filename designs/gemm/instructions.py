@@ -43,7 +43,7 @@ def float_bits(value: float) -> int:
     return bits
 
 
-SIGN, INFINITY, NAN = map(float_bits, (-0.0, math.inf, math.nan))
+SIGN, INFINITY, NAN, FLOAT_ONE = map(float_bits, (-0.0, math.inf, math.nan, 1.0))
 # A float whose low bits count whole numbers, up and down.
 _COUNTER = float_bits(1.5 * 2**23)
 # As integers, -0 down to minus infinity are the floats whose bits are least.
@@ -86,6 +86,14 @@ class Code:
     def undo(self) -> Value:
         """Drop the latest instruction, for the next to do its work. Returns what it worked on."""
         return self._made.popitem()[0].values[0]
+
+    def without_bias(self, x: Value) -> tuple[Value, Argument]:
+        """The two terms of a last addition, which is undone. Without one, the second is -0."""
+        last = self.maker_of(x, Op.ADD)
+        return (self.undo(), last.arguments[1]) if last else (x, SIGN)
+
+    def scaled(self, x: Value, factor: int) -> Value:
+        return x if factor == FLOAT_ONE else self.emit(Op.MUL, x, factor)
 
     def times(self, a: Argument, b: Argument, shift: int = POINT, plus: Argument = 0) -> Value:
         """Of integers. It rounds to nearest, and wraps."""

@@ -76,7 +76,9 @@ class Kernel:
             matrix.GatherMultiply: self.multiplies_streams and not is_full,
             rows.Reduce: self.dtype != I8,
             rows.Softmax: self.has_fused_softmax,
-            rows.Normalise: self.dtype == BF16 and self.chip == NPU2,
+            rows.Normalise: self.dtype == BF16
+            and self.chip == NPU2
+            and self.family is not Family.VISION,
             coded.Expand: self.dtype != I8,
             coded.MultiplyRows: self.dtype == BF16,
         }
@@ -86,6 +88,13 @@ class Kernel:
     @property
     def has_fused_softmax(self) -> bool:
         return self.dtype == BF16 and self.block_float and self.family is not Family.VISION
+
+    @property
+    def gate_trips(self) -> int:
+        """Of `Op.GATE` that overlap, each a copy of its code. With 0 there is no room for it."""
+        if self.dtype != BF16 or self.chip != NPU2 or self.runs(coded.MultiplyRows):
+            return 0
+        return 1 if self.has_fused_softmax else 2
 
     @property
     def sum_dtype(self) -> DType:
@@ -145,6 +154,7 @@ class Kernel:
             "IS_CROWDED": int(self.has_fused_softmax),
             "MULTIPLIES_ROWS": int(self.runs(coded.MultiplyRows)),
             "GATHERS_STEPS": int(self.runs(matrix.GatherMultiply)),
+            "GATE_TRIPS": self.gate_trips,
             "STEP": self.step,
             "PANEL_BYTES": self.panel_bytes,
             "STRIP_BLOCKS": self.strip_blocks,

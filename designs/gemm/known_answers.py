@@ -99,7 +99,7 @@ def _requantised(kernel: Kernel) -> KnownAnswer:
     expected = np.rint(table[codes.clip(0, 255).astype(int)] / 2) + 3
     arrays = [a.astype(U8), b.astype(I8), np.zeros(_SHAPE, U8)]
     a_view, b_view, out = _views(arrays)
-    epilogue = quantised_epilogue(stages, (), I8, U8)
+    epilogue = quantised_epilogue(stages, (), U8)
     product = Product(a_view, b_view.swapaxes(-1, -2), *_AXES, _DEPTH, out, epilogue)
     return _answer(kernel, product, arrays, expected)
 

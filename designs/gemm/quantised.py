@@ -24,7 +24,6 @@ _ON_INTEGERS: dict[str, Callable[..., Value]] = {
 def quantised_epilogue(
     stages: tuple[Stage, ...],
     operands: tuple[OperandType, ...],
-    _: DType,
     out_dtype: DType,
     reads_bytes: bool = False,
 ) -> Epilogue:

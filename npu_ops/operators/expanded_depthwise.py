@@ -73,6 +73,6 @@ class ExpandedDepthwise(Operation):
         if not (first.packing and are_rows and widens and lowering.is_packed(weight)):
             return None
         types = tuple(OperandType(row.dtype, is_row=True) for row in rows)
-        epilogue = quantised_epilogue(first.stages, types, I8, first.sums.out_dtype)
+        epilogue = quantised_epilogue(first.stages, types, first.sums.out_dtype)
         weights = first.packing.of(weight.reshape((1, *weight.shape[-4:])))
         return Producer(weights, tuple(rows), epilogue, first.sums.out_dtype)

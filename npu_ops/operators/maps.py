@@ -137,7 +137,7 @@ def job_of(
     if is_quantised:
         is_summed = window is not None and window.combine is Combine.MULTIPLY_ADD
         reads_bytes = x.itemsize == 1 and not is_summed and (bool(window) or not repeats_a_row(x))
-        epilogue = quantised_epilogue(stages, types, dtype, out.dtype, reads_bytes)
+        epilogue = quantised_epilogue(stages, types, out.dtype, reads_bytes)
     else:
         epilogue = epilogue_for(stages, types, dtype, out.dtype)
     if not stages and x.dtype == out.dtype == U8:
@@ -148,7 +148,11 @@ def job_of(
 
 
 def fits(kernel: Kernel, job: Map) -> bool:
-    return math.isfinite(best_tile(kernel, job)[1])
+    return math.isfinite(best_tile(kernel, _on(kernel, job))[1])
+
+
+def _on(kernel: Kernel, job: Map) -> Map:
+    return job._replace(epilogue=job.epilogue.on(kernel))
 
 
 def run_jobs(
@@ -161,6 +165,7 @@ def run_jobs(
         views.append(view)
         return as_operands(*views)[-1]
 
+    jobs = [_on(kernel, job) for job in jobs]
     tiles = [best_tile(kernel, job) for job in jobs]
     if any(math.isinf(cycles) for _, cycles in tiles):
         return Refusal(f"{operator}: a core has no room for this window and these post-ops")

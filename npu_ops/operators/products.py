@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from npu_ops.designs.gemm.epilogue import Epilogue, OperandType, Stage, epilogue_for
 from npu_ops.designs.gemm.kernels import Family, Kernel, kernel_for
@@ -10,8 +11,10 @@ from npu_ops.designs.gemm.long_sums import hidden_roundings
 from npu_ops.designs.gemm.packing import Packing
 from npu_ops.designs.gemm.quantised import quantised_epilogue
 from npu_ops.designs.gemm.spec import Axis, Packed, Product, is_row
+from npu_ops.hardware.formats import I32, Array
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
+from npu_ops.limits import check_limit
 from npu_ops.operators.families import MatrixOperation
 from npu_ops.operators.lines import (
     Staged,
@@ -24,7 +27,7 @@ from npu_ops.operators.lines import (
 )
 from npu_ops.operators.post_ops import Sums
 from npu_ops.operators.product_steps import ProductSteps
-from npu_ops.pipeline.lowering import Lowering, Refusal
+from npu_ops.pipeline.lowering import HostTask, Lowering, Refusal
 
 # From a view that is indexed as the caller's result is, to one indexed (..., row, column, filter).
 Arrange = Callable[[View], View]
@@ -49,8 +52,10 @@ class ProductOperation(MatrixOperation):
         return math.prod(self.sums.shape[:-1]) if self.packing else 0
 
     def epilogue(self, kernel: Kernel, types: tuple[OperandType, ...]) -> Epilogue:
-        build = quantised_epilogue if self.sums.is_quantised else epilogue_for
-        return build(self.stages, types, kernel.dtype, self.sums.out_dtype)
+        sums = self.sums
+        if sums.is_quantised:
+            return quantised_epilogue(self.stages, types, sums.out_dtype)
+        return epilogue_for(self.stages, types, sums.dtype, sums.out_dtype).on(kernel)
 
     def _run(
         self,
@@ -76,7 +81,8 @@ class ProductOperation(MatrixOperation):
             b = b._replace(view=lowering.packed(b.view))
         given = (arrange(view[(None,) * (len(sums.shape) - view.ndim)]) for view in inputs[2:])
         operands = [
-            self._operand(lowering, without_repeats(view), shape, has_groups) for view in given
+            self._operand(lowering, without_repeats(view), shape, has_groups, a.view.shape[-1])
+            for view in given
         ]
         result = out and arrange(out)
         read = [a.view, b.view, *operands]
@@ -116,16 +122,30 @@ class ProductOperation(MatrixOperation):
         steps = ProductSteps(sums.operator, lowering, kernel, product, staged)
         return steps.add(self.variant) or result
 
-    def _operand(self, lowering: Lowering, source: View, shape: Shape, has_groups: bool) -> View:
+    def _operand(
+        self, lowering: Lowering, source: View, shape: Shape, has_groups: bool, depth: int
+    ) -> View:
         """The cores read one row for each group, or all rows, so the host repeats any other."""
         is_one_row = math.prod(source.shape[has_groups:-1]) == 1
         wanted = (
             (*source.shape[:-1], shape[-1]) if is_one_row else (*source.shape[:-3], *shape[-3:])
         )
-        if source.shape != wanted or not lies_in_lines(lowering, source):
+        # A quantised product has checked its own bias, against its weights.
+        may_wrap = source.dtype == self.sums.out_dtype == I32 and not self.sums.is_quantised
+        if may_wrap or source.shape != wanted or not lies_in_lines(lowering, source):
             copy = empty_lines(self.sums.operator, lowering, wanted, source.dtype, spaced=True)
             source = fill(lowering, source, copy)
+        if may_wrap:
+            # As a writer of the copy, the check comes before the run that reads it.
+            check = partial(_check_no_wrap, self.sums.operator, depth)
+            lowering.tasks.append(HostTask(check, (source,), ()))
         return with_last_stride(source.broadcast_to(shape))
+
+
+def _check_no_wrap(operator: str, depth: int, c: Array) -> None:
+    reach = depth * 128**2 + max(int(c.max()), -1 - int(c.min()))
+    what = "the most that a sum and c could reach, which must fit int32,"
+    check_limit(operator, what, reach, 2**31 - 1)
 
 
 def _for_each_pixel(view: View, shape: Shape, is_packed: bool) -> View:

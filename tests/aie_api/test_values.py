@@ -33,6 +33,11 @@ SEVEN_POPS = """
     for (int i = 0; i < 7; ++i)
         store_v((float *)out, accum<accfloat, 64>(source.pop()).to_vector<float>());
 """
+LOOKUP = """
+    const lut<4, uint8> table(256, y, z);
+    parallel_lookup<uint8, lut<4, uint8>> lookup(table);
+    store_v((uint8 *)out, lookup.fetch(load_v<32>((uint8 *)x)));
+"""
 CASES = EXACT | SPECIAL | NPU2_ONLY
 
 
@@ -44,6 +49,7 @@ class Model(Functions):
         bodies["seven_pops"] = SEVEN_POPS
         if chip == "npu1":
             bodies = {name: bodies[name] for name in [*EXACT, *SPECIAL, *ACCESSES]}
+        bodies["lookup"] = LOOKUP
         super().__init__(bodies, chip, folder, compile_kernels)
 
     def evaluate(self, name, dtype, *values, **settings):
@@ -241,3 +247,12 @@ def test_a_bfp16_stream_must_seek_before_it_crosses_a_multiple_of_576_bytes(plai
     plain_npu2.call("seven_pops", arrays, n=1)
     with pytest.raises(CoreFaultError, match="runs dry"):
         plain_npu2.call("seven_pops", arrays, n=2)
+
+
+def test_each_of_four_lanes_looks_in_its_own_copy_of_a_table(model):
+    random, run = np.random.default_rng(0), 8 if model.chip == "npu1" else 16
+    keys, copies = random.integers(0, 256, 32, np.uint8), random.integers(0, 256, (4, 256))
+    pairs = copies.reshape(2, 2, -1, run).swapaxes(1, 2).astype(np.uint16)
+    out = aligned(np.zeros(32, np.uint8))
+    model.call("lookup", [out, aligned(keys), *map(aligned, pairs)])
+    assert_array_equal(out, copies[np.arange(32) % 4, keys])

@@ -119,6 +119,28 @@ def test_int8_sums_cannot_wrap(device, out_dtype):
         npu.gemm(lowest, lowest, **options)
 
 
+@pytest.mark.parametrize("shape", [(), (5,), (3, 5)])
+def test_an_int32_c_cannot_wrap_a_sum(device, shape):
+    a, b = np.full((3, 4), -128, np.int8), np.full((4, 5), -128, np.int8)
+    c, out = (
+        np.full(shape, 2**31 - 1 - 2**16, np.int32),
+        npu.asarray(np.zeros((3, 5), np.int32), device=device),
+    )
+    assert (npu.gemm(a, b, c, device=device) == 2**31 - 1).all()
+    for call in (npu.gemm, npu.compile(npu.gemm)):
+        with pytest.raises(ValueError, match=r"^gemm: the most that a sum and c could reach"):
+            call(a, b, np.asarray(c + 1), out=out, device=device)
+    assert not out.any()
+
+
+def test_a_computed_c_cannot_wrap_a_sum(device):
+    a = np.full((1, 2**16), -128, np.int8)
+    twice = npu.compile(lambda a, b: npu.gemm(a, b, npu.gemm(a, b, device=device), device=device))
+    assert twice(a[:, 1:], a.T[1:]).item() == 2**31 - 2**15
+    with pytest.raises(ValueError, match="the most that a sum and c could reach"):
+        twice(a, a.T)
+
+
 @pytest.mark.parametrize(
     ("function", "shape"), [(npu.gemm, (0, 0)), (npu.gemm, (1, 1)), (npu.conv2d, (1, 1, 1, 1))]
 )

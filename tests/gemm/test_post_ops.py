@@ -1,5 +1,7 @@
 """alpha, the bias, the activations and the element-wise step."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -74,6 +76,53 @@ def test_the_shorter_forms_for_16_bit_results_hold_for_every_value(device, name,
     with np.errstate(all="ignore"):
         expected = ACTIVATIONS[name](wide(x), *PARAMETERS.get(name, ()))
     assert_within(got, expected, 0.6, np.where(abs(expected) < 1e-37, 1e-37, 0))
+
+
+@pytest.mark.parametrize("precision", ["highest", "high"])
+@pytest.mark.parametrize("name", ["gelu", "gelu_tanh", "silu", "logistic", "tanh"])
+def test_a_bf16_result_is_as_accurate_for_any_f32_sum(device, name, precision):
+    random, parameters = np.random.default_rng(5), PARAMETERS.get(name, ())
+    x = np.append(whole_range(), random.uniform(-14, 7, 30_000).astype("f")).reshape(-1, 200)
+    x = np.where(abs(x) < SMALLEST_NORMAL, 0, x)
+    factor = 1 + sample(random, x.shape, BF16) / 2
+    a, b = np.zeros((len(x), 1), BF16), np.zeros((1, x.shape[1]), BF16)
+    chain = [activation(name), post.mul(factor)]
+    got = npu.gemm(a, b, x, post_ops=chain, precision=precision, device=device)
+    with np.errstate(all="ignore"):
+        expected = ACTIVATIONS[name](wide(x), *parameters) * wide(factor)
+    assert_within(got, expected, 0.6, np.where(abs(expected) < 1e-37, 1e-37, 0))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_gated_activations_of_minus_infinity_are_those_of_pytorch(device, dtype):
+    torch = pytest.importorskip("torch")
+    x, functional = np.array([-np.inf, -1e4], dtype), torch.nn.functional
+    for name, function in (
+        ("gelu", functional.gelu),
+        ("gelu_tanh", partial(functional.gelu, approximate="tanh")),
+        ("silu", functional.silu),
+    ):
+        got = npu.element_wise(x, activation(name), device=device)
+        np.testing.assert_array_equal(wide(got), function(torch.from_numpy(wide(x))))
+
+
+@pytest.mark.parametrize("bounds", [(0, np.inf), (-0.3, 1.001), (-np.inf, -3e38), (np.nan, 1)])
+def test_a_bias_a_residual_and_a_clamp_round_to_bf16_once(device, bounds):
+    random, specials = np.random.default_rng(6), np.array(SPECIALS, "f")
+    a, b = sample(random, (77, 1), BF16), sample(random, (1, 83), BF16)
+    bias, residual = sample(random, 83, np.float32), sample(random, (77, 83), BF16)
+    with np.errstate(all="ignore"):
+        bias[: len(specials)], residual[: len(specials)] = specials, specials[:, None].astype(BF16)
+        sums = a.astype("f") @ b.astype("f") + bias + residual.astype("f")
+        expected = np.minimum(np.maximum(sums, np.float32(bounds[0])), bounds[1]).astype(BF16)
+    got = npu.gemm(a, b, bias, post_ops=[post.add(residual), post.clip(*bounds)], device=device)
+    np.testing.assert_array_equal(wide(got), wide(expected))
+
+
+def test_f32_products_round_as_in_numpy(device):
+    """Factors of 13 bits make many ties."""
+    x, y = (np.random.default_rng(n).integers(-8191, 8192, 20_000).astype("f") for n in range(2))
+    np.testing.assert_array_equal(npu.element_wise(x, post.mul(y), device=device), x * y)
 
 
 @pytest.mark.parametrize("names", [("tanh", "gelu"), ("gelu_tanh", "silu"), ("soft_relu", "sqrt")])

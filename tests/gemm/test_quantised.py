@@ -8,6 +8,8 @@ from onnx import helper, numpy_helper
 
 import npu_ops as npu
 from npu_ops import Quantised, post
+from tests.gemm.oracle import ACTIVATIONS
+from tests.gemm.test_post_ops import PARAMETERS, activation
 
 DEVICES = ["sim:npu1", "sim:npu2"]
 TYPES = [np.int8, np.uint8]
@@ -148,6 +150,10 @@ CHAINS = {
     "relu first": (lambda r: [post.relu(), post.add(r)], lambda x, r: x.clip(0) + r),
     "sub": (lambda r: [post.sub(r, position=1)], lambda x, r: r - x),
     "silu": (lambda r: [post.silu()], lambda x, r: x / (1 + np.exp(-x))),
+    "onnx difference": (
+        lambda r: [post.quantise(*_MIDDLE), post.sub(r, position=1), post.clip(-5, 4)],
+        lambda x, r: (r - _requantised(x)).clip(-5, 4),
+    ),
     "gate": (
         lambda r: [post.quantise(*_MIDDLE), post.tanh(), post.mul(r)],
         lambda x, r: np.tanh(_requantised(x)) * r,
@@ -171,6 +177,28 @@ def test_post_ops_see_real_values(name, dtype):
     floats = npu.gemm(*arguments, post_ops=chain)
     assert floats.dtype == np.float32
     assert np.isclose(floats, real, rtol=1e-5, atol=1e-5).mean() > 0.999
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_of_codes_is_right_for_each(device, name):
+    codes, scale = np.arange(-128, 128, dtype=np.int8)[:, None], np.float32(0.043)
+    one, last = np.ones((1, 19), np.int8), (0.037, np.uint8(70))
+    steps = [post.quantise(scale, np.int8(-3)), activation(name), post.quantise(*last)]
+    result = npu.gemm(Quantised(codes, scale, -3), one, post_ops=steps, device=device)
+    with np.errstate(invalid="ignore"):
+        real = ACTIVATIONS[name](centred(codes, -3) * float(scale), *PARAMETERS.get(name, ()))
+    expected = in_onnx_runtime("QuantizeLinear", real.astype("f"), np.float32(last[0]), last[1])
+    np.testing.assert_array_equal(result, expected.repeat(19, axis=1), strict=True)
+
+
+@pytest.mark.parametrize("zero_point", [np.uint8(9), np.int8(9)])
+def test_the_root_of_a_negative_sum_is_quantised_as_in_onnx_runtime(zero_point):
+    a, one = np.arange(-40, 60, dtype=np.int8)[:, None], np.ones((1, 1), np.int8)
+    result = npu.gemm(a, one, post_ops=[post.sqrt(), post.quantise(0.07, zero_point)])
+    roots = in_onnx_runtime("Sqrt", a.astype("f"))
+    expected = in_onnx_runtime("QuantizeLinear", roots, np.float32(0.07), zero_point)
+    np.testing.assert_array_equal(result, expected, strict=True)
 
 
 def test_channels_with_far_apart_scales_keep_their_precision():

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 
 class Op(IntEnum):
-    """The opcodes that an `ElementWise` follows."""
+    """The opcodes that an `ElementWise` follows. The core tells them apart by their order."""
 
     ADD = auto()
     SUB = auto()
-    MUL = auto()
-    MAX = auto()
-    MIN = auto()
     INTEGER_MULTIPLY_ADD = auto()  # (a * b >> shift) + c
     INTEGER_SUB = auto()
     AND_OR = auto()  # a & b | c
     SELECT = auto()  # b where the integer a is less than shift, and otherwise c
+    MUL = auto()
+    MAX = auto()
+    MIN = auto()
     TO_FIXED = auto()  # a * 2^shift, as an integer
     LDEXP = auto()  # the positive integer a times 2^b, as a float
     FROM_INTEGER = auto()
@@ -23,10 +23,29 @@ class Op(IntEnum):
     WIDEN = auto()  # from the inputs' type
     # To 16 bits. bf16 takes a + b + c, where c is bf16, and `shift` holds `bounds`.
     NARROW = auto()
-    # For the rest, `shift` is the address of their parameters. These make bytes.
-    REQUANTISE = auto()  # (a - c) * b, by a `Rounding`. c starts again as b does
+    # For the rest, `shift` is the address of their parameters.
+    GATE = auto()  # of a + b, by a vector for each `Gate`. If c is -1, the factor u is left out
+    REQUANTISE = auto()  # (a - c) * b as bytes, by a `Rounding`. c starts again as b does
     RESCALE = auto()  # the bytes a and c, by a `Rescaling`
     LOOK_UP = auto()  # each byte of a, in a table that lies as aie::lut wants it
+
+
+class Gate(IntEnum):
+    """The order of the constants of `Op.GATE`."""
+
+    END = 0
+    KNEE = auto()
+    CENTRING = auto()
+    COUNTER = auto()
+    CUBE = auto()
+    SQUARE = auto()
+    SLOPE = auto()
+    OFFSET = auto()
+    GAP = auto()
+    GAP_SLOPE = auto()
+    RAISING = auto()
+    LOWERING = auto()
+    TERMS = auto()  # from the first power up
 
 
 class ElementWise(NamedTuple):
@@ -65,4 +84,4 @@ class Rescaling(NamedTuple):
     rounding: Rounding
 
 
-TYPES = Op, ElementWise, Rounding, Term, Rescaling
+TYPES = Op, Gate, ElementWise, Rounding, Term, Rescaling
