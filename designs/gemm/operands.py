@@ -148,7 +148,7 @@ class Rows:
         return self.joined and self.view.strides[-2] == self.view.shape[-1] * self.view.itemsize
 
     def reader(self, feed: Feed) -> "Reader":
-        return _ColumnReader(self, feed) if self.transposed else RowReader(self, feed)
+        return ColumnReader(self, feed) if self.transposed else RowReader(self, feed)
 
 
 class Panels:
@@ -383,7 +383,7 @@ class RowReader(_Gatherer):
         return self.gather(target, source, table, row_bytes, strides)
 
 
-class _ColumnReader(_Gatherer):
+class ColumnReader(_Gatherer):
     """For a transposed matrix. Each row in memory holds one k, so slivers span panels."""
 
     def __init__(self, operand: Rows, feed: Feed) -> None:
@@ -392,6 +392,7 @@ class _ColumnReader(_Gatherer):
         # Keeping the other cores' columns too makes a chunk one copy, and not one for each k.
         self._pitch = round_up(len(carried) * size, WORD_BYTES)
         self.steps = Steps(along=0 if feed.by_step else kernel.step * self._pitch)
+        self._arrival = kernel.step  # the rows that arrive together, if a chunk does not
         self._images = span_of(operand.images(feed.carried), images, depth * self._pitch)
         first = feed.buffers.chunk + (own.start - carried.start) * size
         slivers = ceildiv(len(own) * size, SLIVER_ROW_BYTES)
@@ -408,14 +409,20 @@ class _ColumnReader(_Gatherer):
         if not self.feed.by_step:
             self._receive(self.feed.chunks.depth)
 
+    def receive_more_at_once(self, depth: int, end: int) -> None:
+        """As far as it has room before `end`. Only whole runs of that depth may then be loaded."""
+        if self.feed.buffers.chunk + depth * self._pitch <= end:
+            self._arrival = depth
+
     def _receive(self, depth: int) -> None:
         rows = Span(depth * self._pitch, 0, depth * self._pitch, 1)
         self.commands.receive(self.feed.stream, self.feed.buffers.chunk, [self._images, rows])
 
     def load_slivers(self, skipped: int, depth: int, target: int) -> None:
         if self.feed.by_step:
-            self._receive(depth)
-            skipped = 0
+            skipped %= self._arrival
+            if not skipped:
+                self._receive(self._arrival - self.kernel.step + depth)
         blocks = self.kernel.sliver_blocks
         strides = SLIVER_BYTES, SLIVER_BYTES * blocks
         for block, first in enumerate(range(0, self.kernel.step, BLOCK_SIDE)):

@@ -21,6 +21,7 @@ from npu_ops.designs.gemm.layout import (
 from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.operands import (
     Chunks,
+    ColumnReader,
     Feed,
     Panels,
     Reader,
@@ -31,7 +32,7 @@ from npu_ops.designs.gemm.operands import (
 from npu_ops.designs.gemm.results import Finisher, send
 from npu_ops.designs.gemm.spec import Box, is_row
 from npu_ops.designs.gemm.tile_streams import TileStreams
-from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.chips import NPU2, VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 # A buffer of panels always has room for this many.
@@ -203,10 +204,13 @@ class TileCommands:
         is_lone = multiply.a_panels == 1 and not (kernel.converts or self._partial_steps)
         is_long = chunks.number > 1 and not depth % (_STEPS_AHEAD * kernel.step)
         if self._b_by_step and is_lone and is_long and isinstance(a, RowReader):
+            # Fewer transfers mean longer pauses, after which npu1's streams could not catch up.
+            if kernel.chip == NPU2 and isinstance(b, ColumnReader):
+                b.receive_more_at_once(2 * kernel.step, self._tiles[0])
             with commands.loop(depth // (_STEPS_AHEAD * kernel.step), _STEPS_AHEAD * a.steps.along):
                 a.load_ahead(_STEPS_AHEAD, multiply.a)
                 for ahead in range(_STEPS_AHEAD):
-                    b.load(0, kernel.step, multiply.b)
+                    b.load(ahead * kernel.step, kernel.step, multiply.b)
                     commands.add(multiply._replace(a=multiply.a + ahead * kernel.panel_bytes))
             return
         # A short last step counts its turns apart, so each gets half of them.
