@@ -17,7 +17,7 @@ from npu_ops.designs.gemm.header import Header, Padding
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.ordering import in_order
 from npu_ops.designs.gemm.queues import Part, Place, Queue, Region
-from npu_ops.hardware.chips import RUN_TRANSFER_BUDGET
+from npu_ops.hardware.chips import RUN_TRANSFER_BUDGET, VECTOR_BYTES
 from npu_ops.hardware.schedule import Port, Schedule
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.budget import within_budget
@@ -42,6 +42,9 @@ class Round(NamedTuple):
     # Its results leave a few at a time, beside the next round's reads. All at once, they would
     # hold those up. A mem tile must have room for them.
     drains_in_turn: bool = False
+
+
+_LONG_BATCHES = 16
 
 
 def schedules(kernel: Kernel, rounds: Iterable[Round]) -> tuple[Schedule, ...]:
@@ -165,6 +168,8 @@ class _Run:
         # The column's padding goes with its last header, unless that would misalign an object.
         size = -column.sent % column.batch
         late = size if is_aligned and size % self._kernel.column_bytes else 0
+        # A long stream is worth one more transfer, as cores copy it faster in whole vectors.
+        late = late or size % VECTOR_BYTES * (column.sent > _LONG_BATCHES * column.batch)
         column.lengthen(last.place, size - late)
         column.pad(end, column.batch)
         result_padding = tuple(-queue.sent % queue.batch for queue in results)
