@@ -143,7 +143,9 @@ def growing_cache(
     grown = arena.extended(length, end) if arena and has_room else None
     if arena is None or grown is None:
         # An odd number of rows also spreads the heads over DRAM's channels.
-        rows = (1 << max(keys - 2, _LEAST_PADDED_KEYS).bit_length()) + 1
+        rows = (1 << (max(keys - 1, _LEAST_PADDED_KEYS) - 1).bit_length()) + 1
+        # Short prompts get no room to grow, as a large batch of them may never need it.
+        rows = keys if rows > 4 * keys else rows
         arena = _Arena(memory, (len(old), batch, heads, rows, width), dtype)
         grown = arena.extended(0, end)
         assert grown is not None

@@ -92,7 +92,7 @@ def _write(node: fx.Node, attention: fx.Node) -> _Write | None:
     others = [user for user in node.users if not _leads_only_to(attention, user)]
     if index is None:
         is_given = old.op == "placeholder" or before.ndim == 1
-        fits = is_given and all(user.op == "output" for user in others)
+        fits = is_given and all(_leads_only_to(node.graph.output_node(), user) for user in others)
     else:
         positions = index.meta["val"]
         shape = *before.shape[:2], *positions.shape, before.shape[3]
@@ -101,9 +101,10 @@ def _write(node: fx.Node, attention: fx.Node) -> _Write | None:
     return _Write(node, old, new, index) if fits else None
 
 
-def _leads_only_to(attention: fx.Node, node: fx.Node) -> bool:
+def _leads_only_to(reader: fx.Node, node: fx.Node) -> bool:
+    """Through slices, such as the one that keeps a sliding window."""
     is_slice = node.target is aten.slice.Tensor
-    return node is attention or (is_slice and all(_leads_only_to(attention, u) for u in node.users))
+    return node is reader or (is_slice and all(_leads_only_to(reader, user) for user in node.users))
 
 
 def _is_in_place(table: fx.Node, write: fx.Node, readers: Sequence[fx.Node]) -> bool:
@@ -145,6 +146,7 @@ def _open(graph: fx.Graph, layers: Sequence[_Layer], device: str | None) -> bool
         for copy in [user for user in write.node.users if user.target is aten.copy_.default]:
             copy.replace_all_uses_with(tensor)
             graph.erase_node(copy)
+        tensor.meta = write.node.meta
         write.node.replace_all_uses_with(tensor)
         graph.erase_node(write.node)
     for node in rest:

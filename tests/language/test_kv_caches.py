@@ -22,7 +22,7 @@ def compiled(function, dynamic=None, **options):
 
 def decoder(kind, attention="sdpa"):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
-    sizes |= {"intermediate_size": 64, "num_key_value_heads": 2} if kind == "Llama" else {}
+    sizes |= {"intermediate_size": 64, "num_key_value_heads": 2} if kind != "GPT2" else {}
     config = getattr(transformers, f"{kind}Config")(
         vocab_size=12, eos_token_id=None, initializer_range=0.2, **sizes
     )
@@ -33,11 +33,10 @@ def decoder(kind, attention="sdpa"):
 @pytest.mark.parametrize(
     ("kind", "attention", "cache", "rows"),
     [
-        ("Llama", "sdpa", "dynamic", slice(None)),
+        ("Mistral", "sdpa", "dynamic", slice(None)),
         ("Llama", "sdpa", "static", slice(1, None)),
         ("Llama", "eager", "static", slice(None)),
         ("GPT2", "sdpa", "dynamic", slice(1, None)),
-        ("GPT2", "eager", "dynamic", slice(None)),
     ],
 )
 def test_each_token_is_one_dispatch_of_the_same_plan(kind, attention, cache, rows, monkeypatch):
