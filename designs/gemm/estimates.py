@@ -22,6 +22,7 @@ from npu_ops.designs.gemm.layout import (
     patch_rows,
     product_steps,
     span,
+    tiles_of_sums,
 )
 from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.spec import Packed, Product, is_row, is_transposed
@@ -56,10 +57,44 @@ _FIRST_TRANSFERS = 0.51
 _LAST_WRITES = 0.59
 
 STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
+# Of a core's memory: its state, its commands and the epilogue's rows.
+_LEAST_FIXED_BYTES = 3000
 _EXPANDED_SLIVER = {NPU1: 32, NPU2: 20}
 _COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
 # DRAM's rates for writes, and for reads and writes together, over its rate for reads.
 _WRITE_RATES = {NPU1: (1, 2), NPU2: (0.62, 1.24)}
+
+
+def rough_estimate(kernel: Kernel, product: Product, tiling: Tiling) -> tuple[Numbers, Numbers]:
+    """The cycles, whatever the chunks and streams, and the steps of K that there is room for."""
+    extents, size, chip = product.out.shape[-4:], kernel.dtype.itemsize, kernel.chip
+    column, steps = [*map(np.minimum, tiling.column_tile, extents)], product_steps(kernel, product)
+    tiles = math.prod(map(ceildiv, extents, column), start=math.prod(product.out.shape[:-4]))
+    rounds, panels = ceildiv(tiles, chip.columns), ceildiv(math.prod(tiling[:3]), BLOCK_SIDE)
+    own, carried = (
+        images
+        * span(product.down, rows, tiling.taps[0])
+        * span(product.across, columns, tiling.taps[1])
+        for images, rows, columns, _ in (tiling[:4], column)
+    )
+    blocks, b_bytes = panels * (tiling.filters // BLOCK_SIDE), product.depth * size
+    own_b, carried_b = (n * b_bytes for n in (tiling.filters, column[3]))
+    if product.has_b_for_each_image:
+        own_b, carried_b = own_b * tiling.images, carried_b * column[0]
+    own_a, carried_a = (n * (product.channels * size) for n in (own, carried))
+    step = blocks * kernel.block_cycles + panels * _UNALIGNED_SLIVER + 2 * _COMMAND
+    tile = steps * step + blocks * (4 * (_VECTOR + 10)) + 2 * _TILE
+    by_stream = [
+        np.maximum(
+            rounds * (tile + on_columns / STREAM_BYTES_PER_CYCLE[chip]),
+            (tiles * on_columns + rounds * CORES_PER_COLUMN * on_rows) / DRAM_BYTES_PER_CYCLE[chip],
+        )
+        for on_columns, on_rows in ((carried_a, own_b), (carried_b, own_a))
+    ]
+    sums = blocks * (BLOCK_BYTES * tiles_of_sums(kernel, product)) + panels * kernel.panel_bytes
+    pixel = min(product.channels, product.channels if product.joins_taps else kernel.step) * size
+    room = (kernel.memory_bytes - _LEAST_FIXED_BYTES - sums) * product.down.stride // (own * pixel)
+    return np.minimum(*by_stream) + tiles * _TRANSFER, room
 
 
 class Estimator:

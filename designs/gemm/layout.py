@@ -60,7 +60,8 @@ class Tiling(NamedTuple):
 
     @property
     def column_tile(self) -> list[Numbers]:
-        sizes = [size * np.where(self.axis == n, self.ways, 1) for n, size in enumerate(self[:3])]
+        more = self.ways - 1
+        sizes = [size * ((self.axis == n) * more + 1) for n, size in enumerate(self[:3])]
         filters = self.filters * (CORES_PER_COLUMN // self.ways)
         return [*sizes, np.minimum(filters, self.most_filters)]
 
@@ -102,8 +103,7 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
         b_panels = np.where(paired, round_up(own, multiple), b_panels)
     blocks = a_panels * (filters // BLOCK_SIDE)
     tile_bytes = np.maximum(round_up(blocks, 4), kernel.least_blocks) * BLOCK_BYTES
-    tiles = 1 + kernel.has_second_tile + (partial_steps(kernel, product) > 0)
-    tiles = 2 if product.partials else tiles
+    tiles = tiles_of_sums(kernel, product)
     banded = (tiling.ways == 1) & np.logical_not(paired)
     a, b, b_in_place, resident_bytes, b_pitch, gathered = *product[:2], False, 0, 0, a_panels
     is_ready = isinstance(b, Packed) and b.converted == kernel.converts and tiles == 1
@@ -127,6 +127,11 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
         *(paired, a_panels, b_panels, tile_bytes, tiles, banded),
         *(b_in_place, resident_bytes, b_pitch, gathered),
     )
+
+
+def tiles_of_sums(kernel: Kernel, product: Product) -> int:
+    has_totals = partial_steps(kernel, product) > 0
+    return 2 if product.partials else 1 + kernel.has_second_tile + has_totals
 
 
 def product_steps(kernel: Kernel, product: Product) -> int:

@@ -111,6 +111,10 @@ class Rows:
         pixels = len(columns), column * columns.step
         return Region(view.buffer, offset, chunks.depth * size, (*lines, pixels))
 
+    def offset(self, box: Box, first: int) -> int:
+        """Of a box of a matrix, from this place along K."""
+        return offset_of(self.view, (*box.outer, box.images.start, 0, box.columns.start, first))
+
     def signature(self, box: Box, chunks: Chunks) -> object:
         """Boxes of one size that agree in this take the same commands."""
         return self.cut(0, box.rows, chunks[0]), self.cut(1, box.columns, chunks[1])
@@ -163,22 +167,17 @@ class Panels:
         least: int = 0,
     ) -> None:
         self.kernel, self.packed, self.index = kernel, packed, index
-        self.taps = taps
+        self.view, self.taps = packed.view, taps
         self.least = least  # panels for each step, even of a narrower box
         # The entries of its axis of steps that one of the kernel's steps takes.
         self.entries = 1 if packed.converted else kernel.panel_slivers
 
     def region(self, box: Box, chunks: Chunks) -> Region:
-        view, first = self.packed.view, box.columns.start
+        view = self.view
         _, group, _, tap, _ = view.strides[-5:]
         (down, across), entries = self.taps, self.entries
         steps, panels = ceildiv(chunks.depth, self.kernel.step), self.panels(box)
         first_tap = chunks.taps_across.start * down + chunks.taps_down.start
-        at = (
-            *(box.images.start, first // self.packed.size, 0),
-            chunks.first // self.kernel.step * entries * down * across + first_tap,
-            first % self.packed.size // BLOCK_SIDE * self.packed.panel_bytes,
-        )
         loops = (
             (chunks.number * steps, entries * down * across * tap),
             (len(chunks.taps_across), down * tap),
@@ -187,7 +186,14 @@ class Panels:
             (ceildiv(panels, self.packed.panels), group),
         )
         run = min(panels, self.packed.panels) * self.packed.panel_bytes
-        return Region(view.buffer, offset_of(view, (*box.outer, *at)), run, loops)
+        return Region(view.buffer, self.offset(box, chunks.first) + first_tap * tap, run, loops)
+
+    def offset(self, box: Box, first: int) -> int:
+        """Of a box, from this place along K."""
+        group, within = divmod(box.columns.start, self.packed.size)
+        entry = first // self.kernel.step * self.entries * self.taps[0] * self.taps[1]
+        panel = within // BLOCK_SIDE * self.packed.panel_bytes
+        return offset_of(self.view, (*box.outer, box.images.start, group, 0, entry, panel))
 
     def signature(self, box: Box, chunks: Chunks) -> object:
         return None

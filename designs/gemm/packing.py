@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.command_lists import Commands
+from npu_ops.designs.gemm.command_lists import Commands, Memo
 from npu_ops.designs.gemm.commands.control import Index, Stream, indexed
 from npu_ops.designs.gemm.expansion import Expansion
 from npu_ops.designs.gemm.kernels import (
@@ -131,7 +131,8 @@ class Packer:
         steps = min(steps, round_up(ceildiv(self._depth, CORES_PER_COLUMN * kernel.step), 2))
         self._chunk = steps * kernel.step
         self._buffers = Buffers(self._first_step + steps * step_bytes + room, CORE_BYTES, 0)
-        self._headers: dict[object, Header] = {}
+        self._firsts: dict[object, tuple[Work, dict[int, int]]] = {}
+        self._memo: Memo = {}
 
     def rounds(self) -> Iterator[Round]:
         kernel, (*outer, images, _, _, _, _) = self._kernel, self._target.view.shape
@@ -151,71 +152,88 @@ class Packer:
             pieces(images, 1),
             lines,
         )
-        works = [self._work(Box(n, i, range(1), some, some), *span) for span, n, i, some in places]
+        works = [self._moved(Box(n, i, range(1), some, some), *span) for span, n, i, some in places]
         longest = max(count for *_, count in spans)
         cycles = 4 * longest * turn * self._panels * BLOCK_SIDE * kernel.dtype.itemsize + 20_000
         for some in pieces(len(works), columns):
             yield Round([works[n] for n in some], (), 2 * longest + 1, cycles)
 
-    def _work(self, box: Box, first: int, depth: int, turns: int) -> Work:
+    def _moved(self, box: Box, first: int, depth: int, turns: int) -> Work:
+        """Work of one size differs only in where it starts in the source and in the target."""
+        operand, target = self._operand, self._target
+        group, within = divmod(box.columns.start, target.size)
+        panel = within // BLOCK_SIDE * self._kernel.panel_bytes
+        at = *box.outer, box.images.start, group, 0, first // self._kernel.step, panel
+        starts = {target.view.buffer: offset_of(target.view, at)}
+        starts[operand.view.buffer] = operand.offset(box, first)
+        if (key := (len(box.columns), depth, turns)) not in self._firsts:
+            self._firsts[key] = self._work(box, first, depth, turns, starts), starts
+        work, firsts = self._firsts[key]
+        shifts = [starts.get(n, 0) - firsts.get(n, 0) for n in range(max(starts) + 1)]
+        return Work(work.fills, work.drains, shifts)
+
+    def _work(self, box: Box, first: int, depth: int, turns: int, starts: dict[int, int]) -> Work:
         view, step = self._target.view, self._kernel.step
         depths = [len(range(depth)[core * self._chunk :][: self._chunk]) for core in range(4)]
         steps = [ceildiv(each, step) for each in depths]
         # Panels go in twos, as bfp16 must be written from the start of a vector.
         size = round_up(ceildiv(len(box.columns), BLOCK_SIDE), 2) * self._kernel.panel_bytes
-        key = len(box.columns), depth, turns
-        if key not in self._headers:
-            cores = [self._core(box, core, depths, size, turns) for core in range(len(depths))]
-            self._headers[key] = Header(self._kernel, cores, sum(map(bool, depths)))
+        carried = {
+            each: self._operand.region(box, Chunks(*_ONE_TAP, 0, each)).nbytes
+            for each in set(depths)
+        }
+        cores = [
+            self._core(box, core, depths, [carried[each] for each in depths], size, turns)
+            for core in range(len(depths))
+        ]
         whole, rest = divmod(depth, self._chunk)
         runs = (first, self._chunk, whole * turns), (first + depth - rest, rest, 1)
         regions = (
             self._operand.region(box, Chunks(*_ONE_TAP, *run)) for run in runs if all(run[1:])
         )
-        group, within = divmod(box.columns.start, self._target.size)
-        at = (
-            box.images.start,
-            group,
-            0,
-            first // step,
-            within // BLOCK_SIDE * self._kernel.panel_bytes,
-        )
         pitch, lower, upper = view.shape[-1], sum(steps[:2]), sum(steps[2:])
-        offset, each_turn = offset_of(view, (*box.outer, *at)), (turns, sum(steps) * pitch)
+        offset, each_turn = starts[view.buffer], (turns, sum(steps) * pitch)
         drains = (
             Region(view.buffer, offset + skipped * pitch, size, (each_turn, (count, pitch)))
             for skipped, count in ((0, lower), (lower, upper))
         )
         return Work(
-            [Part(0, self._headers[key]), *(Part(1, region, turns) for region in regions)],
+            [
+                Part(0, Header(self._kernel, cores, sum(map(bool, depths)))),
+                *(Part(1, region, turns) for region in regions),
+            ],
             [[Part(2, region, turns)] for region in drains],
         )
 
-    def _core(self, box: Box, core: int, depths: list[int], size: int, turns: int) -> Commands:
-        kernel, operand = self._kernel, self._operand
-        commands = Commands(kernel.memory_bytes - _HEADER_BYTES)
-        chunks = [Chunks(*_ONE_TAP, 0, depth) for depth in depths]
-        carried = [operand.region(box, each).nbytes for each in chunks]
+    def _core(
+        self, box: Box, core: int, depths: list[int], carried: list[int], size: int, turns: int
+    ) -> Commands:
+        kernel, depth = self._kernel, depths[core]
+        commands, later = Commands(kernel.memory_bytes - _HEADER_BYTES), sum(carried[core + 1 :])
+        feed = Feed(commands, self._buffers, Stream.COLUMN, box, box, Chunks(*_ONE_TAP, 0, depth))
+        # The stream must not wait while this core converts rows that it has received.
+        early = later * isinstance(self._operand, Rows)
+
+        def receive() -> None:
+            self._operand.reader(feed).receive()
+
+        def pack() -> None:
+            reader = self._operand.reader(feed)
+
+            def step(skipped: int, depth: int) -> None:
+                target = self._first_step + skipped // kernel.step * size
+                reader.load(skipped, depth, indexed(target, Index.C))
+
+            along = reader.steps.along
+            each_step(commands, kernel.step, depth, step, along, along, size)
+
         with commands.loop(turns):
             commands.skip(Stream.COLUMN, sum(carried[:core]))
-            later = sum(carried[core + 1 :])
-            if depths[core]:
-                reader = operand.reader(
-                    Feed(commands, self._buffers, Stream.COLUMN, box, box, chunks[core])
-                )
-                reader.receive()
-                if isinstance(operand, Rows):
-                    # The stream must not wait while this core converts.
-                    commands.skip(Stream.COLUMN, later)
-                    later = 0
-
-                def step(skipped: int, depth: int) -> None:
-                    target = self._first_step + skipped // kernel.step * size
-                    reader.load(skipped, depth, indexed(target, Index.C))
-
-                along = reader.steps.along
-                each_step(commands, kernel.step, depths[core], step, along, along, size)
-            commands.skip(Stream.COLUMN, later)
-            sizes = [ceildiv(depth, kernel.step) * size for depth in depths]
+            if depth:
+                commands.reuse(self._memo, ("receive", len(box.columns), depth), receive)
+                commands.skip(Stream.COLUMN, early)
+                commands.reuse(self._memo, ("pack", len(box.columns), depth), pack)
+                commands.skip(Stream.COLUMN, later - early)
+            sizes = [ceildiv(each, kernel.step) * size for each in depths]
             send(commands, kernel, self._first_step, sizes, core)
         return commands

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_ops.designs.gemm.commands.control import LONGEST_TRANSFER_BYTES
-from npu_ops.designs.gemm.estimates import Estimator
+from npu_ops.designs.gemm.estimates import Estimator, rough_estimate
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORES_PER_COLUMN, GROUP_PANELS, Kernel
 from npu_ops.designs.gemm.layout import (
     Numbers,
@@ -29,8 +29,9 @@ from npu_ops.hardware.sizes import ceildiv, round_up
 from npu_ops.hardware.views import View
 
 _MOST_ROWS = 512
-_MOST_PHASES = 2
-_MOST_ACCUMULATORS = 10 * 1024
+_PHASES = 2
+SHORTLIST = 20
+_ROOMY_CHUNKS = 3
 
 
 class Estimate(NamedTuple):
@@ -43,11 +44,10 @@ def best_tiling(kernel: Kernel, product: Product) -> Estimate:
     """Of those that gather their panels in the cores."""
     down, across = product.taps
     reach = math.prod(span(axis, 1, axis.taps) for axis in (product.down, product.across))
-    best = _best(kernel, product, _candidates(kernel, product, (down, across)))
+    best = _best_for(kernel, product, (down, across))
     if reach > BLOCK_SIDE**2 or math.isinf(best.cycles):
         for taps in {(ceildiv(down, 4), across), (1, across), (1, 1)} - {(down, across)}:
-            other = _best(kernel, product, _candidates(kernel, product, taps))
-            best = min(best, other, key=lambda estimate: estimate.cycles)
+            best = min(best, _best_for(kernel, product, taps), key=lambda estimate: estimate.cycles)
     return best
 
 
@@ -72,10 +72,10 @@ def _pixel_tiles(shape: tuple[int, ...], cores: int, narrow: tuple[int, ...]) ->
     def tiles(images: int, height: int, width: int) -> Iterator[tuple[int, int, int]]:
         parts = 1, 2, 3, 4, 5, 6, 7, 8, 16, cores
         if shape[1] == 1:
-            widths = _sizes(width, parts, (8, 16, 32, 48, 64, 96, 128, 192, 256, 384), BLOCK_SIDE)
+            widths = _sizes(width, parts, (*range(8, 129, 8), 160, 200, 256, 320, 400), BLOCK_SIDE)
             yield from ((1, 1, size) for size in (*narrow, *widths))
         else:
-            heights = _sizes(height, (1, 2, 3, 4, 5, 7, 8), (1, 2, 4, 8, 12, 16))
+            heights = _sizes(height, (1, 2, 3, 4, 5, 7, 8), (1, 2, 3, 4, 5, 6, 8, 10, 12, 16))
             # Taps share their panels if a tile's rows are whole panels.
             widths = _sizes(width, (1, 2, 4, 8), (8, 16, 32, 64), BLOCK_SIDE)
             widths = {min(size, width) for size in widths} | _sizes(width, (2, 4), narrow)
@@ -86,48 +86,61 @@ def _pixel_tiles(shape: tuple[int, ...], cores: int, narrow: tuple[int, ...]) ->
                 for n in _sizes(images, parts, (2, 4, 6, 8, 12, 16, 24, 32)) - {1}
             )
 
-    rows: list[tuple[int, ...]] = []
+    rows: list[int] = []
     for ways, axis in [(1, 2), *itertools.product((2, 4), (0, 1 if shape[1] > 1 else 2))]:
         if ways == 1 or shape[axis] > 1:
             shared = (ceildiv(size, ways) if n == axis else size for n, size in enumerate(shape))
-            rows += (
-                (*tile, ways, axis) for tile in tiles(*shared) if math.prod(tile) <= _MOST_ROWS
-            )
-    return np.array(rows)
+            for images, height, width in tiles(*shared):
+                if images * height * width <= _MOST_ROWS:
+                    rows += images, height, width, ways, axis
+    return np.array(rows).reshape(-1, 5)
 
 
-def _candidates(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Tiling:
+def _best_for(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Estimate:
+    """Only the tiles that a rough estimate favours are weighed in full, if one of those fits."""
     *_, images, height, width, columns = product.out.shape
-    cores, channels = kernel.chip.cores, product.channels
+    cores, usual = kernel.chip.cores, (16, 32, 64, 96, 128, 256)
     # A patch holds the pixels that a stride steps over, so a long one may leave room for few.
     narrow = (1, 3) if product.across.stride > BLOCK_SIDE else ()
     pixels = _pixel_tiles((images, height, width), cores, narrow)
-    usual = 16, 32, 64, 96, 128, 256
-    filters = _sizes(columns, (1, 2, 4, cores, 2 * cores), usual, kernel.least_columns)
+    counts = sorted(_sizes(columns, (1, 2, 4, cores, 2 * cores), usual, kernel.least_columns))
+    tiles = Tiling(*pixels.T[:3, :, None], np.array(counts), *pixels.T[3:, :, None], taps=taps)
+    cycles, room = rough_estimate(kernel, product, tiles)
+    (order,) = np.nonzero(room.ravel() > 0)
+    order = order[np.argsort(cycles.ravel()[order], kind="stable")]
+    # The largest tiles may fit only with short chunks, which the rough estimate overlooks.
+    roomy = order[SHORTLIST:][room.ravel()[order[SHORTLIST:]] > _ROOMY_CHUNKS]
+    for chosen in np.concatenate([order[:SHORTLIST], roomy[:SHORTLIST]]), np.arange(cycles.size):
+        tile, count = np.divmod(chosen, len(counts))
+        tiling = _candidates(kernel, product, pixels[tile], np.array(counts)[count], taps)
+        if len(chosen) and not math.isinf((best := _best(kernel, product, tiling)).cycles):
+            break
+    return best
+
+
+def _candidates(
+    kernel: Kernel, product: Product, pixels: Numbers, filters: Numbers, taps: tuple[int, int]
+) -> Tiling:
+    """These tiles, with each length of chunk and each use of the streams."""
+    channels, columns, down = product.channels, product.out.shape[-1], product.down
     chunks = {min(channels, kernel.step << n) for n in (0, 1, 2, 3, 5)}
-    if product.expansion:
-        chunks = {min(channels, product.expansion.chunk)}
+    if product.expansion or product.joins_taps:
+        chunks = {min(channels, product.expansion.chunk if product.expansion else channels)}
     streams = list(OnRows) if product.a else [OnRows.NEITHER]
-    choices = range(len(pixels)), filters, [channels] if product.joins_taps else chunks, streams
-    down = product.down
-    has_phases = down.dilation == 1 and down.stride <= min(taps[0], _MOST_PHASES)
-    choices = (*choices, {1, down.stride if has_phases and taps == product.taps else 1})
-    tile, n, chunk, on_rows, phases = (
-        grid.ravel() for grid in np.meshgrid(*(sorted(each) for each in choices), copy=False)
-    )
-    fits = pixels[:, :3].prod(axis=1)[tile] * n <= _MOST_ACCUMULATORS
-    images, height, width, ways, axis = pixels[tile[fits]].T
-    n, on_rows = n[fits], on_rows[fits]
+    ways_in = [(chunk, on_rows, 1) for chunk in sorted(chunks) for on_rows in streams]
+    if down.dilation == 1 and down.stride == _PHASES <= taps[0] and taps == product.taps:
+        ways_in += ((chunk, OnRows.B, _PHASES) for chunk in sorted(chunks))
+    images, height, width, ways, axis = pixels.T.repeat(len(ways_in), axis=1)
+    chunk, on_rows, phases = np.tile(np.array(ways_in).T, len(filters))
+    n = filters.repeat(len(ways_in))
     most: Numbers = np.full(len(n), 2**30)
     if isinstance(product.b, View):
         # Where the columns' streams carry B, they share it evenly.
         widest: Numbers = n * (CORES_PER_COLUMN // ways)
         count = round_up(ceildiv(columns, widest), kernel.chip.columns)
         most = np.where(on_rows == OnRows.A, ceildiv(columns, count), most)
-    most = round_up(most, kernel.least_columns)
-    return Tiling(
-        images, height, width, n, ways, axis, chunk[fits], on_rows, most, phases[fits], taps
-    )
+        most = round_up(most, kernel.least_columns)
+    return Tiling(images, height, width, n, ways, axis, chunk, on_rows, most, phases, taps)
 
 
 def _best(kernel: Kernel, product: Product, tiling: Tiling) -> Estimate:
@@ -145,7 +158,7 @@ def _best(kernel: Kernel, product: Product, tiling: Tiling) -> Estimate:
 
 
 def _is_possible(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> Numbers:
-    images, _, _, filters = tiling.column_tile
+    images, _, _, filters = column_tile = tiling.column_tile
     possible = np.full(images.shape, True)
     if math.prod(product.taps) > 1:
         possible &= (tiling.on_rows > 0) | (shape.resident_bytes > 0)
@@ -153,7 +166,7 @@ def _is_possible(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
     if product.has_b_for_each_image:
         possible &= (images == 1) | (tiling.on_rows == OnRows.NEITHER) & isinstance(product.b, View)
     if isinstance(product.a, View):
-        carried_bytes = chunk_bytes(kernel, product, tiling, tiling.column_tile, of_b=False)
+        carried_bytes = chunk_bytes(kernel, product, tiling, column_tile, of_b=False)
         possible &= carried_bytes <= LONGEST_TRANSFER_BYTES
     if isinstance(product.a, View) and is_transposed(product.a):
         possible &= tiling.images == 1

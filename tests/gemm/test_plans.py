@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import npu_ops as npu
 from npu_ops import post
 from npu_ops.bench.idle import IdleDevice
+from npu_ops.designs.gemm import tiling
 from npu_ops.designs.gemm.catalog import OPERATOR
 from npu_ops.designs.gemm.estimates import Estimator
 from npu_ops.devices import every_call_on, get_device
@@ -112,6 +113,7 @@ def any_tiling(random, favoured=lambda estimator: False):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Estimator, "cycles", at_random)
+        patch.setattr(tiling, "SHORTLIST", 10**6)
         yield
     forget_compiled()
 
