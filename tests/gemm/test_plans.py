@@ -43,6 +43,17 @@ def test_the_catalog_lists_exactly_the_programs_that_calls_use(chip, dtype):
         for size, chain in ((8, ()), (512, [post.gelu(), post.tanh()]))
         for precision in ("highest", "high", "fast")
     }
+    for precision in ("highest", "high", "fast"):
+        image_and_filters = (1, 8, 8, 8), (8, 8, 1, 1)
+        if dtype != np.int8:
+            used.add(
+                planned(chip, npu.conv2d, image_and_filters, dtype, precision=precision).program
+            )
+        with every_call_on(device := IdleDevice(chip)):
+            npu.gemm(
+                npu.empty((1, 8), dtype), npu.pack(np.ones((8, 8), dtype)), precision=precision
+            )
+        used.add(device.last_plan.program)
     assert used == set(OPERATOR.programs(chip, dtype))
 
 
