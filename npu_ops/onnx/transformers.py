@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from npu_ops.hardware.formats import FLOATS, Array
+from npu_ops.hardware.formats import F16, FLOATS, Array
 from npu_ops.networks import transformers
 from npu_ops.networks.graph import Node, Role, Rule
 from npu_ops.networks.patterns import Layer, Pattern, Term
@@ -117,6 +117,8 @@ def _attention_operator(
     for name, value in others.items():
         if value not in _PLAIN_ATTENTION.get(name, ()):
             raise ValueError(f"its {name} is {value}")
+    if q.dtype == F16:
+        raise ValueError("the array rounds the weights to float16, which misses ONNX's tolerance")
     is_merged = q.ndim == k.ndim == v.ndim == 3 and q_num_heads > 0 and kv_num_heads > 0
     if is_merged:
         counts = q_num_heads, kv_num_heads, kv_num_heads
