@@ -1,6 +1,6 @@
 """A schedule: everything about one run that depends on shapes, as plain data."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -46,6 +46,8 @@ class Wait(NamedTuple):
 Step = Transfer | Wait
 
 Integers: TypeAlias = NDArray[np.int64]
+# For some of a schedule's buffers, the arena that each lies in and its first word there.
+Places: TypeAlias = Mapping[int, tuple[int, int]]
 # The columns of a table of tasks. A port is an index into the schedule's, and the rest is as in
 # `Transfer` and `Pattern`.
 PORT, BUFFER, OFFSET, SIZES, STRIDES = 0, 1, 2, slice(3, 7), slice(7, 11)
@@ -78,6 +80,8 @@ class Schedule:
     # awaited. Each port has scratch of its own, and starts with a place free in its queue. So such
     # a drain may still be under way when a later schedule of the same program starts.
     drains_padding: bool = False
+    # From itself and the places of its constant operands, the same run with fewer tasks.
+    shortened: Callable[["Schedule", Places], "Schedule"] | None = None
 
     @classmethod
     def of(

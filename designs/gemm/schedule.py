@@ -6,6 +6,7 @@ the cores do one after another: read a header, take a chunk of A or of B, send t
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,11 @@ from npu_ops.designs.gemm.commands.control import Stream
 from npu_ops.designs.gemm.design import PAIRS, batch_bytes, ports
 from npu_ops.designs.gemm.header import Header, Padding
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
-from npu_ops.designs.gemm.ordering import in_order
+from npu_ops.designs.gemm.neighbours import Neighbours
+from npu_ops.designs.gemm.ordering import Streams
 from npu_ops.designs.gemm.queues import Part, Place, Queue, Region
 from npu_ops.hardware.chips import RUN_TRANSFER_BUDGET, VECTOR_BYTES
-from npu_ops.hardware.schedule import Port, Schedule
+from npu_ops.hardware.schedule import TASK_FIELDS, Port, Schedule, table_of
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.budget import within_budget
 
@@ -116,14 +118,18 @@ class _Run:
         longest_padding = 2 * max(queue.batch for queue in (*self._columns, *self._rows))
         parameters = np.frombuffer(self._parameters + bytes(longest_padding), "<u4")
         scratch, proofs = self._drain_padding(end, parameters.nbytes)
+        streams = Streams(self._queues, proofs, rounds[0].moments)
+        tasks = table_of([*chain.from_iterable(q.tasks for q in self._queues)], TASK_FIELDS)
+        neighbours = Neighbours(streams, tasks)
         return Schedule(
             tuple(queue.port for queue in self._queues),
-            *in_order(self._queues, proofs, rounds[0].moments),
+            *streams.in_order(tasks),
             parameters,
             scratch // WORD_BYTES,
             self._cores,
             int(sum(each.cycles for each in rounds)),
             drains_padding=True,
+            shortened=neighbours if neighbours.pairs else None,
         )
 
     def _add_rows(self, rounds: Sequence[Round]) -> tuple[int, list[list[tuple[int, Work]]]]:

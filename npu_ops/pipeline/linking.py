@@ -11,9 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npu_ops.hardware.dma import QUEUE_DEPTH
-from npu_ops.hardware.schedule import BUFFER, CONTROL, OFFSET, PORT, Integers, Port, Schedule
+from npu_ops.hardware.schedule import (
+    BUFFER,
+    CONTROL,
+    OFFSET,
+    PORT,
+    Integers,
+    Places,
+    Port,
+    Schedule,
+)
 from npu_ops.hardware.sizes import WORD_BYTES
-from npu_ops.pipeline.arenas import Place
+from npu_ops.pipeline.arenas import Holds, Place
 from npu_ops.pipeline.stages import Stage
 from npu_ops.runtime.budget import within_budget
 from npu_ops.runtime.plan import Plan
@@ -24,7 +33,7 @@ _Overlap = tuple[int, int, int]
 
 class _Part(NamedTuple):
     schedule: Schedule
-    moves: Mapping[int, tuple[int, int]]  # from its buffers to the run's, with an offset in words
+    moves: Places  # in the run's buffers
     alone: bool  # its own plan is already split for the time-out
 
 
@@ -32,14 +41,17 @@ def link(stage: Stage, places: Mapping[int, Place], *, repeatable: bool) -> Plan
     """One plan, whose operands are the stage's arenas."""
     parts: list[_Part] = []
     for task in stage.on_array:
-        moves = {}
+        moves, constants = {}, {}
         for operand in task.plan.reads | task.plan.writes:
             view = task.operands[operand]
             arena, offset = places[view.buffer]
             first_word = offset // WORD_BYTES + view.first_word
             moves[operand + 1] = stage.arenas.index(arena) + 1, first_word
-        schedules = task.plan.schedules
-        parts += (_Part(schedule, moves, len(schedules) > 1) for schedule in schedules)
+            if arena.holds is not Holds.ACTIVATIONS and operand not in task.plan.writes:
+                constants[operand + 1] = moves[operand + 1]
+        for schedule in task.plan.schedules:
+            shortest = schedule.shortened(schedule, constants) if schedule.shortened else schedule
+            parts.append(_Part(shortest, moves, len(task.plan.schedules) > 1))
     plans = tuple(task.plan for task in stage.on_array)
     return replace(
         plans[0],
