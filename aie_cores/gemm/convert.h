@@ -47,11 +47,13 @@ inline aie::block_vector<bfp16ebs8, kBlock> diagonal(int16_t bf16_bits) {
   return block.to_vector<bfp16ebs8>();
 }
 
-// A panel's slivers lie `sliver_stride` apart. It may run on to four panels.
+// A panel's slivers lie `sliver_stride` apart. It may run on to four panels. The remainder is what
+// the leading part leaves out.
+template <bool kRemainder = false>
 GEMM_OUTLINE void to_panels(uint8_t *__restrict to, const uint8_t *__restrict from, int panels,
                             int sliver_stride) {
-  // Widening f16 is so long that its trips are not worth overlapping.
-  constexpr int kLeast = kInput == Input::f16 ? 1 : 4;
+  // Widening f16 is so long that its trips are not worth overlapping, and the remainder is rare.
+  constexpr int kLeast = kInput == Input::f16 ? 1 : kRemainder ? 2 : 4;
   aie::block_vector_output_buffer_stream<bfp16ebs8, kBlock> planes(
       reinterpret_cast<bfp16ebs8 *>(to));
   constexpr int16_t kMinusOne = int16_t(0xbf80);
@@ -63,8 +65,8 @@ GEMM_OUTLINE void to_panels(uint8_t *__restrict to, const uint8_t *__restrict fr
     for (int i = 0; i < kSliverBlocks; ++i) {
       const aie::accum<accfloat, kBlock> block = load_block(from + i * kBlock * kInputBytes);
       const auto high = block.to_vector<bfp16ebs8>();
-      planes << high;
-      if constexpr (kParts == 2) {
+      if constexpr (!kRemainder) planes << high;
+      if constexpr (kParts == 2 || kRemainder) {
         // Only the multiplier reads bfp16, so it does the subtraction.
         BlockMultiplier rest(block);
         rest.mac(high, aie::op_transpose(negator));
@@ -132,6 +134,7 @@ GEMM_OUTLINE void split_in_place(int16_t *__restrict after, const int16_t *__res
   });
 }
 
+template <bool = false>
 GEMM_OUTLINE void to_panels(uint8_t *__restrict to, const uint8_t *__restrict from, int panels,
                             int) {
   static_assert(kPanelSlivers == 1);

@@ -19,6 +19,11 @@ GEMM_INLINE void run(const Gather &command, Core &core) {
   gather(command, core, core.at(command.target), core.at(command.source), command.row_bytes);
 }
 
+// See designs/gemm/lesser_terms.py.
+constexpr bool kHasLesserTerms =
+    GEMM_BLOCK_FLOAT && GEMM_IS_VISION && kParts == 1 && kInput == Input::bf16;
+constexpr int kRemainder = kHasLesserTerms << 15;
+
 GEMM_INLINE void run(const Transpose &command, Core &core) {
   uint8_t *target = core.at(command.target);
   blocks::transpose<kInputBytes>(target, target, command.slivers);
@@ -60,11 +65,13 @@ GEMM_OUTLINE int gather_multiply(Core &core, const uint8_t *weights, int used, i
       for (int i = 0; i < kPanelSlivers; ++i) {
         const int skipped = i * kSliverRowBytes;
         gather(command.gather, core, slivers + i * command.convert.sliver_stride,
-               memory + step->source + skipped, greater(step->row_bytes - skipped, 0));
+               memory + step->source + skipped, greater((step->row_bytes & ~kRemainder) - skipped, 0));
       }
       if constexpr (convert::kIsNeeded) {
-        convert::to_panels(memory + product.a, slivers, command.convert.panels,
-                           command.convert.sliver_stride);
+        const int panels = command.convert.panels, stride = command.convert.sliver_stride;
+        uint8_t *to = memory + product.a;
+        if (step->row_bytes & kRemainder) convert::to_panels<kHasLesserTerms>(to, slivers, panels, stride);
+        else convert::to_panels(to, slivers, panels, stride);
       }
     }
     const int zeros = core.zeros;

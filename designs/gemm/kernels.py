@@ -155,6 +155,7 @@ class Kernel:
             "MULTIPLIES_ROWS": int(self.runs(coded.MultiplyRows)),
             "GATHERS_STEPS": int(self.runs(matrix.GatherMultiply)),
             "GATE_TRIPS": self.gate_trips,
+            "IS_VISION": int(self.family is Family.VISION),
             "STEP": self.step,
             "PANEL_BYTES": self.panel_bytes,
             "STRIP_BLOCKS": self.strip_blocks,

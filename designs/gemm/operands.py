@@ -27,6 +27,7 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
 )
 from npu_ops.designs.gemm.layout import Buffers, sliver_room
+from npu_ops.designs.gemm.lesser_terms import REMAINDER, TERMS
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.spec import Axis, Box, Packed, is_transposed, offset_of
 from npu_ops.hardware.formats import U8
@@ -376,6 +377,10 @@ class RowReader(_Gatherer):
             for x in range(len(chunks.taps_across))
             for source, gathers, a in column
         ]
+        if len(chunks.taps_across) == TERMS and not across:
+            steps = [
+                (at, n, a) for at, size, a in steps[::TERMS] for n in (size, 0, size + REMAINDER)
+            ]
         panels = ceildiv(table.size, BLOCK_SIDE)
         slivers = self.feed.buffers.slivers if kernel.converts else multiply.a
         convert = Convert(multiply.a, slivers, panels, sliver_room(kernel, panels) * SLIVER_BYTES)

@@ -45,6 +45,7 @@ class Packing(NamedTuple):
     size: int  # the rows or columns in a group
     kernel: Kernel | None = None
     expansion: Expansion | None = None
+    has_terms: bool = False  # its taps are those of `lesser_terms.py`
 
     @classmethod
     def of_b(cls, columns: int) -> "Packing":

@@ -163,6 +163,8 @@ def _is_possible(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
     if math.prod(product.taps) > 1:
         possible &= (tiling.on_rows > 0) | (shape.resident_bytes > 0)
         possible &= (tiling.phases == 1) | shape.b_in_place
+    if not product.across.dilation:
+        possible &= shape.b_in_place & (tiling.taps == product.taps)
     if product.has_b_for_each_image:
         possible &= (images == 1) | (tiling.on_rows == OnRows.NEITHER) & isinstance(product.b, View)
     if isinstance(product.a, View):

@@ -7,6 +7,7 @@ from functools import partial
 from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.designs.gemm.kernels import PRECISIONS, kernel_for
+from npu_ops.designs.gemm.lesser_terms import has_lesser_terms, in_terms
 from npu_ops.designs.gemm.spec import Axis, can_join_taps
 from npu_ops.designs.gemm.variants import VARIANTS
 from npu_ops.devices import get_device
@@ -202,7 +203,8 @@ def pack_conv2d(
     groups = _checked_groups("pack_conv2d", groups, weight)
     # A weight of zero would carry an infinity into other groups, unless those are lost anyway.
     is_float, chip = weight.dtype in FLOATS, get_device(device).chip
-    may_merge = not is_float or kernel_for(chip, weight.dtype, precision).block_float
+    kernel = kernel_for(chip, weight.dtype if is_float else I8, precision)
+    may_merge = not is_float or kernel.block_float
     merged = groups_to_merge(weight.shape, groups) if may_merge else 1
     joins = groups == merged and can_join_taps(
         merged * weight.shape[1], weight.itemsize, weight.shape[3]
@@ -214,6 +216,9 @@ def pack_conv2d(
             # The cores read each tap's weights as they read a pixel.
             made = pack(weight.transpose(1, 2, 3, 0), None)
             made = replace(made, shape=weight.shape, data=made.data.transpose(3, 0, 1, 2))
+        elif groups == 1 and weight.size and not joins and has_lesser_terms(kernel, weight.shape):
+            made = pack(weight, in_terms(weight[..., 0, 0]))
+            made = replace(made, packing=made.packing and made.packing._replace(has_terms=True))
         else:
             made = pack(
                 weight, in_runs(with_merged_groups(weight, groups, merged), joins, groups // merged)

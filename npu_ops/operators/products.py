@@ -7,6 +7,7 @@ from functools import partial
 
 from npu_ops.designs.gemm.epilogue import Epilogue, OperandType, Stage, epilogue_for
 from npu_ops.designs.gemm.kernels import Family, Kernel, kernel_for
+from npu_ops.designs.gemm.lesser_terms import with_terms
 from npu_ops.designs.gemm.long_sums import hidden_roundings
 from npu_ops.designs.gemm.packing import Packing
 from npu_ops.designs.gemm.quantised import quantised_epilogue
@@ -70,7 +71,7 @@ class ProductOperation(MatrixOperation):
         has_groups: bool = False,
     ) -> View | Refusal:
         """It returns the result, which has that shape and is indexed as `arrange` makes it."""
-        (a, b), sums = factors, self.sums
+        (a, b), sums, has_terms = factors, self.sums, False
         kernel = kernel_for(lowering.chip, sums.dtype, self.precision, self.family)
         if isinstance(b, Packed) and self.packing:
             if self.packing.kernel not in (None, kernel.in_family(Family.LANGUAGE)):
@@ -79,6 +80,9 @@ class ProductOperation(MatrixOperation):
                     f"pack it again with device={lowering.chip.name!r}, or at 'highest'"
                 )
             b = b._replace(view=lowering.packed(b.view))
+            has_terms = self.packing.has_terms and kernel.family is Family.VISION
+            if self.packing.has_terms and not has_terms:
+                b = b._replace(view=b.view[..., :1, :, :])
         given = (arrange(view[(None,) * (len(sums.shape) - view.ndim)]) for view in inputs[2:])
         operands = [
             self._operand(lowering, without_repeats(view), shape, has_groups, a.view.shape[-1])
@@ -100,6 +104,8 @@ class ProductOperation(MatrixOperation):
         if axes == (Axis.plain(shape[-3]), Axis.plain(shape[-2])) and not has_groups:
             views = _as_matrices(views, len(shape) - 1)
             axes = Axis.plain(1), Axis.plain(views[0].shape[-2])
+        if has_terms:
+            axes = axes[0], with_terms(axes[1])
         a_view, a_source, b_view, b_source, written, *operands = views
         rank = written.ndim - 3
         b_view, b_source = (view[(slice(None),) * rank + (0, 0)] for view in (b_view, b_source))
