@@ -61,7 +61,7 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
     const Words flip = all(op == Op::kSub ? F32::kSign : 0);
     each.map<kUnlessDecoding<kIsFull ? 2 : 7>>([=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); });
   } else if (op <= Op::kSelect) {
-    each.map_one_of<kIsFull, kUnlessDecoding<kIsFull ? 2 : 4>>(
+    each.map_one_of<kIsFull, kUnlessDecoding<kIsFull ? 3 - kParts : 4>>(
         int(op) - int(Op::kIntegerMultiplyAdd),
         [=](Words a, Words b, Words c) { return aie::add(times(a, b, shift), c); },
         [](Words a, Words b, Words) { return aie::sub(a, b); },

@@ -40,6 +40,16 @@ struct Split {
       : high(values.template to_vector<bfloat16>()),
         excess(aie::sub(Floats<N>(high), values).template to_vector<bfloat16>()) {}
 
+  GEMM_INLINE Split(Narrow<N> high, Narrow<N> excess) : high(high), excess(excess) {}
+
+  GEMM_INLINE explicit Split(const uint8_t *from)
+      : high(load_narrow<N>(from)), excess(load_narrow<N>(from + sizeof(high))) {}
+
+  GEMM_INLINE void store(uint8_t *to) const {
+    aie::store_v(reinterpret_cast<bfloat16 *>(to), high);
+    aie::store_v(reinterpret_cast<bfloat16 *>(to) + N, excess);
+  }
+
   GEMM_INLINE Floats<N> times(Narrow<N> factor, Floats<N> plus) const {
     return aie::msc(aie::mac(plus, high, factor), excess, factor);
   }

@@ -17,7 +17,7 @@ using Narrow = halves::Narrow<kBlock>;
 using Split = halves::Split<kBlock>;
 
 constexpr int kBlockBytes = kBlock * sizeof(float), kVectors = kBlock / kLanes;
-// In the workspace: three blocks, and then for each panel a block of partial totals.
+// In the workspace: two split blocks of factors and one of zeros, and then for each panel a block of partial totals.
 constexpr int kScale = 0, kFactors = kBlockBytes, kZeros = 2 * kBlockBytes;
 constexpr int kTotals = 3 * kBlockBytes;
 
@@ -66,7 +66,7 @@ GEMM_OUTLINE void scale(uint8_t *__restrict to, const uint8_t *__restrict from, 
                         int mask_pitch) {
   // A quarter of log2(e), in two parts of one sign, which keep an infinity.
   const Narrow unit_high = halves::all<kBlock>(0x3eb8), unit_low = halves::all<kBlock>(0x3aaa);
-  const Split factor(load(factors));
+  const Split factor(factors);
   Slivers slivers(mask_pitch);
   repeat<kForManyRows<3>>(blocks, [&]() GEMM_INLINE_BODY {
     const Narrow added = halves::load_narrow<kBlock>(mask + slivers.next());
@@ -132,11 +132,11 @@ GEMM_OUTLINE void weigh(uint8_t *__restrict weights, int pitch, const uint8_t *_
   const halves::Floats<kLanes> fall(aie::vector_cast<float>(arithmetic::sub(before, after)));
   const auto repeated = power<false>(fall).grow_replicate<kBlock>();
   const Narrow decay = aie::transpose(repeated, kSide, kSide);
-  halves::store(decays, Block(decay));
+  Split(decay, aie::zeros<bfloat16, kBlock>()).store(decays);
   Block totals = Split(load(kept_totals)).times(decay, aie::zeros<accfloat, kBlock>());
   const Block peaks = spread(after);
   Slivers slivers(pitch);
-  repeat<kForManyRows<3>>(blocks, [&]() GEMM_INLINE_BODY {
+  repeat<kForManyRows<2>>(blocks, [&]() GEMM_INLINE_BODY {
     const Block x = aie::sub(load(scores), peaks);
     const Narrow weight =
         aie::concat(power<true>(x.extract<kBlock / 2>(0)), power<true>(x.extract<kBlock / 2>(1)));
@@ -150,11 +150,15 @@ GEMM_OUTLINE void weigh(uint8_t *__restrict weights, int pitch, const uint8_t *_
 // A peak that is infinite or NaN makes the row NaN.
 GEMM_INLINE Block inverse_totals(const uint8_t *kept_peaks, const uint8_t *kept_totals) {
   using namespace arithmetic;
-  Words totals[kVectors];
-  GEMM_UNROLL
-  for (int i = 0; i < kVectors; ++i) totals[i] = load_words(kept_totals + i * kVectorBytes);
+  auto totals = load(kept_totals).to_vector<float>();
+  LOOP_ROLLED
+  for (int lanes = kSide; lanes > 1; lanes >>= 1) {
+    const auto pairs = aie::add(aie::filter_even(totals, 1), aie::filter_odd(totals, 1));
+    totals = aie::concat(pairs, pairs);
+  }
   const Words peaks = load_words(kept_peaks);
-  const auto sums = aie::vector_cast<float>(add(fold_rows(totals, add), sub(peaks, peaks)));
+  const Words folded = aie::vector_cast<int32_t>(totals.extract<kLanes>(0));
+  const auto sums = aie::vector_cast<float>(add(folded, sub(peaks, peaks)));
   auto inverses = sums;
   LOOP_ROLLED
   for (int row = 0; row < kSide; ++row) inverses.set(aie::inv(sums.get(row)), row);
@@ -172,7 +176,7 @@ GEMM_OUTLINE void run(const Softmax &command, uint8_t *memory) {
       scale(scores, scores, blocks, workspace + kScale, mask, command.is_masked ? pitch : 0);
       weigh(weights, pitch, scores, blocks, peaks, totals, workspace + kFactors);
     } else {
-      halves::store(workspace + kFactors, inverse_totals(peaks, totals));
+      Split(inverse_totals(peaks, totals)).store(workspace + kFactors);
     }
     if (command.result_blocks > 0) {
       scale(results, results, command.result_blocks, workspace + kFactors, workspace + kZeros, 0);

@@ -137,9 +137,13 @@ class BlockAttention(AttentionTiles):
 
     def _start(self, commands: Commands, rows: int) -> None:
         at, totals = self._memory, self._memory.workspace + WORKSPACE_BLOCKS * BLOCK_BYTES
-        scale = float_bits(self._attention.scale * math.log2(math.e) / 4)
+        scale = self._attention.scale * math.log2(math.e) / 4
+        high = np.array(scale, BF16)
         least = 0 if self._attention.blind_is_nan else float_bits(_LEAST_TOTAL)
-        commands.add(Clear(at.workspace, BLOCK_BYTES, scale))
+        # Each clears a whole block, of which the next takes over the second half.
+        for index, part in enumerate((high, np.array(float(high) - scale, BF16))):
+            word = wrapped(int(part.view(np.uint16)) * 0x10001)
+            commands.add(Clear(at.workspace + index * BLOCK_BYTES // 2, BLOCK_BYTES, word))
         commands.add(Clear(totals - BLOCK_BYTES, BLOCK_BYTES))
         commands.add(Clear(totals, rows * BLOCK_BYTES, least))
         commands.add(Clear(at.peaks, rows * VECTOR_BYTES, LOWEST.bits))

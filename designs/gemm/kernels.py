@@ -94,7 +94,7 @@ class Kernel:
         """Of `Op.GATE` that overlap, each a copy of its code. With 0 there is no room for it."""
         if self.dtype != BF16 or self.chip != NPU2 or self.runs(coded.MultiplyRows):
             return 0
-        return 1 if self.has_fused_softmax else 2
+        return 1 if self.has_fused_softmax and self.parts == 1 else 2
 
     @property
     def sum_dtype(self) -> DType:
