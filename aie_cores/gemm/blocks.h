@@ -22,9 +22,9 @@ inline void zip(Words &low, Words &high, unsigned chunk) {
 
 // Makes a sliver of each eight rows that the table lists. The aligned form keeps whole rows.
 template <bool kAligned>
-GEMM_OUTLINE void gather(const Gather &command, uint8_t *__restrict to,
-                         const uint8_t *__restrict from, const uint16_t *__restrict table,
-                         int row_bytes) {
+GEMM_OUTLINE void gather(uint8_t *__restrict to, const uint8_t *__restrict from,
+                         const uint16_t *__restrict table, int row_bytes, int slivers,
+                         int block_stride, int sliver_stride, int is_unsigned) {
   const int lead = uintptr_t(from) % kSliverRowBytes;
   const auto load = [](const uint8_t *row) { return aie::load_v<kSliverRowBytes>(row); };
   const auto next_row = [&]() GEMM_INLINE_BODY -> Row {
@@ -37,11 +37,10 @@ GEMM_OUTLINE void gather(const Gather &command, uint8_t *__restrict to,
   };
   const Row columns = load(unaligned::kByteNumbers);
   const auto kept = aie::lt(aie::concat(columns, columns), uint8_t(row_bytes));
-  const uint8_t flip = kInput == Input::i8 ? command.is_unsigned << 7 : 0;
+  const uint8_t flip = kInput == Input::i8 ? is_unsigned << 7 : 0;
   const aie::accum<acc32, kVectorBytes> flips(aie::broadcast<uint8_t, kVectorBytes>(flip));
-  const int block_stride = command.block_stride, sliver_stride = command.sliver_stride;
   constexpr int kLeast = kAligned ? 4 : kIfSeldomRun<kForManyRows<2>>;
-  repeat<kLeast>(command.slivers, [&]() GEMM_INLINE_BODY {
+  repeat<kLeast>(slivers, [&]() GEMM_INLINE_BODY {
     Words pairs[4];
     GEMM_UNROLL
     for (Words &pair : pairs) {

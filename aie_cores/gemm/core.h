@@ -16,7 +16,7 @@ struct Encoded {
 
 // An entry in the table of a `GatherMultiply`.
 struct Step {
-  uint16_t source, row_bytes, a;
+  uint16_t source, row_bytes, a, table;
 };
 
 // It lies at the start of the core's memory, from which all addresses count.

@@ -7,16 +7,21 @@
 
 namespace gemm {
 
-GEMM_INLINE void gather(const Gather &command, Core &core, uint8_t *to, const uint8_t *from,
-                        int row_bytes) {
-  const uint16_t *rows = core.table(command.table);
-  const bool is_whole = command.aligned & (row_bytes >= kSliverRowBytes);
-  if (is_whole) blocks::gather<true>(command, to, from, rows, row_bytes);
-  else blocks::gather<false>(command, to, from, rows, row_bytes);
+GEMM_INLINE void gather(const Gather &command, const uint16_t *rows, uint8_t *to,
+                        const uint8_t *from, int row_bytes) {
+  // The fields are read here, so that their loads overlap the caller's own.
+  const int slivers = command.slivers, is_unsigned = command.is_unsigned;
+  const int apart = command.block_stride, stride = command.sliver_stride;
+  if (command.aligned & (row_bytes >= kSliverRowBytes)) {
+    blocks::gather<true>(to, from, rows, row_bytes, slivers, apart, stride, is_unsigned);
+  } else {
+    blocks::gather<false>(to, from, rows, row_bytes, slivers, apart, stride, is_unsigned);
+  }
 }
 
 GEMM_INLINE void run(const Gather &command, Core &core) {
-  gather(command, core, core.at(command.target), core.at(command.source), command.row_bytes);
+  gather(command, core.table(command.table), core.at(command.target), core.at(command.source),
+         command.row_bytes);
 }
 
 // See designs/gemm/lesser_terms.py.
@@ -64,8 +69,9 @@ GEMM_OUTLINE int gather_multiply(Core &core, const uint8_t *weights, int used, i
       LOOP_ROLLED
       for (int i = 0; i < kPanelSlivers; ++i) {
         const int skipped = i * kSliverRowBytes;
-        gather(command.gather, core, slivers + i * command.convert.sliver_stride,
-               memory + step->source + skipped, greater((step->row_bytes & ~kRemainder) - skipped, 0));
+        const int row_bytes = greater((step->row_bytes & ~kRemainder) - skipped, 0);
+        gather(command.gather, core.table(step->table), slivers + i * command.convert.sliver_stride,
+               memory + step->source + skipped, row_bytes);
       }
       if constexpr (convert::kIsNeeded) {
         const int panels = command.convert.panels, stride = command.convert.sliver_stride;

@@ -54,14 +54,14 @@ struct Strips {
 
 // It runs on past a tile's last block, so that its trips are whole and enough to overlap.
 // `before` moves on by `strip_bytes` for each strip.
-GEMM_OUTLINE void multiply_pass(const Multiply &command, const uint8_t *__restrict a,
+GEMM_OUTLINE void multiply_pass(int rows, int columns, int b_stride, const uint8_t *__restrict a,
                                 const uint8_t *__restrict b, const uint8_t *__restrict before,
                                 int strip_bytes, products::Sum *__restrict after) {
   using namespace products;
   constexpr int kTripBlocks = kStripsAtOnce * kStripBlocks;
   static_assert(kTripBlocks * kTripsToOverlap == GEMM_LEAST_BLOCKS);
-  const int columns = command.b_panels, trips = ceildiv<kTripBlocks>(command.a_panels * columns);
-  const int to_next_row = command.b_stride - (columns - kStripBlocks) * kPanelBytes;
+  const int trips = ceildiv<kTripBlocks>(rows * columns);
+  const int to_next_row = b_stride - (columns - kStripBlocks) * kPanelBytes;
   int columns_left = columns;
   // Where trips cannot overlap, each stores the sums of the one before while it multiplies.
   constexpr bool kStoresLate = kTripsToOverlap == 1;
@@ -94,8 +94,9 @@ GEMM_INLINE void multiply(const Multiply &command, const uint8_t *a, const uint8
   for (int index = 0; index < products::kPasses; ++index) {
     const Pass pass = products::pass_of(index, command.second_tile);
     const int sums = command.c + pass.c;
-    multiply_pass(command, a + pass.a, b + pass.b, memory + (zeros ? zeros : sums),
-                  zeros ? 0 : kStripBytes, reinterpret_cast<products::Sum *>(memory + sums));
+    multiply_pass(command.a_panels, command.b_panels, command.b_stride, a + pass.a, b + pass.b,
+                  memory + (zeros ? zeros : sums), zeros ? 0 : kStripBytes,
+                  reinterpret_cast<products::Sum *>(memory + sums));
   }
 }
 

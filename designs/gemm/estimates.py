@@ -245,7 +245,8 @@ class Estimator:
         else:
             run, pixels = tiling.chunk * size, carried[axis]
             if not of_b and product.out.shape[-3] > 1:
-                rows = self.own[0] * patch_rows(product, tiling, self.own[1])
+                rows = patch_rows(product, tiling, self.own[1])
+                rows = self.own[0] * np.where(tiling.lists_padding, 1, rows)
                 pixels = span(product.across, pixels, product.across.taps)
                 # A descriptor has four dimensions, so each chunk of several images needs its own.
                 transfers = np.where(carried[0] > 1, chunks, transfers)

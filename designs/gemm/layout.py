@@ -55,6 +55,9 @@ class Tiling(NamedTuple):
     most_filters: Numbers = 2**30  # of a column, whose last cores then have fewer
     # With a stride of 2, the even and the odd rows of a patch may take turns in the core.
     phases: Numbers = 1
+    # A patch as wide as the image can do without columns of padding, and so arrive as one run. The
+    # tables of the taps that reach those columns then list a pixel of padding.
+    lists_padding: Numbers = 0
     taps: tuple[int, int] = (1, 1)  # of the window, whose pixels a core holds at once
     in_place: bool = False  # both operands are packed, and are multiplied where they land
 
@@ -127,6 +130,14 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
         *(paired, a_panels, b_panels, tile_bytes, tiles, banded),
         *(b_in_place, resident_bytes, b_pitch, gathered),
     )
+
+
+def padded_taps(product: Product) -> int:
+    """Those that read columns of padding, or 0 if tables cannot stand in for such columns."""
+    size, taps, stride, dilation, before, outputs = product.across
+    after = max(0, (outputs - 1) * stride + taps - before - size)
+    can_list = dilation == 1 and before + after < taps <= size
+    return (before + after) * product.down.taps * (can_list and not product.joins_taps)
 
 
 def tiles_of_sums(kernel: Kernel, product: Product) -> int:
@@ -221,6 +232,12 @@ def product_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape
         )
         if of_b and (expansion := product.expansion):
             held = room * expansion.panel_bytes * (expansion.planes_in_core + kernel.panel_slivers)
+        if not of_b and np.any(tiling.lists_padding):
+            columns = span(product.across, tiling.width, product.across.taps)
+            kept = held // columns * np.minimum(columns, product.across.size)
+            # A `Clear` writes whole slivers, from the start of a vector.
+            pixel = round_up(tiling.chunk * kernel.dtype.itemsize + VECTOR_BYTES, SLIVER_BYTES)
+            held = np.where(tiling.lists_padding, kept + pixel, held)
         chunks.append(round_up(held, SLIVER_BYTES))
     return [round_up(size, VECTOR_BYTES) for size in sizes] + chunks
 
@@ -258,7 +275,9 @@ def header_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
     b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
     table = 2 * BLOCK_SIDE * (shape.gathered + b_panels * isinstance(product.b, View) + 4)
     kinds_of_chunk = tiling.phases * (1 + (product.channels % tiling.chunk > 0))
-    listed = 100 + kinds_of_chunk * (400 + 6 * chunk_steps(kernel, product, tiling) + table)
+    padded = padded_taps(product) // np.where(shape.gathered > shape.a_panels, tiling.taps[0], 1)
+    taps = 8 * chunk_steps(kernel, product, tiling) + tiling.lists_padding * padded * table
+    listed = 100 + kinds_of_chunk * (400 + table + taps // tiling.phases + 8 * tiling.taps[1])
     return epilogue + np.where(shape.b_in_place, listed, 2000 + 27 * kernel.step + 4 * table)
 
 

@@ -30,6 +30,7 @@ from npu_ops.designs.gemm.layout import Buffers, sliver_room
 from npu_ops.designs.gemm.lesser_terms import REMAINDER, TERMS
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.spec import Axis, Box, Packed, is_transposed, offset_of
+from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import U8
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
@@ -59,6 +60,7 @@ class Feed(NamedTuple):
     # The panels of A that each image has to itself, if each also has a B of its own.
     image_panels: int = 0
     by_step: bool = False  # a transposed operand is received a step at a time, not a chunk
+    lists_padding: bool = False  # as `Tiling` has it
 
 
 class Steps(NamedTuple):
@@ -271,10 +273,14 @@ class _Gatherer(Reader):
         slivers = max(_LEAST_SLIVERS, ceildiv(table.size, BLOCK_SIDE))
         misfit = int(np.bitwise_or.reduce(table, None)) | source
         misfit |= self.steps.down | self.steps.across | self.steps.along
-        address = self.commands.table(table.take(np.arange(slivers * BLOCK_SIDE), mode="wrap"))
         aligned = not misfit % SLIVER_ROW_BYTES and slivers >= _LEAST_ALIGNED_SLIVERS
         is_unsigned = self._operand.view.dtype == U8
+        address = self._listed(table)
         return Gather(target, source, address, slivers, row_bytes, *strides, aligned, is_unsigned)
+
+    def _listed(self, table: np.ndarray) -> int:
+        rows = max(_LEAST_SLIVERS * BLOCK_SIDE, round_up(table.size, BLOCK_SIDE))
+        return self.commands.table(table.take(np.arange(rows), mode="wrap"))
 
 
 class RowReader(_Gatherer):
@@ -287,7 +293,8 @@ class RowReader(_Gatherer):
         (down, rows), (across, columns) = operand.reaches(own, chunks)
         images, pixel = operand.images(own), chunks.depth * size
         sent = round_up(pixel, WORD_BYTES)
-        pitch = pixel if operand.joined else sent
+        pitch, reached = pixel if operand.joined else sent, columns
+        columns = across.inside(columns) if feed.lists_padding else columns
         row_pitch = len(columns) * pitch
         image_pitch = len(rows) * row_pitch
         self.steps = Steps(
@@ -307,7 +314,13 @@ class RowReader(_Gatherer):
         self._table, self.place = table, None
 
         kept = down.inside(rows), across.inside(columns)
-        self._padded_bytes = len(images) * image_pitch * (kept != (rows, columns))
+        # Without columns of padding, one pixel of it follows the patch.
+        self._end = feed.buffers.chunk + len(images) * image_pitch
+        self._padded = range(
+            feed.buffers.chunk if kept != (rows, columns) else self._end,
+            self._end + pitch * feed.lists_padding,
+        )
+        self._columns = range(columns.start - reached.start, columns.stop - reached.start)
         carried = [axis.inside(each) for axis, each in operand.reaches(feed.carried, chunks)]
         self._spans = []
         if all(kept):
@@ -326,9 +339,9 @@ class RowReader(_Gatherer):
             ]
 
     def start(self) -> None:
-        if self._padded_bytes:
-            word = self._operand.padding_word
-            self.commands.add(Clear(self.feed.buffers.chunk, self._padded_bytes, word))
+        if self._padded:
+            first = self._padded.start & -VECTOR_BYTES
+            self.commands.add(Clear(first, self._padded.stop - first, self._operand.padding_word))
 
     def receive(self) -> None:
         if self._spans:
@@ -371,23 +384,39 @@ class RowReader(_Gatherer):
             table = np.add.outer(starts, table[0, :width])
             line_bytes = width // BLOCK_SIDE * kernel.panel_bytes
             column = [(0, y == 0, multiply.a + starts.index(y * down) * line_bytes) for y in taps]
-        steps = [
-            (step.start + x * across + source, gathers * len(step), a)
-            for step in pieces(depth * kernel.dtype.itemsize, along)
+        taps_listed = [
+            (*(self._tap(table, x, source) if gathers else (0, 0)), gathers, a)
             for x in range(len(chunks.taps_across))
             for source, gathers, a in column
         ]
-        if len(chunks.taps_across) == TERMS and not across:
+        steps = [
+            (step.start + source, gathers * len(step), a, rows)
+            for step in pieces(depth * kernel.dtype.itemsize, along)
+            for source, rows, gathers, a in taps_listed
+        ]
+        if len(chunks.taps_across) == TERMS and not self.steps.across:
             steps = [
-                (at, n, a) for at, size, a in steps[::TERMS] for n in (size, 0, size + REMAINDER)
+                (at, n, a, rows)
+                for at, size, a, rows in steps[::TERMS]
+                for n in (size, 0, size + REMAINDER)
             ]
         panels = ceildiv(table.size, BLOCK_SIDE)
         slivers = self.feed.buffers.slivers if kernel.converts else multiply.a
         convert = Convert(multiply.a, slivers, panels, sliver_room(kernel, panels) * SLIVER_BYTES)
-        # Tables are whole words.
-        listed = self.commands.table(steps + [(0, 0, 0)] * (len(steps) % 2))
+        listed = self.commands.table(np.array(steps))
         gather = self._gather(slivers, 0, 0, table)
         self.commands.add(GatherMultiply(gather, convert, multiply, listed, len(steps), *weights))
+
+    def _tap(self, table: np.ndarray, x: int, source: int) -> tuple[int, int]:
+        """The source and the table of rows for a tap in this column of the window."""
+        own, kept, across = self.feed.own.columns, self._columns, self.steps.across
+        source += (x - kept.start) * across
+        stride = self._operand.axes[1].stride
+        if self.feed.lists_padding and not (x in kept and x + (len(own) - 1) * stride in kept):
+            columns = x + np.arange(len(own)) * stride
+            is_inside = (columns >= kept.start) & (columns < kept.stop)
+            source, table = 0, np.where(is_inside, table.reshape(-1, len(own)) + source, self._end)
+        return source, self._listed(table)
 
     def _gather(self, target: int, source: int, row_bytes: int, table: np.ndarray) -> Gather:
         strides = SLIVER_BYTES // self.kernel.sliver_blocks, SLIVER_BYTES

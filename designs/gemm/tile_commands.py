@@ -160,7 +160,16 @@ class TileCommands:
             stream, carried = streams.carried(operand, box, own)
             boxes = (carried, own) if operand.index is Index.A else (carried.of_b(), own.of_b())
             by_step = operand.index is Index.B and self._b_by_step
-            feed = Feed(commands, buffers, stream, *boxes, chunks, image_panels, by_step)
+            feed = Feed(
+                commands,
+                buffers,
+                stream,
+                *boxes,
+                chunks,
+                image_panels,
+                by_step,
+                bool(self._tiling.lists_padding),
+            )
             readers.append(operand.reader(feed))
             readers[-1].start()
 

@@ -17,6 +17,7 @@ from npu_ops.designs.gemm.layout import (
     Shape,
     Tiling,
     chunk_bytes,
+    padded_taps,
     piece_rows,
     product_bytes,
     shape_of,
@@ -55,7 +56,7 @@ def best_in_place(kernel: Kernel, product: Product) -> Estimate:
     """For operands that are yet to be packed. Its cycles are infinite if no tile fits."""
     rows = BLOCK_SIDE * np.arange(kernel.column_panels // 2, kernel.column_panels + 1)
     sizes: list[Numbers] = np.broadcast_arrays(
-        1, 1, rows, GROUP_PANELS * BLOCK_SIDE, 1, 2, kernel.step, OnRows.B, 2**30, 1
+        1, 1, rows, GROUP_PANELS * BLOCK_SIDE, 1, 2, kernel.step, OnRows.B, 2**30, 1, 0
     )  # type: ignore[assignment]
     return _best(kernel, product, Tiling(*sizes)._replace(in_place=True))
 
@@ -127,11 +128,15 @@ def _candidates(
     if product.expansion or product.joins_taps:
         chunks = {min(channels, product.expansion.chunk if product.expansion else channels)}
     streams = list(OnRows) if product.a else [OnRows.NEITHER]
-    ways_in = [(chunk, on_rows, 1) for chunk in sorted(chunks) for on_rows in streams]
-    if down.dilation == 1 and down.stride == _PHASES <= taps[0] and taps == product.taps:
-        ways_in += ((chunk, OnRows.B, _PHASES) for chunk in sorted(chunks))
+    uses = [(on_rows, 1, 0) for on_rows in streams]
+    if taps == product.taps:
+        if down.dilation == 1 and down.stride == _PHASES <= taps[0]:
+            uses.append((OnRows.B, _PHASES, 0))
+        if padded_taps(product):
+            uses += [(on_rows, phases, 1) for on_rows, phases, _ in uses if on_rows != OnRows.A]
+    ways_in = [(chunk, *use) for chunk in sorted(chunks) for use in uses]
     images, height, width, ways, axis = pixels.T.repeat(len(ways_in), axis=1)
-    chunk, on_rows, phases = np.tile(np.array(ways_in).T, len(filters))
+    chunk, on_rows, phases, lists = np.tile(np.array(ways_in).T, len(filters))
     n = filters.repeat(len(ways_in))
     most: Numbers = np.full(len(n), 2**30)
     if isinstance(product.b, View):
@@ -140,7 +145,7 @@ def _candidates(
         count = round_up(ceildiv(columns, widest), kernel.chip.columns)
         most = np.where(on_rows == OnRows.A, ceildiv(columns, count), most)
         most = round_up(most, kernel.least_columns)
-    return Tiling(images, height, width, n, ways, axis, chunk, on_rows, most, phases, taps)
+    return Tiling(images, height, width, n, ways, axis, chunk, on_rows, most, phases, lists, taps)
 
 
 def _best(kernel: Kernel, product: Product, tiling: Tiling) -> Estimate:
@@ -162,7 +167,8 @@ def _is_possible(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
     possible = np.full(images.shape, True)
     if math.prod(product.taps) > 1:
         possible &= (tiling.on_rows > 0) | (shape.resident_bytes > 0)
-        possible &= (tiling.phases == 1) | shape.b_in_place
+        possible &= (tiling.phases + tiling.lists_padding == 1) | shape.b_in_place
+        possible &= tiling.width >= tiling.lists_padding * product.across.outputs
     if not product.across.dilation:
         possible &= shape.b_in_place & (tiling.taps == product.taps)
     if product.has_b_for_each_image:

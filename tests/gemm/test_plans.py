@@ -148,7 +148,8 @@ def test_taps_that_share_panels_and_weights_that_stay(device, dtype, precision, 
     def favoured(estimator):
         shape = estimator.shape
         shares = shape.gathered > shape.a_panels
-        return estimator.tiling.phases + shares + ((shape.resident_bytes > 0) == weights_stay)
+        options = estimator.tiling.phases + estimator.tiling.lists_padding
+        return options + shares + ((shape.resident_bytes > 0) == weights_stay)
 
     out_dtype = np.float32 if dtype is BF16 else np.int32
     with any_tiling(random, favoured):

@@ -49,8 +49,8 @@ class MultiplyStreams(NamedTuple):
 class GatherMultiply(NamedTuple):
     """Each step gathers and converts A, and multiplies the next panels of B where they lie.
 
-    The table lists three 16-bit numbers for each step: its source, its bytes in each row, and where
-    its panels of A start. A step of no bytes gathers nothing, and uses panels of an earlier one.
+    The table lists four 16-bit numbers for each step: its source, its bytes in each row, where its
+    panels of A start, and its table of rows. A step of no bytes uses the panels of an earlier one.
     """
 
     gather: Gather
