@@ -33,28 +33,28 @@ from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 from npu_ops.hardware.views import View
 
 # In cycles, fitted to the cost model's times for some thousands of tilings.
-_COMMAND = 120
-_PASS = 38
-_LISTED_STEP = 120
-_GATHER = 40
-_ALIGNED_SLIVER = 13
-_UNALIGNED_SLIVER = 31
-_OBJECT = 110
-_RESULT_OBJECT = 59
-_ROW = 170
-_UNALIGNED_ROW = 62
-_HEADER = 4300
-_TILE = 1500
-_VECTOR = 3
-_TRANSFER = 780
-_START = 10000
+_COMMAND = 110
+_PASS = 30
+_LISTED_STEP = 100
+_GATHER = 31
+_ALIGNED_SLIVER = 12
+_UNALIGNED_SLIVER = 33
+_OBJECT = 150
+_RESULT_OBJECT = 38
+_ROW = 130
+_UNALIGNED_ROW = 56
+_HEADER = 3100
+_TILE = 1300
+_VECTOR = 2.2
+_TRANSFER = 720
+_START = 12000
 # What is not the slowest part still delays it by this share.
-_UNHIDDEN = 0.079
-_UNHIDDEN_COPYING = 0.37
+_UNHIDDEN = 0.063
+_UNHIDDEN_COPYING = 0.25
 # So much of the first round's reads and of its transfers, and of the last round's writes, is idle.
-_FIRST_READS = 0.091
-_FIRST_TRANSFERS = 0.51
-_LAST_WRITES = 0.59
+_FIRST_READS = 0.058
+_FIRST_TRANSFERS = 0.52
+_LAST_WRITES = 0.53
 
 STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
 # Of a core's memory: its state, its commands and the epilogue's rows.

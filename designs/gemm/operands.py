@@ -372,7 +372,7 @@ class RowReader(_Gatherer):
         If taps that lie above each other share their panels, one gather makes those of every row
         of the patch, and each tap starts a whole number of panels into them.
         """
-        kernel, chunks, (down, across, along) = self.kernel, self.feed.chunks, self.steps
+        kernel, chunks, (down, _, along) = self.kernel, self.feed.chunks, self.steps
         table, taps = self._table, range(len(chunks.taps_down))
         column: list[tuple[int, int, int]] = [(y * down, 1, multiply.a) for y in taps]
         lines = len(self.feed.own.rows)
