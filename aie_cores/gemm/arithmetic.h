@@ -80,7 +80,19 @@ inline Words assemble(Words value, Words exponent) {
   return aie::select(bounded, int32_t(0), aie::le(biased, int32_t(0)));
 }
 
-inline Words multiply(Words a, Words b) {
+// x / 2^n, given n in the exponent's place. What falls below the least normal is some subnormal.
+inline Words lowered(Words x, int32_t exponent) {
+  const Words size = magnitude(x);
+  return aie::select(aie::sub(x, aie::min(size, exponent)), x, aie::ge(size, F32::kInfinity));
+}
+
+// A product, before its range is checked.
+struct Product {
+  Words raised;  // the result's bits, but for one bias and the leading one too many
+  Words large, small, sign;
+};
+
+inline Product product_of(Words a, Words b) {
   const Words sizes = aie::add(magnitude(a), magnitude(b));
   const Words large = aie::max(magnitude(a), magnitude(b));
   const Words small = aie::min(magnitude(a), magnitude(b));
@@ -93,19 +105,21 @@ inline Words multiply(Words a, Words b) {
   // From 2 up it loses a bit and gains an exponent. The lesser reading is the one that applies.
   const Words rounded = aie::min(product.to_vector<int32_t>(kFractionBits),
                                  product.to_vector<int32_t>(kFractionBits + 1));
-  // The result's bits, but for one bias and the leading one too many.
-  const auto raised = aie::vector_cast<uint32_t>(aie::add(aie::sub(sizes, both), rounded));
-  constexpr uint32_t kExcess = kFloatOne + kLeadingOne;
-  const auto finite = aie::vector_cast<int32_t>(
-      aie::sub(aie::min(raised, kExcess + F32::kInfinity), kExcess));
+  // Two signs wrap to none.
+  return {aie::add(aie::sub(sizes, both), rounded), large, small, aie::sub(aie::add(a, b), sizes)};
+}
 
-  const auto has_zero = aie::lt(small, kLeadingOne);
+inline Words bounded(const Product &product) {
+  constexpr uint32_t kExcess = kFloatOne + kLeadingOne;
+  const auto raised = aie::min(aie::vector_cast<uint32_t>(product.raised), kExcess + F32::kInfinity);
+  const auto finite = aie::vector_cast<int32_t>(aie::sub(raised, kExcess));
+  const auto has_zero = aie::lt(product.small, kLeadingOne);
   // The greatest magnitude is a NaN.
   const Words size =
       aie::select(aie::select(finite, int32_t(0), has_zero | aie::lt(finite, kLeadingOne)),
-                  aie::select(large, F32::kMagnitude, has_zero), aie::ge(large, F32::kInfinity));
-  // Two signs wrap to none.
-  return aie::bit_or(size, aie::sub(aie::add(a, b), sizes));
+                  aie::select(product.large, F32::kMagnitude, has_zero),
+                  aie::ge(product.large, F32::kInfinity));
+  return aie::bit_or(size, product.sign);
 }
 
 // The larger or the smaller, and NaN if either is.

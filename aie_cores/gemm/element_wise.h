@@ -9,14 +9,14 @@
 namespace gemm::element_wise {
 
 // Programs that are short of room give commands that their models seldom run one loop to share.
-constexpr bool kIsFull = GEMM_IS_CROWDED && GEMM_GATE_TRIPS > 0;
+constexpr bool kIsFull = GEMM_IS_CROWDED && GEMM_HAS_GATE;
 
 // One loop over the arguments.
 struct Arguments {
   uint8_t *target;
   const uint8_t *a;
   Periodic b;
-  const uint8_t *c;
+  uint8_t *c;
   int a_step, c_step, vectors;
 
   // Each trip that overlaps is a copy of the loop, so long bodies promise few.
@@ -27,6 +27,20 @@ struct Arguments {
       target += kVectorBytes;
       a += a_step;
       c += c_step;
+    });
+  }
+
+  // Each trip finishes the product that the one before began, which overlaps them in one copy of
+  // the code. The first has none, and overwrites the constant `c`. The last reads past the end.
+  GEMM_INLINE void multiply() {
+    arithmetic::Product begun;
+    uint8_t *place = c;
+    repeat<1>(vectors + 1, [&]() GEMM_INLINE_BODY {
+      store_words(place, arithmetic::bounded(begun));
+      begun = arithmetic::product_of(load_words(a), b.next());
+      place = target;
+      target += kVectorBytes;
+      a += a_step;
     });
   }
 
@@ -50,7 +64,7 @@ struct Arguments {
 
 GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict target,
                       const uint8_t *__restrict first, const uint8_t *__restrict second,
-                      const uint8_t *__restrict third) {
+                      uint8_t *__restrict third) {
   using namespace arithmetic;
   const int shift = command.shift;
   const int a_step = command.constants & 1 ? 0 : kVectorBytes;
@@ -59,16 +73,23 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
   const auto larger_or_smaller = [=](Words a, Words b, Words) { return extreme(a, b, op == Op::kMax); };
   if (op <= Op::kSub) {
     const Words flip = all(op == Op::kSub ? F32::kSign : 0);
-    each.map<kUnlessDecoding<kIsFull ? 2 : 7>>([=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); });
+    const auto sum = [=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); };
+    if (kIsFull || (GEMM_HAS_GATE && shift)) {
+      each.map<kIsFull ? 2 : 1>([=](Words a, Words b, Words c) { return lowered(sum(a, b, c), shift); });
+    } else {
+      each.map<kUnlessDecoding<7>>(sum);
+    }
   } else if (op <= Op::kSelect) {
-    each.map_one_of<kIsFull, kUnlessDecoding<kIsFull ? 3 - kParts : 4>>(
+    // A shared loop also multiplies for a selection, whose `shift` is no number of places.
+    const int places = kIsFull && op == Op::kSelect ? 0 : shift;
+    each.map_one_of<kIsFull, kUnlessDecoding<kIsFull ? 2 : 4>>(
         int(op) - int(Op::kIntegerMultiplyAdd),
-        [=](Words a, Words b, Words c) { return aie::add(times(a, b, shift), c); },
+        [=](Words a, Words b, Words c) { return aie::add(times(a, b, places), c); },
         [](Words a, Words b, Words) { return aie::sub(a, b); },
         [](Words a, Words b, Words c) { return aie::bit_or(aie::bit_and(a, b), c); },
         [=](Words a, Words b, Words c) { return aie::select(c, b, aie::lt(a, int32_t(shift))); });
   } else if (op == Op::kMul) {
-    each.map<kUnlessDecoding<kParts == 2 && kIsFull ? 1 : 2>>([](Words a, Words b, Words) { return multiply(a, b); });
+    each.multiply();
   } else if (kInput == Input::i8 && op == Op::kFromInteger) {
     each.map<3>([](Words a, Words, Words) { return from_integer(a); });
   } else if (!kIsFull && op <= Op::kMin) {
@@ -79,8 +100,8 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
     if constexpr (kIsFull) {
       each.map_one_of<true, 1>(int(op) - int(Op::kMin), larger_or_smaller, fixed, floating);
     } else {
-      // These serve the smooth activations, for which 8-bit results mostly have a table.
-      each.map_one_of<false, kIfSeldomRun<kInput == Input::i8 ? 1 : 2>>(int(op) - int(Op::kToFixed), fixed, floating);
+      // These serve the smooth activations, for which a table or the gate mostly stands in.
+      each.map_one_of<false, kIfSeldomRun<kInput == Input::i8 || GEMM_HAS_GATE ? 1 : 2>>(int(op) - int(Op::kToFixed), fixed, floating);
     }
   }
 }
@@ -120,8 +141,8 @@ GEMM_INLINE void run(Op op, const ElementWise &command, Core &core) {
     if (op == Op::kWiden) return widen(command, target, a);
   }
   const uint8_t *parameters = core.memory() + command.shift;
-  if constexpr (GEMM_GATE_TRIPS > 0) {
-    if (op == Op::kGate) return gate(command, parameters, target, a, b);
+  if constexpr (GEMM_HAS_GATE) {
+    if (op == Op::kGate) return gate::run(command, {parameters}, target, a, b);
   }
   if constexpr (kInput == Input::i8) {
     if (op == Op::kRequantise) return requantise(command, parameters, target, a, b, c);

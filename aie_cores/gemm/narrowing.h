@@ -9,7 +9,7 @@ namespace gemm::element_wise {
 // A trip takes two vectors of 32-bit lanes, and every command has at least four such pairs.
 constexpr int kPair = 2 * kLanes;
 // Overlapping f16's long trips would take more program memory than they are worth.
-constexpr int kLeastPairs = kInput == Input::f16 ? 1 : GEMM_IS_CROWDED ? 3 : 4;
+constexpr int kLeastPairs = kInput == Input::f16 ? 1 : 4;
 
 using Bytes = aie::vector<int8_t, kPair>;
 using Halves = aie::vector<int16_t, kPair>;

@@ -34,9 +34,9 @@ _LEAST_NORMAL = 2.0**-126
 _TOLERANCES = {BF16: 2.0**-12, F16: 2.0**-15}
 
 # For a vector of 16 lanes, as the cost model prices the commands that are not among the quickest.
-VECTOR_CYCLES = {Op.MUL: 38, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9, Op.LOOK_UP: 9}
+VECTOR_CYCLES = {Op.MUL: 34, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9, Op.LOOK_UP: 9}
 VECTOR_CYCLES |= {Op.REQUANTISE: 7, Op.INTEGER_MULTIPLY_ADD: 7, Op.NARROW: 5, Op.RESCALE: 5}
-VECTOR_CYCLES[Op.GATE] = 40
+VECTOR_CYCLES[Op.GATE] = 36
 
 
 class Stage(NamedTuple):
@@ -62,7 +62,7 @@ class Epilogue(NamedTuple):
     gated: "Epilogue | None" = None  # a quicker one, for programs that have `Op.GATE`
 
     def on(self, kernel: Kernel) -> "Epilogue":
-        return self.gated if self.gated and kernel.gate_trips else self
+        return self.gated if self.gated and kernel.has_gate else self
 
     @property
     def temporaries(self) -> int:
@@ -95,12 +95,12 @@ def epilogue_for(
     has_gate: bool = False,
 ) -> Epilogue:
     """Integer sums stay integers where that gives the result, and otherwise pass through f32."""
-    code, x = Code(operands), Value(0)
+    code, x = Code(operands, has_gate), Value(0)
     if dtype == I8 and out_dtype == I8 and (alpha := _only_factor(stages)) is not None:
         factor, shift = _requantizing(alpha)
         x = code.requantise(x, factor, SATURATING._replace(shift=shift))
         return finished(code, x, is_plain=not stages)
-    as_floats, gated = out_dtype != I32, None
+    as_floats = out_dtype != I32
 
     def operand(index: int) -> Value:
         value, (kind, is_row) = Value(1 + index), operands[index]
@@ -113,20 +113,20 @@ def epilogue_for(
     if dtype == I8 and as_floats:
         x = code.emit(Op.FROM_INTEGER, x)
     for number, stage in enumerate(stages, start=1):
-        code.tolerance = _TOLERANCES.get(out_dtype, 0) if number == len(stages) else 0
         # A relative error stays as it is in a product.
         is_last = all(later.name == "mul" for later in stages[number:])
-        if is_last and stage.name in GATED and out_dtype == BF16:
-            if has_gate:
-                x = GATED[stage.name](code, x, *stage.constants)
-                continue
-            gated = epilogue_for(stages, operands, dtype, out_dtype, has_gate=True)
+        code.tolerance = _TOLERANCES.get(out_dtype, 0) * (number == len(stages))
+        if has_gate and is_last and stage.name in GATED:
+            x = GATED[stage.name](code, x, *stage.constants)
+            continue
         y = None if stage.operand is None else operand(stage.operand)
         x = code.times(x, 1, 0, code.copy(y)) if y and not as_floats else after(code, x, stage, y)
     if out_dtype == I8:
         x = code.requantise(code.to_integer(x, 0), 1, SATURATING)
     elif out_dtype.itemsize < F32.itemsize:
         x = _to_bf16(code, x) if out_dtype == BF16 else code.emit(Op.NARROW, x)
+    may_gate = out_dtype == BF16 and not has_gate
+    gated = epilogue_for(stages, operands, dtype, out_dtype, has_gate=True) if may_gate else None
     return finished(code, x, is_plain=not stages)._replace(gated=gated)
 
 
@@ -163,6 +163,8 @@ def after(code: Code, x: Value, stage: Stage, y: Value | None) -> Value:
     name, constants, _, position = stage
     if name in ACTIVATIONS:
         return ACTIVATIONS[name](code, x, *constants)
+    if y is None and name == "mul":
+        return code.scaled(x, *constants)
     if y is None:
         return code.emit(_ELEMENT_WISE[name], x, *constants)
     for constant in constants:

@@ -61,7 +61,8 @@ def wrapped(number: int) -> int:
 
 
 class Code:
-    def __init__(self, operands: Sequence[OperandType]) -> None:
+    def __init__(self, operands: Sequence[OperandType], has_gate: bool = False) -> None:
+        self.has_gate = has_gate
         self.inputs = 1 + len(operands)
         self.rows = {Value(number) for number, each in enumerate(operands, 1) if each.is_row}
         self._made: dict[Instruction, Value] = {}
@@ -90,10 +91,16 @@ class Code:
     def without_bias(self, x: Value) -> tuple[Value, Argument]:
         """The two terms of a last addition, which is undone. Without one, the second is -0."""
         last = self.maker_of(x, Op.ADD)
-        return (self.undo(), last.arguments[1]) if last else (x, SIGN)
+        return (self.undo(), last.arguments[1]) if last and not last.shift else (x, SIGN)
 
     def scaled(self, x: Value, factor: int) -> Value:
-        return x if factor == FLOAT_ONE else self.emit(Op.MUL, x, factor)
+        """It may take over the instruction that made x, which nothing else may then use."""
+        if factor == FLOAT_ONE:
+            return x
+        if self.has_gate and 0 < factor < FLOAT_ONE and factor % (1 << 23) == 0:
+            # Dividing by a power of two only lowers the exponent.
+            return self.emit(Op.ADD, *self.without_bias(x), shift=FLOAT_ONE - factor)
+        return self.emit(Op.MUL, x, factor)
 
     def times(self, a: Argument, b: Argument, shift: int = POINT, plus: Argument = 0) -> Value:
         """Of integers. It rounds to nearest, and wraps."""

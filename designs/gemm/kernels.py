@@ -90,11 +90,9 @@ class Kernel:
         return self.dtype == BF16 and self.block_float and self.family is not Family.VISION
 
     @property
-    def gate_trips(self) -> int:
-        """Of `Op.GATE` that overlap, each a copy of its code. With 0 there is no room for it."""
-        if self.dtype != BF16 or self.chip != NPU2 or self.runs(coded.MultiplyRows):
-            return 0
-        return 1 if self.has_fused_softmax and self.parts == 1 else 2
+    def has_gate(self) -> bool:
+        """`Op.GATE` is accurate enough only for bf16, and programs for few rows have no room."""
+        return self.dtype == BF16 and not self.runs(coded.MultiplyRows)
 
     @property
     def sum_dtype(self) -> DType:
@@ -154,8 +152,8 @@ class Kernel:
             "IS_CROWDED": int(self.has_fused_softmax),
             "MULTIPLIES_ROWS": int(self.runs(coded.MultiplyRows)),
             "GATHERS_STEPS": int(self.runs(matrix.GatherMultiply)),
-            "GATE_TRIPS": self.gate_trips,
             "IS_VISION": int(self.family is Family.VISION),
+            "HAS_GATE": int(self.has_gate),
             "STEP": self.step,
             "PANEL_BYTES": self.panel_bytes,
             "STRIP_BLOCKS": self.strip_blocks,

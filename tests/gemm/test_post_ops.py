@@ -93,6 +93,15 @@ def test_a_bf16_result_is_as_accurate_for_any_f32_sum(device, name, precision):
     assert_within(got, expected, 0.6, np.where(abs(expected) < 1e-37, 1e-37, 0))
 
 
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_the_program_with_shared_loops_has_every_activation(name):
+    x = whole_range()[:4000].reshape(-1, 200)
+    a, b = np.zeros((len(x), 1), BF16), np.zeros((1, x.shape[1]), BF16)
+    options = {"precision": "high", "out_dtype": np.float32, "device": "sim:npu2"}
+    got = npu.gemm(a, b, x, post_ops=activation(name), **options)
+    np.testing.assert_array_equal(got, applied("sim:npu2", x, [activation(name)]))
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_gated_activations_of_minus_infinity_are_those_of_pytorch(device, dtype):
     torch = pytest.importorskip("torch")
@@ -117,6 +126,22 @@ def test_a_bias_a_residual_and_a_clamp_round_to_bf16_once(device, bounds):
         expected = np.minimum(np.maximum(sums, np.float32(bounds[0])), bounds[1]).astype(BF16)
     got = npu.gemm(a, b, bias, post_ops=[post.add(residual), post.clip(*bounds)], device=device)
     np.testing.assert_array_equal(wide(got), wide(expected))
+
+
+@pytest.mark.parametrize("precision", ["highest", "fast"])
+@pytest.mark.parametrize("factor", [0.5, 2.0**-20, 0.75, -0.5, 4.0])
+def test_a_constant_factor_is_exact_over_the_whole_range(device, factor, precision):
+    """An image takes another program than a matrix does."""
+    x = whole_range()[:4000].reshape(-1, 200)
+    a, b = np.zeros((len(x), 1), BF16), np.zeros((1, x.shape[1]), BF16)
+    options = {"precision": precision, "device": device}
+    by_matrix = npu.gemm(a, b, x, post_ops=post.linear(factor, 0), **options)
+    chain = [post.add(x), post.linear(factor, 0)]
+    by_image = npu.conv2d(
+        a[None, None], b.T[..., None, None], post_ops=chain, layout="NHWC", **options
+    )
+    for got in (by_matrix, by_image[0, 0]):
+        assert_within(got, wide(x) * factor, 0.51, SMALLEST_NORMAL)
 
 
 def test_f32_products_round_as_in_numpy(device):

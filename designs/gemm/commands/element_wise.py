@@ -7,13 +7,13 @@ from typing import NamedTuple
 class Op(IntEnum):
     """The opcodes that an `ElementWise` follows. The core tells them apart by their order."""
 
-    ADD = auto()
+    ADD = auto()  # programs with `GATE` then take `shift` off the bits of a finite sum
     SUB = auto()
     INTEGER_MULTIPLY_ADD = auto()  # (a * b >> shift) + c
     INTEGER_SUB = auto()
     AND_OR = auto()  # a & b | c
     SELECT = auto()  # b where the integer a is less than shift, and otherwise c
-    MUL = auto()
+    MUL = auto()  # c must be a constant
     MAX = auto()
     MIN = auto()
     TO_FIXED = auto()  # a * 2^shift, as an integer
