@@ -47,6 +47,8 @@ class Blocks(NamedTuple):
                 raise ValueError(f"its {name} must be uint8, not {array.dtype}")
             if not 0 < array.size == self.columns * size:
                 raise ValueError(f"the size of its {name} does not fit its attributes")
+        if not np.isfinite(self.scales).all():
+            raise ValueError("one of its scales is an infinity or a NaN")
 
     def codes(self, weight: Array) -> Codes:
         def unpacked(array: Array) -> Array:

@@ -249,6 +249,28 @@ def test_matmul_n_bits(bits, block_size, has_zero_points):
     assert not matmul_n_bits(bits, block_size, has_zero_points)
 
 
+def one_block(dtype, scale):
+    """Five of a block's 32 codes are used. Each stands for -scale, and any 0 for 15 times that."""
+    name = {F32: "float", np.float16: "float16"}[dtype]
+    graph = f"""net ({name}[1, 5] x) => ({name}[1, 2] y) {{
+        y = com.microsoft.MatMulNBits <K = 5, N = 2, block_size = 32> (x, b, scales, zeros)
+    }}"""
+    b, zeros = np.full((2, 1, 16), 0xEE, np.uint8), np.full((2, 1), 15, np.uint8)
+    model = model_of(graph, b=b, zeros=zeros, scales=np.full((2, 1), scale, dtype))
+    return run(model, x=np.full((1, 5), 0.125, dtype))
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [(F32, 2.0**126), (np.float16, 2.0**15)])
+def test_the_padding_of_a_block_cannot_overflow(dtype, scale):
+    result, on_cpu = one_block(dtype, scale)
+    assert not on_cpu and result.tolist() == [[-0.625 * scale] * 2]
+
+
+def test_matmul_n_bits_with_a_nan_scale_stays_on_the_cpu():
+    result, on_cpu = one_block(F32, np.nan)
+    assert np.isnan(result).all() and "scales" in on_cpu["com.microsoft.MatMulNBits"]
+
+
 def test_matmul_n_bits_in_small_blocks_stays_on_the_cpu():
     assert "multiple of 32" in matmul_n_bits(4, 16, False)["com.microsoft.MatMulNBits"]
 
