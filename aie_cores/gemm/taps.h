@@ -13,15 +13,19 @@ constexpr int kLeastTaps = 3;
 constexpr int kBytes = kInput == Input::i8 ? 32 : kVectorBytes;
 constexpr int kElements = kBytes / kInputBytes;
 constexpr bool kIntegers = kInput == Input::i8;
+// A second loop is twice as quick on aligned pixels. npu2's programs for floats have no room for it.
+constexpr bool kHasAlignedSums = kIntegers || __AIE_ARCH__ == 20;
 
 using Format = std::conditional_t<kInput == Input::f32, floats::F32,
                                   std::conditional_t<kInput == Input::f16, floats::F16, floats::BF16>>;
 using Bits = std::conditional_t<kIntegers, int8_t, Format::Bits>;
 using Vector = aie::vector<Bits, kElements>;
 
-// Pixels lie as the stream had them, so they start on any word.
+// Pixels lie as the stream had them, so they may start on any word.
+template <bool kAligned>
 inline Vector load(const uint8_t *from) {
-  return aie::load_unaligned_v<kElements>(reinterpret_cast<const Bits *>(from), 4 / kInputBytes);
+  if constexpr (kAligned) return aie::load_v<kElements>(reinterpret_cast<const Bits *>(from));
+  else return aie::load_unaligned_v<kElements>(reinterpret_cast<const Bits *>(from), 4 / kInputBytes);
 }
 
 // One vector of channels, of a group of pixels.
@@ -32,7 +36,7 @@ struct Group {
   int taps, pitch, weight_pitch;
 
   // `add` takes each tap of each pixel, and `finish` gives the vector to store.
-  template <int kLeast, typename Result, typename Add, typename Finish>
+  template <int kLeast, bool kAligned, typename Result, typename Add, typename Finish>
   GEMM_INLINE void combine(Result first, Add add, Finish finish) {
     Result results[kPixels];
     GEMM_UNROLL
@@ -41,7 +45,7 @@ struct Group {
     int offset = 0;
     repeat<kLeast>(taps, [&]() GEMM_INLINE_BODY {
       GEMM_UNROLL
-      for (int i = 0; i < kPixels; ++i) results[i] = add(results[i], load(from[i] + offset));
+      for (int i = 0; i < kPixels; ++i) results[i] = add(results[i], load<kAligned>(from[i] + offset));
       offset = *tap++;
       weight += weight_pitch;
     });
@@ -53,15 +57,18 @@ struct Group {
     }
   }
 
-  template <typename Factor, typename Sum, typename Tag>
+  template <bool kAligned>
   GEMM_INLINE void sum(Bits flip) {
+    using Factor = std::conditional_t<kIntegers, int8_t, bfloat16>;
+    using Sum = std::conditional_t<kIntegers, int32_t, float>;
+    using Tag = std::conditional_t<kIntegers, acc32, accfloat>;
     const auto add = [&](auto sum, Vector x) GEMM_INLINE_BODY {
       if constexpr (kIntegers) x = aie::add(x, flip);
       const auto factor = aie::load_v<kElements>(reinterpret_cast<const Factor *>(weight));
       return aie::mac(sum, aie::vector_cast<Factor>(x), factor);
     };
     const auto finish = [](auto sum) GEMM_INLINE_BODY { return sum.template to_vector<Sum>(); };
-    combine<kLeastTaps>(aie::zeros<Tag, kElements>(), add, finish);
+    combine<kLeastTaps, kAligned>(aie::zeros<Tag, kElements>(), add, finish);
   }
 
   // It is taken of integer keys. The subtraction wraps, which turns uint8 into int8, and puts every
@@ -72,7 +79,7 @@ struct Group {
       if constexpr (kIntegers) return x;
       else return floats::ordered<Format>(x);
     };
-    combine<1>(
+    combine<1, false>(
         aie::broadcast<Bits, kElements>(Bits(1u << (8 * kInputBytes - 1))),
         [=](Vector most, Vector x) GEMM_INLINE_BODY { return aie::max(most, aie::sub(ordered(x), turn)); },
         [=](Vector most) GEMM_INLINE_BODY { return ordered(aie::add(most, turn)); });
@@ -88,6 +95,7 @@ GEMM_OUTLINE void run(const Command &command, Core &core) {
   const uint16_t *table = core.table(core.offset(command.pixels)), *taps = core.table(command.taps);
   const int count = command.tap_count, pitch = command.pitch, weight_pitch = command.weight_pitch;
   const Bits flip = command.flip;
+  const bool is_aligned = command.aligned;
   uint8_t *target = core.memory() + command.target;
   repeat<1>(command.vectors, [&]() GEMM_INLINE_BODY {
     const uint16_t *pixel = table;
@@ -96,9 +104,12 @@ GEMM_OUTLINE void run(const Command &command, Core &core) {
       Group group{{}, weights, taps, to, count, pitch, weight_pitch};
       GEMM_UNROLL
       for (auto &each : group.from) each = from + *pixel++;
-      if (!sums) group.maximum(flip);
-      else if constexpr (kIntegers) group.template sum<int8_t, int32_t, acc32>(flip);
-      else if constexpr (kMultiplies) group.template sum<bfloat16, float, accfloat>(flip);
+      if (!sums) {
+        group.maximum(flip);
+      } else if constexpr (kMultiplies) {
+        if (kHasAlignedSums && is_aligned) group.template sum<kHasAlignedSums>(flip);
+        else group.template sum<false>(flip);
+      }
       to = group.to;
     });
     from -= kBytes, weights -= kBytes, target -= command.step;

@@ -41,17 +41,17 @@ class ProductWindows(Windows):
     def borders(self, box: Box) -> tuple[int, ...]:
         return *super().borders(box), box.filters.start % self._producer.weights.size
 
-    def constants(self, box: Box) -> list[Region]:
+    def first_constants(self, box: Box) -> list[Region]:
         view, groups = self._producer.weights.view, self._groups(box)
         start = offset_of(view, (0, groups.start, 0, 0, 0))
         weights = Region(view.buffer, start, len(groups) * view.strides[1])
         rows = (region_of(row, self._row_of(box)) for row in self._producer.rows)
-        return [weights, *rows, *super().constants(box)]
+        return [weights, *rows]
 
     def region(self, box: Box) -> Region:
         return super().region(box._replace(filters=range(self._depth)))
 
-    def receive_constants(self, commands: Commands, box: Box, own: Box) -> None:
+    def receive_first_constants(self, commands: Commands, box: Box, own: Box) -> None:
         """Of each group of the weights, a core keeps some panels of every step."""
         weights, places = self._producer.weights, self._places
         *_, steps, step_bytes = weights.view.shape
@@ -73,7 +73,6 @@ class ProductWindows(Windows):
         for address in self._rows():
             boxes = self._row_of(box), self._row_of(own)
             receive(commands, address, *boxes, WORD_BYTES, [1, 1, 1], places.filters * WORD_BYTES)
-        super().receive_constants(commands, box, own)
 
     def _fill(self, commands: Commands, box: Box, kept: Box, to: int, counts: list[int]) -> None:
         places, pixel_bytes = self._places, round_up(self._depth, WORD_BYTES)

@@ -37,7 +37,8 @@ _IN_TILE = {4: Index.A, 2: Index.B, 1: Index.D}
 class _Constants(NamedTuple):
     """The weights and the rows, which serve every pixel of some channels."""
 
-    regions: tuple[Region, ...] = ()
+    first: tuple[Region, ...] = ()  # that the window is made with
+    others: tuple[Region, ...] = ()
     channels: range = range(0)
 
 
@@ -70,7 +71,7 @@ class MapTiles:
             for works in itertools.zip_longest(*sorted(shares, key=len, reverse=True)):
                 busy = [work for work in works if work]
                 tiles = max(len(drains) for _, drains in busy)
-                yield Round([work for work, _ in busy], [], 2 * tiles + 2, tiles * cycles)
+                yield Round([work for work, _ in busy], [], 3 * tiles + 1, tiles * cycles)
 
     def _places(self) -> list[_Place]:
         """Those with the same constants follow each other, and among them those of one kind."""
@@ -97,20 +98,28 @@ class MapTiles:
             yield from self._works(places[: len(places) // 2])
             yield from self._works(places[len(places) // 2 :])
             return
+        is_late = self._loads_late(loads)
         fills, drains = [Part(0, header)], [list[Part]() for _ in _CORES[::2]]
         for number, ((box, _, constants), load) in enumerate(zip(places, loads, strict=True)):
-            read = *constants.regions * load, *self._read(box)
-            fills += (Part(2 * number + 1, region) for region in read)
+            first, others = constants.first * load, constants.others * load
+            read = [*first, *others * (not is_late), *self._read(box)]
+            fills += (Part(3 * number + 1, region) for region in read)
+            fills += (Part(3 * number + 2, region) for region in others * is_late)
             shares = self._shares(box)
             for pair, core in zip(drains, _CORES[::2], strict=True):
                 regions = drains_of(self._job.out, *shares[core : core + 2])
-                pair.extend(Part(2 * number + 2, region) for region in regions)
+                pair.extend(Part(3 * number + 3, region) for region in regions)
         yield Work(fills, drains), places
+
+    def _loads_late(self, loads: Sequence[bool]) -> bool:
+        """Whether constants follow the window, which a port's short queue would hold up."""
+        return all(loads) and bool(self._job.producer) and not self._tiled
 
     def _constants(self, box: Box) -> _Constants:
         rows = (region_of(view, _read_of(view, box)) for view, _ in self._rows)
         regions = *(self._windows.constants(box) if self._windows else ()), *rows
-        return _Constants(regions, box.filters) if regions else _Constants()
+        first = tuple(self._windows.first_constants(box) if self._windows else ())
+        return _Constants(first, regions, box.filters) if regions else _Constants()
 
     def _read(self, box: Box) -> list[Region]:
         regions = [region_of(view, _read_of(view, box)) for view, _ in self._tiled]
@@ -128,7 +137,7 @@ class MapTiles:
         if kinds in self._headers:
             return self._headers[kinds]
         cores, working = [Commands(self._memory.commands) for _ in _CORES], 0
-        always_loads = all(loads)
+        always_loads, is_late = all(loads), self._loads_late(loads)
         runs = itertools.groupby(places, lambda each: (each.kind, always_loads or each.constants))
         last = None
         for _, run in runs:
@@ -140,31 +149,45 @@ class MapTiles:
                     self._receive_constants(commands, box, shares[core])
                 with commands.loop(1 + len(others)):
                     if always_loads:
-                        self._receive_constants(commands, box, shares[core])
-                    self._add_tile(commands, box, shares, core)
+                        self._receive_constants(commands, box, shares[core], is_late)
+                    self._add_tile(commands, box, shares, core, is_late)
             last = constants
         size = max(len(each.tables) + WORD_BYTES * len(each.words) for each in cores)
         fits = self._memory.commands + size + _SPARE_BYTES <= self._kernel.memory_bytes
         header = self._headers[kinds] = Header(self._kernel, cores, working) if fits else None
         return header
 
-    def _receive_constants(self, commands: Commands, box: Box, own: Box) -> None:
+    def _receive_constants(
+        self, commands: Commands, box: Box, own: Box, only_first: bool = False
+    ) -> None:
         """A core with no share of this tile may have one of the next, of the same channels."""
         if not own.filters:
-            commands.skip(Stream.COLUMN, sum(each.nbytes for each in self._constants(box).regions))
+            _skip(commands, self._constants(box).first)
+        elif self._windows:
+            self._windows.receive_first_constants(commands, box, own)
+        if not only_first:
+            self._receive_other_constants(commands, box, own)
+
+    def _receive_other_constants(self, commands: Commands, box: Box, own: Box) -> None:
+        if not own.filters:
+            _skip(commands, self._constants(box).others)
             return
         if self._windows:
             self._windows.receive_constants(commands, box, own)
         for view, address in self._rows:
             self._receive_input(commands, view, box, own, address)
 
-    def _add_tile(self, commands: Commands, box: Box, shares: Sequence[Box], core: int) -> None:
+    def _add_tile(
+        self, commands: Commands, box: Box, shares: Sequence[Box], core: int, loads: bool
+    ) -> None:
         job, memory, own = self._job, self._memory, shares[core]
         if own.is_empty:
-            commands.skip(Stream.COLUMN, sum(region.nbytes for region in self._read(box)))
+            _skip(commands, [*self._read(box), *self._constants(box).others * loads])
             return
         if self._windows:
             self._windows.receive(commands, box, own)
+        if loads:
+            self._receive_other_constants(commands, box, own)
         for view, address in self._tiled:
             self._receive_input(commands, view, box, own, address)
         if self._windows and not job.sums_in_pieces(self._kernel):
@@ -226,6 +249,10 @@ class MapTiles:
             add_epilogue(
                 commands, self._kernel, job.epilogue, registers, given, target, size, source
             )
+
+
+def _skip(commands: Commands, regions: Sequence[Region]) -> None:
+    commands.skip(Stream.COLUMN, sum(region.nbytes for region in regions))
 
 
 def _read_of(view: View, box: Box) -> Box:

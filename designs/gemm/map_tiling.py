@@ -30,6 +30,7 @@ from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 _LANES = VECTOR_BYTES // WORD_BYTES
 _PAIR = 2 * _LANES  # which widening and narrowing take at a time
+TAP_ALIGNMENT = 32  # in bytes, of the loads of the quicker loop of sums
 LEAST_PANELS = 4  # that `Gather` makes
 _BAND_LANES = 3 * 1024
 _REGISTER_LANES = 3 * 1024  # over all registers
@@ -38,7 +39,8 @@ _COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 120, 150, 3500
 # To gather a panel, and to clear and unblock a block of sums.
 _GATHER_CYCLES, _BLOCK_CYCLES = 20, 20
 # For a vector of each pixel of a group: at each tap, and once.
-_TAP_CYCLES, _GROUP_CYCLES = {Combine.LARGER: 24, Combine.MULTIPLY_ADD: 10}, 55
+_TAP_CYCLES, _GROUP_CYCLES = {Combine.LARGER: 24, Combine.MULTIPLY_ADD: 16}, 45
+_ALIGNED_TAP_CYCLES = 7
 
 
 class Tile(NamedTuple):
@@ -277,7 +279,10 @@ def _cycles(kernel: Kernel, job: Map, tile: Tile, memory: Memory) -> tuple[Numbe
             slow = (6 + bool(window.weights) * VECTOR_CYCLES[Op.MUL]) * vectors
             working += window.taps * (groups * _GROUP_CYCLES + slow + 3 * _COMMAND_CYCLES)
         else:
-            working += groups * (_GROUP_CYCLES + window.taps * _TAP_CYCLES[window.combine])
+            is_aligned = (channels | tile.sizes[3]) * job.x.itemsize % TAP_ALIGNMENT == 0
+            is_quick = job.sums & (is_aligned | bool(job.producer))
+            tap = np.where(is_quick, _ALIGNED_TAP_CYCLES, _TAP_CYCLES[window.combine])
+            working += groups * (_GROUP_CYCLES + window.taps * tap)
 
     if job.producer:
         working += _product_cycles(kernel, job, tile, ProductMemory(*memory.product))

@@ -12,7 +12,7 @@ from npu_ops.designs.gemm.commands.taps import GROUP_PIXELS, LEAST_TAPS, Combine
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES
 from npu_ops.designs.gemm.map_spec import Map
-from npu_ops.designs.gemm.map_tiling import Memory, tap_bytes, window_sizes
+from npu_ops.designs.gemm.map_tiling import TAP_ALIGNMENT, Memory, tap_bytes, window_sizes
 from npu_ops.designs.gemm.operands import span_of
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import add_to, region_of
@@ -49,6 +49,13 @@ class Windows:
         return tuple(
             n for reach, kept in pairs for n in (len(kept), reach.index(kept[0]) if kept else 0)
         )
+
+    def first_constants(self, box: Box) -> list[Region]:
+        """Those that the window itself is made with."""
+        return []
+
+    def receive_first_constants(self, commands: Commands, box: Box, own: Box) -> None:
+        pass
 
     def constants(self, box: Box) -> list[Region]:
         weights = self._window.weights
@@ -126,6 +133,7 @@ class Windows:
             weights=memory.weights + last,
             # Without weights, one row of ones serves all taps, unless some only make up the number.
             weight_pitch=self._weight_pitch * bool(window.weights or window.taps < LEAST_TAPS),
+            aligned=(pitch | skipped) % TAP_ALIGNMENT == 0,
             flip=-128 * ((job.producer or job.x).dtype == U8),
         )
         if self._is_copied:

@@ -33,6 +33,7 @@ class Taps(NamedTuple):
     vectors: int  # of channels
     weights: int
     weight_pitch: int  # from one tap to the next
+    aligned: bool  # every pixel of the source starts on a vector
     flip: int  # -128 reads uint8 as the int8 that is 128 less
 
 
