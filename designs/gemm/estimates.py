@@ -62,7 +62,7 @@ _LEAST_FIXED_BYTES = 3000
 _EXPANDED_SLIVER = {NPU1: 32, NPU2: 20}
 _COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
 # DRAM's rates for writes, and for reads and writes together, over its rate for reads.
-_WRITE_RATES = {NPU1: (1, 2), NPU2: (0.62, 1.24)}
+WRITE_RATES = {NPU1: (1, 2), NPU2: (0.62, 1.24)}
 
 
 def rough_estimate(kernel: Kernel, product: Product, tiling: Tiling) -> tuple[Numbers, Numbers]:
@@ -134,7 +134,7 @@ class Estimator:
         each_header = (each_header + (kept > 0)) * width
         transfers = each_tile * self.tiles + each_round * self.rounds + each_header * self.headers
         read, written = self.read + kept * width * self.headers, self.written * self.tiles
-        alone, together = _WRITE_RATES[chip]
+        alone, together = WRITE_RATES[chip]
         dram = np.maximum(np.maximum(read, written / alone), (read + written) / together)
         parts = cores, dram / DRAM_BYTES_PER_CYCLE[chip], transfers * _TRANSFER
         longest = np.maximum(np.maximum(*parts[:2]), parts[2])

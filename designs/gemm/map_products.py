@@ -13,8 +13,8 @@ from npu_ops.designs.gemm.kernels import (
     SLIVER_ROW_BYTES,
     Kernel,
 )
+from npu_ops.designs.gemm.map_memory import LEAST_PANELS, Memory, ProductMemory
 from npu_ops.designs.gemm.map_spec import Map
-from npu_ops.designs.gemm.map_tiling import LEAST_PANELS, Memory, ProductMemory
 from npu_ops.designs.gemm.map_windows import Windows, receive
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import add_epilogue, region_of

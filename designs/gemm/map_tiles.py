@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,9 +14,9 @@ from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.taps import Spread
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES
+from npu_ops.designs.gemm.map_memory import Memory, Tile, memory_of
 from npu_ops.designs.gemm.map_products import ProductWindows
 from npu_ops.designs.gemm.map_spec import Map, is_spread, repeats_a_row
-from npu_ops.designs.gemm.map_tiling import Memory, Tile, memory_of
 from npu_ops.designs.gemm.map_windows import TABLE_ENTRY_BYTES, Windows, receive, widen
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import add_epilogue, drains_of, region_of, send
@@ -59,6 +60,13 @@ class MapTiles:
         inputs = [*zip(job.inputs, self._memory.inputs, strict=True)]
         self._rows = [(view, at) for view, at in inputs if repeats_a_row(view)]
         self._tiled = [(view, at) for view, at in inputs if not repeats_a_row(view)]
+        self._firsts: dict[Hashable, tuple[Sequence[int], list[list[Region]]]] = {}
+        # By buffer, the bytes that a tile's region moves for each index of the result.
+        self._strides = {view.buffer: view.strides for view in (job.out, job.x, *job.inputs)}
+        if window := job.window:
+            *images, down, across, channel = job.x.strides
+            pixels = down * window.down.stride, across * window.across.stride
+            self._strides[job.x.buffer] = *images, *pixels, 0 if job.producer else channel
         self._headers: dict[Hashable, Header | None] = {}
 
     def rounds(self, cycles: float) -> Iterator[Round]:
@@ -79,9 +87,12 @@ class MapTiles:
         cuts = map(pieces, shape[-4:], map(int, self._tile.column_sizes))
         indices = itertools.product(*map(range, outer))
         alike: dict[_Constants, dict[Hashable, list[Box]]] = {}
+        known: dict[Hashable, dict[Hashable, list[Box]]] = {}
         for box in itertools.starmap(Box, itertools.product(indices, *cuts)):
             kind = *map(len, box[1:]), self._windows and self._windows.borders(box)
-            alike.setdefault(self._constants(box), {}).setdefault(kind, []).append(box)
+            if (key := (box.outer, box.filters)) not in known:
+                known[key] = alike.setdefault(self._constants(box), {})
+            known[key].setdefault(kind, []).append(box)
         return [
             _Place(box, kind, constants)
             for constants, kinds in alike.items()
@@ -100,16 +111,32 @@ class MapTiles:
             return
         is_late = self._loads_late(loads)
         fills, drains = [Part(0, header)], [list[Part]() for _ in _CORES[::2]]
-        for number, ((box, _, constants), load) in enumerate(zip(places, loads, strict=True)):
+        for number, (place, load) in enumerate(zip(places, loads, strict=True)):
+            constants, (tiled, *written) = place.constants, self._regions(place)
             first, others = constants.first * load, constants.others * load
-            read = [*first, *others * (not is_late), *self._read(box)]
+            read = [*first, *others * (not is_late), *tiled]
             fills += (Part(3 * number + 1, region) for region in read)
             fills += (Part(3 * number + 2, region) for region in others * is_late)
-            shares = self._shares(box)
-            for pair, core in zip(drains, _CORES[::2], strict=True):
-                regions = drains_of(self._job.out, *shares[core : core + 2])
+            for pair, regions in zip(drains, written, strict=True):
                 pair.extend(Part(3 * number + 3, region) for region in regions)
         yield Work(fills, drains), places
+
+    def _regions(self, place: _Place) -> list[list[Region]]:
+        """What it reads, and what each pair of cores writes: its kind's first tile's, moved."""
+        box = place.box
+        if place.kind not in self._firsts:
+            shares = self._shares(box)
+            drains = (drains_of(self._job.out, *shares[core : core + 2]) for core in _CORES[::2])
+            self._firsts[place.kind] = _corner(box), [self._read(box), *drains]
+        corner, regions = self._firsts[place.kind]
+        moves = [*map(operator.sub, _corner(box), corner)]
+        return [
+            [
+                Region(n, offset + sum(map(operator.mul, moves, self._strides[n])), run, loops)
+                for n, offset, run, loops in each
+            ]
+            for each in regions
+        ]
 
     def _loads_late(self, loads: Sequence[bool]) -> bool:
         """Whether constants follow the window, which a port's short queue would hold up."""
@@ -249,6 +276,10 @@ class MapTiles:
             add_epilogue(
                 commands, self._kernel, job.epilogue, registers, given, target, size, source
             )
+
+
+def _corner(box: Box) -> list[int]:
+    return [*box.outer, *(side.start for side in box[1:])]
 
 
 def _skip(commands: Commands, regions: Sequence[Region]) -> None:

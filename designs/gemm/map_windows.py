@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,12 +12,12 @@ from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.taps import GROUP_PIXELS, LEAST_TAPS, Combine, Taps
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES
+from npu_ops.designs.gemm.map_memory import TAP_ALIGNMENT, Memory, tap_bytes, window_sizes
 from npu_ops.designs.gemm.map_spec import Map
-from npu_ops.designs.gemm.map_tiling import TAP_ALIGNMENT, Memory, tap_bytes, window_sizes
 from npu_ops.designs.gemm.operands import span_of
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import add_to, region_of
-from npu_ops.designs.gemm.spec import Box
+from npu_ops.designs.gemm.spec import Axis, Box
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import U8, DType
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
@@ -45,10 +46,7 @@ class Windows:
 
     def borders(self, box: Box) -> tuple[int, ...]:
         """Tiles of one size have the same commands if they agree in these."""
-        pairs = zip(self._reach(box).pixels, self._inside(box).pixels, strict=True)
-        return tuple(
-            n for reach, kept in pairs for n in (len(kept), reach.index(kept[0]) if kept else 0)
-        )
+        return *_border(self._window.down, box.rows), *_border(self._window.across, box.columns)
 
     def first_constants(self, box: Box) -> list[Region]:
         """Those that the window itself is made with."""
@@ -181,6 +179,14 @@ class Windows:
         _, _, rows, columns, _ = self._reach(box)
         down, across = self._window.down, self._window.across
         return box._replace(rows=down.inside(rows), columns=across.inside(columns))
+
+
+@lru_cache(maxsize=256)
+def _border(axis: Axis, outputs: range) -> tuple[int, int]:
+    """How many of the pixels that they read lie inside the image, and how many ahead of those."""
+    reach = axis.reach(outputs, range(axis.taps))
+    kept = axis.inside(reach)
+    return len(kept), reach.index(kept[0]) if kept else 0
 
 
 def _offsets(counts: Sequence[int], strides: Sequence[int]) -> np.ndarray:
