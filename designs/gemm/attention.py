@@ -44,6 +44,11 @@ class Attention(NamedTuple):
     scale: float
     is_causal: bool
     blind_is_nan: bool = False  # a query that sees no key gives NaN, and not zeros
+    panels: View | None = None  # of K and V, which a first step has converted
+
+    @property
+    def views(self) -> list[View]:
+        return [field for field in self if isinstance(field, View)]
 
     @property
     def head_counts(self) -> list[int]:
@@ -141,7 +146,7 @@ class AttentionTiles(ABC):
     def _works(self, queries: range, features: range, moments: int) -> Iterator[Work]:
         """Of all the heads. They follow each other, and so share a header."""
         *outer, heads = self._attention.out.shape[:-3]
-        views = [view for view in self._attention[:5] if isinstance(view, View)]
+        views = self._attention.views
         strides = {view.buffer: view.strides[:-3] for view in views}
         is_regular = all(view.strides[:-3] == strides[view.buffer] for view in views)
         steps = [strides.get(buffer, ()) for buffer in range(max(strides) + 1)]
@@ -159,6 +164,8 @@ class AttentionTiles(ABC):
         seen_by_all = count
         if self._attention.is_causal:
             count, seen_by_all = min(count, box.columns.stop), min(count, box.columns.start + 1)
+            if self._attention.panels:
+                count = min(round_up(count, size), self._attention.k.shape[-2])
         whole = seen_by_all // size
         runs = [(range(size), whole)] * (whole > 0)
         runs += [(range(count)[first:][:size], 1) for first in range(whole * size, count, size)]
@@ -183,19 +190,22 @@ class AttentionTiles(ABC):
         return Work(fills, [[Part(moments - 1, region) for region in pair] for pair in drains])
 
     def _fills(self, box: Box, phase: Phase, moment: int) -> Iterator[Part]:
-        """Where keys and values lie alike in one buffer, all the chunks are one region."""
-        (_, k, v, *_), size = self._attention, len(phase.keys)
+        """Where a chunk is one region, or two that are alike, so are all the chunks together."""
         if phase.begins:
             yield from (Part(moment, region) for region in self._first_regions(box))
-        for chunk in range(phase.chunks):
-            first = phase.keys.start + chunk * size
-            regions = self._regions(box, range(first, first + size))
-            keys, values = regions[0], regions[-1]
-            is_alike = keys._replace(offset=values.offset) == values and k.strides == v.strides
-            if is_alike and len(regions) == 2 and phase.chunks > 1:
-                loops = (phase.chunks, size * k.strides[-2]), (2, values.offset - keys.offset)
-                yield Part(moment, keys._replace(loops=(*loops, *keys.loops)), phase.chunks)
+        size = len(phase.keys)
+        firsts = range(phase.keys.start, phase.keys.start + phase.chunks * size, size)
+        chunks = (self._regions(box, range(first, first + size)) for first in firsts)
+        ahead = [*itertools.islice(chunks, 2)]
+        if phase.chunks > 1 and len(ahead[0]) <= 2:
+            (first, *_), (second, *_), last = ahead[0], ahead[1], ahead[0][-1]
+            hop, gap = second.offset - first.offset, last.offset - first.offset
+            is_alike = first._replace(offset=last.offset) == last
+            if is_alike and ahead[1][-1].offset == last.offset + hop:
+                loops = (phase.chunks, hop), (len(ahead[0]), gap), *first.loops
+                yield Part(moment, first._replace(loops=loops), phase.chunks)
                 return
+        for chunk, regions in enumerate(itertools.chain(ahead, chunks)):
             yield from (Part(moment + 2 * chunk, region) for region in regions)
 
     def _headers_of(self, box: Box) -> list[tuple[Phase, Header | None]]:

@@ -12,39 +12,46 @@ from npu_ops.designs.gemm.attention import (
     AttentionTiles,
     Phase,
     carried,
-    line_bytes,
     of_mask,
 )
 from npu_ops.designs.gemm.attention_block_layout import (
-    LEAST_SLIVERS,
-    SLIVER_VALUES,
     WORKSPACE_BLOCKS,
     Layout,
     keeps_mask,
     layouts,
+    streamed_bytes,
     weight_panels,
 )
-from npu_ops.designs.gemm.command_lists import Commands, Span
+from npu_ops.designs.gemm.attention_panels import (
+    SLIVER_VALUES,
+    KeyPacker,
+    both_halves,
+    convert_rows,
+    convert_values,
+    gather,
+    padded,
+    panel_bytes,
+    receive,
+)
+from npu_ops.designs.gemm.command_lists import Commands
 from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
-from npu_ops.designs.gemm.commands.matrix import Convert, Gather, Multiply, Transpose, Unblock
+from npu_ops.designs.gemm.commands.matrix import Convert, Multiply, Unblock
 from npu_ops.designs.gemm.commands.rows import Softmax
-from npu_ops.designs.gemm.instructions import float_bits, wrapped
+from npu_ops.designs.gemm.instructions import float_bits
 from npu_ops.designs.gemm.kernels import (
     BLOCK_BYTES,
     BLOCK_SIDE,
     SLIVER_BYTES,
-    SLIVER_ROW_BYTES,
     Kernel,
 )
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import region_of
 from npu_ops.designs.gemm.row_commands import LOWEST, Tile
-from npu_ops.designs.gemm.spec import Box
+from npu_ops.designs.gemm.spec import Box, offset_of
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import BF16
 from npu_ops.hardware.schedule import CONTROL
 from npu_ops.hardware.sizes import ceildiv, pieces, round_up
-from npu_ops.hardware.views import View
 
 _MINUS_INFINITY = 0xFF80
 # A total starts from this, so that a query that sees no key divides zeros by it. One that does see
@@ -62,12 +69,21 @@ def block_attention(kernel: Kernel, attention: Attention) -> "BlockAttention | N
         return None
     keys = attention.k.shape[-2]
     exact = (each for each in layouts(kernel, attention) if keys <= _MOST_CHUNKS * each.tiling.keys)
-    candidates = (BlockAttention(kernel, attention, layout) for layout in sorted(exact))
+    candidates = (
+        BlockAttention(kernel, attention, layout)
+        for layout in sorted(exact, key=lambda each: each.cycles)
+    )
     return next((tiles for tiles in candidates if tiles.fits), None)
 
 
 class BlockAttention(AttentionTiles):
+    packer: KeyPacker | None = None  # whose step must come first
+
     def __init__(self, kernel: Kernel, attention: Attention, layout: Layout) -> None:
+        if not layout.pieces:
+            self.packer = KeyPacker(kernel, attention, layout.tiling.keys)
+            shape = *attention.k.shape[:-2], *self.packer.panels.shape[-2:]
+            attention = attention._replace(panels=self.packer.panels.broadcast_to(shape))
         super().__init__(kernel, attention, layout.tiling, layout.tile_cycles, layout.memory.end)
         self._memory, self._pieces = layout.memory, layout.pieces
         self._features = range(attention.q.shape[-1])
@@ -82,10 +98,8 @@ class BlockAttention(AttentionTiles):
 
     def _first_regions(self, box: Box) -> list[Region]:
         """A mask goes first, so that one transfer can bring Q, K and V."""
-        q, mask = (
-            region_of(self._attention.q, box._replace(filters=self._features)),
-            self._kept_mask,
-        )
+        q = region_of(self._attention.q, box._replace(filters=self._features))
+        mask = self._kept_mask
         if not mask:
             return [q]
         kept = region_of(mask, of_mask(mask, box, range(mask.shape[-1])))
@@ -94,9 +108,13 @@ class BlockAttention(AttentionTiles):
 
     def _regions(self, box: Box, keys: range) -> list[Region]:
         _, k, v, _, mask, *_ = self._attention
-        regions = (
-            [region_of(mask, of_mask(mask, box, keys))] if mask and not self._kept_mask else []
-        )
+        regions = []
+        if mask and not self._kept_mask:
+            regions.append(region_of(mask, of_mask(mask, box, keys)))
+        if panels := self._attention.panels:
+            at = *box.outer, box.images.start, 0, keys.start // self._tiling.keys, 0
+            size = sum(panel_bytes(self._kernel, self._attention, len(keys)))
+            return [*regions, Region(panels.buffer, offset_of(panels, at), size)]
         regions.append(region_of(k, carried(k, box, keys, self._features)))
         return [*regions, region_of(v, carried(v, box, keys, box.filters))]
 
@@ -142,7 +160,7 @@ class BlockAttention(AttentionTiles):
         least = 0 if self._attention.blind_is_nan else float_bits(_LEAST_TOTAL)
         # Each clears a whole block, of which the next takes over the second half.
         for index, part in enumerate((high, np.array(float(high) - scale, BF16))):
-            word = wrapped(int(part.view(np.uint16)) * 0x10001)
+            word = both_halves(int(part.view(np.uint16)))
             commands.add(Clear(at.workspace + index * BLOCK_BYTES // 2, BLOCK_BYTES, word))
         commands.add(Clear(totals - BLOCK_BYTES, BLOCK_BYTES))
         commands.add(Clear(totals, rows * BLOCK_BYTES, least))
@@ -150,8 +168,9 @@ class BlockAttention(AttentionTiles):
 
     def _receive_queries(self, commands: Commands, box: Box, own: Box) -> None:
         at, sent, kept = self._memory, *(x._replace(filters=self._features) for x in (box, own))
-        _receive(commands, self._attention.q, sent, kept, at.panels, self._depth)
-        self._to_panels(commands, at.q, at.scores, len(own.columns))
+        shape = len(own.columns), self._depth
+        receive(commands, self._attention.q, (sent, kept), at.panels, shape)
+        convert_rows(commands, self._kernel, (at.panels, at.scores, at.q), shape)
 
     def _receive_mask(self, commands: Commands, box: Box, own: Box, keys: range) -> None:
         """One row of all the keys stays as it is. Any other mask becomes slivers at once."""
@@ -159,28 +178,42 @@ class BlockAttention(AttentionTiles):
             sent, kept = (of_mask(mask, each, keys) for each in (box, own))
             at, count = self._memory, round_up(len(keys), self._kernel.least_columns)
             landing = at.mask_row if self._keeps_row else at.scores
-            _receive(commands, mask, sent, kept, landing, count, padding=_MINUS_INFINITY)
+            shape = len(kept.columns), count
+            receive(commands, mask, (sent, kept), landing, shape, _MINUS_INFINITY)
             if not self._keeps_row:
                 self._gather_mask(commands, own, landing, count, len(kept.columns))
 
     def _gather_mask(self, commands: Commands, own: Box, source: int, keys: int, rows: int) -> None:
         table = np.arange(self._weight_rows(own)) % rows * keys
         table = table + np.arange(0, keys, SLIVER_VALUES)[:, None]
-        _gather(commands, self._memory.weights, source, table * BF16.itemsize)
+        gather(commands, self._memory.weights, source, table)
 
     def _score(self, commands: Commands, box: Box, own: Box, keys: range) -> None:
         kernel, at, k = self._kernel, self._memory, self._attention.k
         rows = ceildiv(len(own.columns), BLOCK_SIDE)
-        for piece in pieces(len(keys), self._pieces.keys):
-            count = round_up(len(piece), kernel.least_columns)
-            sent, kept = (carried(k, each, piece, self._features) for each in (box, own))
-            _receive(commands, k, sent, kept, at.panels, self._depth, rows=count)
-            self._to_panels(commands, at.panels, at.key_slivers, count)
-            columns, sums = count // BLOCK_SIDE, at.scores + piece.start // BLOCK_SIDE * BLOCK_BYTES
-            commands.add(Clear(sums, rows * columns * BLOCK_BYTES))
-            for step in range(self._depth // kernel.step):
-                a, b = (step * each * kernel.panel_bytes for each in (rows, columns))
-                commands.add(Multiply(at.q + a, at.panels + b, sums, rows, columns, 0, 0))
+        for piece in pieces(len(keys), self._pieces.keys if self._pieces else len(keys)):
+            shape = padded(kernel, len(piece), len(self._features), of_values=False)
+            if self._pieces:
+                sent, kept = (carried(k, each, piece, self._features) for each in (box, own))
+                receive(commands, k, (sent, kept), at.panels, shape)
+                convert_rows(commands, kernel, (at.panels, at.key_slivers, at.panels), shape)
+            sums = at.scores + piece.start // BLOCK_SIDE * BLOCK_BYTES
+            first = Multiply(at.q, at.panels, sums, rows, shape[0] // BLOCK_SIDE, 0, 0)
+            commands.add(Clear(sums, rows * first.b_panels * BLOCK_BYTES))
+            self._multiply(commands, first, rows, self._depth // kernel.step)
+
+    def _multiply(self, commands: Commands, first: Multiply, a_panels: int, steps: int) -> None:
+        """Panels that were converted ahead arrive a few steps at a time, as a FIFO holds them."""
+        kernel = self._kernel
+        a_bytes, b_bytes = (count * kernel.panel_bytes for count in (a_panels, first.b_panels))
+        for some in pieces(
+            steps, steps if self._pieces else max(streamed_bytes(kernel) // b_bytes, 1)
+        ):
+            if not self._pieces:
+                commands.move(Stream.COLUMN, first.b, len(some) * b_bytes)
+            for step in some:
+                b = first.b + (step - some.start) * b_bytes
+                commands.add(first._replace(a=first.a + step * a_bytes, b=b))
 
     def _soften(self, commands: Commands, own: Box, phase: Phase, softmax: Softmax) -> None:
         """From scores to the panels of their weights."""
@@ -196,7 +229,7 @@ class BlockAttention(AttentionTiles):
             seen = seen.clip(None if phase.is_diagonal else len(keys), len(keys))
             zeros = (seen - np.arange(0, count, SLIVER_VALUES)[:, None]).clip(0, SLIVER_VALUES)
             edge = commands.table(np.repeat([0, _MINUS_INFINITY], SLIVER_VALUES))
-            _gather(commands, at.weights, edge, (SLIVER_VALUES - zeros) * BF16.itemsize)
+            gather(commands, at.weights, edge, SLIVER_VALUES - zeros)
         commands.add(
             softmax._replace(
                 key_blocks=count // BLOCK_SIDE,
@@ -215,82 +248,18 @@ class BlockAttention(AttentionTiles):
     def _weigh(self, commands: Commands, box: Box, own: Box, phase: Phase, width: int) -> None:
         kernel, at, v = self._kernel, self._memory, self._attention.v
         rows, columns = ceildiv(len(own.columns), BLOCK_SIDE), width // BLOCK_SIDE
-        weights = at.scores
+        panels, keys = weight_panels(kernel, len(own.columns)), len(phase.keys)
         if phase.is_alone:
             commands.add(Clear(at.result, rows * columns * BLOCK_BYTES))
-        for piece in pieces(len(phase.keys), self._pieces.values):
-            count = round_up(len(piece), kernel.step)
-            sent, kept = (carried(v, each, piece, box.filters) for each in (box, own))
-            _receive(commands, v, sent, kept, at.panels, width, rows=count)
-            self._values_to_panels(commands, count, width)
-            for step in range(count // kernel.step):
-                values = at.panels + step * columns * kernel.panel_bytes
-                commands.add(Multiply(weights, values, at.result, rows, columns, 0, 0))
-                weights += weight_panels(kernel, len(own.columns)) * kernel.panel_bytes
+        for piece in pieces(keys, self._pieces.values if self._pieces else keys):
+            shape = padded(kernel, len(piece), width, of_values=True)
+            if self._pieces:
+                sent, kept = (carried(v, each, piece, box.filters) for each in (box, own))
+                receive(commands, v, (sent, kept), at.panels, shape)
+                convert_values(commands, kernel, (at.panels, at.value_slivers, at.panels), shape)
+            weights = at.scores + piece.start // kernel.step * panels * kernel.panel_bytes
+            first = Multiply(weights, at.panels, at.result, rows, columns, 0, 0)
+            self._multiply(commands, first, panels, shape[0] // kernel.step)
 
     def _weight_rows(self, own: Box) -> int:
         return weight_panels(self._kernel, len(own.columns)) * BLOCK_SIDE
-
-    def _to_panels(self, commands: Commands, target: int, slivers: int, count: int) -> None:
-        """Of queries or keys that have just landed. The panels lie step after step."""
-        kernel, rows = self._kernel, np.arange(round_up(count, BLOCK_SIDE)) % count
-        firsts = np.arange(0, self._depth, SLIVER_VALUES).reshape(-1, kernel.panel_slivers).T
-        table = firsts[..., None] + rows * self._depth
-        _gather(commands, slivers, self._memory.panels, table * BF16.itemsize)
-        panels = table[0].size // BLOCK_SIDE
-        commands.add(Convert(target, slivers, panels, panels * SLIVER_BYTES))
-
-    def _values_to_panels(self, commands: Commands, count: int, width: int) -> None:
-        """Eight rows of V make a block in each of two panels, which must then be transposed."""
-        kernel, at = self._kernel, self._memory
-        steps = np.arange(0, count, kernel.step)[:, None, None]
-        table = (steps + np.arange(BLOCK_SIDE)) * width + np.arange(0, width, SLIVER_VALUES)[
-            :, None
-        ]
-        panels = len(steps) * width // BLOCK_SIDE
-        for block in range(kernel.step // BLOCK_SIDE):
-            sliver, half = divmod(block, kernel.sliver_blocks)
-            target = at.value_slivers + sliver * panels * SLIVER_BYTES + half * SLIVER_BYTES // 2
-            source = at.panels + block * BLOCK_SIDE * width * BF16.itemsize
-            _gather(commands, target, source, table * BF16.itemsize, SLIVER_BYTES)
-        commands.add(Transpose(at.value_slivers, panels * kernel.panel_slivers))
-        commands.add(Convert(at.panels, at.value_slivers, panels, panels * SLIVER_BYTES))
-
-
-def _receive(
-    commands: Commands,
-    view: View,
-    sent: Box,
-    kept: Box,
-    address: int,
-    columns: int,
-    rows: int = 0,
-    padding: int = 0,
-) -> None:
-    """Into so many rows and columns, the rest of which become `padding`."""
-    pitch, own = columns * view.itemsize, len(kept.filters) * view.itemsize
-    if own < pitch or len(kept.columns) < rows:
-        size = max(rows, len(kept.columns)) * pitch
-        commands.add(Clear(address, size, wrapped(padding * 0x10001)))
-    spans = [
-        Span(len(every), some.start - every.start, len(some), pitch)
-        for every, some in ((sent.images, kept.images), (sent.columns, kept.columns))
-    ]
-    commands.receive(
-        Stream.COLUMN, address, [*spans, Span(line_bytes(view, sent.filters), 0, own, 1)]
-    )
-
-
-def _gather(
-    commands: Commands,
-    target: int,
-    source: int,
-    table: np.ndarray,
-    block_stride: int = SLIVER_BYTES // 2,
-) -> None:
-    slivers = table.size // BLOCK_SIDE
-    is_aligned = slivers >= LEAST_SLIVERS and not ((table | source) % SLIVER_ROW_BYTES).any()
-    slivers = max(slivers, 2)
-    address = commands.table(np.resize(table, slivers * BLOCK_SIDE))
-    strides = block_stride, 2 * block_stride
-    commands.add(Gather(target, source, address, slivers, SLIVER_ROW_BYTES, *strides, is_aligned))

@@ -155,9 +155,13 @@ class Attend(MatrixOperation):
         kernel = kernel_for(lowering.chip, self.dtype, self.precision, self.family)
         options = self.scale, self.is_causal, self.blind_is_nan
         job = Attention(q, k, v, target, masks[0] if masks else None, *options)
-        tiles = block_attention(kernel, job) or RowAttention(kernel, job)
+        blocks, choice = block_attention(kernel, job), Choice(DIRECT.name, {})
+        if blocks and blocks.packer:
+            operands.append(lowering.empty(blocks.packer.panels.shape, U8))
+            lowering.run(plan_of(kernel, blocks.packer.rounds(), choice, "packs K and V"), operands)
+        tiles = blocks or RowAttention(kernel, job)
         plan = replace(
-            plan_of(kernel, tiles.rounds(), Choice(DIRECT.name, {}), f"attention, {tiles}"),
+            plan_of(kernel, tiles.rounds(), choice, f"attention, {tiles}"),
             needed_read_bytes=sum(view.nbytes for view in read),
             needed_write_bytes=result.nbytes,
             multiply_adds=math.prod(self.shape[:-1]) * k.shape[-2] * (k.shape[-1] + v.shape[-1]),

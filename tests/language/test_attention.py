@@ -60,6 +60,13 @@ def test_large_heads_go_in_pieces(device, dtype):
     check(device, *operands(dtype, (), 9, 50, 600, 300))
 
 
+@pytest.mark.parametrize("queries", [1, 20])
+def test_what_the_fused_softmax_leaves_is_right_in_its_programs(queries):
+    q, k, v = operands(BF16, (2,), queries, 150)
+    check("sim:npu2", q, k, v, normal((queries, 150), F32, 3), "high")
+    check("sim:npu2", *operands(BF16, (), queries, 50, 600, 300), None, "high")
+
+
 @pytest.mark.parametrize("scale", [0.0, -0.5, 1e-9, 0.4])
 def test_any_scale(device, scale):
     check(device, *operands(F32), scale=scale)

@@ -1,11 +1,15 @@
 """npu2's fused softmax, which bfloat16 takes at "high" and "fast"."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npu_ops as npu
+from npu_ops.designs.gemm import attention_blocks
+from npu_ops.designs.gemm.attention_block_layout import layouts
 from npu_ops.designs.gemm.kernels import kernel_for
 from npu_ops.designs.gemm.plan import program_for
 from npu_ops.devices import get_device
@@ -18,6 +22,7 @@ from tests.language import test_attention
 from tests.language.oracle import normal
 from tests.language.test_attention import operands
 
+_CALLS = itertools.count()
 DEVICE = "sim:npu2"
 LOWEST = -3.38e38
 
@@ -35,7 +40,7 @@ def check(*arrays, precision="high", **options):
 
 @settings(max_examples=40)
 @given(data=st.data())
-def test_any_shape_and_mask(data):
+def test_any_shape_mask_and_layout(data):
     draw, sizes = data.draw, st.integers(1, 9) | st.integers(10, 300)
     batch, heads, groups = (draw(st.integers(1, most)) for most in (2, 5, 3))
     queries, keys = draw(sizes), draw(sizes)
@@ -46,7 +51,17 @@ def test_any_shape_and_mask(data):
         mask = normal([draw(st.sampled_from([size, 1])) for size in (*q.shape[:-1], keys)], BF16, 3)
         mask = mask > -0.5 if kind == "bool" else mask
     precision = draw(st.sampled_from(["high", "fast"]))
-    check(q, k, v, mask, precision=precision, is_causal=kind == "causal", enable_gqa=True)
+    random, packs = np.random.default_rng(draw(st.integers(0, 99))), draw(st.booleans())
+
+    def shuffled(*arguments):
+        for layout in layouts(*arguments):
+            yield layout._replace(cycles=(bool(layout.pieces) == packs) + random.random())
+
+    options = {"is_causal": kind == "causal", "enable_gqa": True}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(attention_blocks, "layouts", shuffled)
+        # A scale of its own keeps the call from finding an earlier one's plan.
+        check(q, k, v, mask, precision=precision, scale=0.1 + next(_CALLS) * 1e-6, **options)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 1, 1)])
