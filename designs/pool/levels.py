@@ -6,6 +6,7 @@ The number of levels grows with the logarithm of the window.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import cast
 
 from npu_ops.designs.lanes import lanes
@@ -52,11 +53,11 @@ def tilings(
 
 
 def _halves(pool: Pool, target: View) -> list[tuple[Pool, tuple[slice, ...]]]:
-    """Of its planes, or else of its rows or columns, if a half reads notably less than all."""
+    """Of its planes, or else of its rows or columns."""
     axes = [Axis.identity(target.shape[0]), pool.rows, pool.columns]
     for number, axis in enumerate(axes):
         half = round_up(ceildiv(axis.outputs, 2), fewest_in_whole_words(target.strides[number]))
-        if half < axis.outputs and 8 * half * axis.stride >= axis.span:
+        if half < axis.outputs:
             break
     else:
         return []
@@ -104,7 +105,7 @@ def _whole(
         last = last_levels(level)
     if not last:
         level = level._replace(reduction=IN_WORDS.get(level.reduction, level.reduction))
-        source = _Tree(level, chip, empty, earlier).window(source, rows, columns)
+        source = _Tree(level, chip, empty, earlier).in_parts(source, rows, columns)
         rows, columns = Axis.identity(rows.outputs), Axis.identity(columns.outputs)
         level = level._replace(kernel=Kernel.SEPARABLE, source=source, rows=rows, columns=columns)
         last = last_levels(level)
@@ -126,6 +127,21 @@ class _Tree:
     def __init__(self, call: Level, chip: Chip, empty: Allocate, tilings: list[Tiling]) -> None:
         self._call, self._chip, self._empty, self._tilings = call, chip, empty, tilings
         self._dtype = call.reduction.partial_dtype
+
+    def in_parts(self, source: View, rows: Axis, columns: Axis) -> View:
+        """As `window`. Where a few windows cover a huge plane, half the taps need less scratch."""
+        rows, columns = rows.simplified(), columns.simplified()
+        start, result = len(self._tilings), self.window(source, rows, columns)
+        if source.shape[0] > 1 or scratch_bytes(self._tilings[start:]) <= MAX_TENSOR_BYTES:
+            return result
+        for axis, reduce in (
+            (rows, partial(self.in_parts, source, columns=columns)),
+            (columns, partial(self.in_parts, source, rows)),
+        ):
+            if axis.taps > 1 and 2 * axis.span > axis.extent:
+                del self._tilings[start:]
+                return self._in_two(reduce, axis)
+        return result
 
     def window(self, source: View, rows: Axis, columns: Axis) -> View:
         rows, columns = rows.simplified(), columns.simplified()
@@ -162,11 +178,11 @@ class _Tree:
             return self._dilated(source, rows)
         if not overlap:
             tree = self._level(source, rows, Axis(1), Kernel.TREE)
-            return tree or self._in_two(source, rows, taps // 2)
+            return tree or self._in_two(partial(self.down, source), rows)
         # A window of a * b taps is one of a taps, and then one of b such windows that are a apart.
         size = rows.stride if rows.stride > 1 else min(_LEVEL_TAPS, key=lambda n: taps % n > 0)
         if taps % size:
-            return self._in_two(source, rows, taps - taps % size)
+            return self._in_two(partial(self.down, source), rows, taps - taps % size)
         parts, apart = taps // size, size // rows.stride
         count = round_up(rows.outputs + (parts - 1) * apart, apart)
         shorter = self.down(source, rows._replace(outputs=count, taps=size))
@@ -180,7 +196,7 @@ class _Tree:
         # Halves save scratch if few windows lie far apart, and it is mostly span or padding.
         shrinks = rows.taps <= _FEW_TAPS or (is_large and size < 2 * rows.span)
         if (shrinks or (is_large and size > 4 * rows.size)) and rows.taps * rows.outputs <= size:
-            return self._in_two(source, rows, rows.taps // 2)
+            return self._in_two(partial(self.down, source), rows)
         if (source.dtype, rows.before, rows.size) != (self._dtype, 0, size):
             source = self.down(source, Axis(rows.size, size, before=rows.before))
         folded = source.reshape((planes, height, 1, rows.dilation * channels))
@@ -189,17 +205,17 @@ class _Tree:
         wanted = Axis(size, rows.outputs, stride=rows.stride)
         return self.down(every.reshape((planes, size, 1, channels)), wanted)
 
-    def _in_two(self, source: View, rows: Axis, first_taps: int) -> View:
+    def _in_two(self, reduce: Callable[[Axis], View], axis: Axis, first_taps: int = 0) -> View:
         """Each part of the window is copied to every other row of an array, whose pairs combine."""
-        shape = source.shape[0], rows.outputs, 1, source.shape[3]
-        height = ceildiv(math.prod(shape), _MERGED_ROW)
+        middle = first_taps or axis.taps // 2
+        parts = reduce(axis.with_taps(0, middle)), reduce(axis.with_taps(middle, axis.taps))
+        height = ceildiv(parts[0].size, _MERGED_ROW)
         pairs = self._empty((1, 2 * height, 1, _MERGED_ROW), self._dtype)
-        for number, taps in enumerate([(0, first_taps), (first_taps, rows.taps)]):
-            part = self.down(source, rows.with_taps(*taps))
+        for number, part in enumerate(parts):
             flat = View.contiguous(part.buffer, (1, height, 1, _MERGED_ROW), self._dtype)
             self._level(flat, Axis.identity(height), Axis(1), target=pairs[:, number::2])
         merged = self.down(pairs, Axis(2 * height, height, 2, 2))
-        return View.contiguous(merged.buffer, shape, self._dtype)
+        return View.contiguous(merged.buffer, parts[0].shape, self._dtype)
 
     def _level(
         self,

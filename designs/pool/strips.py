@@ -90,7 +90,7 @@ def strips_at(
 ) -> StripGroup:
     """The first starts at this output column, and has the `number`-th part of the channels."""
     start, columns = level.columns.crop(column, min(column + size.columns, level.columns.outputs))
-    is_one_wide = size.columns == level.columns.outputs
+    is_one_wide = size.columns == level.columns.outputs and level.columns.before >= 0
     if size.whole_planes or (is_one_wide and 2 * columns.size > level.columns.size):
         # Whole rows make one long transfer, at any alignment.
         start, columns = 0, level.columns

@@ -49,7 +49,8 @@ def choose_tiling(level: Level, chip: Chip) -> Tiling | None:
         return None
     is_small = planes > 1 and level.source.nbytes <= planes * FIFO_BYTES
     # A whole plane's divisors are products of both counts, which can pass 32 bits in such sums.
-    is_plain = rows.is_global if is_tree else rows.before >= 0 and level.reduction != SUM64
+    is_plain = min(rows.before, level.columns.before) >= 0 and level.reduction != SUM64
+    is_plain = rows.is_global if is_tree else is_plain
     if is_small and is_plain and (best := _tiling(level, whole._replace(whole_planes=True), chip)):
         return best
     best = None if is_tree else _tiling(level, whole, chip)

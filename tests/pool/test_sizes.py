@@ -136,8 +136,16 @@ def test_the_largest_tensor_may_be_repacked_with_its_overlaps(chip):
     assert MAX_TENSOR_BYTES / 3 < max(executable.sizes.values()) <= MAX_TENSOR_BYTES
 
 
-def test_a_window_with_too_much_scratch_is_refused(chip):
-    refusal = compiled(chip, (1, 40_000, 40_000), U8, (39_990, 39_990), 1)
+def test_a_window_may_cover_most_of_a_huge_plane(chip):
+    executable = compiled(chip, (1, 40_000, 40_000), U8, (39_990, 39_990), 1)
+    assert max(executable.sizes.values()) <= MAX_TENSOR_BYTES
+
+
+def test_a_call_whose_scratch_no_parts_can_shrink_is_refused(chip, monkeypatch):
+    """Four bytes of results are one word, which two parts cannot share."""
+    for module in (levels, pooling_lowering):
+        monkeypatch.setattr(module, "MAX_TENSOR_BYTES", 60_004)
+    refusal = compiled(chip, (1, 500, 110), U8, (125, 106), (125, 20), (62, 53), (2, 1))
     assert "the window's scratch in bytes" in refusal.reason
 
 
@@ -158,6 +166,9 @@ def test_a_call_with_too_much_scratch_goes_in_parts(kind, shape, options, device
         ("max", (1, 700, 61), ((233, 3), (233, 2), (116, 1)), INDICES),
         ("max", (1, 70, 1003), ((67, 3), 1, (30, 1)), INDICES),
         ("avg", (1, 70, 1003), ((67, 5), (1, 2), (30, 2)), NO_PAD),
+        ("max", (1, 301, 303), ((297, 290), 1), INDICES),
+        ("avg", (1, 70, 1301), ((69, 1290), (1, 3), (2, 5)), NO_PAD),
+        ("max", (1, 1500, 61), ((1490, 40), (1, 2)), INDICES),
     ],
     ids=str,
 )
