@@ -58,7 +58,7 @@ def _uses(operation_hash: int) -> list[int]:
 def _key(options: Sequence[Any]) -> Hashable | None:
     arrays: list[Any] = []
     try:
-        key = [described(options, arrays)]
+        key = [described(options, arrays, _MOST_ENTRIES)]
     except LookupError:
         return None
     for array in arrays:

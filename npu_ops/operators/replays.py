@@ -22,7 +22,7 @@ from npu_ops.pipeline.graph import Graph, TensorType, call
 from npu_ops.pipeline.lowering import Operation
 from npu_ops.pipeline.traced import Addressing, Traced
 
-_MOST_REPLAYS, _MOST_ITEMS, _MOST_READ_BYTES = 1024, 64, 2**16
+_MOST_REPLAYS, _MOST_ITEMS, _MOST_READ_BYTES = 1024, 256, 2**16
 _RECORDS = frozenset([Quantised, *PostOp.__args__])
 _float_bits = struct.Struct("d").pack
 
@@ -70,10 +70,11 @@ def replaying(function: Callable[..., Array]) -> Callable[..., Array]:
     return operator
 
 
-def described(values: Sequence[Any], arrays: list[Any], depth: int = 3) -> Hashable:
+def described(values: Sequence[Any], arrays: list[Any], items: int = _MOST_ITEMS) -> Hashable:
     """All about the values but the contents of their arrays, which it adds to `arrays`.
 
-    LookupError is for what is large or may change its answer, as a random generator does.
+    LookupError is for a list of more than so many items in all, as a key would keep them alive, and
+    for what may change its answer, as a random generator does.
     """
     key: list[Any] = []
     for value in values:
@@ -87,9 +88,9 @@ def described(values: Sequence[Any], arrays: list[Any], depth: int = 3) -> Hasha
             # Python takes -0.0 for 0.0, and both of those and False for 0.
             key.append((kind, _float_bits(value)))
         elif kind in _RECORDS:
-            key.append((kind, described([*vars(value).values()], arrays, depth)))
-        elif (kind is tuple or kind is list) and len(value) <= _MOST_ITEMS and depth:
-            key.append((kind, described(value, arrays, depth - 1)))
+            key.append((kind, described([*vars(value).values()], arrays, items)))
+        elif (kind is tuple or kind is list) and len(value) <= items:
+            key.append((kind, described(value, arrays, items // (len(value) + 1))))
         elif isinstance(value, PackedWeight):
             key.append(weakref.ref(value))
         elif isinstance(value, np.generic):

@@ -1,6 +1,7 @@
 """Repeated calls skip their checks, and must still see every change to their arguments."""
 
 import gc
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -66,6 +67,20 @@ def test_no_array_or_packed_weight_is_kept_alive():
     del a, weight
     gc.collect()
     assert [each() for each in kept] == [None, None]
+
+
+def test_images_that_come_as_lists_are_not_kept_alive():
+    images = np.random.default_rng(0).random((4, 8, 40, 40))
+    npu.max_pool2d(images[0].tolist(), 2)
+    tracemalloc.start()
+    try:
+        for image in images[1:]:
+            npu.max_pool2d(image.tolist(), 2)
+        gc.collect()
+        kept_bytes, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept_bytes < images.nbytes
 
 
 def test_a_replay_joins_a_compiled_function():
