@@ -17,8 +17,8 @@ class CallFiles:
     def __init__(self, call: Call) -> None:
         self._takes_pictures = "layout" in call.options
         self._channels_first = str(call.options.get("layout")).upper() != "NHWC"
-        # A convolution's weight says which axis has the channels.
-        self._lacks_layout = not (call.options.get("layout", True) or "weight" in call.tensors)
+        # Only pooling asks: a weight says which axis has the channels, and dropout has them last.
+        self._lacks_layout = not call.options.get("layout", True) and [*call.tensors] == ["x"]
         self._picture: Picture | None = None
 
     def read(self, path: Path) -> Array:

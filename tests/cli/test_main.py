@@ -118,6 +118,11 @@ def test_an_error_is_one_line_that_names_the_cause_and_leaves_no_file(command, l
     assert set(Path().rglob("*")) == before
 
 
+def test_dropout_takes_a_grey_array_as_channels_last(command):
+    status, _, _ = command("explain grid-dropout grey.npy --grid 2 --no-time")
+    assert not status
+
+
 @pytest.mark.parametrize(("layout", "shape"), [("NHWC", (1, 1, 1)), ("NCHW", (60, 1, 1))])
 def test_a_layout_settles_what_a_grey_array_is(command, layout, shape):
     status, _, _ = command(f"run global-avg-pool2d grey.npy y.npy --layout {layout}")
