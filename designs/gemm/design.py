@@ -18,6 +18,7 @@ from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, FIFO_DEPTH, STACK_BYT
 from npu_ops.designs.headers import word_count
 from npu_ops.designs.lanes import words_type
 from npu_ops.hardware.chips import CORE_ROWS, KIB, MEM_ROW, SHIM_ROW, Chip
+from npu_ops.hardware.formats import I8
 from npu_ops.hardware.schedule import Port
 from npu_ops.toolchain.program import KERNEL_OBJECT, Wiring
 
@@ -52,7 +53,8 @@ def ports(chip: Chip) -> Ports:
 def batch_bytes(kernel: Kernel, stream: Stream) -> int:
     """Of a mem tile's objects. It passes on only whole ones, so a job is padded to them."""
     if stream is Stream.RESULT:
-        return 8 * KIB
+        # Less would pad less, but a mem tile needs room for a pair's tiles in the kernel's type.
+        return 5 * KIB if kernel.dtype == I8 else 8 * KIB
     return 4 * kernel.column_bytes if stream is Stream.COLUMN else 3 * kernel.row_bytes
 
 
