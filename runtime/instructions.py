@@ -27,10 +27,6 @@ _PATCH_ADDRESS = 0x81, 48, 0, 0, 0, 0, "address", 0, "buffer", 0, "offset", 0
 _ROUTE_TOKEN = 3, 0, "control", 0, "controller", "controller_mask", 28
 _PUSH = 0, 0, "queue", 0, "task", 24
 _AWAIT_TOKEN = 0x80, 16, "shim", "channel"
-_START = *_WRITE_DESCRIPTOR, *_PATCH_ADDRESS, *_ROUTE_TOKEN, *_PUSH
-# The words that a start without a token keeps, then those of a start with one, and of a wait.
-_KEPT = np.ones((3, len(_START)), np.bool_)
-_KEPT[0, -len(_ROUTE_TOKEN + _PUSH) : -len(_PUSH)] = _KEPT[2, len(_AWAIT_TOKEN) :] = False
 
 _FORMAT_VERSION = (0, 1)
 _GENERATION = {NPU1: 3, NPU2: 4}
@@ -65,7 +61,7 @@ def encode(schedule: Schedule, chip: Chip) -> bytes:
     tile, number = column << _COLUMN_SHIFT, _descriptor_numbers(schedule, column)
     descriptor = tile + _DESCRIPTORS + number * _DESCRIPTOR_BYTES
     control = tile + np.where(fills, _FILL_CONTROL, _DRAIN_CONTROL) + channel * _CHANNEL_BYTES
-    repeats = tasks[:, SIZES.start] - 1
+    repeats, tokens = tasks[:, SIZES.start] - 1, schedule.tokens
     fields: dict[str, Integers | int] = {
         **_descriptor_fields(schedule, chip),
         "valid": _VALID,
@@ -73,22 +69,31 @@ def encode(schedule: Schedule, chip: Chip) -> bytes:
         "address": descriptor + WORD_BYTES,
         "buffer": tasks[:, BUFFER],
         "offset": tasks[:, OFFSET] * WORD_BYTES,
-        "control": control,
+        "control": control[tokens],
         "controller": _SHIM_CONTROLLER,
         "controller_mask": _CONTROLLER_MASK,
         "queue": control + WORD_BYTES,
-        "task": number | repeats << _REPEAT_SHIFT | schedule.tokens * _ISSUE_TOKEN,
+        "task": number | repeats << _REPEAT_SHIFT | tokens * _ISSUE_TOKEN,
         "shim": column[awaited] << 16 | fills[awaited],
         "channel": channel[awaited] << 24 | _ONE_TILE,
     }
-    words = np.zeros((len(_START), len(tasks) + len(awaited)), "<u4")
-    for steps, layout in (words[:, : len(tasks)], _START), (words[:, len(tasks) :], _AWAIT_TOKEN):
-        for place, word in enumerate(layout):
+    prepare = *_WRITE_DESCRIPTOR, *_PATCH_ADDRESS
+    start_words = len(prepare) + tokens * len(_ROUTE_TOKEN) + len(_PUSH)
+    lengths = np.concatenate([start_words, np.full(len(awaited), len(_AWAIT_TOKEN))])
+    order, firsts = schedule.step_order, np.empty_like(lengths)
+    firsts[order] = lengths[order].cumsum() - lengths[order]
+    starts, waits = firsts[: len(tasks)], firsts[len(tasks) :]
+    words = np.zeros(lengths.sum(), "<u4")
+    for places, layout in (
+        (starts, prepare),
+        (starts[tokens] + len(prepare), _ROUTE_TOKEN),
+        (starts + start_words - len(_PUSH), _PUSH),
+        (waits, _AWAIT_TOKEN),
+    ):
+        for index, word in enumerate(layout):
             if word:
-                steps[place] = fields[word] if isinstance(word, str) else word
-    order = schedule.step_order
-    kinds = np.concatenate([schedule.tokens, np.full(len(awaited), 2)])
-    body: bytes = words.T[order][_KEPT[kinds[order]]].tobytes()
+                words[index:][places] = fields[word] if isinstance(word, str) else word
+    body = words.tobytes()
 
     rows, mem_rows = CORE_ROWS.stop, 1
     geometry = _GENERATION[chip], rows, chip.columns, mem_rows

@@ -26,6 +26,10 @@ from npu_ops.runtime.budget import within_budget
 
 __all__ = ["Header", "Part", "Round", "Work", "schedules"]
 
+# So many rounds of a long plan are queued first, to learn roughly how many transfers one takes.
+_SAMPLE_ROUNDS = 64
+_MARGIN = 1.1
+
 
 class Work(NamedTuple):
     """A column's share of a round. Its first fill is a header."""
@@ -50,7 +54,11 @@ _LONG_BATCHES = 16
 
 
 def schedules(kernel: Kernel, rounds: Iterable[Round]) -> tuple[Schedule, ...]:
-    return tuple(_within_budget(kernel, rounds, 0))
+    whole, transfers = list(rounds), 0.0
+    if len(whole) > 8 * _SAMPLE_ROUNDS:
+        sample = whole[len(whole) // 2 :][:_SAMPLE_ROUNDS]
+        transfers = len(_Run(kernel, sample[0].drains_in_turn).schedule(sample).tasks) / len(sample)
+    return tuple(_within_budget(kernel, whole, _MARGIN * transfers))
 
 
 def _within_budget(kernel: Kernel, rounds: Iterable[Round], transfers: float) -> Iterator[Schedule]:
@@ -60,7 +68,7 @@ def _within_budget(kernel: Kernel, rounds: Iterable[Round], transfers: float) ->
         if len(run) == 1 or len(schedule.tasks) <= RUN_TRANSFER_BUDGET:
             yield schedule
         else:
-            yield from _within_budget(kernel, run, 1.1 * len(schedule.tasks) / len(run))
+            yield from _within_budget(kernel, run, _MARGIN * len(schedule.tasks) / len(run))
 
 
 class _Stretch(NamedTuple):
