@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import npu_ops as npu
 from npu_ops import devices, post
-from npu_ops.hardware.schedule import Transfer, Wait
+from npu_ops.hardware.schedule import CONTROL, Transfer, Wait
 from npu_ops.pipeline import arenas, linking
 from npu_ops.pipeline.arenas import Holds
 from npu_ops.pipeline.compiler import forget_compiled
@@ -69,6 +69,55 @@ def test_the_simulator_catches_a_missing_wait_between_two_steps(patch):
     patch(linking, "_overlaps", lambda before, after: ())
     with pytest.raises(npu.HardwareRuleError, match="a read races a write"):
         npu.compile(chain("sim:npu2", 2, 256)[0])(integers(0, 256, 256))
+
+
+def test_independent_steps_start_before_any_wait_for_results(device):
+    xs, weight = [integers(seed, 8, 32) for seed in range(2)], integers(2, 32, 32)
+    packed = npu.pack(weight, device=device)
+
+    def both(first, second):
+        return [npu.gemm(x, packed, post_ops=SIGNS, device=device) for x in (first, second)]
+
+    for got, x in zip(npu.compile(both)(*xs), xs, strict=True):
+        assert np.array_equal(exact(got), np.clip(exact(x) @ exact(weight), -1, 1))
+    graph = Graph(devices.get_device(device))
+    with graph.tracing():
+        (plan,) = graph.compile(both(*map(graph.input, xs))).plans
+    (run,) = plan.schedules
+    first_wait = run.started[~run.fills[run.awaited]][0]
+    assert run.fills[:first_wait].sum() == run.fills.sum()
+
+
+def test_only_the_last_step_awaits_its_padding():
+    (plan,) = compiled(chain("sim:npu2", 5)[0], integers(0, 20, 32)).plans
+    (run,) = plan.schedules
+    padding = [
+        (number in run.awaited)
+        for number, (port, buffer, _) in enumerate(run.transfers())
+        if buffer == CONTROL and not port.fills
+    ]
+    assert padding == [False] * (4 * len(padding) // 5) + [True] * (len(padding) // 5) != []
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=["ascending", "descending"])
+def test_two_constant_rows_are_one_transfer_if_the_second_follows_the_first(device, order):
+    x, rows = integers(0, 40, 64), np.stack([integers(1, 64), integers(2, 64)])
+    weight = integers(3, 64, 64)
+    packed, memory = npu.pack(weight, device=device), devices.get_device(device).memory
+    frozen = sorted((frozen_copy(memory, row) for row in rows), key=lambda row: row.ctypes.data)
+    added, factors = (frozen[index] for index in order)
+
+    def layer(x):
+        step = post.mul(factors)
+        return npu.gemm(x, packed, c=added, post_ops=step, out_dtype=np.float32, device=device)
+
+    expected = (exact(x) @ exact(weight) + exact(added)) * exact(factors)
+    assert np.array_equal(npu.compile(layer)(x), expected)
+    graph = Graph(devices.get_device(device))
+    with graph.tracing():
+        (plan,) = graph.compile([layer(graph.input(x))]).plans
+    linked, alone = (len(each.schedules[0].tasks) for each in (plan, *plan.parts))
+    assert (linked < alone) == (order == (0, 1))
 
 
 def test_a_graph_past_the_budget_of_a_run_is_split(device, patch):
