@@ -8,7 +8,6 @@ from npu_ops.designs.gemm.kernels import (
     BLOCK_BYTES,
     BLOCK_SIDE,
     CORES_PER_COLUMN,
-    FIFO_DEPTH,
     SLIVER_ROW_BYTES,
     Kernel,
 )
@@ -32,29 +31,40 @@ from npu_ops.hardware.rates import DRAM_BYTES_PER_CYCLE, LINE_BYTES, RUN_LOSS_BY
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 from npu_ops.hardware.views import View
 
-# In cycles, fitted to the cost model's times for some thousands of tilings.
-_COMMAND = 110
-_PASS = 30
-_LISTED_STEP = 100
-_GATHER = 31
+# In cycles, fitted to the cost model's times for a thousand tilings of networks' layers and of
+# random products.
+_COMMAND = 76
+_PASS = 45
+_LISTED_STEP = 97
+_GATHER = 33
 _ALIGNED_SLIVER = 12
-_UNALIGNED_SLIVER = 33
-_OBJECT = 150
-_RESULT_OBJECT = 38
-_ROW = 130
-_UNALIGNED_ROW = 56
-_HEADER = 3100
-_TILE = 1300
+_UNALIGNED_SLIVER = 39
+_OBJECT = 110
+_ROW = 140
+_UNALIGNED_ROW = 61
+_CHUNK = 370
+_PIECE = 140
 _VECTOR = 2.2
-_TRANSFER = 720
-_START = 12000
+_CLOSED_GAP = 38
+_CLOSED_SHORT_GAP = 19
+_TILE = 1300
+_HEADER = 2700
+_START = 9700
+# A transfer while the array runs, and one before it can begin.
+_TRANSFER = 900
+_FIRST_TRANSFER = 240
+# Each port of results, and each idle column. Rows that are used count as so many.
+_PORT = 370
+_ROW_PORTS = 8.7
+# These shares of a transfer make a drain, which often joins the one before it.
+_DRAIN = 0.2
+_WHOLE_ROWS_DRAIN = 0.082
+# The objects that have arrived by the time that a core turns to them.
+_OBJECTS_AHEAD = 1.1
 # What is not the slowest part still delays it by this share.
-_UNHIDDEN = 0.063
-_UNHIDDEN_COPYING = 0.25
-# So much of the first round's reads and of its transfers, and of the last round's writes, is idle.
-_FIRST_READS = 0.058
-_FIRST_TRANSFERS = 0.52
-_LAST_WRITES = 0.53
+_UNHIDDEN = 0.054
+_UNHIDDEN_COPYING = 0.16
+_UNHIDDEN_LAST_WRITES = 0.64
 
 STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
 # Of a core's memory: its state, its commands and the epilogue's rows.
@@ -107,7 +117,9 @@ class Estimator:
         outer = math.prod(product.out.shape[:-4])
         self.tiles = outer * images * rows * across * filters
         own_bs = filters * (outer * images if product.has_b_for_each_image else 1)
-        apart = np.choose(tiling.on_rows, [1, self.tiles // filters, own_bs])
+        apart = np.where(
+            tiling.on_rows == OnRows.A, self.tiles // filters, np.where(tiling.on_rows, own_bs, 1)
+        )
         self.side_by_side = np.minimum(self.tiles // apart, kernel.chip.columns)
         self.rounds = apart * ceildiv(self.tiles // apart, kernel.chip.columns)
 
@@ -118,8 +130,8 @@ class Estimator:
         self.headers = np.minimum(self.rounds, apart + changes / self.side_by_side)
         self.rate = STREAM_BYTES_PER_CYCLE[kernel.chip]
         self.read: Numbers = 0
-        self.first_read: Numbers = 0
         self.written: Numbers = 0
+        self.drain: Numbers = 0
         # Those of each tile, of each round and of each header.
         self.transfers: list[Numbers] = [0, 0, 1]
 
@@ -133,35 +145,35 @@ class Estimator:
         each_tile, each_round, each_header = self.transfers
         each_header = (each_header + (kept > 0)) * width
         transfers = each_tile * self.tiles + each_round * self.rounds + each_header * self.headers
-        read, written = self.read + kept * width * self.headers, self.written * self.tiles
-        alone, together = WRITE_RATES[chip]
-        dram = np.maximum(np.maximum(read, written / alone), (read + written) / together)
-        parts = cores, dram / DRAM_BYTES_PER_CYCLE[chip], transfers * _TRANSFER
-        longest = np.maximum(np.maximum(*parts[:2]), parts[2])
+        # Each port that is used ends with some padding, and idle columns must skip what rows bring.
+        drains = width * (1 + (math.prod(map(ceildiv, self.column, self.own)) > 2))
+        ports = _PORT * (drains + (self.tiling.on_rows > 0) * (_ROW_PORTS + chip.columns - width))
+        issuing = (transfers + self.drain * drains * self.rounds) * _TRANSFER + ports
 
-        ends = _FIRST_READS * self.first_read + _LAST_WRITES / alone * self.written * width
-        first = each_header + each_round + each_tile * width
-        idle = _START + ends / DRAM_BYTES_PER_CYCLE[chip] + _FIRST_TRANSFERS * _TRANSFER * first
-        return idle + longest + _UNHIDDEN * (sum(parts) - longest), self.rounds
+        (alone, together), rate = WRITE_RATES[chip], DRAM_BYTES_PER_CYCLE[chip]
+        read, written = self.read + kept * width * self.headers, self.written * self.tiles
+        dram = np.maximum(np.maximum(read, written / alone), (read + written) / together) / rate
+        longest = np.maximum(np.maximum(cores, dram), issuing)
+        first = _START + ports + _FIRST_TRANSFER * (each_header + each_round + each_tile * width)
+        last = _UNHIDDEN_LAST_WRITES / alone / rate * self.written * width
+        return first + longest + _UNHIDDEN * (cores + dram + issuing - longest) + last, self.rounds
 
     def _reads(
         self, on_rows: Numbers, size: Numbers, run: Numbers, chunks: Numbers, transfers: Numbers
     ) -> None:
         """Notes the chunks that each stream carries in a round."""
-        cost, on_columns = dram_cost_bytes(size, run), np.logical_not(on_rows)
-        streams = np.where(on_rows, CORES_PER_COLUMN, self.side_by_side)
         count = np.where(on_rows, CORES_PER_COLUMN * self.rounds, self.tiles)
-        self.read = self.read + count * chunks * cost
-        self.first_read = self.first_read + streams * cost
-        self.transfers[0] = self.transfers[0] + on_columns * transfers
-        self.transfers[1] = self.transfers[1] + on_rows * CORES_PER_COLUMN * transfers
+        self.read = self.read + count * chunks * dram_cost_bytes(size, run)
+        on_a_row = on_rows * transfers
+        self.transfers[0] = self.transfers[0] + transfers - on_a_row
+        self.transfers[1] = self.transfers[1] + CORES_PER_COLUMN * on_a_row
 
     def _received(self, carried: Numbers, own: Numbers, rows: Numbers, since: Numbers) -> Numbers:
         """The cycles that it takes a core, whose FIFO has been filling for some time."""
         objects = carried * (_OBJECT / self.kernel.column_bytes)
         row = _ROW + _UNALIGNED_ROW * (own // rows % VECTOR_BYTES > 0)
         copying = rows * row + own / _COPIED_BYTES_PER_CYCLE[self.kernel.chip]
-        ahead = np.minimum(since, FIFO_DEPTH * self.kernel.column_bytes / self.rate)
+        ahead = np.minimum(since, _OBJECTS_AHEAD * self.kernel.column_bytes / self.rate)
         waiting = carried / self.rate - ahead + _UNHIDDEN_COPYING * copying
         return 2 * _COMMAND + np.maximum(objects + copying, waiting)
 
@@ -191,7 +203,7 @@ class Estimator:
         self.transfers[2] += groups - 1
         arriving = sum(self._arrival(of_b, groups, chunks, steps, step) for of_b in (False, True))
         starting = np.where(shape.b_in_place, 0, clearing) + (groups - 1) * _HEADER
-        return starting + steps * step + chunks * _COMMAND + arriving
+        return starting + steps * step + chunks * _CHUNK + arriving
 
     def _loading(self, operand: View | Packed | None, panels: Numbers, command: Numbers) -> Numbers:
         """The cycles of one step that turn what has arrived into panels."""
@@ -278,7 +290,7 @@ class Estimator:
         product, filters, epilogue = self.product, self.tiling.filters, self.product.epilogue
         rows = self.shape.a_panels * BLOCK_SIDE
         cycles = rows * filters * (WORD_BYTES / VECTOR_BYTES * (_VECTOR + epilogue.vector_cycles))
-        cycles = cycles + ceildiv(rows, piece) * (1.5 * _COMMAND * (1 + len(epilogue.instructions)))
+        cycles = cycles + ceildiv(rows, piece) * (_PIECE * (1 + len(epilogue.instructions)))
         cycles = cycles + sum(self._operand(view) for view in product.operands)
 
         out, pixels = product.out, math.prod(self.own[:3])
@@ -287,9 +299,12 @@ class Estimator:
         parts = np.where((run | out.strides[-2]) % LINE_BYTES, 1 + 0.5 * (LINE_BYTES % run > 0), 0)
         loss = RUN_LOSS_BYTES + parts * (1.5 * LINE_BYTES)
         self.written = math.prod(self.column) * out.itemsize * (1 + loss / run)
-        self.transfers[0] = self.transfers[0] + np.where(run > line + WORD_BYTES, 1, 2)
-        # The lower core of a pair sends its own results, takes those above, and sends them too.
-        each_byte = _RESULT_OBJECT / self.kernel.result_bytes
-        sending = pixels * line * (each_byte + 2 * max(each_byte, 1 / self.rate))
-        closing = np.where(line > VECTOR_BYTES, _ROW, 40) * pixels * (self.own[3] < filters)
+        self.drain = np.where(run > line + WORD_BYTES, _WHOLE_ROWS_DRAIN, _DRAIN)
+        # Both cores of a pair send their results through one stream.
+        sending = pixels * line * (2 / self.rate)
+        closing = (
+            np.where(line > VECTOR_BYTES, _CLOSED_GAP, _CLOSED_SHORT_GAP)
+            * pixels
+            * (self.own[3] < filters)
+        )
         return cycles + sending + closing
