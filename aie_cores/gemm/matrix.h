@@ -7,6 +7,8 @@
 
 namespace gemm {
 
+// Rows of no bytes become zeros, unless they are to be skipped.
+template <bool kSkipsEmpty = false>
 GEMM_INLINE void gather(const Gather &command, const uint16_t *rows, uint8_t *to,
                         const uint8_t *from, int row_bytes) {
   // The fields are read here, so that their loads overlap the caller's own.
@@ -14,7 +16,7 @@ GEMM_INLINE void gather(const Gather &command, const uint16_t *rows, uint8_t *to
   const int apart = command.block_stride, stride = command.sliver_stride;
   if (command.aligned & (row_bytes >= kSliverRowBytes)) {
     blocks::gather<true>(to, from, rows, row_bytes, slivers, apart, stride, is_unsigned);
-  } else {
+  } else if (!kSkipsEmpty || row_bytes) {
     blocks::gather<false>(to, from, rows, row_bytes, slivers, apart, stride, is_unsigned);
   }
 }
@@ -56,15 +58,18 @@ GEMM_INLINE bool execute(MultiplyStreams &command, Core &core, int &) {
   return false;
 }
 
-// Runs the steps that are left, as far as `bytes` of these weights reach. It returns the bytes used.
+// Runs at least one step, and as many as `bytes` of these weights reach. It returns the bytes used.
 GEMM_OUTLINE int gather_multiply(Core &core, const uint8_t *weights, int used, int bytes) {
   const GatherMultiply &command = *core.gathering;
   const Multiply &product = command.multiply;
   uint8_t *memory = core.memory();
   const Step *step = core.step;
   int left = core.steps_left;
-  for (; (left > 0) & (used < bytes); --left, ++step, used += command.b_bytes) {
-    if (step->row_bytes) {
+  do {
+    if constexpr (!convert::kIsNeeded) {
+      gather<true>(command.gather, core.table(step->table), memory + command.gather.target,
+                   memory + step->source, step->row_bytes);
+    } else if (step->row_bytes) {
       uint8_t *slivers = memory + command.gather.target;
       LOOP_ROLLED
       for (int i = 0; i < kPanelSlivers; ++i) {
@@ -73,17 +78,16 @@ GEMM_OUTLINE int gather_multiply(Core &core, const uint8_t *weights, int used, i
         gather(command.gather, core.table(step->table), slivers + i * command.convert.sliver_stride,
                memory + step->source + skipped, row_bytes);
       }
-      if constexpr (convert::kIsNeeded) {
-        const int panels = command.convert.panels, stride = command.convert.sliver_stride;
-        uint8_t *to = memory + product.a;
-        if (step->row_bytes & kRemainder) convert::to_panels<kHasLesserTerms>(to, slivers, panels, stride);
-        else convert::to_panels(to, slivers, panels, stride);
-      }
+      const int panels = command.convert.panels, stride = command.convert.sliver_stride;
+      uint8_t *to = memory + product.a;
+      if (step->row_bytes & kRemainder) convert::to_panels<kHasLesserTerms>(to, slivers, panels, stride);
+      else convert::to_panels(to, slivers, panels, stride);
     }
     const int zeros = core.zeros;
     core.zeros = 0;
     multiply(product, memory + step->a, weights + used, memory, zeros);
-  }
+    ++step, used += command.b_bytes;
+  } while ((--left > 0) & (used < bytes));
   core.step = step, core.steps_left = left;
   return used;
 }
@@ -99,7 +103,7 @@ GEMM_INLINE bool execute(GatherMultiply &command, Core &core, int &) {
   }
   End &row = core.streams.end(Stream::kRow);
   const bool pauses = core.streams.request(Stream::kRow, command.steps * command.b_bytes, core.requests);
-  row.used = gather_multiply(core, row.object, row.used, row.bytes);
+  if (row.used < row.bytes) row.used = gather_multiply(core, row.object, row.used, row.bytes);
   return !pauses;
 }
 

@@ -33,42 +33,46 @@ from npu_ops.hardware.views import View
 
 # In cycles, fitted to the cost model's times for a thousand tilings of networks' layers and of
 # random products.
-_COMMAND = 76
-_PASS = 45
-_LISTED_STEP = 97
-_GATHER = 33
+_COMMAND = 73
+_PASS = 56
+_LISTED_STEP = 100
+_GATHER = 34
 _ALIGNED_SLIVER = 12
-_UNALIGNED_SLIVER = 39
-_OBJECT = 110
-_ROW = 140
-_UNALIGNED_ROW = 61
-_CHUNK = 370
-_PIECE = 140
-_VECTOR = 2.2
-_CLOSED_GAP = 38
-_CLOSED_SHORT_GAP = 19
+_UNALIGNED_SLIVER = 37
+_OBJECT = 90
+_ROW = 120
+_UNALIGNED_ROW = 67
+_JOINED_ROW = 100
+_SHORT_ROW_BYTE = 0.18
+_CHUNK = 420
+_PIECE = 130
+_VECTOR = 2.1
+_CLOSED_GAP = 31
+_CLOSED_SHORT_GAP = 17
 _TILE = 1300
-_HEADER = 2700
-_START = 9700
+_HEADER = 2100
+_START = 9900
 # A transfer while the array runs, and one before it can begin.
-_TRANSFER = 900
-_FIRST_TRANSFER = 240
+_TRANSFER = 890
+_FIRST_TRANSFER = 260
 # Each port of results, and each idle column. Rows that are used count as so many.
-_PORT = 370
-_ROW_PORTS = 8.7
+_PORT = 350
+_ROW_PORTS = 9.7
 # These shares of a transfer make a drain, which often joins the one before it.
-_DRAIN = 0.2
-_WHOLE_ROWS_DRAIN = 0.082
+_DRAIN = 0.11
+_WHOLE_ROWS_DRAIN = 0.072
 # The objects that have arrived by the time that a core turns to them.
-_OBJECTS_AHEAD = 1.1
+_OBJECTS_AHEAD = 1.0
 # What is not the slowest part still delays it by this share.
-_UNHIDDEN = 0.054
-_UNHIDDEN_COPYING = 0.16
-_UNHIDDEN_LAST_WRITES = 0.64
+_UNHIDDEN = 0.055
+_UNHIDDEN_COPYING = 0.15
+_UNHIDDEN_LAST_WRITES = 0.65
 
 STREAM_BYTES_PER_CYCLE = {NPU1: 3.8, NPU2: 7.6}
 # Of a core's memory: its state, its commands and the epilogue's rows.
 _LEAST_FIXED_BYTES = 3000
+# Shorter rows are copied in a loop that is not pipelined.
+_SHORT_ROW = 512
 _EXPANDED_SLIVER = {NPU1: 32, NPU2: 20}
 _COPIED_BYTES_PER_CYCLE = {NPU1: 32, NPU2: 64}
 # DRAM's rates for writes, and for reads and writes together, over its rate for reads.
@@ -171,7 +175,13 @@ class Estimator:
     def _received(self, carried: Numbers, own: Numbers, rows: Numbers, since: Numbers) -> Numbers:
         """The cycles that it takes a core, whose FIFO has been filling for some time."""
         objects = carried * (_OBJECT / self.kernel.column_bytes)
-        row = _ROW + _UNALIGNED_ROW * (own // rows % VECTOR_BYTES > 0)
+        size = own // rows
+        row = (
+            _ROW
+            + _UNALIGNED_ROW * (size % VECTOR_BYTES > 0)
+            + size * (size < _SHORT_ROW) * _SHORT_ROW_BYTE
+        )
+        row = row + _JOINED_ROW * self.product.joins_taps
         copying = rows * row + own / _COPIED_BYTES_PER_CYCLE[self.kernel.chip]
         ahead = np.minimum(since, _OBJECTS_AHEAD * self.kernel.column_bytes / self.rate)
         waiting = carried / self.rate - ahead + _UNHIDDEN_COPYING * copying
