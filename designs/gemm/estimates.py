@@ -64,7 +64,7 @@ _WHOLE_ROWS_DRAIN = 0.072
 # The objects that have arrived by the time that a core turns to them.
 _OBJECTS_AHEAD = 1.0
 # What is not the slowest part still delays it by this share.
-_UNHIDDEN = 0.055
+_UNHIDDEN = 0.1
 _UNHIDDEN_COPYING = 0.15
 _UNHIDDEN_LAST_WRITES = 0.65
 

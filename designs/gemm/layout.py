@@ -278,7 +278,9 @@ def header_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
     padded = padded_taps(product) // np.where(shape.gathered > shape.a_panels, tiling.taps[0], 1)
     taps = 8 * chunk_steps(kernel, product, tiling) + tiling.lists_padding * padded * table
     listed = 100 + kinds_of_chunk * (400 + table + taps // tiling.phases + 8 * tiling.taps[1])
-    return epilogue + np.where(shape.b_in_place, listed, 2000 + 27 * kernel.step + 4 * table)
+    return epilogue + np.where(
+        shape.b_in_place, listed, 1000 + 500 * kinds_of_chunk + 27 * kernel.step + 4 * table
+    )
 
 
 def spare_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape) -> Numbers:
