@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 from npu_ops.designs.gemm.design import MEM_TILE_DEPTH
 from npu_ops.designs.gemm.queues import Queue
 from npu_ops.hardware.dma import QUEUE_DEPTH
-from npu_ops.hardware.schedule import PORT, Integers, table_of, words_of
+from npu_ops.hardware.schedule import BUFFER, CONTROL, PORT, Integers, table_of, words_of
 from npu_ops.hardware.sizes import WORD_BYTES
 
 # So many drains at a time write at about the rate that DRAM can spare while it reads.
 _DRAINS_AT_ONCE = 4
 _AT_ONCE = -1
+# Moments are whole multiples of one over this, so that sums of them are exact and ties stay ties.
+_FRACTIONS = 2**16
 # A longer queue is awaited even if a drain proves it, to make room for the next step's fills.
 _UNAWAITED_FILLS = 2
 
@@ -81,7 +83,12 @@ class Streams:
         (gates,) = np.nonzero(is_gate[:-1])
         gates = gates[np.argsort(ends_at[gates], kind="stable")]
 
-        awaited, turn = self._with_last_waits(gates, is_gate, counts.tolist(), stops.tolist())
+        # A port that has fewer results is likely to end sooner.
+        lasts = stops[counts > 0] - 1
+        results = np.where(tasks[lasts, BUFFER] == CONTROL, start[lasts], end[lasts])
+        lasts = lasts[np.argsort(results * ~is_fill[lasts], kind="stable")]
+        last_of = dict(zip(port[lasts].tolist(), lasts.tolist(), strict=True))
+        awaited, turn = self._with_last_waits(gates, is_gate, counts.tolist(), last_of)
         # Fills that a mem tile has room for end by themselves, so no drain need start before them.
         is_prompt = is_fill & (end <= MEM_TILE_DEPTH * batch)
         is_prompt &= ends_at < needed_at[~is_fill].min(initial=np.inf)
@@ -98,7 +105,8 @@ class Streams:
         at = self._bases[port] + np.maximum(byte, 0)
         region = np.searchsorted(self._starts, at, "right") - 1
         chunk, rest = np.divmod(at - self._starts[region], size := self._chunk_bytes[region])
-        return np.where(byte < 0, byte, self._moments[region] + 2 * chunk + rest / size)
+        fraction = rest * _FRACTIONS // size / _FRACTIONS
+        return np.where(byte < 0, byte, self._moments[region] + 2 * chunk + fraction)
 
     def _lines(
         self, firsts: Integers, stops: Integers, ends_batch: NDArray[np.bool_], ends_at: _Moments
@@ -122,13 +130,12 @@ class Streams:
         return counts, gates
 
     def _with_last_waits(
-        self, gates: Integers, is_gate: NDArray[np.bool_], counts: list[int], stops: list[int]
+        self, gates: Integers, is_gate: NDArray[np.bool_], counts: list[int], lasts: dict[int, int]
     ) -> tuple[Integers, Integers]:
         """All the awaited tasks, and the wait for each task that has one, or else -1.
 
         The last of a queue has the wait for the drain that proves it.
         """
-        lasts = {queue: stop - 1 for queue, stop in enumerate(stops) if counts[queue]}
         proved = {
             n: drain for n, drain in self._proofs.items() if 0 < counts[n] <= _UNAWAITED_FILLS
         }

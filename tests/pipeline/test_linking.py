@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import npu_ops as npu
 from npu_ops import devices, post
+from npu_ops.designs.gemm import schedule
+from npu_ops.designs.gemm.header import Header
 from npu_ops.hardware.schedule import CONTROL, Transfer, Wait
 from npu_ops.pipeline import arenas, linking
 from npu_ops.pipeline.arenas import Holds
@@ -118,6 +120,29 @@ def test_two_constant_rows_are_one_transfer_if_the_second_follows_the_first(devi
         (plan,) = graph.compile([layer(graph.input(x))]).plans
     linked, alone = (len(each.schedules[0].tasks) for each in (plan, *plan.parts))
     assert (linked < alone) == (order == (0, 1))
+
+
+def test_a_header_with_no_room_to_end_the_streams_is_followed_by_one_that_does(device, patch):
+    build = Header.__init__
+
+    def crowded(header, kernel, cores, working=0):
+        build(header, kernel, cores, working)
+        header.can_pad = not working
+
+    patch(Header, "__init__", crowded)
+    on_array, in_numpy = chain(device, 2, 96)
+    x = integers(0, 300, 96)
+    assert np.array_equal(exact(npu.compile(on_array)(x)), in_numpy(x))
+
+
+def test_a_step_with_more_transfers_than_a_run_holds_is_split(patch):
+    patch(budget, "RUN_TRANSFER_BUDGET", 100)
+    patch(schedule, "RUN_TRANSFER_BUDGET", 100)
+    a, b = integers(0, 2100, 32), integers(1, 32, 700)
+    (plan,) = compiled(lambda x: npu.gemm(x, b, variant="direct"), a).plans
+    assert len(plan.schedules) > 1
+    assert max(len(each.tasks) for each in plan.schedules) <= 100
+    assert np.array_equal(exact(npu.gemm(a, b, variant="direct")), exact(a) @ exact(b))
 
 
 def test_a_graph_past_the_budget_of_a_run_is_split(device, patch):
