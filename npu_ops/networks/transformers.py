@@ -26,12 +26,12 @@ def softmax(x: Array, axis: int = -1) -> LayerCall:
 def layer_norm(x: Array, weight: Any, bias: Any, eps: float, axes: int = 1) -> LayerCall:
     """Over the last few axes."""
     rows, vectors = _as_rows(x, axes, weight, bias)
-    return lambda _: [norms.layer_norm(rows, vectors[0], vectors[1], eps).reshape(x.shape)]
+    return lambda _: [_reshaped(norms.layer_norm(rows, vectors[0], vectors[1], eps), x.shape)]
 
 
 def rms_norm(x: Array, weight: Any, eps: float, axes: int = 1) -> LayerCall:
     rows, vectors = _as_rows(x, axes, weight)
-    return lambda _: [norms.rms_norm(rows, vectors[0], eps).reshape(x.shape)]
+    return lambda _: [_reshaped(norms.rms_norm(rows, vectors[0], eps), x.shape)]
 
 
 def attention(q: Array, k: Array, v: Array, mask: Array | None = None, **options: Any) -> LayerCall:
@@ -48,7 +48,12 @@ def _as_rows(x: Array, axes: int, *vectors: Any) -> tuple[Array, list[Array | No
     if any(each is not None and getattr(each, "shape", None) not in shapes for each in vectors):
         raise ValueError("its weight or bias has not one value for each that it normalises")
     flat = [each if each is None else each.reshape(math.prod(own)) for each in vectors]
-    return x.reshape(*x.shape[:-axes], math.prod(own)), flat
+    return _reshaped(x, (*x.shape[:-axes], math.prod(own))), flat
+
+
+def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    """Even a reshape that changes nothing would be a step to plan."""
+    return x if x.shape == shape else x.reshape(shape)
 
 
 def _norm_from_pieces(

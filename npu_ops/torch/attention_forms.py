@@ -1,13 +1,14 @@
 """Brings the forms in which models spell attention to the one that the array takes as a step."""
 
 import operator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import fx
 
-from npu_ops.torch.rewriting import arguments_of, erase_if_unread, sizes_of, unsliced
+from npu_ops.torch.masks import before_broadcasting
+from npu_ops.torch.rewriting import add_call, arguments_of, erase_if_unread, sizes_of, unsliced
 from npu_ops.torch.transformers import ATTENTIONS, FLOAT_DTYPES, eager_attention
 
 aten = torch.ops.aten
@@ -23,6 +24,7 @@ def join_attention(graph: fx.Graph) -> None:
         if node.target in ATTENTIONS:
             _read_grouped_heads(node)
             _take_over_factor(node)
+            _shrink_mask(node)
 
 
 def _join_pieces(softmax: fx.Node) -> None:
@@ -73,17 +75,8 @@ def _join_pieces(softmax: fx.Node) -> None:
         and result.target in _RESHAPES
         and sizes_of(result) == [*scores[:3], sizes_of(v)[3]]
     ):
-        with softmax.graph.inserting_before(result):
-            mask = reduce(_sum_of, masks) if masks else None
+        mask = reduce(partial(add_call, result, aten.add.Tensor), masks) if masks else None
         _replace([*pieces, result], (q, k, v), {"attn_mask": mask, "scale": scale})
-        if not turned.users:
-            turned.graph.erase_node(turned)
-
-
-def _sum_of(bias: fx.Node, mask: fx.Node) -> fx.Node:
-    total = bias.graph.call_function(aten.add.Tensor, (bias, mask))
-    total.meta["val"] = bias.meta["val"] + mask.meta["val"]
-    return total
 
 
 def _replace(pieces: list[fx.Node], arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -139,6 +132,17 @@ def _take_over_factor(attention: fx.Node) -> None:
         attention.update_kwarg("scale", scale * node.args[1])
         node.replace_all_uses_with(node.args[0])
         node.graph.erase_node(node)
+
+
+def _shrink_mask(attention: fx.Node) -> None:
+    if (mask := arguments_of(attention)["attn_mask"]) is None:
+        return
+    smaller = before_broadcasting(mask)
+    sizes, whole = sizes_of(smaller), sizes_of(mask)
+    if (len(sizes), sizes[-1:]) == (len(whole), whole[-1:]):
+        attention.update_kwarg("attn_mask", smaller)
+    erase_if_unread(mask)
+    erase_if_unread(smaller)
 
 
 def _read_grouped_heads(attention: fx.Node) -> None:

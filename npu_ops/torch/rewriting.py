@@ -11,7 +11,6 @@ from torch import fx
 aten = torch.ops.aten
 
 _ATTENTION_DEFAULTS = {"dropout_p": 0.0, "is_causal": False, "attn_mask": None, "scale": None}
-_LIGHT = aten.view, aten._unsafe_view, aten.clone, aten.expand, aten.unsqueeze, aten.slice
 
 
 def arguments_of(attention: fx.Node) -> dict[str, Any]:
@@ -42,11 +41,16 @@ def unsliced(node: Any) -> fx.Node:
     return whole
 
 
+def add_call(before: fx.Node, target: Any, *arguments: fx.Node) -> fx.Node:
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, arguments)
+    node.meta["val"] = target(*(each.meta["val"] for each in arguments))
+    return node
+
+
 def erase_if_unread(node: fx.Node) -> None:
-    """A view, a copy or a size, and then likewise its inputs. Left unread, it would cut the run."""
-    is_size = node.op == "call_function" and isinstance(node.meta.get("val"), torch.SymInt)
-    is_view = getattr(node.target, "overloadpacket", None) in _LIGHT
-    if (is_size or is_view or node.target is operator.getitem) and not (node.users or node._erased):
+    """And then likewise its inputs. Left unread, it would pass for a check, and cut the run."""
+    if node.op == "call_function" and not (node.users or node._erased or node.is_impure()):
         sources = node.all_input_nodes
         node.graph.erase_node(node)
         for source in sources:

@@ -52,6 +52,17 @@ def test_bert(chip):
     assert_one_dispatch_and_accurate(model, torch.bfloat16, f"sim:{chip.name}", **inputs)
 
 
+def test_a_padding_mask_reaches_the_array_as_one_row():
+    config = transformers.BertConfig(vocab_size=12, **SIZES | {"num_hidden_layers": 1})
+    model, tokens = transformers.BertModel(config).eval(), TOKENS.repeat(1, 20)
+    run = torch.compile(model, backend="npu_ops", dynamic=True, options={"frozen_weights": True})
+    run(tokens, tokens > 0)
+    with npu.profile(timed=False) as counts:
+        got = run(tokens, tokens > 0)[0]
+    torch.testing.assert_close(got, model(tokens, tokens > 0)[0], atol=1e-4, rtol=1e-4)
+    assert counts.copied_bytes + counts.host_bytes < 1.1 * got.nbytes
+
+
 def test_vit():
     model = transformers.ViTModel(transformers.ViTConfig(image_size=48, **SIZES))
     assert_one_dispatch_and_accurate(model, torch.bfloat16, pixel_values=torch.randn(2, 3, 48, 48))
