@@ -51,7 +51,8 @@ class Tracer:
         self._graph, self._arrays, self._weights = graph, arrays, weights
         self._precision, self._memory = options.precision, graph.device.memory
         self._bits = options.weight_bits
-        self._arena = room_for(self._memory, weights.values())
+        self._settings = self._memory, graph.device.chip.name, self._precision, self._bits
+        self._arena = room_for(self._memory, weights.values(), self._settings)
         self.heads: list[Node] = []  # of the chain that made each of the graph's steps
         self.layers: list[Sequence[Chain]] = []  # each chain, or those that ran as one
         self._has_convolution = False
@@ -143,8 +144,7 @@ class Tracer:
         read = (name for chain in chains for node in chain for name in node.inputs)
         weights = [self._weights[name] for name in read if name in self._weights]
         layouts = tuple((each.weight.strides, each.bias is None) for each in products)
-        settings = self._memory, device.chip.name, self._precision, self._bits, layouts
-        weight, bias = prepared(weights, settings, prepare)
+        weight, bias = prepared(weights, (self._settings, layouts), prepare)
         results = siblings.run_joined(products, weight, bias, self._precision)
         self._arrays.update(zip((chain[-1].outputs[0] for chain in chains), results, strict=True))
         return True
@@ -168,7 +168,7 @@ class Tracer:
         is_converted = node.role is Role.BATCH_NORM or name in (*node.weights[:1], *node.parameters)
         if is_converted or weight.array.dtype not in FLOATS:
             return weight.array
-        return prepared([weight], self._memory, lambda: frozen_copy(self._memory, weight.array))
+        return prepared([weight], self._settings, lambda: frozen_copy(self._memory, weight.array))
 
     def _fused(self, product: Any, head: Node, result: str, node: Node) -> Any:
         if node.role is Role.QUANTISED_STEP:
@@ -211,7 +211,7 @@ class Tracer:
             return [frozen_copy(self._memory, each) for each in norm.scale_and_bias(*own)]
 
         given = tuple(each is None for each in (own[0], *norm))
-        settings = self._memory, norm.epsilon, own[1], given
+        settings = self._settings, norm.epsilon, own[1], given
         scale, bias = prepared([self._weights[name] for name in names], settings, prepare)
         return product.with_scale_and_bias(scale, bias)
 

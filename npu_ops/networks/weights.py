@@ -60,10 +60,13 @@ def removing_with(owners: Iterable[object], cache: dict[Any, Any], key: Hashable
     return [weakref.ref(owner, lambda _: cache.pop(key, None)) for owner in owners]
 
 
-def room_for(memory: Memory, weights: Collection[Weight]) -> WeightArena | None:
-    """One arena for those that are new, so that one run reaches them all. Keep it while packing."""
+def room_for(memory: Memory, weights: Collection[Weight], settings: Hashable) -> WeightArena | None:
+    """One arena for those that are new, so that one run reaches them all. Keep it while packing.
+
+    Weights count as new again with other settings, such as another precision.
+    """
     distinct = {(id(each.owner), each.array.ctypes.data): each for each in weights}.values()
-    new = [weight for weight in distinct if (memory, id(weight.owner)) not in _with_room]
-    _with_room.update({(memory, id(weight.owner)): weight.owner for weight in new})
+    new = [each for each in distinct if (memory, settings, id(each.owner)) not in _with_room]
+    _with_room.update({(memory, settings, id(each.owner)): each.owner for each in new})
     size = sum(weight.array.nbytes * (1 + _PADDING_SHARE) + _PADDING_BYTES for weight in new)
     return reserve(memory, int(size)) if new else None

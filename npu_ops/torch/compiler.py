@@ -128,7 +128,7 @@ def _compile(
     def runner(graph: Graph) -> Callable[[dict[str, Any]], Any]:
         output = graph.output_node()
         outputs, results = {node.name for node in output.all_input_nodes}, getter(output.args[0])
-        framework = PyTorch(module, graph, weights, options.frozen_weights)
+        framework = PyTorch(module, graph, weights, options)
         nodes = translated(graph, framework.views)
         nodes = with_layers(nodes, outputs, framework.constants, term_of, LAYERS)
         network = Network(nodes, outputs, framework, options)

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._pytree import tree_leaves
 
 from npu_ops.hardware.formats import Array
-from npu_ops.networks.framework import Runner, values_named
+from npu_ops.networks.framework import Options, Runner, values_named
 from npu_ops.networks.graph import VIEWS, Node, Role
 from npu_ops.networks.parts import Part
 from npu_ops.networks.report import open_report
@@ -33,13 +33,13 @@ class PyTorch:
     """`graph` is the module's, rewritten for the array. Their inputs and outputs correspond."""
 
     def __init__(
-        self, module: fx.GraphModule, graph: fx.Graph, weights: Collection[str], is_frozen: bool
+        self, module: fx.GraphModule, graph: fx.Graph, weights: Collection[str], options: Options
     ) -> None:
-        self._module, self._graph = module, graph
+        self._module, self._graph, self._device = module, graph, options.device
         given = {*weights, *(node.name for node in graph.find_nodes(op="get_attr"))}
         self.views = constant_views(graph, given)
         self.constants = {*given, *self.views}
-        self._frozen = self.constants if is_frozen else ()
+        self._frozen = self.constants if options.frozen_weights else ()
         examples = (node.meta.get("val") for node in graph.nodes if node.name in given)
         # Dynamo guards any other shape.
         self._has_symbolic_weights = any(map(has_free_symbols, filter(torch.is_tensor, examples)))
@@ -78,12 +78,12 @@ class PyTorch:
     def _runner(self, nodes: Sequence[Node], kept: Collection[str]) -> Runner:
         views = {name for node in nodes for name in node.inputs if name in self.views}
         last_uses = {name: node for node in nodes for name in (*node.inputs, *node.outputs)}
-        finished: dict[object, list[str]] = {node: [] for node in nodes}
+        finished: dict[Node, list[str]] = {node: [] for node in nodes}
         for name in last_uses.keys() - kept:
             finished[last_uses[name]].append(name)
         steps = [
-            (node, evaluator(node.source, finished[node]), self._ordered(node), finished[node])
-            for node in nodes
+            (node, evaluator(node.source, unread, self._device), self._ordered(node), unread)
+            for node, unread in finished.items()
         ]
 
         def run(values: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """From an FX graph of ATen operators to the nodes of a network."""
 
+import math
 import operator
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -8,13 +9,15 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch import fx
+from torch import Tensor, fx
 from torch.fx.node import map_arg
 from torch.utils.flop_counter import flop_registry
 
+from npu_ops.devices import get_device
 from npu_ops.networks.graph import REARRANGES, ConstantView, Node, Role, Values
+from npu_ops.operators.tensors import tensor_view
 from npu_ops.torch.rules import RULES
-from npu_ops.torch.transformers import ATTENTION, cached_attention, eager_attention
+from npu_ops.torch.transformers import ATTENTION, FLOAT_DTYPES, cached_attention, eager_attention
 
 aten = torch.ops.aten
 
@@ -27,6 +30,8 @@ _VIEWED_DTYPES = (
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint32, torch.uint16, torch.uint8),
 )
+# From here on, the page faults of new memory cost more than a further dispatch would.
+_LEAST_POOLED_BYTES = 2**21
 _FAST_PATHS = dict.fromkeys(
     ("_native_multi_head_attention", "_transformer_encoder_layer_fwd"),
     "this form hides its linear layers; call torch.backends.mha.set_fastpath_enabled(False)",
@@ -58,15 +63,30 @@ def _view(evaluate: _Getter, source: str, make_source: _Getter, values: Values) 
     return evaluate({source: make_source(values)})[0]
 
 
-def evaluator(node: fx.Node, spare: Collection[str] = ()) -> Callable[[Values], Sequence[Any]]:
+def evaluator(
+    node: fx.Node, spare: Collection[str] = (), device: str | None = None
+) -> Callable[[Values], Sequence[Any]]:
     """It gives the node's outputs, from PyTorch. No later node reads the `spare` values."""
     function: Any = _write_back if node.target is aten.copy_.default else node.target
     if node.target is aten.add.Tensor and _may_take_the_sum(node, spare):
         function = aten.add_.Tensor
+    if node.target is aten.embedding.default and not is_returned(node):
+        function = partial(_embedding, device)
     if type(function) is torch._ops.OpOverload:
         function = function._op
     call, is_unpacked = _bound(function, node), _is_unpacked(node)
     return call if is_unpacked else lambda values: (call(values),)
+
+
+def _embedding(device: str | None, table: Tensor, indices: Tensor, *options: Any) -> Any:
+    """A large result goes into a device buffer. Those are pooled, and need no further copy."""
+    shape = *indices.shape, table.shape[-1]
+    is_plain = _is_plain(table) and table.dtype in FLOAT_DTYPES
+    if not is_plain or math.prod(shape) * table.itemsize < _LEAST_POOLED_BYTES:
+        return aten.embedding.default(table, indices, *options)
+    rows = tensor_view(get_device(device).memory.empty(shape, FLOAT_DTYPES[table.dtype]))
+    torch.index_select(table.detach(), 0, indices.flatten(), out=rows.view(-1, shape[-1]))
+    return rows
 
 
 def _may_take_the_sum(node: fx.Node, spare: Collection[str]) -> bool:

@@ -103,6 +103,17 @@ def test_a_layer_scale_and_a_residual_both_join_the_product(bias):
     assert len(steps) == 1
 
 
+def test_a_large_batch_of_embeddings_is_made_where_the_array_reads_it():
+    model = nn.Sequential(nn.Embedding(12, 512), nn.Linear(512, 8))
+    run, tokens = compiled(model), torch.randint(12, (32, 32))
+    run(tokens)
+    with npu.profile(timed=False) as counts:
+        torch.testing.assert_close(run(tokens), model(tokens))
+    assert (counts.dispatches, counts.copied_bytes) == (1, 0)
+    with pytest.raises(IndexError):
+        run(tokens - 1)
+
+
 class Positions(nn.Linear):
     def forward(self, x):
         angles = (torch.arange(len(x))[:, None] * self.bias).cos()

@@ -36,11 +36,11 @@ def two_pools(small, large, table):
 def test_only_parts_that_win_stay_and_only_if_they_win_together(
     clock, monkeypatch, whole_us, expected
 ):
-    def evaluator(node, spare, real=framework.evaluator):
+    def evaluator(node, *others, real=framework.evaluator):
         def evaluate(values):
             is_large_pool = "pool" in node.name and values[node.args[0].name].numel() > 100
             clock[0] += 1e6 * is_large_pool
-            return real(node, spare)(values)
+            return real(node, *others)(values)
 
         return evaluate
 
