@@ -10,6 +10,9 @@ namespace gemm::element_wise {
 
 // Programs that are short of room give commands that their models seldom run one loop to share.
 constexpr bool kIsFull = GEMM_IS_CROWDED && GEMM_HAS_GATE;
+// Where a table or the gate stands in for most of their work, npu1 overlaps few of their trips.
+constexpr bool kHasStandIn = kInput == Input::i8 || GEMM_HAS_GATE;
+constexpr int kLeastOfIntegers = kIsFull || (kHasStandIn && __AIE_ARCH__ == 20) ? 2 : 4;
 
 // One loop over the arguments.
 struct Arguments {
@@ -82,7 +85,7 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
   } else if (op <= Op::kSelect) {
     // A shared loop also multiplies for a selection, whose `shift` is no number of places.
     const int places = kIsFull && op == Op::kSelect ? 0 : shift;
-    each.map_one_of<kIsFull, kUnlessDecoding<kIsFull ? 2 : 4>>(
+    each.map_one_of<kIsFull, kUnlessDecoding<kLeastOfIntegers>>(
         int(op) - int(Op::kIntegerMultiplyAdd),
         [=](Words a, Words b, Words c) { return aie::add(times(a, b, places), c); },
         [](Words a, Words b, Words) { return aie::sub(a, b); },
@@ -100,8 +103,7 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
     if constexpr (kIsFull) {
       each.map_one_of<true, 1>(int(op) - int(Op::kMin), larger_or_smaller, fixed, floating);
     } else {
-      // These serve the smooth activations, for which a table or the gate mostly stands in.
-      each.map_one_of<false, kIfSeldomRun<kInput == Input::i8 || GEMM_HAS_GATE ? 1 : 2>>(int(op) - int(Op::kToFixed), fixed, floating);
+      each.map_one_of<kInput == Input::i8, kIfSeldomRun<kHasStandIn ? 1 : 2>>(int(op) - int(Op::kToFixed), fixed, floating);
     }
   }
 }
@@ -130,6 +132,12 @@ GEMM_INLINE uint8_t *argument(const ElementWise &command, Core &core, int place,
   const bool is_constant = command.constants >> place & 1;
   uint8_t *vectors = core.at(is_constant ? 0 : field);
   return is_constant ? core.constants[place] : vectors;
+}
+
+GEMM_INLINE void run(const RequantiseBlocks &command, Core &core) {
+  uint8_t *memory = core.memory();
+  element_wise::requantise_blocks(command, memory + command.target, memory + command.source,
+                                  memory + command.factors, memory + command.offsets);
 }
 
 GEMM_INLINE void run(Op op, const ElementWise &command, Core &core) {

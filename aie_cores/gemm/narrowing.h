@@ -87,22 +87,32 @@ GEMM_OUTLINE void narrow(const ElementWise &command, uint8_t *__restrict to,
   });
 }
 
-// Stores as bytes the products that `next` makes, a pair of vectors at a time.
-template <int kLeast, typename Next>
-GEMM_INLINE void round_to_bytes(const ElementWise &command, const Rounding &rounding, uint8_t *to,
-                                Next next) {
-  const int shift = rounding.shift;
-  const Halves low = all_halves(rounding.low), high = all_halves(rounding.high);
-  const Halves zero_point = all_halves(rounding.zero_point);
-  aie::set_saturation(aie::saturation_mode::saturate);
-  repeat<kLeast>(command.vectors >> 1, [&]() GEMM_INLINE_BODY {
-    const Halves steps = next().template to_vector<int16_t>(shift);
-    const Halves codes = aie::add(aie::min(aie::max(steps, low), high), zero_point);
-    store_pair(to, aie::filter_even(aie::vector_cast<int8_t>(codes), 1));
-    to += kPair;
-  });
-  aie::set_saturation(aie::saturation_mode::none);
-}
+// Makes codes of products that were added to `start`. That puts the lowest code at -128, where
+// saturation clamps for nothing. It sets the core's modes for as long as it lives.
+class Rounder {
+ public:
+  using Products = aie::accum<acc64, kPair>;
+  const Products start;
+
+  GEMM_INLINE explicit Rounder(const Rounding &how)
+      : start(all_halves(-128 - how.low), how.shift),
+        shift_(how.shift),
+        highest_(aie::broadcast<int8_t, kPair>(int8_t(how.high - how.low - 128))),
+        to_codes_(aie::broadcast<int8_t, kPair>(int8_t(how.low + 128 + how.zero_point))) {
+    aie::set_saturation(aie::saturation_mode::saturate);
+    // After an odd start, a tie that should go to an even step lies beside an odd one.
+    aie::set_rounding(how.low & 1 ? aie::rounding_mode::conv_odd : aie::rounding_mode::conv_even);
+  }
+  GEMM_INLINE ~Rounder() { floats::set_modes(); }
+
+  GEMM_INLINE Bytes codes(Products products) const {
+    return aie::add(aie::min(products.to_vector<int16_t>(shift_).pack(), highest_), to_codes_);
+  }
+
+ private:
+  const int shift_;
+  const Bytes highest_, to_codes_;
+};
 
 GEMM_OUTLINE void requantise(const ElementWise &command, const uint8_t *parameters,
                              uint8_t *__restrict to, const uint8_t *__restrict from,
@@ -110,11 +120,44 @@ GEMM_OUTLINE void requantise(const ElementWise &command, const uint8_t *paramete
                              const uint8_t *__restrict offset_row) {
   Periodic factors(factor_row, command.constants & 2 ? kVectorBytes : command.period);
   Periodic offsets(offset_row, command.constants & 4 ? kVectorBytes : command.period);
-  const auto &rounding = *reinterpret_cast<const Rounding *>(parameters);
-  round_to_bytes<kLeastPairs>(command, rounding, to, [&]() GEMM_INLINE_BODY {
+  const Rounder rounder(*reinterpret_cast<const Rounding *>(parameters));
+  repeat<kLeastPairs>(command.vectors >> 1, [&]() GEMM_INLINE_BODY {
     const auto sums = aie::sub(load_pair<int32_t>(from), offsets.next_pair());
-    from += 2 * kVectorBytes;
-    return aie::mul(sums, factors.next_pair());
+    store_pair(to, rounder.codes(aie::mac(rounder.start, sums, factors.next_pair())));
+    from += 2 * kVectorBytes, to += kPair;
+  });
+}
+
+// It goes down two columns of blocks at a time, two rows a trip, so their factors stay in registers.
+GEMM_OUTLINE void requantise_blocks(const RequantiseBlocks &command, uint8_t *__restrict to,
+                                    const uint8_t *__restrict from,
+                                    const uint8_t *__restrict factor_row,
+                                    const uint8_t *__restrict offset_row) {
+  constexpr int kBlockBytes = kBlock * sizeof(int32_t), kTripsInBlock = kSide / 2;
+  const int columns = command.columns;
+  const int to_block_below = columns * kSide * sizeof(int32_t) - kBlockBytes + kVectorBytes;
+  const auto for_two_rows = [](const uint8_t *row) GEMM_INLINE_BODY {
+    const auto *words = reinterpret_cast<const int32_t *>(row);
+    const auto left = aie::load_v<kSide>(words), right = aie::load_v<kSide>(words + kSide);
+    return aie::concat(left, left, right, right);
+  };
+  const Rounder rounder(command.rounding);
+  repeat<1>(columns >> 4, [&]() GEMM_INLINE_BODY {
+    const auto factors = for_two_rows(factor_row);
+    const auto start = aie::msc(rounder.start, for_two_rows(offset_row), factors);
+    const uint8_t *sums = from;
+    auto *row = reinterpret_cast<int8_t *>(to);
+    unsigned trip = 0;
+    repeat<kTripsInBlock>(command.row_pairs, [&]() GEMM_INLINE_BODY {
+      const auto both = aie::concat(load_words(sums), load_words(sums + kBlockBytes));
+      const Bytes codes = rounder.codes(aie::mac(start, both, factors));
+      aie::store_v(row, aie::filter_even(codes, kSide));
+      aie::store_v(row + columns, aie::filter_odd(codes, kSide));
+      row += 2 * columns;
+      sums += ++trip % kTripsInBlock ? kVectorBytes : to_block_below;
+    });
+    from += 2 * kBlockBytes, to += kLanes;
+    factor_row += command.factor_step, offset_row += command.offset_step;
   });
 }
 
@@ -123,15 +166,15 @@ GEMM_OUTLINE void rescale(const ElementWise &command, const uint8_t *parameters,
                           const uint8_t *__restrict c) {
   const auto &how = *reinterpret_cast<const Rescaling *>(parameters);
   const Term first = how.a, second = how.c;
-  const auto next = [](const uint8_t *&from, const Term &term) GEMM_INLINE_BODY {
+  const auto centred = [](const uint8_t *from, const Term &term) GEMM_INLINE_BODY {
     const Bytes codes = aie::add(load_pair<int8_t>(from), int8_t(term.flip));
-    from += kPair;
     return aie::sub(codes.unpack(), int16_t(term.zero_point));
   };
-  const uint8_t *next_a = a, *next_c = c;
-  round_to_bytes<kLeastPairs>(command, how.rounding, to, [&]() GEMM_INLINE_BODY {
-    const auto product = aie::mul<acc64>(next(next_a, first), first.factor);
-    return aie::mac(product, next(next_c, second), second.factor);
+  const Rounder rounder(how.rounding);
+  repeat<kLeastPairs>(command.vectors >> 1, [&]() GEMM_INLINE_BODY {
+    const auto product = aie::mac(rounder.start, centred(a, first), first.factor);
+    store_pair(to, rounder.codes(aie::mac(product, centred(c, second), second.factor)));
+    a += kPair, c += kPair, to += kPair;
   });
 }
 

@@ -14,6 +14,7 @@ from npu_ops.designs.gemm.gates import GATED
 from npu_ops.designs.gemm.instructions import (
     ABOVE_NEGATIVES,
     INFINITY,
+    LONGEST_SHIFT,
     SATURATING,
     SIGN,
     Argument,
@@ -59,6 +60,8 @@ class Epilogue(NamedTuple):
     registers: tuple[int, ...]  # for each instruction's value. Register 0 holds the sums at first
     is_plain: bool  # it changes at most the type
     reads_bytes: bool = False  # value 0 is 8-bit codes, which lie in no register
+    # It requantises the sums at once, which have not wrapped, and from there on keeps to codes.
+    reads_blocks: bool = False
     gated: "Epilogue | None" = None  # a quicker one, for programs that have `Op.GATE`
 
     def on(self, kernel: Kernel) -> "Epilogue":
@@ -73,7 +76,9 @@ class Epilogue(NamedTuple):
         """An upper bound. A table of codes takes four times its size."""
         tables = (each for each in self.instructions if each.parameters)
         sizes = (len(each.parameters) * (4 if each.op is Op.LOOK_UP else 1) for each in tables)
-        return 36 * len(self.instructions) + sum(size + VECTOR_BYTES for size in sizes)
+        # A requantising from blocks takes up to three commands, and a vector for each constant.
+        commands = 36 * len(self.instructions) + 300 * self.reads_blocks
+        return commands + sum(size + VECTOR_BYTES for size in sizes)
 
     @property
     def vector_cycles(self) -> int:
@@ -99,7 +104,7 @@ def epilogue_for(
     if dtype == I8 and out_dtype == I8 and (alpha := _only_factor(stages)) is not None:
         factor, shift = _requantizing(alpha)
         x = code.requantise(x, factor, SATURATING._replace(shift=shift))
-        return finished(code, x, is_plain=not stages)
+        return finished(code, x, is_plain=not stages)._replace(reads_blocks=True)
     as_floats = out_dtype != I32
 
     def operand(index: int) -> Value:
@@ -196,9 +201,9 @@ def _only_factor(stages: Sequence[Stage]) -> float | None:
 
 def _requantizing(alpha: float) -> tuple[int, int]:
     """Scales int32 sums to int8 in integers, so that the only rounding is the last."""
-    significant_bits, longest_shift, always_saturates = 31, 59, 256.0
+    significant_bits, always_saturates = 31, 256.0
     bounded = max(-always_saturates, min(alpha, always_saturates))
-    shift = min(significant_bits - 1 - math.frexp(bounded)[1], longest_shift)
+    shift = min(significant_bits - 1 - math.frexp(bounded)[1], LONGEST_SHIFT)
     return round(math.ldexp(bounded, shift)), shift
 
 

@@ -299,7 +299,8 @@ class Estimator:
     def _epilogue(self, piece: Numbers) -> Numbers:
         product, filters, epilogue = self.product, self.tiling.filters, self.product.epilogue
         rows = self.shape.a_panels * BLOCK_SIDE
-        cycles = rows * filters * (WORD_BYTES / VECTOR_BYTES * (_VECTOR + epilogue.vector_cycles))
+        each = _VECTOR * (not epilogue.reads_blocks) + epilogue.vector_cycles
+        cycles = rows * filters * (WORD_BYTES / VECTOR_BYTES * each)
         cycles = cycles + ceildiv(rows, piece) * (_PIECE * (1 + len(epilogue.instructions)))
         cycles = cycles + sum(self._operand(view) for view in product.operands)
 

@@ -11,6 +11,8 @@ from npu_ops.hardware.formats import DType
 
 # Fixed-point numbers have this many bits after the point, unless their name says otherwise.
 POINT = 30
+# A longer shift could overflow the accumulator that a requantised product is added to.
+LONGEST_SHIFT = 52
 SATURATING = Rounding(0, -128, 127, 0)
 
 

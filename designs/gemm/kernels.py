@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cache
 
-from npu_ops.designs.gemm.commands import coded, matrix, rows, taps
+from npu_ops.designs.gemm.commands import coded, element_wise, matrix, rows, taps
 from npu_ops.designs.gemm.commands.encoding import COMMANDS, command_defines
 from npu_ops.hardware.chips import CORE_ROWS, KIB, L1_BYTES, NPU2, VECTOR_BYTES, Chip
 from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, SHORT_NAMES, DType
@@ -74,6 +74,7 @@ class Kernel:
         suits_type: dict[type, bool] = {
             matrix.Convert: self.converts,
             matrix.GatherMultiply: self.multiplies_streams and not is_full,
+            element_wise.RequantiseBlocks: self.dtype == I8,
             rows.Reduce: self.dtype != I8,
             rows.Softmax: self.has_fused_softmax,
             rows.Normalise: self.dtype == BF16

@@ -91,7 +91,7 @@ def _requantised(kernel: Kernel) -> KnownAnswer:
     a, b = random.integers(126, 131, (_ROWS, _DEPTH)), random.integers(-99, 99, (_DEPTH, _COLUMNS))
     table, unsigned, halved = random.permutation(256), Term(-128, -128, 1), Rounding(1, 0, 255, 3)
     stages = (
-        Stage("requantise", (1, *Rounding(shift, low, 255 - zero_point, zero_point))),
+        Stage("requantise", (1, True, *Rounding(shift, low, 255 - zero_point, zero_point))),
         Stage("look_up", tuple(table.tolist())),
         Stage("recode", (*unsigned, *Term(0, 0, 0), *halved)),
     )

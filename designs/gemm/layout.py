@@ -251,12 +251,18 @@ def row_bytes(product: Product, tiling: Tiling) -> list[Numbers]:
     return [is_row(x) * lanes * (WORD_BYTES + x.itemsize % WORD_BYTES) for x in product.operands]
 
 
+def reads_blocks(product: Product) -> bool:
+    """Whether the sums become 8-bit rows in one pass. Operands then land where the sums were."""
+    return product.epilogue.reads_blocks and not product.partials
+
+
 def operand_bytes(product: Product, tiling: Tiling, shape: Shape, piece: Numbers) -> list[Numbers]:
     """For each operand of the epilogue that is not a row."""
     sizes = []
     for number, operand in enumerate(product.operands, start=1):
         is_banded = shape.banded & (number == len(product.operands))
-        held = 0 if is_row(operand) else np.where(is_banded, piece, shape.a_panels * BLOCK_SIDE)
+        has_place = is_row(operand) or reads_blocks(product)
+        held = 0 if has_place else np.where(is_banded, piece, shape.a_panels * BLOCK_SIDE)
         sizes.append(round_up(held * tiling.filters * operand.itemsize, VECTOR_BYTES))
     return sizes
 

@@ -30,14 +30,15 @@ def quantised_epilogue(
     """These stages exist too.
 
     - "centre" takes a zero point from an operand, for a stage on floats.
-    - "requantise" makes codes, with a multiplier or a row of them, and a `Rounding`.
+    - "requantise" makes codes, with a multiplier or a row of them, whether the sums and their
+      offsets both lie within int32, and a `Rounding`.
     - "recode" makes codes of codes and any operand, by a `Rescaling`; "look_up" does by a table.
     - "decode" makes integers of codes, which are unsigned if its constant says so.
     """
     code, x = Code(operands), Value(0)
     centred: dict[int, Value] = {}
     # Codes arrive as int8 widened to 32 bits where they are a row, or the core has repeated them.
-    is_wide = not reads_bytes
+    is_wide, may_wrap = not reads_bytes, False
 
     def operand(index: int) -> Value:
         value, (dtype, is_row) = Value(1 + index), operands[index]
@@ -66,7 +67,8 @@ def quantised_epilogue(
             assert index is not None and y
             centred[index] = code.emit(Op.FROM_INTEGER, code.times(1, y, 0, -constants[0]))
         elif name == "requantise":
-            factor, *rounding = constants
+            factor, is_small, *rounding = constants
+            may_wrap |= not is_small
             x, is_wide = code.requantise(x, y or factor, Rounding(*rounding)), False
         elif name == "look_up":
             x, is_wide = code.look_up(as_bytes(x, is_wide), bytes(constants)), False
@@ -77,4 +79,12 @@ def quantised_epilogue(
             x = after(code, x, stage, y)
     if out_dtype.itemsize == 1:
         x = as_bytes(x, is_wide)
-    return finished(code, x, is_plain=not stages, reads_bytes=reads_bytes)
+    epilogue = finished(code, x, is_plain=not stages, reads_bytes=reads_bytes)
+    return epilogue._replace(reads_blocks=not may_wrap and _keeps_to_codes(epilogue))
+
+
+def _keeps_to_codes(epilogue: Epilogue) -> bool:
+    """The tile that the sums leave has room for three operands."""
+    ops = [each.op for each in epilogue.instructions]
+    are_on_codes = set(ops[1:]) <= {Op.LOOK_UP, Op.RESCALE} and ops.count(Op.RESCALE) <= 3
+    return ops[:1] == [Op.REQUANTISE] and are_on_codes and not any(epilogue.registers)

@@ -12,7 +12,7 @@ import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands, Span
 from npu_ops.designs.gemm.commands.control import Clear, Copy, Forward, Index, Stream, indexed
-from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
+from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op, RequantiseBlocks, Rounding
 from npu_ops.designs.gemm.commands.matrix import Unblock
 from npu_ops.designs.gemm.epilogue import Epilogue
 from npu_ops.designs.gemm.instructions import Instruction, Value
@@ -24,6 +24,7 @@ from npu_ops.designs.gemm.layout import (
     lead_bytes,
     operand_bytes,
     piece_rows,
+    reads_blocks,
     row_bytes,
 )
 from npu_ops.designs.gemm.operands import span_of
@@ -103,23 +104,24 @@ def add_epilogue(
     target: int,
     size: int,
     source: int | None = None,
+    done: int = 0,
 ) -> None:
     """For registers of `size` bytes. An operand is an address and, if it is a row, its period.
 
-    Value 0 lies in the first register, or else at `source`.
+    Value 0 lies in the first register, or else at `source`. The first `done` instructions have run.
     """
     source = registers[0] if source is None else source
     if not epilogue.instructions and source != target:
         commands.add(Copy(target, source, 1, size, 0))
     tables = tuple(
         commands.aligned_table(_laid_out(kernel, each))
-        for each in epilogue.instructions
+        for each in epilogue.instructions[done:]
         if each.parameters
     )
     places = source, *(address for address, _ in operands)
     places += (*(registers[register] for register in epilogue.registers[:-1]), target)
     periods = 0, *(period for _, period in operands)
-    commands.words += _encoded(epilogue, places, periods, tables, size // VECTOR_BYTES)
+    commands.words += _encoded(epilogue, places, periods, tables, size // VECTOR_BYTES, done)
 
 
 def _laid_out(kernel: Kernel, instruction: Instruction) -> bytes:
@@ -136,10 +138,13 @@ def _encoded(
     periods: tuple[int, ...],
     tables: tuple[int, ...],
     vectors: int,
+    done: int,
 ) -> list[int]:
     commands, next_table = Commands(0), iter(tables)
     rows = {Value(number): period for number, period in enumerate(periods) if period}
-    for target, each in zip(places[len(periods) :], epilogue.instructions, strict=False):
+    for target, each in zip(
+        places[len(periods) + done :], epilogue.instructions[done:], strict=False
+    ):
         op, arguments, shift, parameters = each
         a, b, c = (places[x.number] if isinstance(x, Value) else x for x in arguments)
         constants = sum(1 << n for n, x in enumerate(arguments) if not isinstance(x, Value))
@@ -164,6 +169,11 @@ class Finisher:
         *rows, first = accumulate(map(int, row_bytes(product, tiling)), initial=CORE_BYTES)
         sizes = map(int, operand_bytes(product, tiling, shape, self._piece))
         *others, self._temporaries = accumulate(sizes, initial=first)
+        if reads_blocks(product):
+            size = shape.a_panels * BLOCK_SIDE * self._filters
+            self.results = sums - min(size, spare)
+            taken = accumulate(size * (not is_row(each)) for each in product.operands)
+            others = [sums + each for each in taken]
         places = zip(product.operands, rows, others, strict=True)
         self._operands = [row if is_row(each) else other for each, row, other in places]
 
@@ -183,6 +193,41 @@ class Finisher:
             add_to(commands, self._sums, second_tile, size // VECTOR_BYTES, partials.dtype)
 
     def finish(self, commands: Commands, carried: Box, own: Box) -> None:
+        (self._finish_codes if reads_blocks(self._product) else self._finish_rows)(
+            commands, carried, own
+        )
+        self._close_gaps(commands, own)
+
+    def _finish_codes(self, commands: Commands, carried: Box, own: Box) -> None:
+        epilogue, filters, rows = self._product.epilogue, self._filters, self._rows(own)
+        _, (_, *arguments), _, parameters = epilogue.instructions[0]
+        factors, offsets = (
+            (self._operands[each.number - 1], VECTOR_BYTES)
+            if isinstance(each, Value)
+            else (
+                commands.aligned_table(np.full(VECTOR_BYTES // WORD_BYTES, each, "<i4").tobytes()),
+                0,
+            )
+            for each in arguments
+        )
+        rounding, done = Rounding(*np.frombuffer(parameters, "<i4").tolist()), 0
+        while done < rows:
+            # A command's rows end before its blocks begin, so each has room for more than the last.
+            target, source = self.results + done * filters, self._sums + done * filters * WORD_BYTES
+            count = min(rows - done, (source - target) // filters & -BLOCK_SIDE)
+            commands.add(
+                RequantiseBlocks(target, source, count // 2, filters, *factors, *offsets, rounding)
+            )
+            done += count
+        for operand, address in zip(self._product.operands, self._operands, strict=True):
+            if not is_row(operand):
+                self._receive(commands, operand, carried, own, address)
+        operands, size = [(address, 0) for address in self._operands], rows * filters * WORD_BYTES
+        add_epilogue(
+            commands, self._kernel, epilogue, [self.results], operands, self.results, size, done=1
+        )
+
+    def _finish_rows(self, commands: Commands, carried: Box, own: Box) -> None:
         product, filters, rows = self._product, self._filters, self._rows(own)
         last = product.operands[-1] if product.operands else None
         banded = last if last and self._shape.banded and not is_row(last) else None
@@ -214,7 +259,6 @@ class Finisher:
             add_epilogue(
                 commands, self._kernel, product.epilogue, registers, operands, target, size
             )
-        self._close_gaps(commands, own)
 
     def _rows(self, own: Box) -> int:
         return round_up(self._kept_rows(own), BLOCK_SIDE)

@@ -9,7 +9,7 @@ import numpy as np
 from npu_ops.designs.gemm.commands.element_wise import Rounding, Term
 from npu_ops.designs.gemm.epilogue import Stage, factors, scaling
 from npu_ops.designs.gemm.formulas import CLAMPS, activated
-from npu_ops.designs.gemm.instructions import float_bits
+from npu_ops.designs.gemm.instructions import LONGEST_SHIFT, float_bits
 from npu_ops.hardware.formats import F32, I32, U8, Array
 from npu_ops.operators.post_ops import Activation, ElementWise, Lookup, PostOp, Quantise, Sums
 from npu_ops.operators.quantised import (
@@ -24,7 +24,6 @@ from npu_ops.operators.quantised import (
 
 # A fixed-point value has this many bits, which leaves room in int32 to add another.
 _BITS = 30
-_LONGEST_SHIFT = 59
 # Fixed point may be off by 2^-12 of a step before it rounds. Where it would be more, f32 is used.
 _LEAST_FRACTION_BITS = 12
 # A NaN becomes the lowest code, as in ONNX Runtime.
@@ -170,7 +169,8 @@ class Requantiser:
             self.add("to_integer", _BELOW_ALL_CODES)
         row, factor, shift = multiplier or (None, 1, 0)
         rounding = Rounding(shift, *_levels(self._clamps, step), step.zero_point)
-        self.add("requantise", factor, *rounding, operand=row)
+        # Before its offset is taken off, a sum is within the bound too.
+        self.add("requantise", factor, bool(np.max(self._bound) < 2**_BITS), *rounding, operand=row)
         self.codes, self._clamps = step, []
 
     def _operand(self, step: ElementWise, given: Quantised) -> tuple[Array, Quantise]:
@@ -236,7 +236,7 @@ class Requantiser:
 def _shift_for(ratios: Array) -> int:
     """The longest with which each still fits int32."""
     largest = np.abs(ratios).max() * (1 + 2.0**-_BITS)
-    return min(_BITS + 1 - math.frexp(largest)[1], _LONGEST_SHIFT)
+    return min(_BITS + 1 - math.frexp(largest)[1], LONGEST_SHIFT)
 
 
 def _steps_from_zero(reals: Array, result: Quantise) -> Array:

@@ -201,6 +201,22 @@ def test_the_root_of_a_negative_sum_is_quantised_as_in_onnx_runtime(zero_point):
     np.testing.assert_array_equal(result, expected, strict=True)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("variant", ["direct", "blocked"])
+def test_two_residuals_and_a_table_follow_tiles_of_every_size(device, variant):
+    rng, middle = np.random.default_rng(7), post.quantise(*_MIDDLE)
+    a, b = drawn(rng, np.uint8, (1301, 40)), drawn(rng, np.int8, (40, 523))
+    sb, bias = rng.uniform(0.001, 0.004, 523).astype("f"), rng.integers(-999, 999, 523, np.int32)
+    first, second = (drawn(rng, dtype, (1301, 523)) for dtype in TYPES)
+    steps = [middle, post.add(Quantised(first, 1 / 32)), middle, post.abs(), middle]
+    steps += [post.sub(Quantised(second, 1 / 64, 7)), post.quantise(*_LAST)]
+    arguments = Quantised(a, 1 / 32, 131), Quantised(b, sb), bias
+    result = npu.gemm(*arguments, post_ops=steps, variant=variant, device=device)
+    real = _requantised((centred(a, 131) @ b + bias) * (sb.astype(float) / 32))
+    real = _requantised(abs(_requantised(real + first / 32))) - centred(second, 7) / 64
+    assert (result == rounded(real, *_LAST)).mean() > 0.999
+
+
 def test_channels_with_far_apart_scales_keep_their_precision():
     rng = np.random.default_rng(3)
     a, b = drawn(rng, np.int8, (300, 1)), np.array([[1, 0, 100, 1]], np.int8)

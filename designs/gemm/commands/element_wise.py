@@ -84,4 +84,19 @@ class Rescaling(NamedTuple):
     rounding: Rounding
 
 
+class RequantiseBlocks(NamedTuple):
+    """`Op.REQUANTISE` from blocks to rows, which must not overlap. No sum may have wrapped."""
+
+    target: int
+    source: int
+    row_pairs: int
+    columns: int
+    factors: int
+    factor_step: int  # for each 16 columns
+    offsets: int
+    offset_step: int
+    rounding: Rounding
+
+
+COMMANDS = (RequantiseBlocks,)
 TYPES = Op, Gate, ElementWise, Rounding, Term, Rescaling

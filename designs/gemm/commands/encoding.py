@@ -9,6 +9,7 @@ from npu_ops.designs.headers import declarations, word_count, words
 COMMANDS: tuple[Any, ...] = (
     *control.COMMANDS,
     *matrix.COMMANDS,
+    *element_wise.COMMANDS,
     *taps.COMMANDS,
     *rows.COMMANDS,
     *coded.COMMANDS,
