@@ -154,17 +154,18 @@ def _known_answer(kernel: Kernel, out_dtype: DType) -> KnownAnswer:
     a_view, b_view, out, bias_view = _views(arrays)
     expected = (a @ b) * _SCALE + bias
     stages = *scaling(_SCALE), Stage("add", operand=0)
-    if out_dtype == F32:
+    is_gated = kernel.has_gate and out_dtype == dtype
+    if out_dtype == F32 or is_gated:
         stages += (Stage("gelu"),)
         expected = expected * np.vectorize(math.erfc)(-expected / math.sqrt(2)) / 2
     else:
         expected = (np.rint(expected) if out_dtype.kind == "i" else expected).astype(out_dtype)
     product = Product(
         *(a_view, b_view.swapaxes(-1, -2), *_AXES, _DEPTH, out),
-        epilogue_for(stages, (OperandType(F32, is_row=True),), dtype, out_dtype),
+        epilogue_for(stages, (OperandType(F32, is_row=True),), dtype, out_dtype).on(kernel),
         (bias_view.broadcast_to(_SHAPE),),
     )
-    return _answer(kernel, product, arrays, expected)
+    return _answer(kernel, product, arrays, expected, 0.6 * 2**-7 if is_gated else 1e-6)
 
 
 def _views(arrays: Sequence[Array]) -> list[View]:
@@ -174,7 +175,9 @@ def _views(arrays: Sequence[Array]) -> list[View]:
     ]
 
 
-def _answer(kernel: Kernel, product: Product, arrays: list[Array], expected: Array) -> KnownAnswer:
+def _answer(
+    kernel: Kernel, product: Product, arrays: list[Array], expected: Array, tolerance: float = 1e-6
+) -> KnownAnswer:
     if product.out.shape[-2] <= MOST_ROWS and (few := best_row_tiling(kernel, product)):
         rounds = FewRows(kernel, product, few).rounds()
     else:
@@ -184,6 +187,6 @@ def _answer(kernel: Kernel, product: Product, arrays: list[Array], expected: Arr
 
     def holds(after: Sequence[Array]) -> bool:
         got, wanted = (each.astype(np.float64) for each in (after[_OUT], expected))
-        return np.allclose(got, wanted, rtol=1e-6, atol=1e-30)
+        return np.allclose(got, wanted, rtol=tolerance, atol=1e-30)
 
     return KnownAnswer(schedule, arrays, holds)

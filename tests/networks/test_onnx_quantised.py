@@ -106,6 +106,20 @@ def test_a_sigmoid_of_bytes_is_rounded_rightly(scale):
     assert np.abs(result - exact.clip(0, 255)).max() <= 0.5 + 2**-11
 
 
+@pytest.mark.parametrize(
+    "middle", ["", "q = QuantizeLinear (m, s, z) r = DequantizeLinear (q, s, z)"]
+)
+def test_the_root_of_a_negative_value_is_that_of_onnx_runtime(middle):
+    graph = f"""net (uint8[256, 1] x) => (uint8[256, 3] y) {{
+        a = DequantizeLinear (x, s, z)  b = DequantizeLinear (w, one)  m = MatMul (a, b)  {middle}
+        t = Sqrt ({"r" if middle else "m"})  y = QuantizeLinear (t, s, z) }}"""
+    weight, x = np.int8([[1, -1, 0]]), np.arange(256, dtype=np.uint8)[:, None]
+    model = model_of(graph, w=weight, s=F32(0.03), z=np.uint8(99), one=F32(1))
+    result, on_cpu = run(model, x=x)
+    assert not on_cpu
+    np.testing.assert_array_equal(result, by_definition(model, x=x))
+
+
 BRANCHING = """net (float[2, 3, 18, 18] x) => (float[2, 48, 1, 1] y) {
     a = Conv <pads = [1, 1, 1, 1]> (x, w1)
     s = Sigmoid (a)
