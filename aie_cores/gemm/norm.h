@@ -31,7 +31,7 @@ GEMM_INLINE Moments moments(const Normalise &command, const uint8_t *row, Narrow
   // An infinity must not meet a centre of 0.
   const auto kept = aie::mask<kWidth>::from_uint32(unsigned(-int(is_centred)));
   Floats distances = none(), squares = none();
-  repeat<kForManyRows<2>>(command.vectors, [&]() GEMM_INLINE_BODY {
+  repeat<kForManyRows<3>>(command.vectors, [&]() GEMM_INLINE_BODY {
     const Narrow x = halves::load_narrow<kWidth>(row);
     distances = aie::add(distances, aie::msc(wide_centre, x, floats::bf16_ones<kWidth>()));
     const Floats term = aie::msc(aie::mac(square, x, x), aie::select(twice, x, kept), twice);
@@ -78,7 +78,7 @@ GEMM_OUTLINE void rows(const Normalise &command, uint8_t *__restrict to,
     const Floats coarse = aie::negmul(centre, factor.high);
     const Floats fine = excess.times(factor, aie::mul(centre, factor.excess));
     int at = 0;
-    repeat<kForManyRows<2>>(vectors, [&]() GEMM_INLINE_BODY {
+    repeat<kForManyRows<3>>(vectors, [&]() GEMM_INLINE_BODY {
       const Narrow x = halves::load_narrow<kWidth>(from + at);
       const Floats scaled = aie::msc(aie::mac(coarse, x, factor.high), x, factor.excess);
       const Split unit(aie::add(scaled, fine));
