@@ -94,6 +94,8 @@ class Phase(NamedTuple):
 class AttentionTiles(ABC):
     """A `Box` has heads for images, queries for columns, and features of V for filters."""
 
+    _key_cores = 1  # that share out the keys of the same queries
+
     def __init__(
         self, kernel: Kernel, attention: Attention, tiling: Tiling, cycles: float, header: int
     ) -> None:
@@ -111,7 +113,7 @@ class AttentionTiles(ABC):
         """What it carries for one chunk."""
 
     @abstractmethod
-    def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase) -> None:
+    def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase, core: int) -> None:
         """The last phase leaves the core's results at `_result`, ready to be sent."""
 
     @property
@@ -227,18 +229,18 @@ class AttentionTiles(ABC):
             cores = [self._core(box, phases, core) for core in _CORES]
             size = max(len(core.tables) + WORD_BYTES * len(core.words) for core in cores)
             fits = self._header_address + size + _HEADER_END_BYTES <= self._kernel.memory_bytes
-            working = sum(not self._share(box, core).is_empty for core in _CORES)
+            working = self._key_cores * sum(not self._share(box, core).is_empty for core in _CORES)
             self._headers[key] = Header(self._kernel, cores, working) if fits else None
         return self._headers[key]
 
     def _core(self, box: Box, phases: Sequence[Phase], core: int) -> Commands:
-        commands, own = Commands(self._header_address), self._share(box, core)
+        commands, own = Commands(self._header_address), self._share(box, core // self._key_cores)
         if own.is_empty:
             parts = (part.source for phase in phases for part in self._fills(box, phase, 0))
             commands.skip(Stream.COLUMN, sum(r.nbytes for r in parts if isinstance(r, Region)))
         else:
             for phase in phases:
-                self._attend(commands, box, own, phase)
+                self._attend(commands, box, own, phase, core)
         if phases[-1].ends:
             shares = (self._share(box, each) for each in _CORES)
             sizes = [region_of(self._attention.out, share).nbytes for share in shares]

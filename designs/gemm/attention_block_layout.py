@@ -26,6 +26,8 @@ _CHUNKS, _LONG_CHUNKS, _PIECES = (32, 64, 96, 128), (192, 256, 384), (32, 64, 12
 _WIDTHS = 256, 128, 64
 _LONGEST_MASK_ROW = 4096
 _STREAM_BYTES_PER_CYCLE = 8
+# Each of a pair of cores waits while the other's keys go by.
+_PAIR_SHARE, _MERGING_CYCLES = 0.65, 5000
 # To convert K and V in a step of their own, and for each of their values.
 _PACKING_CYCLES, _PACKING_VALUE_CYCLES = 35_000, 0.14
 
@@ -59,6 +61,7 @@ class Layout(NamedTuple):
     tiling: Tiling
     pieces: Pieces | None  # None if a first step converts K and V
     memory: Memory
+    key_cores: int = 1  # that share out each chunk of the tiling
 
 
 def keeps_mask(attention: Attention) -> bool:
@@ -89,6 +92,24 @@ def layouts(kernel: Kernel, attention: Attention) -> Iterator[Layout]:
             work = _tile_cycles(kernel, attention, tiling, pieces)
             cycles = tiling.cycles(kernel, attention, work, _transfers(attention, tiling, pieces))
             yield Layout(cycles + packing * (not pieces), work, tiling, pieces, memory)
+            if _may_pair(attention, tiling, pieces):
+                yield _in_pairs(kernel, attention, tiling, pieces, work)
+
+
+def _may_pair(attention: Attention, tiling: Tiling, pieces: Pieces | None) -> bool:
+    """Whether one core would do all of a column's work, with its keys in one piece."""
+    is_alone = tiling.heads == 1 and attention.q.shape[-2] <= BLOCK_SIDE
+    is_plain = not attention.is_causal and (not attention.mask or keeps_mask(attention))
+    is_one_piece = pieces == (tiling.keys, tiling.keys) and tiling.keys < attention.k.shape[-2]
+    return is_alone and is_plain and is_one_piece
+
+
+def _in_pairs(
+    kernel: Kernel, attention: Attention, half: Tiling, pieces: Pieces | None, alone: float
+) -> Layout:
+    tiling, work = half._replace(keys=2 * half.keys), _PAIR_SHARE * alone + _MERGING_CYCLES
+    cycles = tiling.cycles(kernel, attention, work, _transfers(attention, tiling, pieces))
+    return Layout(cycles, work, tiling, pieces, _memory_of(kernel, attention, half, pieces, 2), 2)
 
 
 def _choices(kernel: Kernel, attention: Attention) -> Iterator[tuple[Tiling, Pieces | None]]:
@@ -123,7 +144,7 @@ def _blocks(kernel: Kernel, tiling: Tiling) -> tuple[int, int, int, int]:
 
 
 def _memory_of(
-    kernel: Kernel, attention: Attention, tiling: Tiling, pieces: Pieces | None
+    kernel: Kernel, attention: Attention, tiling: Tiling, pieces: Pieces | None, key_cores: int = 1
 ) -> Memory:
     rows, keys, depth, width = _blocks(kernel, tiling)
     key_piece, value_piece = (each // BLOCK_SIDE for each in pieces or (0, 0))
@@ -137,11 +158,11 @@ def _memory_of(
         size = max(blocks // step + overrun, LEAST_SLIVERS) * kernel.panel_bytes
         return round_up(size, VECTOR_BYTES)
 
-    peaks = CORE_BYTES + (WORKSPACE_BLOCKS + rows) * BLOCK_BYTES
+    peaks = CORE_BYTES + (WORKSPACE_BLOCKS + rows + 2 * (key_cores - 1)) * BLOCK_BYTES
     mask_row = peaks + round_up(rows * VECTOR_BYTES, SLIVER_BYTES)
     has_row = keeps_mask(attention)
     result = mask_row + has_row * round_up(attention.k.shape[-2] * BF16.itemsize, SLIVER_BYTES)
-    after_result = result + max(rows * width, least) * BLOCK_BYTES
+    after_result = result + max(key_cores * rows * width, least) * BLOCK_BYTES
     # With one chunk, the queries are used up before there are results.
     q = result if tiling.keys == attention.k.shape[-2] else after_result
     scores = max(after_result, q + panels(rows * depth))

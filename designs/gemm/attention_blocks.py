@@ -22,6 +22,7 @@ from npu_ops.designs.gemm.attention_block_layout import (
     streamed_bytes,
     weight_panels,
 )
+from npu_ops.designs.gemm.attention_pairs import half_of, hand_down, merge
 from npu_ops.designs.gemm.attention_panels import (
     SLIVER_VALUES,
     KeyPacker,
@@ -52,6 +53,7 @@ from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import BF16
 from npu_ops.hardware.schedule import CONTROL
 from npu_ops.hardware.sizes import ceildiv, pieces, round_up
+from npu_ops.hardware.views import View
 
 _MINUS_INFINITY = 0xFF80
 # A total starts from this, so that a query that sees no key divides zeros by it. One that does see
@@ -86,6 +88,7 @@ class BlockAttention(AttentionTiles):
             attention = attention._replace(panels=self.packer.panels.broadcast_to(shape))
         super().__init__(kernel, attention, layout.tiling, layout.tile_cycles, layout.memory.end)
         self._memory, self._pieces = layout.memory, layout.pieces
+        self._key_cores = layout.key_cores
         self._features = range(attention.q.shape[-1])
         self._depth = round_up(len(self._features), kernel.step)
         self._keeps_row = keeps_mask(attention)
@@ -125,7 +128,7 @@ class BlockAttention(AttentionTiles):
             return 0
         return -region_of(mask, of_mask(mask, box, keys)).nbytes % VECTOR_BYTES
 
-    def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase) -> None:
+    def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase, core: int) -> None:
         at, rows = self._memory, ceildiv(len(own.columns), BLOCK_SIDE)
         width = round_up(len(own.filters), self._kernel.least_columns)
         softmax = Softmax(
@@ -142,14 +145,21 @@ class BlockAttention(AttentionTiles):
             self._receive_queries(commands, box, own)
             if not phase.is_alone:
                 commands.add(Clear(at.result, rows * width // BLOCK_SIDE * BLOCK_BYTES))
+        in_pairs = self._key_cores > 1
+        keys = half_of(self._kernel, phase.keys, core) if in_pairs else phase.keys
         with commands.loop(phase.chunks, a=len(phase.keys) * BF16.itemsize):
             if not self._kept_mask:
-                self._receive_mask(commands, box, own, phase.keys)
-            self._score(commands, box, own, phase.keys)
-            self._soften(commands, own, phase, softmax)
-            self._weigh(commands, box, own, phase, width)
-        if phase.ends:
-            commands.add(softmax)
+                self._receive_mask(commands, box, own, keys)
+            if keys:
+                self._score(commands, box, own, phase.keys, keys)
+                self._soften(commands, own, phase._replace(keys=keys), softmax)
+                self._weigh(commands, box, own, phase, keys)
+            else:
+                commands.skip(Stream.COLUMN, sum(r.nbytes for r in self._regions(box, phase.keys)))
+        if phase.ends and in_pairs:
+            hand_down(commands, self._kernel, softmax, core)
+        if phase.ends and not (in_pairs and core):
+            merge(commands, softmax) if in_pairs else commands.add(softmax)
             commands.add(Unblock(at.scores, at.result, rows, width // BLOCK_SIDE))
             Tile(commands, BF16, len(own.columns), len(own.filters), width).pack(at.scores)
 
@@ -188,14 +198,14 @@ class BlockAttention(AttentionTiles):
         table = table + np.arange(0, keys, SLIVER_VALUES)[:, None]
         gather(commands, self._memory.weights, source, table)
 
-    def _score(self, commands: Commands, box: Box, own: Box, keys: range) -> None:
+    def _score(self, commands: Commands, box: Box, own: Box, chunk: range, keys: range) -> None:
         kernel, at, k = self._kernel, self._memory, self._attention.k
         rows = ceildiv(len(own.columns), BLOCK_SIDE)
         for piece in pieces(len(keys), self._pieces.keys if self._pieces else len(keys)):
             shape = padded(kernel, len(piece), len(self._features), of_values=False)
             if self._pieces:
-                sent, kept = (carried(k, each, piece, self._features) for each in (box, own))
-                receive(commands, k, (sent, kept), at.panels, shape)
+                boxes = _boxes(k, box, own, chunk, keys, piece, self._features)
+                receive(commands, k, boxes, at.panels, shape)
                 convert_rows(commands, kernel, (at.panels, at.key_slivers, at.panels), shape)
             sums = at.scores + piece.start // BLOCK_SIDE * BLOCK_BYTES
             first = Multiply(at.q, at.panels, sums, rows, shape[0] // BLOCK_SIDE, 0, 0)
@@ -206,9 +216,8 @@ class BlockAttention(AttentionTiles):
         """Panels that were converted ahead arrive a few steps at a time, as a FIFO holds them."""
         kernel = self._kernel
         a_bytes, b_bytes = (count * kernel.panel_bytes for count in (a_panels, first.b_panels))
-        for some in pieces(
-            steps, steps if self._pieces else max(streamed_bytes(kernel) // b_bytes, 1)
-        ):
+        at_once = steps if self._pieces else max(streamed_bytes(kernel) // b_bytes, 1)
+        for some in pieces(steps, at_once):
             if not self._pieces:
                 commands.move(Stream.COLUMN, first.b, len(some) * b_bytes)
             for step in some:
@@ -245,17 +254,18 @@ class BlockAttention(AttentionTiles):
             target = at.scores + step * panels * kernel.panel_bytes
             commands.add(Convert(target, source, panels, softmax.pitch))
 
-    def _weigh(self, commands: Commands, box: Box, own: Box, phase: Phase, width: int) -> None:
+    def _weigh(self, commands: Commands, box: Box, own: Box, phase: Phase, keys: range) -> None:
         kernel, at, v = self._kernel, self._memory, self._attention.v
+        width = round_up(len(own.filters), kernel.least_columns)
         rows, columns = ceildiv(len(own.columns), BLOCK_SIDE), width // BLOCK_SIDE
-        panels, keys = weight_panels(kernel, len(own.columns)), len(phase.keys)
+        panels = weight_panels(kernel, len(own.columns))
         if phase.is_alone:
             commands.add(Clear(at.result, rows * columns * BLOCK_BYTES))
-        for piece in pieces(keys, self._pieces.values if self._pieces else keys):
+        for piece in pieces(len(keys), self._pieces.values if self._pieces else len(keys)):
             shape = padded(kernel, len(piece), width, of_values=True)
             if self._pieces:
-                sent, kept = (carried(v, each, piece, box.filters) for each in (box, own))
-                receive(commands, v, (sent, kept), at.panels, shape)
+                boxes = _boxes(v, box, own, phase.keys, keys, piece, box.filters)
+                receive(commands, v, boxes, at.panels, shape)
                 convert_values(commands, kernel, (at.panels, at.value_slivers, at.panels), shape)
             weights = at.scores + piece.start // kernel.step * panels * kernel.panel_bytes
             first = Multiply(weights, at.panels, at.result, rows, columns, 0, 0)
@@ -263,3 +273,12 @@ class BlockAttention(AttentionTiles):
 
     def _weight_rows(self, own: Box) -> int:
         return weight_panels(self._kernel, len(own.columns)) * BLOCK_SIDE
+
+
+def _boxes(
+    view: View, box: Box, own: Box, chunk: range, keys: range, piece: range, features: range
+) -> tuple[Box, Box]:
+    """What is sent and what is kept of a piece of a core's keys. Half a chunk is one piece."""
+    kept = keys[piece.start : piece.stop]
+    sent = kept if keys == chunk else chunk
+    return carried(view, box, sent, features), carried(view, own, kept, features)

@@ -66,7 +66,7 @@ class RowAttention(AttentionTiles):
             regions.append(region_of(mask, of_mask(mask, box, keys)))
         return [*regions, self._v.region(box.of_b(), _chunks(keys))]
 
-    def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase) -> None:
+    def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase, core: int) -> None:
         kernel, at, keys = self._kernel, self._memory, phase.keys
         statistics = Lanes(commands, kernel.dtype)
         scores, result = (

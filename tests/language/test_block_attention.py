@@ -80,10 +80,15 @@ def test_operands_may_share_a_buffer(order, length):
 
 
 @pytest.mark.parametrize("keys", [257, 1025])
-def test_a_token_sees_a_long_cache(keys):
+def test_a_pair_of_cores_shares_out_a_long_cache(keys):
     q, k, v = operands(BF16, (1, 8), 1, keys, 64, kv_leading=(1, 2))
-    check(q, k, v, np.arange(keys) < keys - 70, enable_gqa=True)
-    check(q, k, v, enable_gqa=True)
+    places = np.arange(keys)
+    masks = [None, places < keys - 70, places == 0, places == keys - 1, places == 100, places < 0]
+    masks += (((places == 100) * step).astype(BF16) for step in (5, 300, 1e30, np.nan))
+    for mask in *masks, np.full(keys, LOWEST, BF16):
+        with npu.profile(timed=False) as counts:
+            check(q, k, v, mask, enable_gqa=True)
+        assert counts.cores == 4
 
 
 @pytest.mark.parametrize("scale", [0.0, -0.5, 1e-9, 3.0])
