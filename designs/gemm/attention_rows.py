@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from npu_ops.designs.gemm.attention import Attention, AttentionTiles, Phase, line_bytes, of_mask
-from npu_ops.designs.gemm.attention_layout import (
+from npu_ops.designs.gemm.attention_row_layout import (
     HEADER_BYTES,
     best_tiling,
     memory_of,

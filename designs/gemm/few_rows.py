@@ -33,8 +33,8 @@ from npu_ops.designs.gemm.few_rows_layout import (
     RowTiling,
     Weight,
 )
+from npu_ops.designs.gemm.fused_norms import normalising
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORES_PER_COLUMN, SLIVER_BYTES, Kernel
-from npu_ops.designs.gemm.norms import normalising
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import add_epilogue, joined_drains, send
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work

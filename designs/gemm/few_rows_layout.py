@@ -7,6 +7,7 @@ from typing import NamedTuple
 from npu_ops.designs.gemm.commands.control import LONGEST_TRANSFER_BYTES, Stream
 from npu_ops.designs.gemm.design import MEM_TILE_DEPTH, batch_bytes
 from npu_ops.designs.gemm.expansion import GROUP_DEPTH
+from npu_ops.designs.gemm.fused_norms import fuses
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     CORE_BYTES,
@@ -14,7 +15,7 @@ from npu_ops.designs.gemm.kernels import (
     SLIVER_BYTES,
     Kernel,
 )
-from npu_ops.designs.gemm.norms import Norm, fuses
+from npu_ops.designs.gemm.norms import Norm
 from npu_ops.designs.gemm.spec import Packed, Product, is_row
 from npu_ops.hardware.chips import KIB, NPU1, NPU2
 from npu_ops.hardware.formats import BF16

@@ -10,6 +10,7 @@ from npu_ops.designs.gemm.attention import Attention
 from npu_ops.designs.gemm.attention_blocks import block_attention
 from npu_ops.designs.gemm.commands.coded import Expand, MultiplyRows
 from npu_ops.designs.gemm.commands.element_wise import Rounding, Term
+from npu_ops.designs.gemm.commands.rows import Normalise
 from npu_ops.designs.gemm.commands.taps import Combine, Taps
 from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for, scaling
 from npu_ops.designs.gemm.expansion import (
@@ -20,6 +21,7 @@ from npu_ops.designs.gemm.expansion import (
 )
 from npu_ops.designs.gemm.few_rows import FewRows
 from npu_ops.designs.gemm.few_rows_layout import MOST_ROWS, best_row_tiling
+from npu_ops.designs.gemm.fused_norms import norm_tiles
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.map_spec import Map, Window
 from npu_ops.designs.gemm.map_tiles import MapTiles
@@ -54,9 +56,23 @@ def known_answers(kernel: Kernel) -> list[KnownAnswer]:
         answers.append(_expanded(kernel, _ROWS))
     if kernel.runs(MultiplyRows):
         answers.append(_expanded(kernel, MOST_ROWS))
+    if kernel.runs(Normalise):
+        answers.append(_layer_norm(kernel))
     if kernel.has_fused_softmax:
         answers.append(_attention(kernel))
     return answers if kernel.dtype == I8 else [*answers, _softmax(kernel)]
+
+
+def _layer_norm(kernel: Kernel) -> KnownAnswer:
+    x = np.random.default_rng(0).integers(90, 99, (_ROWS, 96))
+    expected = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
+    arrays = [x.astype(kernel.dtype), np.zeros(x.shape, kernel.dtype)]
+    source, target = (view[0, 0] for view in _views(arrays))
+    tiles = norm_tiles(kernel, Norm(Kind.LAYER_NORM, source, target))
+    (schedule,) = schedules(kernel, tiles.rounds())
+    return KnownAnswer(
+        schedule, arrays, lambda after: np.allclose(after[1].astype(F32), expected, 0.005, 0.001)
+    )
 
 
 def _attention(kernel: Kernel) -> KnownAnswer:

@@ -10,13 +10,9 @@ from enum import Enum
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands.control import Clear, Stream
+from npu_ops.designs.gemm.commands.control import Stream
 from npu_ops.designs.gemm.commands.element_wise import Op
-from npu_ops.designs.gemm.commands.rows import Normalise
-from npu_ops.designs.gemm.instructions import float_bits
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import send
@@ -32,8 +28,7 @@ from npu_ops.designs.gemm.row_commands import (
 )
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
 from npu_ops.designs.gemm.spec import offset_of
-from npu_ops.hardware.chips import KIB, VECTOR_BYTES
-from npu_ops.hardware.formats import BF16, F32
+from npu_ops.hardware.chips import KIB
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
 
@@ -42,13 +37,8 @@ _STATISTICS = 5
 # Upper estimates, for the time-out.
 _CYCLES_PER_LANE, _CYCLES_PER_TURN = 30, 20_000
 _MOST_TURNS = 256
-# For a row, and for each of its values with `Normalise` and without.
-_ROW_CYCLES, _FUSED_CYCLES, _LANE_CYCLES = 500, 2.5, 15
-_FILL_CYCLES, _DRAIN_CYCLES = 600, 1900
-# In a core. Turns are long enough to be worth their commands, and enough for DRAM to overlap them.
-_LEAST_TURN_BYTES, _MOST_TURN_BYTES, _LEAST_TURNS = 3 * KIB, 12 * KIB, 4
-_FUSED_VECTORS = range(3, _MOST_TURN_BYTES // VECTOR_BYTES + 1)
-_BF16_ONES = 0x3F803F80
+# To start on a row, and to issue a column's fill and a pair's drain.
+_ROW_CYCLES, _FILL_CYCLES, _DRAIN_CYCLES = 500, 600, 1900
 _CORES = range(CORES_PER_COLUMN)
 
 
@@ -79,40 +69,30 @@ class _Pass(NamedTuple):
 
 
 class NormTiles:
+    _value_cycles = 15.0  # an estimate
+
     def __init__(self, kernel: Kernel, norm: Norm) -> None:
         self._kernel, self._norm, self._length = kernel, norm, norm.x.shape[-1]
         self._address = kernel.memory_bytes - _HEADER_BYTES
+        rows, row_cycles = norm.x.size // self._length, self._length * self._value_cycles
+        self._columns, self._cores = _least_array(kernel, rows, _ROW_CYCLES + row_cycles)
+        self._lay_out(ceildiv(rows, self._columns * self._cores))
+        self._headers: dict[tuple[int, int], Header] = {}
+
+    def _lay_out(self, share: int) -> None:
+        """For a core that has so many rows in all."""
         first = CORE_BYTES + _STATISTICS * STATISTIC_BYTES
         *self._statistics, self._carry, self._partial = range(CORE_BYTES, first, STATISTIC_BYTES)
-        self._is_fused = _can_fuse(kernel, norm)
-        total = norm.x.size // self._length
-        row_cycles = _ROW_CYCLES + self._length * (
-            _FUSED_CYCLES if self._is_fused else _LANE_CYCLES
-        )
-        self._columns, self._cores = _least_array(kernel, total, row_cycles)
-        share, room = ceildiv(total, self._columns * self._cores), self._address - first
-        if self._is_fused:
-            self._chunk = self._pitch = self._length
-            size = self._length * BF16.itemsize
-            turn = min(max(share * size // _LEAST_TURNS, _LEAST_TURN_BYTES), _MOST_TURN_BYTES)
-            most = max(turn // size, 1)
-            self._rows = ceildiv(share, ceildiv(share, most))
-            self._affine, self._x = [first, first + size], first + 2 * size
-            self._spare = self._x, self._x
-        else:
-            tiles, rows = 2 + (norm.kind is Kind.SOFTMAX), len(norm.affine)
-            room = room // WORD_BYTES - (tiles + rows) * MOST_ROWS
-            self._chunk = min(self._length, room // (tiles + rows) // MOST_ROWS * MOST_ROWS)
-            self._pitch = round_up(self._chunk, LANES)
-            most = (room // self._pitch - rows) // tiles if self._chunk == self._length else 1
-            self._rows = min(MOST_ROWS, ceildiv(share, ceildiv(share, most)))
-            sizes = [tile_bytes(self._rows * self._pitch)] * tiles + [
-                tile_bytes(self._pitch)
-            ] * rows
-            self._x, *rest = itertools.accumulate(sizes, initial=first)
-            self._spare, self._affine = (rest[0], rest[1]), rest[tiles - 1 : -1]
-        self._passes = self._passes_of(norm.kind)
-        self._headers: dict[tuple[int, int], Header] = {}
+        tiles, rows = 2 + (self._norm.kind is Kind.SOFTMAX), len(self._norm.affine)
+        room = (self._address - first) // WORD_BYTES - (tiles + rows) * MOST_ROWS
+        self._chunk = min(self._length, room // (tiles + rows) // MOST_ROWS * MOST_ROWS)
+        self._pitch = round_up(self._chunk, LANES)
+        fitting = (room // self._pitch - rows) // tiles if self._chunk == self._length else 1
+        self._rows = min(MOST_ROWS, ceildiv(share, ceildiv(share, fitting)))
+        sizes = [tile_bytes(self._rows * self._pitch)] * tiles + [tile_bytes(self._pitch)] * rows
+        self._x, *rest = itertools.accumulate(sizes, initial=first)
+        self._spare, self._affine = (rest[0], rest[1]), rest[tiles - 1 : -1]
+        self._passes = self._passes_of(self._norm.kind)
 
     def __str__(self) -> str:
         return f"{self._rows} rows by {self._chunk} values in each core"
@@ -124,6 +104,8 @@ class NormTiles:
         whole, rest = divmod(count, turn)
         most = min(_MOST_TURNS, ceildiv(whole, columns)) if chunks == 1 else 1
         spans = [(run.start * turn, turn, len(run)) for run in pieces(whole, max(1, most))]
+        # The first column has the fewest turns, as it may have to take the last rows too.
+        spans.reverse()
         spans += [(whole * turn, rest, 1)] * (rest > 0)
         places = list(itertools.product(spans, itertools.product(*map(range, outer))))
         work = self._work if chunks == 1 else self._streamed_work
@@ -186,29 +168,9 @@ class NormTiles:
 
     def _header(self, rows: int, turns: int) -> Header:
         if (rows, turns) not in self._headers:
-            build = self._fused_core if self._is_fused else self._core
-            cores = [build(rows, turns, core) for core in _CORES]
+            cores = [self._core(rows, turns, core) for core in _CORES]
             self._headers[rows, turns] = Header(self._kernel, cores, ceildiv(rows, self._rows))
         return self._headers[rows, turns]
-
-    def _fused_core(self, rows: int, turns: int, core: int) -> Commands:
-        commands, norm, shares = Commands(self._address), self._norm, self._shares(rows)
-        own, size, given = shares[core], self._length * BF16.itemsize, dict(norm.affine)
-        for op, address, word in zip((Op.MUL, Op.ADD), self._affine, (_BF16_ONES, 0), strict=True):
-            if op in given:
-                commands.move(Stream.COLUMN, address, size)
-            else:
-                commands.add(Clear(address, size, word))
-        with commands.loop(turns):
-            if own:
-                spans = [Span(rows * size, own.start * size, len(own) * size, 1)]
-                commands.receive(Stream.COLUMN, self._x, spans)
-                places = self._x, *self._affine
-                commands.add(normalising(norm.kind, places, len(own), self._length, norm.eps))
-            else:
-                commands.skip(Stream.COLUMN, rows * size)
-            send(commands, self._kernel, self._x, [len(each) * size for each in shares], core)
-        return commands
 
     def _core(self, rows: int, turns: int, core: int) -> Commands:
         commands, shares, dtype = Commands(self._address), self._shares(rows), self._norm.x.dtype
@@ -324,27 +286,6 @@ class NormTiles:
         # A second mean takes out what rounding left of the first, which may exceed the variance.
         means = [_Pass(first, average, centre), _Pass(second, average, centre)]
         return [*means * (kind is Kind.LAYER_NORM), _Pass(third, invert_root, scale, squares=True)]
-
-
-def fuses(kernel: Kernel, length: int) -> bool:
-    """Whether `Normalise` takes bf16 rows so long."""
-    vectors, rest = divmod(length * BF16.itemsize, VECTOR_BYTES)
-    return kernel.runs(Normalise) and not rest and vectors in _FUSED_VECTORS
-
-
-def normalising(kind: Kind, places: Sequence[int], rows: int, length: int, eps: float) -> Normalise:
-    """The places are those of the rows, which have no gaps, of the weights and of the biases."""
-    high = float_bits(1 / length) & -0x10000
-    low = np.array(1 / length - np.int32(high).view(F32), BF16).view(np.uint16)
-    address, weights, biases = places
-    sizes = rows, length * BF16.itemsize // VECTOR_BYTES, 1 + (kind is Kind.LAYER_NORM)
-    return Normalise(address, weights, biases, *sizes, high + int(low), float_bits(eps))
-
-
-def _can_fuse(kernel: Kernel, norm: Norm) -> bool:
-    views = norm.x, *(view for _, view in norm.affine)
-    is_narrow = norm.kind is not Kind.SOFTMAX and all(view.dtype == BF16 for view in views)
-    return is_narrow and fuses(kernel, norm.x.shape[-1])
 
 
 def _least_array(kernel: Kernel, rows: int, row_cycles: float) -> tuple[int, int]:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.gemm.commands.element_wise import Op
-from npu_ops.designs.gemm.norms import Kind, Norm, NormTiles
+from npu_ops.designs.gemm.fused_norms import norm_tiles
+from npu_ops.designs.gemm.norms import Kind, Norm
 from npu_ops.designs.gemm.plan import plan_of
 from npu_ops.designs.gemm.variants import DIRECT
 from npu_ops.hardware.formats import F32, FLOATS, Array
@@ -174,7 +175,7 @@ class Normalize(MapOperation):
         source, target, *named = as_operands(*views)
         kernel = self.kernel(lowering)
         affine = tuple(zip(self.affine, named, strict=True))
-        tiles = NormTiles(kernel, Norm(self.kind, source, target, self.eps, affine))
+        tiles = norm_tiles(kernel, Norm(self.kind, source, target, self.eps, affine))
         plan = plan_of(kernel, tiles.rounds(), Choice(DIRECT.name, {}), f"{name}, {tiles}")
         read = sum(view.nbytes for view in inputs)
         lowering.run(replace(plan, needed_read_bytes=read, needed_write_bytes=x.nbytes), views)

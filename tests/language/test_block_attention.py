@@ -139,11 +139,11 @@ def test_many_equal_keys_do_not_drift():
     np.testing.assert_array_equal(check(q, k, v), q)
 
 
-def test_the_known_answer_holds_after_its_run_and_not_before():
+def test_the_programs_known_answers_hold_after_their_run_and_not_before():
     simulator, program = get_device(DEVICE), program_for(kernel_for(NPU2, BF16, "high"))
-    (answer,) = (each for each in program.known_answers() if each.operands[1].shape[0] > 400)
-    arrays = [npu.asarray(operand, device=DEVICE) for operand in answer.operands]
-    assert not answer.holds(arrays)
-    regions = [simulator.memory.locate(array) for array in arrays]
-    simulator.dispatch(program, answer.schedule, regions, timed=False)
-    assert answer.holds(arrays)
+    for answer in program.known_answers():
+        arrays = [npu.asarray(operand, device=DEVICE) for operand in answer.operands]
+        assert not answer.holds(arrays)
+        regions = [simulator.memory.locate(array) for array in arrays]
+        simulator.dispatch(program, answer.schedule, regions, timed=False)
+        assert answer.holds(arrays)
