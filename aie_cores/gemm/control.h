@@ -16,22 +16,31 @@ GEMM_INLINE bool execute(Finish &, Core &core, int &next) {
   return true;
 }
 
+// These commands load all that they need before they store. The compiler must assume that a store
+// could change a command, so each load after one would wait for it.
 GEMM_INLINE bool execute(Loop &command, Core &core, int &next) {
-  const bool again = ++command.done != command.trips;
-  const int trips = again ? 1 : 1 - command.trips;
+  const int done = command.done + 1, distance = command.distance;
+  const bool again = done != command.trips;
+  const int trips = again ? 1 : 1 - done;
+  int indices[kIndices];
   GEMM_UNROLL
-  for (int i = 0; i < kIndices; ++i) core.indices[i + 1] += trips * command.steps[i];
-  command.done = again ? command.done : 0;
-  next += again ? command.distance : 0;
+  for (int i = 0; i < kIndices; ++i) indices[i] = core.indices[i + 1] + trips * command.steps[i];
+  GEMM_UNROLL
+  for (int i = 0; i < kIndices; ++i) core.indices[i + 1] = indices[i];
+  command.done = again ? done : 0;
+  next += again ? distance : 0;
   return true;
 }
 
 GEMM_INLINE bool execute(Transfer &command, Core &core, int &) {
-  End &end = core.streams.end(command.stream);
-  const bool pauses = core.streams.request(command.stream, command.total, core.requests);
-  core.streams.start(command, core.offset(command.address));
-  if (end.used < end.bytes) core.streams.move(core.memory(), end, core.requests);
-  if (pauses) core.streams.leave_whole_objects(core.requests);
+  const Transfer fields = command;
+  const int address = core.offset(fields.address);
+  End &end = core.streams.end(fields.stream);
+  const bool holds_object = end.used < end.bytes;
+  const bool pauses = core.streams.request(fields.stream, fields.total, core.requests);
+  core.streams.start(command, fields, address);
+  if (holds_object) core.streams.move(core.memory(), end, core.requests);
+  if (pauses & (fields.stream == Stream::kResult)) core.streams.leave_whole_objects(core.requests);
   return !pauses;
 }
 

@@ -7,6 +7,7 @@
 namespace gemm {
 
 constexpr int kStreams = 4;
+static_assert((GEMM_RESULT_BYTES & (GEMM_RESULT_BYTES - 1)) == 0);
 
 // To an aligned target from any byte of the source.
 template <int kLeast>
@@ -85,36 +86,38 @@ class Streams {
 
   // Before a command takes so many bytes. True if the worker must release or acquire for it.
   GEMM_INLINE bool request(Stream stream, int bytes, Requests &requests) {
-    const End &held = end(stream);
+    const End held = end(stream);
     const int room = held.bytes - held.used;
-    if (bytes < room) return false;
-    const unsigned vectors = unsigned(bytes - room + held.bytes - 1) / kVectorBytes;
-    requests.turn[int(stream)] = 1;
+    const unsigned vectors = unsigned(bytes + held.used - 1) / kVectorBytes;
+    const bool pauses = bytes >= room;
+    requests.turn[int(stream)] = pauses;
     requests.release = room > 0;
     requests.objects = vectors * held.reciprocal >> kReciprocalBits;
-    return true;
+    return pauses;
   }
 
-  void start(const Transfer &command, int address) {
+  // `fields` is a copy of the command.
+  GEMM_INLINE void start(const Transfer &command, const Transfer &fields, int address) {
     command_ = &command;
-    sends_ = command.stream == Stream::kResult;
+    sends_ = fields.stream == Stream::kResult;
     address_ = address;
-    rows_ = command.rows;
-    row_left_ = command.row_bytes;
-    skip_ = command.before;
+    rows_ = fields.rows;
+    row_left_ = fields.row_bytes;
+    skip_ = fields.before;
   }
 
   // Leaves to the worker the whole objects that are left of a row of results.
   GEMM_INLINE void leave_whole_objects(Requests &requests) {
-    const bool applies = sends_ & (skip_ == 0) & (rows_ == 1);
-    const int count = applies ? unsigned(row_left_) / GEMM_RESULT_BYTES : 0;
-    requests.sends = count - requests.forwards;
-    if (count == 0) return;
-    requests.objects -= count;
-    send_from = address_;
-    address_ += count * GEMM_RESULT_BYTES;
-    row_left_ -= count * GEMM_RESULT_BYTES;
-    if (row_left_ == 0) skip_ = command_->after;
+    const int skip = skip_, left = row_left_, address = address_, after = command_->after;
+    const int forwards = requests.forwards, objects = requests.objects;
+    const int whole = (skip == 0) & (rows_ == 1) ? left & -GEMM_RESULT_BYTES : 0;
+    const int count = unsigned(whole) / GEMM_RESULT_BYTES;
+    requests.sends = count - forwards;
+    requests.objects = objects - count;
+    send_from = address;
+    address_ = address + whole;
+    row_left_ = left - whole;
+    skip_ = (whole > 0) & (whole == left) ? after : skip;
   }
 
   // Carries the transfer on, as far as the end of the object.
@@ -123,23 +126,23 @@ class Streams {
     const int bytes = end.bytes, sends = sends_;
     uint8_t *target = sends ? end.object : memory;
     const uint8_t *source = sends ? memory : end.object;
-    int used = end.used, skip = skip_, left = row_left_, address = address_;
+    int used = end.used, skip = skip_, left = row_left_, address = address_, rows = rows_;
     do {
       const int skipped = lesser(skip, bytes - used), at = used + skipped, place = address;
       const int count = lesser(left, bytes - at);
+      const int row_bytes = command.row_bytes, hop = command.pitch - row_bytes;
+      const int gap = command.gap, after = command.after;
       skip -= skipped;
       used = at + count;
       if (count == 0) break;
       left -= count;
-      const bool ends_row = left == 0, ends_last = (rows_ -= ends_row) == 0;
-      const int hop = command.pitch - command.row_bytes, gap = command.gap, after = command.after;
-      const int row_bytes = command.row_bytes;
+      const bool ends_row = left == 0, ends_last = (rows -= ends_row) == 0;
       address += count + (ends_row ? hop : 0);
       skip = ends_last ? after : ends_row ? gap : 0;
       left = ends_row & !ends_last ? row_bytes : left;
       copy_bytes(target, sends ? at : place, source, sends ? place : at, count);
     } while ((used < bytes) & ((skip | left) != 0));
-    end.used = used, skip_ = skip, row_left_ = left, address_ = address;
+    end.used = used, skip_ = skip, row_left_ = left, address_ = address, rows_ = rows;
     requests.release = used == bytes;
   }
 
