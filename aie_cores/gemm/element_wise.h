@@ -128,7 +128,6 @@ GEMM_OUTLINE void accumulate(const ElementWise &command, uint8_t *__restrict new
 namespace gemm {
 
 GEMM_INLINE uint8_t *argument(const ElementWise &command, Core &core, int place, int field) {
-  store_words(core.constants[place], arithmetic::all(field));
   const bool is_constant = command.constants >> place & 1;
   uint8_t *vectors = core.at(is_constant ? 0 : field);
   return is_constant ? core.constants[place] : vectors;
@@ -144,6 +143,10 @@ GEMM_INLINE void run(Op op, const ElementWise &command, Core &core) {
   using namespace element_wise;
   uint8_t *target = core.at(command.target), *a = argument(command, core, 0, command.a);
   uint8_t *b = argument(command, core, 1, command.b), *c = argument(command, core, 2, command.c);
+  // The stores come last, as any load after one would wait for it.
+  const int fields[] = {command.a, command.b, command.c};
+  GEMM_UNROLL
+  for (int i = 0; i < 3; ++i) store_words(core.constants[i], arithmetic::all(fields[i]));
   if (op < Op::kAccumulate) return element_wise::run(op, command, target, a, b, c);
   if constexpr (kInput != Input::f32) {
     if (op == Op::kWiden) return widen(command, target, a);
