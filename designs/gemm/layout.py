@@ -55,8 +55,8 @@ class Tiling(NamedTuple):
     most_filters: Numbers = 2**30  # of a column, whose last cores then have fewer
     # With a stride of 2, the even and the odd rows of a patch may take turns in the core.
     phases: Numbers = 1
-    # A patch as wide as the image can do without columns of padding, and so arrive as one run. The
-    # tables of the taps that reach those columns then list a pixel of padding.
+    # A patch can do without columns of padding, and so arrive as one run. The tables of the taps
+    # that reach those columns then list a pixel of padding.
     lists_padding: Numbers = 0
     taps: tuple[int, int] = (1, 1)  # of the window, whose pixels a core holds at once
     in_place: bool = False  # both operands are packed, and are multiplied where they land
@@ -132,12 +132,12 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
     )
 
 
-def padded_taps(product: Product) -> int:
-    """Those that read columns of padding, or 0 if tables cannot stand in for such columns."""
+def padded_columns(product: Product) -> tuple[int, int]:
+    """At each side of the image, if tables can stand in for them."""
     size, taps, stride, dilation, before, outputs = product.across
     after = max(0, (outputs - 1) * stride + taps - before - size)
-    can_list = dilation == 1 and before + after < taps <= size
-    return (before + after) * product.down.taps * (can_list and not product.joins_taps)
+    can_list = dilation == 1 and before + after < taps <= size and not product.joins_taps
+    return before * can_list, after * can_list
 
 
 def tiles_of_sums(kernel: Kernel, product: Product) -> int:
@@ -281,9 +281,14 @@ def header_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
     b_panels = shape.b_panels * np.where(shape.paired, shape.a_panels, 1)
     table = 2 * BLOCK_SIDE * (shape.gathered + b_panels * isinstance(product.b, View) + 4)
     kinds_of_chunk = tiling.phases * (1 + (product.channels % tiling.chunk > 0))
-    padded = padded_taps(product) // np.where(shape.gathered > shape.a_panels, tiling.taps[0], 1)
+    before, after = padded_columns(product)
+    has_both = span(product.across, tiling.width, product.across.taps) > product.across.size
+    padded = np.where(has_both, before + after, max(before, after))
+    all_share = (shape.gathered > shape.a_panels) & (product.across.outputs % BLOCK_SIDE == 0)
+    padded = padded * np.where(all_share, 1, tiling.taps[0])
     taps = 8 * chunk_steps(kernel, product, tiling) + tiling.lists_padding * padded * table
-    listed = 100 + kinds_of_chunk * (400 + table + taps // tiling.phases + 8 * tiling.taps[1])
+    commands = np.where(tiling.images > 1, 400, 200)
+    listed = kinds_of_chunk * (commands + table + taps // tiling.phases + 8 * tiling.taps[1])
     return epilogue + np.where(
         shape.b_in_place, listed, 1000 + 500 * kinds_of_chunk + 27 * kernel.step + 4 * table
     )

@@ -311,7 +311,7 @@ class RowReader(_Gatherer):
             table = table[:, np.arange(room) % table.shape[1]]
             table = table if is_a else _for_each_panel_of_a(feed, table)
         super().__init__(operand, feed, ceildiv(table.size, BLOCK_SIDE))
-        self._table, self.place = table, None
+        self._table = table
 
         kept = down.inside(rows), across.inside(columns)
         # Without columns of padding, one pixel of it follows the patch.
@@ -320,7 +320,9 @@ class RowReader(_Gatherer):
             feed.buffers.chunk if kept != (rows, columns) else self._end,
             self._end + pitch * feed.lists_padding,
         )
-        self._columns = range(columns.start - reached.start, columns.stop - reached.start)
+        self.place = self._columns = range(
+            columns.start - reached.start, columns.stop - reached.start
+        )
         carried = [axis.inside(each) for axis, each in operand.reaches(feed.carried, chunks)]
         self._spans = []
         if all(kept):

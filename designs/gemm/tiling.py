@@ -17,7 +17,7 @@ from npu_ops.designs.gemm.layout import (
     Shape,
     Tiling,
     chunk_bytes,
-    padded_taps,
+    padded_columns,
     piece_rows,
     product_bytes,
     shape_of,
@@ -132,7 +132,7 @@ def _candidates(
     if taps == product.taps:
         if down.dilation == 1 and down.stride == _PHASES <= taps[0]:
             uses.append((OnRows.B, _PHASES, 0))
-        if padded_taps(product):
+        if any(padded_columns(product)):
             uses += [(on_rows, phases, 1) for on_rows, phases, _ in uses if on_rows != OnRows.A]
     ways_in = [(chunk, *use) for chunk in sorted(chunks) for use in uses]
     images, height, width, ways, axis = pixels.T.repeat(len(ways_in), axis=1)
@@ -168,7 +168,6 @@ def _is_possible(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
     if math.prod(product.taps) > 1:
         possible &= (tiling.on_rows > 0) | (shape.resident_bytes > 0)
         possible &= (tiling.phases + tiling.lists_padding == 1) | shape.b_in_place
-        possible &= tiling.width >= tiling.lists_padding * product.across.outputs
     if not product.across.dilation:
         possible &= shape.b_in_place & (tiling.taps == product.taps)
     if product.has_b_for_each_image:
