@@ -24,11 +24,8 @@ Row = TypeVar("Row", bound=Variant[Any])
 
 def choose(
     operator: str, table: Sequence[Row], spec: object, chip: Chip, forced: str | None = None
-) -> tuple[Row, Choice]:
-    """The first row that applies, or the first by the name that the caller forces."""
-    names = dict.fromkeys(row.name for row in table)
-    if forced is not None and forced not in names:
-        raise ValueError(f"{operator}: no variant is called {forced!r}; use {', '.join(names)}")
+) -> tuple[Row, Choice] | str:
+    """The first row that applies, of those by the forced name if there is one, or why none does."""
     passed_over: dict[str, str] = {}
     for row in table:
         if forced not in (None, row.name):
@@ -38,4 +35,4 @@ def choose(
             return row, Choice(row.name, passed_over)
         passed_over[row.name] = reason
     reasons = "; ".join(f"variant {name} {reason}" for name, reason in passed_over.items())
-    raise ValueError(f"{operator}: on {chip.name}, {reasons}")
+    return f"{operator}: on {chip.name}, {reasons}"

@@ -37,7 +37,7 @@ class HoleFiller {
   }
 
   // Copies the job's next `count` bytes, with their holes filled. A loop that loads from the buffer
-  // that it stores to is not pipelined, so this is quicker than filling in corner.
+  // that it stores to is not pipelined, so this is quicker than filling in place.
   [[gnu::noinline]] void copy_filled(uint8_t *target, const uint8_t *source, uint32_t count) {
     uint32_t done = 0;
     while (done < count) {

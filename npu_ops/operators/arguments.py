@@ -11,6 +11,7 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from npu_ops.designs.variants import Variant
 from npu_ops.hardware.formats import F32, U8, Array, DType, dtype_named
 from npu_ops.limits import MAX_RANK, MAX_TENSOR_BYTES, MAX_WINDOW, check_limit
 from npu_ops.pipeline.traced import Traced
@@ -131,6 +132,11 @@ def one_of(operator: str, name: str, value: object, choices: Collection[str]) ->
         if isinstance(value, str) and value.casefold() == choice.casefold():
             return choice
     raise ValueError(f"{operator}: {name} is {shown(value)}; use one of {', '.join(choices)}")
+
+
+def variant_name(operator: str, value: object, table: Sequence[Variant[Any]]) -> str | None:
+    names = [row.name for row in table]
+    return None if value is None else one_of(operator, "variant", value, names)
 
 
 def image_layout(

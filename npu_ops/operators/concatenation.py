@@ -71,11 +71,11 @@ class Concatenate(MapOperation):
         self, lowering: Lowering, inputs: Sequence[View], out: View | None
     ) -> list[View] | Refusal:
         whole = out if out and self.order else self._empty(lowering, axis_order(lowering, inputs))
-        shares = [
-            Share([view], whole[self._index(position)], stages, is_quantised=bool(stages))
+        slices = [
+            ResultSlice([view], whole[self._index(position)], stages, is_quantised=bool(stages))
             for position, (view, stages) in enumerate(zip(inputs, self.stages, strict=True))
         ]
-        copied = [share for share in shares if not share.place.same_elements(share.inputs[0])]
+        copied = [each for each in slices if not each.place.same_elements(each.inputs[0])]
         return fill_places("cat", lowering, self.kernel(lowering), copied) or [whole]
 
     def home_for(
@@ -112,7 +112,7 @@ class Concatenate(MapOperation):
         return *(slice(None),) * self.axis, slice(start, start + self.sizes[position])
 
 
-class Share(NamedTuple):
+class ResultSlice(NamedTuple):
     """Some of a result: where it lies, and the inputs and stages that make it."""
 
     inputs: Sequence[View]
@@ -122,18 +122,18 @@ class Share(NamedTuple):
 
 
 def fill_places(
-    operator: str, lowering: Lowering, kernel: Kernel, shares: Sequence[Share]
+    operator: str, lowering: Lowering, kernel: Kernel, slices: Sequence[ResultSlice]
 ) -> Refusal | None:
     """As one step."""
-    shares = [share for share in shares if share.place.size]
+    slices = [each for each in slices if each.place.size]
     jobs = [
         element_job(operator, lowering, inputs, stages, place.dtype, place, is_quantised)
-        for inputs, place, stages, is_quantised in shares
+        for inputs, place, stages, is_quantised in slices
     ]
     if refusal := run_jobs(operator, lowering, kernel, [job for job, _ in jobs]):
         return refusal
-    for (_, result), share in zip(jobs, shares, strict=True):
-        if result != share.place:
+    for (_, result), each in zip(jobs, slices, strict=True):
+        if result != each.place:
             # It shares a word with its neighbour, which the array would overwrite.
-            lowering.copy(result, share.place, plain=False)
+            lowering.copy(result, each.place, plain=False)
     return None

@@ -23,6 +23,7 @@ from npu_ops.operators.arguments import (
     per_side,
     shape_of,
     shown,
+    variant_name,
 )
 from npu_ops.operators.convolution_lowering import Convolve, in_runs
 from npu_ops.operators.groups import groups_to_merge, is_depthwise, with_merged_groups
@@ -113,8 +114,7 @@ def conv2d(
     layout = image_layout("conv2d", layout, image_given, x, channels=weight.shape[1] * groups)
     channels_first = layout == "NCHW"
     precision = one_of("conv2d", "precision", precision, PRECISIONS)
-    if variant is not None:
-        variant = one_of("conv2d", "variant", variant, [row.name for row in VARIANTS])
+    variant = variant_name("conv2d", variant, VARIANTS)
     if x.dtype != weight.dtype and not quantised:
         raise TypeError(
             f"conv2d: x is {x.dtype} and weight is {weight.dtype}; convert one to the other's type"

@@ -17,6 +17,7 @@ from npu_ops.operators.arguments import (
     one_of,
     shown,
     tensor,
+    variant_name,
 )
 from npu_ops.operators.dropout_boxes import (
     Boxes,
@@ -174,8 +175,7 @@ def _operation(
     out_layout = one_of(
         OPERATOR, "out_layout", layout if out_layout is None else out_layout, LAYOUTS
     )
-    if variant is not None:
-        variant = one_of(OPERATOR, "variant", variant, [row.name for row in VARIANTS])
+    variant = variant_name(OPERATOR, variant, VARIANTS)
     count, channels, height, width = ((1, *shape)[-4:][layout.index(axis)] for axis in "NCHW")
     fill_bytes = _fill_values(fill, dtype, channels).tobytes()
 

@@ -111,10 +111,8 @@ class _Work(NamedTuple):
 
     def _run(self, call: Dropout, passes: Sequence[Pass]) -> Refusal | None:
         chip = self.lowering.chip
-        try:
-            _, choice = choose(OPERATOR, VARIANTS, call, chip, self.variant)
-        except ValueError as error:
-            return Refusal(str(error))
+        if isinstance(chosen := choose(OPERATOR, VARIANTS, call, chip, self.variant), str):
+            return Refusal(chosen)
         assert passes or call.in_place, "a packed copy in the result's order can always be run"
         for work in passes:
             text = f"{work.out_bytes:,} bytes" + ("" if work.holes else ", only moved")
@@ -122,7 +120,7 @@ class _Work(NamedTuple):
                 text += f", shuffled in tiles of {tile_bytes // self.x.itemsize} pixels"
             needed = min(work.out_bytes, self.result.nbytes) if work.holes else 0
             schedules = pass_schedules(work, chip)
-            plan = Plan(dropout_program(chip), schedules, choice, text, needed, needed)
+            plan = Plan(dropout_program(chip), schedules, chosen[1], text, needed, needed)
             self.lowering.run(plan, [work.source, work.target])
         return None
 

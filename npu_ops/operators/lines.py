@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from npu_ops.hardware.chips import KIB
+from npu_ops.hardware.dma import SHIM_TILE
 from npu_ops.hardware.formats import DType
 from npu_ops.hardware.rates import LINE_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, round_up, words_for
@@ -13,6 +14,7 @@ from npu_ops.pipeline.lowering import Lowering
 
 # Rows that lie a multiple of this apart fall on one of DRAM's channels, so a copy staggers them.
 _ALIASED_PITCH_BYTES, _STAGGER_BYTES = 2 * KIB, 256
+_LONGEST_PITCH_BYTES = SHIM_TILE.max_stride_words * WORD_BYTES
 
 
 class Staged(NamedTuple):
@@ -100,6 +102,28 @@ def in_lines(operator: str, lowering: Lowering, view: View, *, spaced: bool = Fa
 def copied_lines(operator: str, lowering: Lowering, view: View, *, spaced: bool = False) -> Staged:
     copy = empty_lines(operator, lowering, view.shape, view.dtype, spaced=spaced)
     return Staged(copy, view, (view, copy))
+
+
+def staged_matrix(lowering: Lowering, view: View, may_transpose: bool = True) -> Staged:
+    """One with K last, as an image of one row. Any copy keeps the order that it has."""
+    view = without_repeats(view, kept_axes=2)[..., None, :, :]
+    (rows, depth), (row_step, depth_step) = view.shape[-2:], view.strides[-2:]
+    transposed = rows > 1 and (
+        abs(row_step) < abs(depth_step) if depth > 1 else row_step < WORD_BYTES
+    )
+    lines = view.swapaxes(-1, -2) if transposed else view
+    count, length = lines.shape[-2:]
+    # The DMA cannot step from one line so long to the next, and would need a transfer for each.
+    is_long = count > 4 and length * view.itemsize > _LONGEST_PITCH_BYTES
+    if flips := is_long or (transposed and not may_transpose):
+        lines, transposed = lines.swapaxes(-1, -2), not transposed
+    steps = not flips and (count == 1 or lines.strides[-2] > 0)
+    steps &= count <= 4 or lines.strides[-2] <= _LONGEST_PITCH_BYTES
+    found, _, copy = (in_lines if steps else copied_lines)("gemm", lowering, lines, spaced=True)
+    if transposed:
+        pitch = found.strides[-2] * (depth > 1)
+        found = found.restrided(view.shape, (*found.strides[:-2], view.itemsize, pitch))
+    return Staged(found, view if copy else found, copy)
 
 
 def fill(lowering: Lowering, source: View, target: View) -> View:

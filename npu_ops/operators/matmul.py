@@ -10,15 +10,13 @@ from numpy.typing import ArrayLike, DTypeLike
 from npu_ops.designs.gemm.kernels import PRECISIONS
 from npu_ops.designs.gemm.spec import Axis
 from npu_ops.designs.gemm.variants import VARIANTS
-from npu_ops.hardware.dma import SHIM_TILE
 from npu_ops.hardware.formats import FLOATS, I8, U8, Array
-from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit
-from npu_ops.operators.arguments import any_array, one_of
+from npu_ops.operators.arguments import any_array, one_of, variant_name
 from npu_ops.operators.coded_weights import in_bits
 from npu_ops.operators.fused_products import with_earlier_steps
-from npu_ops.operators.lines import Staged, copied_lines, in_lines, without_repeats
+from npu_ops.operators.lines import staged_matrix
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.packed import PackedWeight, packed_weight, unpacked
 from npu_ops.operators.post_ops import Fused, PostOp, Sums, fuse, listed, result_dtype, scalar
@@ -31,7 +29,6 @@ from npu_ops.pipeline.graph import call
 from npu_ops.pipeline.lowering import Cut, Lowering, Made, Maker, Refusal
 
 _DTYPES = (*FLOATS, I8, U8)
-_LONGEST_PITCH_BYTES = SHIM_TILE.max_stride_words * WORD_BYTES
 # A core takes a transposed A one matrix at a time, which does not pay for smaller ones.
 _LEAST_TRANSPOSED_SIZE = 512
 
@@ -100,8 +97,7 @@ def gemm(
         raise TypeError(f"gemm: a is {a.dtype} and b is {b.dtype}; convert one to the other's type")
     sums_shape, depth, shape = _shapes(a.shape, b.shape)
     precision = one_of("gemm", "precision", precision, PRECISIONS)
-    if variant is not None:
-        variant = one_of("gemm", "variant", variant, [row.name for row in VARIANTS])
+    variant = variant_name("gemm", variant, VARIANTS)
     if quantised:
         sums = quantised.sums(shape, out_dtype)
     else:
@@ -203,8 +199,8 @@ class Multiply(ProductOperation):
         stays_in_rows = is_small or a.dtype == U8
         weight = self.packing.of(b) if self.packing else None
         factors = (
-            _matrix(lowering, a, may_transpose=not stays_in_rows),
-            weight or _matrix(lowering, b[None] if b.ndim == 1 else b.swapaxes(-1, -2)),
+            staged_matrix(lowering, a, may_transpose=not stays_in_rows),
+            weight or staged_matrix(lowering, b[None] if b.ndim == 1 else b.swapaxes(-1, -2)),
         )
         axes, image = (Axis.plain(1), Axis.plain(rows)), (*batch, 1, rows, columns)
         result = self._run(lowering, factors, axes, image, lambda x: x[as_matrix], inputs, out)
@@ -214,7 +210,7 @@ class Multiply(ProductOperation):
         return with_earlier_steps(self, lowering, inputs, maker)
 
     def cut(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> Cut | None:
-        return cut_matrices(self, lowering, inputs, out, _matrix)
+        return cut_matrices(self, lowering, inputs, out)
 
 
 @lru_cache(maxsize=256)
@@ -233,25 +229,3 @@ def _shapes(a: Shape, b: Shape) -> tuple[Shape, int, Shape]:
         raise ValueError(f"{both}; their batch axes do not broadcast") from None
     rows, columns = a[-2:-1], b[-1:] if len(b) > 1 else ()
     return (*batch, *(rows or [1]), *(columns or [1])), depth, (*batch, *rows, *columns)
-
-
-def _matrix(lowering: Lowering, view: View, may_transpose: bool = True) -> Staged:
-    """One with K last, as an image of one row. Any copy keeps the order that it has."""
-    view = without_repeats(view, kept_axes=2)[..., None, :, :]
-    (rows, depth), (row_step, depth_step) = view.shape[-2:], view.strides[-2:]
-    transposed = rows > 1 and (
-        abs(row_step) < abs(depth_step) if depth > 1 else row_step < WORD_BYTES
-    )
-    lines = view.swapaxes(-1, -2) if transposed else view
-    count, length = lines.shape[-2:]
-    # The DMA cannot step from one line so long to the next, and would need a transfer for each.
-    is_long = count > 4 and length * view.itemsize > _LONGEST_PITCH_BYTES
-    if flips := is_long or (transposed and not may_transpose):
-        lines, transposed = lines.swapaxes(-1, -2), not transposed
-    steps = not flips and (count == 1 or lines.strides[-2] > 0)
-    steps &= count <= 4 or lines.strides[-2] <= _LONGEST_PITCH_BYTES
-    found, _, copy = (in_lines if steps else copied_lines)("gemm", lowering, lines, spaced=True)
-    if transposed:
-        pitch = found.strides[-2] * (depth > 1)
-        found = found.restrided(view.shape, (*found.strides[:-2], view.itemsize, pitch))
-    return Staged(found, view if copy else found, copy)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from npu_ops.designs.gemm.kernels import PRECISIONS, kernel_for
+from npu_ops.designs.gemm.kernels import PRECISIONS, Kernel, kernel_for
 from npu_ops.designs.gemm.packing import Packer, Packing, block
 from npu_ops.designs.gemm.plan import plan_of
+from npu_ops.designs.gemm.spec import Packed
 from npu_ops.designs.gemm.variants import BLOCKED
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import I8, U8, Array, DType
@@ -23,6 +24,7 @@ from npu_ops.runtime.profiling import count_copy
 from npu_ops.runtime.weights import frozen_bytes, frozen_copy
 
 _OPERATORS = {"pack": "gemm", "pack_conv2d": "conv2d", "pack_linear": "linear"}
+_AS_BLOCKED = Choice(BLOCKED.name, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +115,23 @@ def as_vector(value: Any) -> Any:
     return value.data if isinstance(value, PackedWeight) and value.ndim == 1 else value
 
 
+def add_packing(
+    lowering: Lowering,
+    kernel: Kernel,
+    source: View | Packed,
+    target: View,
+    packing: Packing,
+    sizes: Shape,
+    choice: Choice = _AS_BLOCKED,
+) -> None:
+    """A step in which the array packs an operand, or converts one that the host has packed."""
+    views = [source.view if isinstance(source, Packed) else source, target]
+    read, written = as_operands(*views)
+    named = source._replace(view=read) if isinstance(source, Packed) else read
+    rounds = Packer(kernel, named, packing.of(written), packing.role, sizes).rounds()
+    lowering.run(plan_of(kernel, rounds, choice, f"packs {packing.role.name}"), views)
+
+
 @dataclass(frozen=True)
 class _Convert(Operation):
     packing: Packing
@@ -123,13 +142,11 @@ class _Convert(Operation):
         assert kernel
         target = lowering.empty(packing.shape(self.sizes, kernel.dtype), U8)
         # A convolution's own groups pass for groups of panels.
-        views = [
+        source, converted = (
             each.reshape((1, math.prod(each.shape[:-2]), 1, *each.shape[-2:]))
             for each in (inputs[0], target)
-        ]
-        source, converted = as_operands(*views)
+        )
         sizes = source.shape[1] * packing.size, target.shape[-2] * kernel.step
         unconverted = packing._replace(kernel=None).of(source)
-        rounds = Packer(kernel, unconverted, packing.of(converted), packing.role, sizes).rounds()
-        lowering.run(plan_of(kernel, rounds, Choice(BLOCKED.name, {}), "packs B"), views)
+        add_packing(lowering, kernel, unconverted, converted, packing, sizes)
         return [target]

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from npu_ops.designs.pool.divisors import tap_counts
 from npu_ops.designs.pool.header import DTYPES, INDEX
 from npu_ops.designs.pool.spec import Axis, Kind, Pool
+from npu_ops.designs.pool.variants import VARIANTS
 from npu_ops.hardware.formats import F32, Array, DType
 from npu_ops.hardware.views import Shape
 from npu_ops.limits import MAX_WINDOW, check_limit
@@ -60,6 +61,7 @@ def pool2d(
     if pool.return_indices:
         arguments.check_size(operator, "the indices", shape, INDEX)
         results.append((shape, INDEX))
+    variant = arguments.variant_name(operator, variant, VARIANTS)
     return call(Pooling(pool, layout == "NCHW", variant), [image], results, out, device)
 
 

@@ -72,10 +72,10 @@ class Pooling(MatrixOperation):
         results += [lowering.empty(shape, INDEX)] if pool.return_indices else []
         if not image.size:
             return results
-        try:
-            row, choice = choose(pool.operator, VARIANTS, pool, lowering.chip, self.variant)
-        except ValueError as unfit_variant:
-            return Refusal(str(unfit_variant))
+        chosen = choose(pool.operator, VARIANTS, pool, lowering.chip, self.variant)
+        if isinstance(chosen, str):
+            return Refusal(chosen)
+        row, choice = chosen
 
         packed = image if lowering.is_packed(image) else lowering.empty(image.shape, pool.dtype)
         source = packed.reshape((planes, rows.size, columns.size, channels))

@@ -10,23 +10,18 @@ from typing import TYPE_CHECKING
 
 from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, GROUP_PANELS, Family, Kernel, kernel_for
-from npu_ops.designs.gemm.packing import Packer, Packing
-from npu_ops.designs.gemm.plan import plan_of
-from npu_ops.designs.gemm.variants import BLOCKED
+from npu_ops.designs.gemm.packing import Packing
 from npu_ops.hardware.formats import I32, U8
 from npu_ops.hardware.sizes import ceildiv
-from npu_ops.hardware.views import Shape, View, as_operands
-from npu_ops.operators.lines import Staged, empty_lines
+from npu_ops.hardware.views import Shape, View
+from npu_ops.operators.lines import empty_lines, staged_matrix
+from npu_ops.operators.packed import add_packing
 from npu_ops.pipeline.lowering import Cut, Lowering, Operation, Refusal
 from npu_ops.pipeline.parts import parts_of
 from npu_ops.pipeline.steps import add_step
-from npu_ops.runtime.plan import Choice
 
 if TYPE_CHECKING:
     from npu_ops.operators.matmul import Multiply
-
-# Says where the array can read a matrix that has K last.
-Staging = Callable[[Lowering, View], Staged]
 
 GROUP_COLUMNS = GROUP_PANELS * BLOCK_SIDE
 # With fewer rows in a part, reading a large weight again takes longer than multiplying by it.
@@ -40,7 +35,7 @@ _DEPTH_MULTIPLE, _LEAST_DEPTH_PER_ROW = 128, 64
 
 
 def cut_matrices(
-    whole: "Multiply", lowering: Lowering, inputs: Sequence[View], out: View | None, stage: Staging
+    whole: "Multiply", lowering: Lowering, inputs: Sequence[View], out: View | None
 ) -> Cut | None:
     (a, b, *operands), shape, b_shape = inputs, whole.sums.shape, whole.b_shape
     if a.ndim < 2 or len(b_shape) < 2 or 0 in (*a.shape, *b_shape):
@@ -59,7 +54,7 @@ def cut_matrices(
     kernel = kernel_for(lowering.chip, whole.sums.dtype, whole.precision, whole.family)
     is_plain = a.dtype == b.dtype == kernel.dtype and not whole.variant
     if is_plain and kernel.multiplies_streams and min(rows, columns) >= _LEAST_PACKED_FOR:
-        b, packing = _packed_in_bands(lowering, kernel, b, stage)
+        b, packing = _packed_in_bands(lowering, kernel, b)
         return by_rows(lambda _: replace(whole, packing=packing), shape, [a, b, *operands], sizes)
     if not lowering.on_device(b):
         if _lies_in_columns(b) and b.size >= 4 * rows * (depth + columns):
@@ -129,9 +124,7 @@ def _after_most_of_k(
     return Cut(lambda _: last, [a[..., rest], b[rest], *operands, *sums], {})
 
 
-def _packed_in_bands(
-    lowering: Lowering, kernel: Kernel, b: View, stage: Staging
-) -> tuple[View, Packing]:
+def _packed_in_bands(lowering: Lowering, kernel: Kernel, b: View) -> tuple[View, Packing]:
     """The array packs B once for all parts, one band while the host copies the next."""
     depth, columns = b.shape
     converter = kernel.in_family(Family.LANGUAGE) if kernel.converts else None
@@ -144,12 +137,10 @@ def _packed_in_bands(
         bands = [(range(columns), band) for band in parts_of(depth, copied_bytes, _DEPTH_MULTIPLE)]
     for across, down in bands:
         band = b[down.start : down.stop, across.start : across.stop].swapaxes(0, 1)
-        source = stage(lowering, band).made(lowering)[None]
+        source = staged_matrix(lowering, band).made(lowering)[None]
         groups = slice(across.start // packing.size, ceildiv(across.stop, packing.size))
         target = packed[:, groups, :, down.start // kernel.step :]
-        read, written = as_operands(source, target)
-        rounds = Packer(kernel, read, packing.of(written), packing.role, band.shape).rounds()
-        lowering.run(plan_of(kernel, rounds, Choice(BLOCKED.name, {}), "packs B"), [source, target])
+        add_packing(lowering, kernel, source, target, packing, band.shape)
     return packed[0], packing
 
 

@@ -11,7 +11,7 @@ from npu_ops.designs.gemm.commands.control import Index
 from npu_ops.designs.gemm.few_rows import FewRows
 from npu_ops.designs.gemm.few_rows_layout import best_row_tiling
 from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
-from npu_ops.designs.gemm.packing import Packer, Packing, block, packing_cycles
+from npu_ops.designs.gemm.packing import Packing, block, packing_cycles
 from npu_ops.designs.gemm.plan import described, plan_of
 from npu_ops.designs.gemm.schedule import Round
 from npu_ops.designs.gemm.spec import Packed, Product, is_transposed
@@ -23,6 +23,7 @@ from npu_ops.hardware.formats import U8
 from npu_ops.hardware.views import View, as_operands
 from npu_ops.limits import MAX_TENSOR_BYTES
 from npu_ops.operators.lines import Staged, without_repeats
+from npu_ops.operators.packed import add_packing
 from npu_ops.pipeline.lowering import HostTask, Lowering, Refusal
 from npu_ops.runtime.plan import Choice
 
@@ -152,11 +153,8 @@ class ProductSteps:
 
         def on_array(choice: Choice) -> None:
             staged.made(lowering)
-            read, written = as_operands(source, target)
-            named = operand._replace(view=read) if isinstance(operand, Packed) else read
-            rounds = Packer(kernel, named, packing.of(written), packing.role, sizes).rounds()
-            plan = plan_of(kernel, rounds, choice, f"packs {packing.role.name}")
-            lowering.run(plan, [source, target])
+            read = operand._replace(view=source) if isinstance(operand, Packed) else source
+            add_packing(lowering, kernel, read, target, packing, sizes, choice)
 
         if target.nbytes > MAX_TENSOR_BYTES:
             return packed, _Option(math.inf, on_array)

@@ -11,7 +11,7 @@ from npu_ops.designs.scatter.headers import REDUCTIONS
 from npu_ops.hardware.formats import Array, DType
 from npu_ops.hardware.sizes import fewest_in_whole_words, round_up
 from npu_ops.hardware.views import Shape
-from npu_ops.operators.arguments import check_size, one_of, tensor
+from npu_ops.operators.arguments import check_size, one_of, tensor, variant_name
 from npu_ops.operators.operands import check_result
 from npu_ops.operators.repeats import remembered
 from npu_ops.operators.scatter_indices import index_tuples, row_numbers
@@ -105,8 +105,7 @@ def _operation(
 ) -> ScatterND:
     reduction = one_of(OPERATOR, "reduction", reduction, REDUCTIONS)
     drop = one_of(OPERATOR, "mode", mode, MODES) == "drop"
-    if variant is not None:
-        variant = one_of(OPERATOR, "variant", variant, [row.name for row in VARIANTS])
+    variant = variant_name(OPERATOR, variant, VARIANTS)
     axes, (rows, sources) = indices.shape[-1], row_numbers(indices, shape, drop=drop)
     if not (may_narrow and len(rows) and all(shape)):
         return ScatterND(sort_keys(rows, sources), axes, reduction, variant)

@@ -78,10 +78,9 @@ class ScatterND(DataDependent):
         addressed, runs = len(rows) * row_bytes, len(run_bounds(rows, row_bytes)) - 1
         in_place = data == table or not lowering.is_packed(data)
         work = Workload(table.nbytes, addressed, runs, in_place, forced=bool(self.variant))
-        try:
-            row, choice = choose(OPERATOR, VARIANTS, work, lowering.chip, self.variant)
-        except ValueError as error:
-            return Refusal(str(error))
+        if isinstance(chosen := choose(OPERATOR, VARIANTS, work, lowering.chip, self.variant), str):
+            return Refusal(chosen)
+        row, choice = chosen
         old = data if row is DENSE and not in_place else table
         if old != data:
             lowering.copy(data, table)

@@ -70,7 +70,7 @@ def test_fused_rows_take_the_pixels_that_a_register_holds(side, channels, varian
         ("max-2x2", {"dilation": 2}, "takes no dilation"),
         ("max-2x2", {"stride": 4}, "row stride below 4"),
         ("max-2x2", {"return_indices": True}, "gives no indices"),
-        ("fastest", {}, "no variant is called"),
+        ("fastest", {}, "variant is .fastest.; use one of 1x1, global"),
     ],
 )
 def test_a_row_that_does_not_apply_is_refused(variant, options, reason):
