@@ -53,12 +53,10 @@ class MatrixOperation(Operation):
 def family_of(operations: Iterable[Operation]) -> Family:
     """Needs count before preferences. A transformer's first layers may be convolutions."""
     members = [each for each in operations if isinstance(each, MatrixOperation)]
-    needed, preferred = {each.needs for each in members}, {each.prefers for each in members}
-    if Family.VISION in needed:
-        return Family.VISION
-    if Family.DECODING in needed:
-        return Family.DECODING
-    if preferred - {None} == {Family.VISION}:
+    if needs := [each.needs for each in members if each.needs]:
+        # The other steps lie mostly between those with the commoner need.
+        return max(Family.VISION, Family.DECODING, key=needs.count)
+    if {each.prefers for each in members} - {None} == {Family.VISION}:
         return Family.VISION
     most_rows = max((each.rows for each in members), default=0)
     return Family.DECODING if 0 < most_rows <= _FEW_ROWS else Family.LANGUAGE

@@ -150,3 +150,18 @@ def test_operands_in_more_buffers_than_a_run_has(device):
     a, b, c, d = (npu.asarray(integers(seed, 16, 16), device=device) for seed in range(4))
     got = npu.gemm(a, b, c[0], post_ops=post.mul(d), device=device)
     assert np.array_equal(exact(got), (exact(a) @ exact(b) + exact(c[0])) * exact(d))
+
+
+def test_steps_that_any_family_can_run_stay_with_the_commoner_one(monkeypatch):
+    """Only the vision family has depthwise layers, and it has no weights in 4 bits."""
+    monkeypatch.setenv("NPU_OPS_DEVICE", "sim:npu2")
+    up, down = (npu.pack(integers(0, *shape), bits=4) for shape in ((64, 128), (128, 64)))
+
+    @npu.compile
+    def layers(x):
+        x = npu.conv2d(x, integers(1, 64, 1, 2, 2), groups=64, layout="NHWC").reshape(4, 64)
+        for _ in range(3):
+            x = npu.gemm(npu.gemm(npu.rms_norm(x), up), down)
+        return x
+
+    assert counted(lambda: layers(integers(2, 1, 3, 3, 64)))[1].dispatches == 2
