@@ -105,10 +105,16 @@ def rough_estimate(kernel: Kernel, product: Product, tiling: Tiling) -> tuple[Nu
         )
         for on_columns, on_rows in ((carried_a, own_b), (carried_b, own_a))
     ]
+    if isinstance(b := product.b, Packed) and extents[-1] > b.size:
+        # A row's stream stays inside one group of B, or takes whole ones.
+        is_cut = (b.size % tiling.filters > 0) & (tiling.filters % b.size > 0)
+        by_stream[0] = by_stream[0] * np.where(
+            is_cut & (b_bytes * tiling.filters > kernel.memory_bytes / 2), math.inf, 1
+        )
     sums = blocks * (BLOCK_BYTES * tiles_of_sums(kernel, product)) + panels * kernel.panel_bytes
     pixel = min(product.channels, product.channels if product.joins_taps else kernel.step) * size
     room = (kernel.memory_bytes - _LEAST_FIXED_BYTES - sums) * product.down.stride // (own * pixel)
-    return np.minimum(*by_stream) + tiles * _TRANSFER, room
+    return _START + np.minimum(*by_stream) + tiles * _TRANSFER, room
 
 
 class Estimator:

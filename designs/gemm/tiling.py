@@ -33,6 +33,7 @@ _MOST_ROWS = 512
 _PHASES = 2
 SHORTLIST = 20
 _ROOMY_CHUNKS = 3
+_MOST_SURPRISE = 2
 
 
 class Estimate(NamedTuple):
@@ -98,7 +99,7 @@ def _pixel_tiles(shape: tuple[int, ...], cores: int, narrow: tuple[int, ...]) ->
 
 
 def _best_for(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Estimate:
-    """Only the tiles that a rough estimate favours are weighed in full, if one of those fits."""
+    """Only the tiles that a rough estimate favours are weighed in full, unless they disappoint."""
     *_, images, height, width, columns = product.out.shape
     cores, usual = kernel.chip.cores, (16, 32, 64, 96, 128, 256)
     # A patch holds the pixels that a stride steps over, so a long one may leave room for few.
@@ -111,12 +112,17 @@ def _best_for(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Estima
     order = order[np.argsort(cycles.ravel()[order], kind="stable")]
     # The largest tiles may fit only with short chunks, which the rough estimate overlooks.
     roomy = order[SHORTLIST:][room.ravel()[order[SHORTLIST:]] > _ROOMY_CHUNKS]
-    for chosen in np.concatenate([order[:SHORTLIST], roomy[:SHORTLIST]]), np.arange(cycles.size):
+
+    def best_of(chosen: Numbers) -> Estimate:
         tile, count = np.divmod(chosen, len(counts))
-        tiling = _candidates(kernel, product, pixels[tile], np.array(counts)[count], taps)
-        if len(chosen) and not math.isinf((best := _best(kernel, product, tiling)).cycles):
-            break
-    return best
+        tilings = _candidates(kernel, product, pixels[tile], np.array(counts)[count], taps)
+        return _best(kernel, product, tilings)
+
+    if len(order):
+        best = best_of(np.concatenate([order[:SHORTLIST], roomy[:SHORTLIST]]))
+        if best.cycles < _MOST_SURPRISE * cycles.ravel()[order[0]]:
+            return best
+    return best_of(np.arange(cycles.size))
 
 
 def _candidates(
