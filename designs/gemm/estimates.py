@@ -127,7 +127,7 @@ class Estimator:
         outer = math.prod(product.out.shape[:-4])
         self.tiles = outer * images * rows * across * filters
         own_bs = filters * (outer * images if product.has_b_for_each_image else 1)
-        apart = np.where(
+        apart: Numbers = np.where(
             tiling.on_rows == OnRows.A, self.tiles // filters, np.where(tiling.on_rows, own_bs, 1)
         )
         self.side_by_side = np.minimum(self.tiles // apart, kernel.chip.columns)

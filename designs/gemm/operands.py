@@ -12,13 +12,7 @@ import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands, Span
 from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
-from npu_ops.designs.gemm.commands.matrix import (
-    Convert,
-    Gather,
-    GatherMultiply,
-    Multiply,
-    Transpose,
-)
+from npu_ops.designs.gemm.commands.matrix import Convert, Gather, Transpose
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     SLIVER_BYTES,
@@ -27,12 +21,11 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
 )
 from npu_ops.designs.gemm.layout import Buffers, sliver_room
-from npu_ops.designs.gemm.lesser_terms import REMAINDER, TERMS
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.spec import Axis, Box, Packed, is_transposed, offset_of
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import U8
-from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 from npu_ops.hardware.views import View
 
 _LEAST_ALIGNED_SLIVERS, _LEAST_SLIVERS = 4, 2
@@ -69,15 +62,6 @@ class Steps(NamedTuple):
     down: int = 0
     across: int = 0
     along: int = 0
-
-
-class Weights(NamedTuple):
-    """The last fields of a `GatherMultiply`."""
-
-    step_bytes: int
-    address: int
-    chunk: int
-    zeros: int
 
 
 class Rows:
@@ -365,60 +349,6 @@ class RowReader(_Gatherer):
         """A lone panel for each of several whole steps, which one command gathers more cheaply."""
         table = np.resize(self._table, BLOCK_SIDE) + self.steps.along * np.arange(steps)[:, None]
         self.commands.add(self._gather(target, indexed(0, self.index), SLIVER_ROW_BYTES, table))
-
-    def multiply_chunk(
-        self, multiply: Multiply, depth: int, weights: Weights, shares: bool
-    ) -> None:
-        """All the steps of a chunk, as one command.
-
-        If taps that lie above each other share their panels, one gather makes those of every row
-        of the patch, and each tap starts a whole number of panels into them.
-        """
-        kernel, chunks, (down, _, along) = self.kernel, self.feed.chunks, self.steps
-        table, taps = self._table, range(len(chunks.taps_down))
-        column: list[tuple[int, int, int]] = [(y * down, 1, multiply.a) for y in taps]
-        lines = len(self.feed.own.rows)
-        if shares and lines > 1 and not (width := table.size // lines) % BLOCK_SIDE:
-            pitch = int(table[0, width] - table[0, 0])
-            reached = {line * pitch + y * down for line in range(lines) for y in taps}
-            # The rows that one tap reads are a stride apart, and must follow each other.
-            starts = sorted(reached, key=lambda start: (start % pitch, start))
-            table = np.add.outer(starts, table[0, :width])
-            line_bytes = width // BLOCK_SIDE * kernel.panel_bytes
-            column = [(0, y == 0, multiply.a + starts.index(y * down) * line_bytes) for y in taps]
-        taps_listed = [
-            (*(self._tap(table, x, source) if gathers else (0, 0)), gathers, a)
-            for x in range(len(chunks.taps_across))
-            for source, gathers, a in column
-        ]
-        steps = [
-            (step.start + source, gathers * len(step), a, rows)
-            for step in pieces(depth * kernel.dtype.itemsize, along)
-            for source, rows, gathers, a in taps_listed
-        ]
-        if len(chunks.taps_across) == TERMS and not self.steps.across:
-            steps = [
-                (at, n, a, rows)
-                for at, size, a, rows in steps[::TERMS]
-                for n in (size, 0, size + REMAINDER)
-            ]
-        panels = ceildiv(table.size, BLOCK_SIDE)
-        slivers = self.feed.buffers.slivers if kernel.converts else multiply.a
-        convert = Convert(multiply.a, slivers, panels, sliver_room(kernel, panels) * SLIVER_BYTES)
-        listed = self.commands.table(np.array(steps))
-        gather = self._gather(slivers, 0, 0, table)
-        self.commands.add(GatherMultiply(gather, convert, multiply, listed, len(steps), *weights))
-
-    def _tap(self, table: np.ndarray, x: int, source: int) -> tuple[int, int]:
-        """The source and the table of rows for a tap in this column of the window."""
-        own, kept, across = self.feed.own.columns, self._columns, self.steps.across
-        source += (x - kept.start) * across
-        stride = self._operand.axes[1].stride
-        if self.feed.lists_padding and not (x in kept and x + (len(own) - 1) * stride in kept):
-            columns = x + np.arange(len(own)) * stride
-            is_inside = (columns >= kept.start) & (columns < kept.stop)
-            source, table = 0, np.where(is_inside, table.reshape(-1, len(own)) + source, self._end)
-        return source, self._listed(table)
 
     def _gather(self, target: int, source: int, row_bytes: int, table: np.ndarray) -> Gather:
         strides = SLIVER_BYTES // self.kernel.sliver_blocks, SLIVER_BYTES

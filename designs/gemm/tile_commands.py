@@ -18,6 +18,7 @@ from npu_ops.designs.gemm.layout import (
     row_bytes,
     spare_bytes,
 )
+from npu_ops.designs.gemm.listed_steps import ListingReader, Weights
 from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.operands import (
     Chunks,
@@ -26,7 +27,7 @@ from npu_ops.designs.gemm.operands import (
     Panels,
     Reader,
     RowReader,
-    Weights,
+    Rows,
     each_step,
 )
 from npu_ops.designs.gemm.results import Finisher, send
@@ -170,7 +171,10 @@ class TileCommands:
                 by_step,
                 bool(self._tiling.lists_padding),
             )
-            readers.append(operand.reader(feed))
+            if shape.b_in_place and isinstance(operand, Rows):
+                readers.append(ListingReader(operand, feed))
+            else:
+                readers.append(operand.reader(feed))
             readers[-1].start()
 
         # Each chunk moves on in a B that stays in the core, and says that the sums have begun.
@@ -186,16 +190,12 @@ class TileCommands:
 
     def _resident_offset(self, channels: int) -> int:
         steps = channels // self._kernel.step * math.prod(self._product.taps)
-        return (
-            bool(self._shape.resident_bytes)
-            * steps
-            * self._shape.b_pitch
-            * self._kernel.panel_bytes
-        )
+        size: int = steps * self._shape.b_pitch * self._kernel.panel_bytes
+        return size if self._shape.resident_bytes else 0
 
     def _listed_steps(self, readers: list[Reader], multiply: Multiply, chunks: Chunks) -> None:
         (a,), shape = readers, self._shape
-        assert isinstance(a, RowReader)
+        assert isinstance(a, ListingReader)
         address = self._weights + self._resident_offset(chunks.first)
         weights = Weights(
             shape.b_pitch * self._kernel.panel_bytes,

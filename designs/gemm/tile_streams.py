@@ -5,7 +5,7 @@ import itertools
 from npu_ops.designs.gemm.coded_operand import CodedPanels
 from npu_ops.designs.gemm.commands.control import Index, Stream
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
-from npu_ops.designs.gemm.layout import Shape, Tiling, shape_of
+from npu_ops.designs.gemm.layout import Numbers, Shape, Tiling, shape_of
 from npu_ops.designs.gemm.operands import Chunks, Operand, Panels, Rows
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import region_of
@@ -30,12 +30,15 @@ class TileStreams:
     def shares(self, box: Box) -> list[Box]:
         """For each core."""
         axis, ways, filters = self.tiling.axis, self.tiling.ways, self.tiling.filters
-        size, before, after = self.tiling[axis], box[: axis + 1], box[axis + 2 : -1]
-        return [
-            Box(*before, box[axis + 1][m * size :][:size], *after, box[-1][n * filters :][:filters])
-            for m in range(ways)
-            for n in range(CORES_PER_COLUMN // ways)
-        ]
+        size: Numbers = self.tiling[axis]
+        pixels, shares = [*box.pixels], []
+        for m in range(ways):
+            pixels[axis] = box.pixels[axis][m * size :][:size]
+            images, rows, columns = pixels
+            for n in range(CORES_PER_COLUMN // ways):
+                own = box.filters[n * filters :][:filters]
+                shares.append(Box(box.outer, images, rows, columns, own))
+        return shares
 
     def carried(self, operand: Operand, box: Box, own: Box) -> tuple[Stream, Box]:
         """The stream that brings a core the operand, and the box that it carries it for."""

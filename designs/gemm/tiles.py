@@ -112,7 +112,11 @@ class Tiles:
         for operand, view in zip(operands, self._views, strict=False):
             steps[view.buffer] = operand.step_along(axis)
         a = operands[0] if operands and axis in (1, 2) else None
-        taps = {chunks[axis - 1] for group in self._streams.groups for chunks in group} if a else ()
+        taps = (
+            {chunks[:2][axis - 1] for group in self._streams.groups for chunks in group}
+            if a
+            else ()
+        )
         return [
             _Piece(
                 span,

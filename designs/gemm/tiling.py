@@ -106,7 +106,8 @@ def _best_for(kernel: Kernel, product: Product, taps: tuple[int, int]) -> Estima
     narrow = (1, 3) if product.across.stride > BLOCK_SIDE else ()
     pixels = _pixel_tiles((images, height, width), cores, narrow)
     counts = sorted(_sizes(columns, (1, 2, 4, cores, 2 * cores), usual, kernel.least_columns))
-    tiles = Tiling(*pixels.T[:3, :, None], np.array(counts), *pixels.T[3:, :, None], taps=taps)
+    n, rows, across, ways, axis = pixels.T[..., None]
+    tiles = Tiling(n, rows, across, np.array(counts), ways, axis, taps=taps)
     cycles, room = rough_estimate(kernel, product, tiles)
     (order,) = np.nonzero(room.ravel() > 0)
     order = order[np.argsort(cycles.ravel()[order], kind="stable")]
