@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from npu_ops.designs.gemm.commands.control import Requests, Stream
-from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, FIFO_DEPTH, STACK_BYTES, Kernel
+from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, FIFO_DEPTH, STACK_BYTES, Family, Kernel
 from npu_ops.designs.headers import word_count
 from npu_ops.designs.lanes import words_type
 from npu_ops.hardware.chips import CORE_ROWS, KIB, MEM_ROW, SHIM_ROW, Chip
@@ -55,7 +55,10 @@ def batch_bytes(kernel: Kernel, stream: Stream) -> int:
     if stream is Stream.RESULT:
         # Less would pad less, but a mem tile needs room for a pair's tiles in the kernel's type.
         return 5 * KIB if kernel.dtype == I8 else 8 * KIB
-    return 4 * kernel.column_bytes if stream is Stream.COLUMN else 3 * kernel.row_bytes
+    if stream is Stream.COLUMN:
+        return 4 * kernel.column_bytes
+    # In decoding, the rows bring a token's few values, and the cores wait for their padding too.
+    return (1 if kernel.family is Family.DECODING else 3) * kernel.row_bytes
 
 
 def gemm_design(kernel: Kernel, iron: Iron) -> Wiring:
