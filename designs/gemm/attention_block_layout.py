@@ -129,7 +129,7 @@ def _choices(kernel: Kernel, attention: Attention) -> Iterator[tuple[Tiling, Pie
                 whole = round_up(chunk, kernel.least_columns)
                 for size in {min(whole, each) for each in _PIECES} if in_pieces else {whole}:
                     yield tiling, Pieces(size if is_long else whole, size)
-                may_pack = in_pieces and not is_long and width == v.shape[-1]
+                may_pack = in_pieces and queries > BLOCK_SIDE and width == v.shape[-1]
                 if may_pack and whole * longest <= MOST_PACKED_VALUES:
                     yield tiling, None
 
