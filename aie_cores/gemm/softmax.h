@@ -11,13 +11,12 @@
 #if GEMM_BLOCK_FLOAT
 namespace gemm::softmax {
 
-using floats::F32;
 using Block = halves::Floats<kBlock>;
 using Narrow = halves::Narrow<kBlock>;
 using Split = halves::Split<kBlock>;
 
 constexpr int kBlockBytes = kBlock * sizeof(float), kVectors = kBlock / kLanes;
-// In the workspace: two split blocks of factors and one of zeros, and then for each panel a block of partial totals.
+// The workspace holds two split blocks of factors, one of zeros, and each panel's partial totals.
 constexpr int kScale = 0, kFactors = kBlockBytes, kZeros = 2 * kBlockBytes;
 constexpr int kTotals = 3 * kBlockBytes;
 
@@ -136,7 +135,7 @@ GEMM_OUTLINE void weigh(uint8_t *__restrict weights, int pitch, const uint8_t *_
   Block totals = Split(load(kept_totals)).times(decay, aie::zeros<accfloat, kBlock>());
   const Block peaks = spread(after);
   Slivers slivers(pitch);
-  repeat<kForManyRows<2>>(blocks, [&]() GEMM_INLINE_BODY {
+  repeat<kForManyRows<3>>(blocks, [&]() GEMM_INLINE_BODY {
     const Block x = aie::sub(load(scores), peaks);
     const Narrow weight =
         aie::concat(power<true>(x.extract<kBlock / 2>(0)), power<true>(x.extract<kBlock / 2>(1)));

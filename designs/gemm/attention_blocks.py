@@ -61,6 +61,7 @@ _MINUS_INFINITY = 0xFF80
 _LEAST_TOTAL = 2.0**-60
 # Rescaling keeps 17 bits of the sums, which more chunks than this could wear down.
 _MOST_CHUNKS = 512
+# Fewer keys than this are not worth a transfer that aligns them.
 _ALIGNED_KEYS = 128
 
 
@@ -70,10 +71,12 @@ def block_attention(kernel: Kernel, attention: Attention) -> "BlockAttention | N
     if not kernel.runs(Softmax) or (mask and (mask.dtype != BF16 or attention.is_causal)):
         return None
     keys = attention.k.shape[-2]
-    exact = (each for each in layouts(kernel, attention) if keys <= _MOST_CHUNKS * each.tiling.keys)
+    precise = (
+        each for each in layouts(kernel, attention) if keys <= _MOST_CHUNKS * each.tiling.keys
+    )
     candidates = (
         BlockAttention(kernel, attention, layout)
-        for layout in sorted(exact, key=lambda each: each.cycles)
+        for layout in sorted(precise, key=lambda each: each.cycles)
     )
     return next((tiles for tiles in candidates if tiles.fits), None)
 
@@ -93,6 +96,7 @@ class BlockAttention(AttentionTiles):
         self._depth = round_up(len(self._features), kernel.step)
         self._keeps_row = keeps_mask(attention)
         is_whole = self._keeps_row or layout.tiling.keys == attention.k.shape[-2]
+        # It is sent once, and not with each chunk.
         self._kept_mask = attention.mask if is_whole else None
 
     @property
@@ -159,7 +163,10 @@ class BlockAttention(AttentionTiles):
         if phase.ends and in_pairs:
             hand_down(commands, self._kernel, softmax, core)
         if phase.ends and not (in_pairs and core):
-            merge(commands, softmax) if in_pairs else commands.add(softmax)
+            if in_pairs:
+                merge(commands, softmax)
+            else:
+                commands.add(softmax)
             commands.add(Unblock(at.scores, at.result, rows, width // BLOCK_SIDE))
             Tile(commands, BF16, len(own.columns), len(own.filters), width).pack(at.scores)
 
