@@ -28,13 +28,13 @@ LANES = VECTOR_BYTES // WORD_BYTES
 PAIR = 2 * LANES  # which widening and narrowing take at a time
 TAP_ALIGNMENT = 32  # in bytes, of the loads of the quicker loop of sums
 LEAST_PANELS = 4  # that `Gather` makes
-_BAND_LANES = 3 * 1024  # that a producer multiplies at a time
 _REGISTER_LANES = 3 * 1024  # over all registers
 
 
 class Tile(NamedTuple):
     sizes: Sequence[Numbers]  # a core's images, rows, columns and channels
     axis: Numbers  # along which a column's cores lie side by side
+    band_lanes: Numbers = 0  # the most that a producer multiplies at a time
 
     @property
     def column_sizes(self) -> list[Numbers]:
@@ -66,10 +66,10 @@ class ProductMemory(NamedTuple):
     band: Numbers  # the most rows that are multiplied at a time
     pixels: Numbers
     panels: Numbers
-    rows_of_sums: Numbers
+    codes: Numbers
     sums: Numbers
-    temporaries: Numbers
     weights: Numbers
+    zeros: Numbers
     rows: Numbers
 
 
@@ -90,15 +90,15 @@ def _product_sizes(kernel: Kernel, job: Map, tile: Tile) -> tuple[Numbers, Numbe
     assert job.producer
     filters, depth = round_up(tile.sizes[3], PAIR), job.x.shape[-1]
     images, height, width = map(np.minimum, window_sizes(job, tile.sizes), job.x.shape[:3])
-    band = np.clip(_BAND_LANES // (width * filters), 1, height)
+    band = np.clip(tile.band_lanes // (width * filters), 1, height)
     panels = ceildiv(band * width, BLOCK_SIDE)
     sizes = [
         images * height * width * round_up(depth, WORD_BYTES),
         np.maximum(panels, LEAST_PANELS) * SLIVER_BYTES,
-        BLOCK_SIDE * filters * WORD_BYTES,
+        panels * BLOCK_SIDE * filters,
         (panels * filters // BLOCK_SIDE + kernel.least_blocks) * BLOCK_BYTES,
-        job.producer.epilogue.temporaries * width * filters * WORD_BYTES,
         round_up(depth, kernel.step) * filters,
+        kernel.zeros_bytes,
         len(job.producer.rows) * filters * WORD_BYTES,
     ]
     return filters, band, [round_up(each, SLIVER_BYTES) for each in sizes]
@@ -153,13 +153,13 @@ def memory_of(kernel: Kernel, job: Map, tile: Tile) -> Memory:
     held = [round_up(each, SLIVER_BYTES) for each in held]
     if job.producer:
         # The product is done with all but its constants before the first value is made.
-        held[1] = np.maximum(held[1], sum(needed[:-2]) - held[0])
+        held[1] = np.maximum(held[1], sum(needed[:-3]) - held[0])
     values, result, *starts, commands = accumulate(held, initial=CORE_BYTES)
     window_at, weights_at, tap, words_at, registers_at, *inputs_at = starts
     product = []
     if job.producer:
-        *lasting, commands = accumulate(needed[-2:], initial=commands)
-        product = [carried, band, *accumulate(needed[:-3], initial=CORE_BYTES), *lasting]
+        *lasting, commands = accumulate(needed[-3:], initial=commands)
+        product = [carried, band, *accumulate(needed[:-4], initial=CORE_BYTES), *lasting]
     values = values if window else inputs_at[0]
     result = values if is_in_place else result
     buffers = window_at, weights_at, tap, words_at, registers_at

@@ -1,12 +1,13 @@
 """A map's window that a 1x1 convolution makes in the core, so that it never reaches DRAM."""
 
-from functools import partial
+import itertools
 
 import numpy as np
 
 from npu_ops.designs.gemm.command_lists import Commands, Span
-from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
-from npu_ops.designs.gemm.commands.matrix import Gather, Multiply, Unblock
+from npu_ops.designs.gemm.commands.control import Clear, Copy, Index, Stream, indexed
+from npu_ops.designs.gemm.commands.element_wise import RequantiseBlocks
+from npu_ops.designs.gemm.commands.matrix import Convert, Gather, GatherMultiply, Multiply
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     SLIVER_BYTES,
@@ -17,17 +18,17 @@ from npu_ops.designs.gemm.map_memory import LEAST_PANELS, Memory, ProductMemory
 from npu_ops.designs.gemm.map_spec import Map
 from npu_ops.designs.gemm.map_windows import Windows, receive
 from npu_ops.designs.gemm.queues import Region
-from npu_ops.designs.gemm.results import add_epilogue, region_of
+from npu_ops.designs.gemm.results import add_epilogue, region_of, requantising_constants
 from npu_ops.designs.gemm.spec import Box, offset_of
 from npu_ops.hardware.formats import U8
-from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
+from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 
 
 class ProductWindows(Windows):
     """A core makes only its own channels, a band of rows at a time.
 
-    Each row's epilogue writes it between the window's padding. The pixels that neighbouring tiles
-    share are made by both.
+    Each row is then copied between the window's padding. The pixels that neighbouring tiles share
+    are made by both.
     """
 
     def __init__(self, kernel: Kernel, job: Map, memory: Memory) -> None:
@@ -36,7 +37,6 @@ class ProductWindows(Windows):
         self._producer, self._places = job.producer, ProductMemory(*memory.product)
         self._panels = self._places.filters // BLOCK_SIDE
         self._depth = job.x.shape[-1]
-        self._steps = ceildiv(self._depth, kernel.step)
 
     def borders(self, box: Box) -> tuple[int, ...]:
         return *super().borders(box), box.filters.start % self._producer.weights.size
@@ -70,6 +70,7 @@ class ProductWindows(Windows):
                 Span(step_bytes, skipped, kept, 1),
             )
             commands.receive(Stream.COLUMN, places.weights + before, spans)
+        commands.add(Clear(places.zeros, self._kernel.zeros_bytes))
         for address in self._rows():
             boxes = self._row_of(box), self._row_of(own)
             receive(commands, address, *boxes, WORD_BYTES, [1, 1, 1], places.filters * WORD_BYTES)
@@ -79,55 +80,51 @@ class ProductWindows(Windows):
         images, height, width = sizes = [*map(len, kept.pixels)]
         carried, kept = (each._replace(filters=range(self._depth)) for each in (box, kept))
         receive(commands, places.pixels, self._inside(carried), kept, 1, sizes, pixel_bytes)
+        line, pitch = width * places.filters, counts[2] * places.filters
+        bands = pieces(height, ceildiv(height, ceildiv(height, places.band)))
+        for image, rows in itertools.product(range(images), bands):
+            source = places.pixels + (image * height + rows.start) * width * pixel_bytes
+            self._make_codes(commands, source, len(rows) * width, pixel_bytes)
+            target = indexed(to + (image * counts[1] + rows.start) * pitch, Index.B)
+            copies, size = (1, len(rows) * line) if line == pitch else (len(rows), line)
+            with commands.loop(copies, a=line, b=pitch):
+                commands.add(Copy(target, indexed(places.codes, Index.A), 1, size, 0))
 
-        bands = ceildiv(height, places.band)
-        band = ceildiv(height, bands)
-        last = height - (bands - 1) * band
-        line, pitch = width * pixel_bytes, counts[2] * places.filters
-        finish = partial(self._finish, commands, to, width, pitch)
-        with (
-            commands.loop(images, a=height * line, d=counts[1] * pitch),
-            commands.loop(bands, a=band * line, d=band * pitch),
-        ):
-            self._multiply(commands, band * width, pixel_bytes)
-            if last == band:
-                finish(band)
-            else:
-                commands.either(bands, lambda: finish(band), lambda: finish(last))
-
-    def _multiply(self, commands: Commands, pixels: int, pixel_bytes: int) -> None:
-        """It leaves the sums as rows."""
+    def _make_codes(self, commands: Commands, source: int, pixels: int, pixel_bytes: int) -> None:
         places, panels, step = self._places, ceildiv(pixels, BLOCK_SIDE), self._kernel.step
-        slivers = max(panels, LEAST_PANELS)
-        table = commands.table(np.arange(slivers * BLOCK_SIDE) * pixel_bytes)
-        commands.add(Clear(places.sums, panels * BLOCK_SIDE * places.filters * WORD_BYTES))
-        for first in range(0, self._depth, step):
-            gather = Gather(
-                target=places.panels,
-                source=indexed(places.pixels + first, Index.A),
-                table=table,
-                slivers=slivers,
-                row_bytes=min(step, self._depth - first),
-                block_stride=BLOCK_SIDE * BLOCK_SIDE,
-                sliver_stride=SLIVER_BYTES,
-                aligned=pixel_bytes % SLIVER_ROW_BYTES == 0,
-                is_unsigned=self._job.x.dtype == U8,
-            )
-            weights = places.weights + first // step * self._panels * SLIVER_BYTES
-            commands.add(gather)
-            commands.add(Multiply(places.panels, weights, places.sums, panels, self._panels, 0, 0))
-        commands.add(Unblock(places.rows_of_sums, places.sums, panels, self._panels))
-
-    def _finish(self, commands: Commands, to: int, width: int, pitch: int, rows: int) -> None:
-        places, epilogue = self._places, self._producer.epilogue
-        period = places.filters * WORD_BYTES
-        size = width * period
-        registers = [indexed(places.rows_of_sums, Index.B)]
-        registers += (places.temporaries + n * size for n in range(epilogue.temporaries))
-        operands = [(address, period) for address in self._rows()]
-        with commands.loop(rows, b=size, d=pitch):
-            target = indexed(to, Index.D)
-            add_epilogue(commands, self._kernel, epilogue, registers, operands, target, size)
+        slivers, epilogue = max(panels, LEAST_PANELS), self._producer.epilogue
+        gather = Gather(
+            target=places.panels,
+            source=0,
+            table=commands.table(np.arange(slivers * BLOCK_SIDE) * pixel_bytes),
+            slivers=slivers,
+            row_bytes=0,
+            block_stride=BLOCK_SIDE * BLOCK_SIDE,
+            sliver_stride=SLIVER_BYTES,
+            aligned=pixel_bytes % SLIVER_ROW_BYTES == 0,
+            is_unsigned=self._job.x.dtype == U8,
+        )
+        multiply = Multiply(places.panels, 0, places.sums, panels, self._panels, 0, 0)
+        steps = [
+            (source + some.start, len(some), places.panels, gather.table)
+            for some in pieces(self._depth, step)
+        ]
+        table = commands.table(np.array(steps))
+        weights = self._panels * SLIVER_BYTES, places.weights, 0, places.zeros
+        commands.add(
+            GatherMultiply(gather, Convert(0, 0, 0, 0), multiply, table, len(steps), *weights)
+        )
+        rows, constants = (
+            panels * BLOCK_SIDE,
+            requantising_constants(commands, epilogue, self._rows()),
+        )
+        commands.add(
+            RequantiseBlocks(places.codes, places.sums, rows // 2, places.filters, *constants)
+        )
+        operands, size = [(row, 0) for row in self._rows()], rows * places.filters * WORD_BYTES
+        add_epilogue(
+            commands, self._kernel, epilogue, [places.codes], operands, places.codes, size, done=1
+        )
 
     def _held(self, box: Box, own: Box) -> tuple[int, int]:
         return self._places.filters, 0

@@ -13,7 +13,7 @@ from npu_ops.designs.gemm.kernels import (
     CORES_PER_COLUMN,
     Kernel,
 )
-from npu_ops.designs.gemm.layout import LEAST_LANES, Numbers, span
+from npu_ops.designs.gemm.layout import Numbers
 from npu_ops.designs.gemm.map_memory import (
     LANES,
     PAIR,
@@ -31,8 +31,9 @@ from npu_ops.hardware.sizes import ceildiv, round_up
 
 _LONGEST_SIDE = 16 * 1024
 _COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 120, 150, 3500
-# To gather a panel, and to clear and unblock a block of sums.
-_GATHER_CYCLES, _BLOCK_CYCLES = 20, 20
+_BAND_LANES = 2048, 4096
+_GATHER_CYCLES = 20  # for each panel
+_BAND_BYTES = 450  # of the commands and tables that make a band of a producer's rows
 # For a vector of each pixel of a group: once, and at each tap.
 _GROUP_CYCLES, _TAP_CYCLES = 45, {Combine.LARGER: 24, Combine.MULTIPLY_ADD: 16}
 _ALIGNED_TAP_CYCLES = 8
@@ -45,9 +46,10 @@ def best_tile(kernel: Kernel, job: Map) -> tuple[Tile, float]:
         *map(_sides, shape[:3]),
         np.unique(np.minimum(_sides(shape[3], LANES if job.sums else PAIR), shape[3])),
     ]
-    *sizes, axis = (each.ravel() for each in np.meshgrid(*choices, range(len(shape))))
+    grid = np.meshgrid(*choices, range(len(shape)), _BAND_LANES if job.producer else 0)
+    *sizes, axis, band_lanes = (each.ravel() for each in grid)
     small = math.prod(sizes) * min(job.value_bytes, job.out.itemsize) <= kernel.memory_bytes
-    tile = Tile([each[small] for each in sizes], axis[small])
+    tile = Tile([each[small] for each in sizes], axis[small], band_lanes[small])
     memory = memory_of(kernel, job, tile)
     header = 900 + job.epilogue.header_bytes + 400 * len(job.inputs)
     if job.window:
@@ -56,30 +58,13 @@ def best_tile(kernel: Kernel, job: Map) -> tuple[Tile, float]:
         header = header + 1800 + 2 * (pixels + job.window.taps)
     each, total = _cycles(kernel, job, tile, memory)
     if job.producer:
-        product = ProductMemory(*memory.product)
-        header = header + 1400 + job.producer.epilogue.header_bytes + 6 * job.x.shape[-1]
-        total = np.where(_narrowest(job, tile) * product.filters < LEAST_LANES, math.inf, total)
+        images, height, _ = map(np.minimum, window_sizes(job, tile.sizes), job.x.shape[:3])
+        bands = images * ceildiv(height, ProductMemory(*memory.product).band)
+        header = header + job.producer.epilogue.header_bytes + _BAND_BYTES * bands
     total = np.where(memory.commands + header <= kernel.memory_bytes, total, math.inf)
     best = int(total.argmin())
-    chosen = Tile([int(size[best]) for size in tile.sizes], int(tile.axis[best]))
+    chosen = Tile([int(size[best]) for size in tile.sizes], *(int(each[best]) for each in tile[1:]))
     return chosen, math.inf if math.isinf(total[best]) else float(each[best])
-
-
-def _narrowest(job: Map, tile: Tile) -> Numbers:
-    """The fewest pixels of `x` in a row of any core's window. It is the first core or the last."""
-    assert job.window
-    axis, width = job.window.across, tile.sizes[2]
-    last = (axis.outputs - 1) // width * width
-    starts = [first * axis.stride - axis.padding_before for first in (0, last)]
-    ends = (
-        start + span(axis, n, axis.taps)
-        for start, n in zip(starts, (width, axis.outputs - last), strict=True)
-    )
-    first, final = (
-        np.minimum(end, axis.size) - np.maximum(start, 0)
-        for start, end in zip(starts, ends, strict=True)
-    )
-    return np.minimum(first, final)
 
 
 def _product_cycles(kernel: Kernel, job: Map, tile: Tile, product: ProductMemory) -> Numbers:
@@ -88,11 +73,10 @@ def _product_cycles(kernel: Kernel, job: Map, tile: Tile, product: ProductMemory
     epilogue, bands = job.producer.epilogue, ceildiv(height, product.band)
     panels = ceildiv(ceildiv(height, bands) * width, BLOCK_SIDE)
     blocks = panels * product.filters // BLOCK_SIDE
-    step = blocks * kernel.block_cycles + panels * _GATHER_CYCLES + 2 * _COMMAND_CYCLES
-    band = ceildiv(job.x.shape[-1], kernel.step) * step + blocks * _BLOCK_CYCLES
-    row = width * product.filters / LANES * epilogue.vector_cycles
-    row = row + (0.5 + len(epilogue.instructions)) * _COMMAND_CYCLES
-    return images * (bands * (band + 3 * _COMMAND_CYCLES) + height * row)
+    step = blocks * kernel.block_cycles + panels * _GATHER_CYCLES + _COMMAND_CYCLES
+    band = ceildiv(job.x.shape[-1], kernel.step) * step + 4 * blocks * epilogue.vector_cycles
+    band = band + (2 + len(epilogue.instructions)) * _COMMAND_CYCLES
+    return images * (bands * band + height * (_ROW_CYCLES + width * product.filters / LANES))
 
 
 def _sides(size: int, unit: int = 1) -> Numbers:

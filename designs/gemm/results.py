@@ -124,6 +124,21 @@ def add_epilogue(
     commands.words += _encoded(epilogue, places, periods, tables, size // VECTOR_BYTES, done)
 
 
+def requantising_constants(
+    commands: Commands, epilogue: Epilogue, operands: Sequence[int]
+) -> tuple[int, int, int, int, Rounding]:
+    """The last fields of a `RequantiseBlocks` that is the epilogue's first instruction."""
+    _, (_, factors, offsets), _, parameters = epilogue.instructions[0]
+
+    def row(given: Value | int) -> tuple[int, int]:
+        if isinstance(given, Value):
+            return operands[given.number - 1], VECTOR_BYTES
+        vector = np.full(VECTOR_BYTES // WORD_BYTES, given, "<i4")
+        return commands.aligned_table(vector.tobytes()), 0
+
+    return *row(factors), *row(offsets), Rounding(*np.frombuffer(parameters, "<i4").tolist())
+
+
 def _laid_out(kernel: Kernel, instruction: Instruction) -> bytes:
     if instruction.op is not Op.LOOK_UP:
         return instruction.parameters
@@ -200,24 +215,12 @@ class Finisher:
 
     def _finish_codes(self, commands: Commands, carried: Box, own: Box) -> None:
         epilogue, filters, rows = self._product.epilogue, self._filters, self._rows(own)
-        _, (_, *arguments), _, parameters = epilogue.instructions[0]
-        factors, offsets = (
-            (self._operands[each.number - 1], VECTOR_BYTES)
-            if isinstance(each, Value)
-            else (
-                commands.aligned_table(np.full(VECTOR_BYTES // WORD_BYTES, each, "<i4").tobytes()),
-                0,
-            )
-            for each in arguments
-        )
-        rounding, done = Rounding(*np.frombuffer(parameters, "<i4").tolist()), 0
+        constants, done = requantising_constants(commands, epilogue, self._operands), 0
         while done < rows:
             # A command's rows end before its blocks begin, so each has room for more than the last.
             target, source = self.results + done * filters, self._sums + done * filters * WORD_BYTES
             count = min(rows - done, (source - target) // filters & -BLOCK_SIDE)
-            commands.add(
-                RequantiseBlocks(target, source, count // 2, filters, *factors, *offsets, rounding)
-            )
+            commands.add(RequantiseBlocks(target, source, count // 2, filters, *constants))
             done += count
         for operand, address in zip(self._product.operands, self._operands, strict=True):
             if not is_row(operand):

@@ -75,4 +75,5 @@ class ExpandedDepthwise(Operation):
         types = tuple(OperandType(row.dtype, is_row=True) for row in rows)
         epilogue = quantised_epilogue(first.stages, types, first.sums.out_dtype)
         weights = first.packing.of(weight.reshape((1, *weight.shape[-4:])))
-        return Producer(weights, tuple(rows), epilogue, first.sums.out_dtype)
+        producer = Producer(weights, tuple(rows), epilogue, first.sums.out_dtype)
+        return producer if epilogue.reads_blocks else None
