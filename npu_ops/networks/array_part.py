@@ -63,6 +63,8 @@ class ArrayPart:
         self._weights = [*dict.fromkeys(self._origins.values())]
         self._inputs = [name for name in part.inputs if name not in framework.constants]
         self._parameters = {name for node in part.nodes for name in node.parameters}
+        elastic = dict(each for node in part.pieces for each in node.elastic)
+        self._elastic_axes = [*map(elastic.get, self._inputs)]
         self._models: dict[Hashable, _Model] = {}
         self.plans: Sequence[Plan] = ()  # of the latest call
 
@@ -75,10 +77,8 @@ class ArrayPart:
             for name, each in zip(self._inputs, given, strict=True)
             if _is_operand(each) and name not in self._parameters
         }
-        key = (
-            device,
-            *map(_what_a_trace_depends_on, given, map(operands.__contains__, self._inputs)),
-        )
+        are_operands = map(operands.__contains__, self._inputs)
+        key = device, *map(_what_a_trace_depends_on, given, are_operands, self._elastic_axes)
         traced = model.by_shapes.get(key)
         arrays = [*operands.values()]
         if traced is None or traced.parts_seen != len(self._operations):
@@ -203,7 +203,9 @@ def _is_operand(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype != np.int64
 
 
-def _what_a_trace_depends_on(value: Any, is_operand: bool) -> Hashable:
+def _what_a_trace_depends_on(value: Any, is_operand: bool, elastic_axis: int | None) -> Hashable:
     if not isinstance(value, np.ndarray):
         return repr(value)
+    if elastic_axis is not None:
+        return value.shape[:elastic_axis], value.shape[elastic_axis:][1:], value.dtype
     return value.shape, value.dtype, None if is_operand else value.tobytes()

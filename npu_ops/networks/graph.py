@@ -89,6 +89,8 @@ class Node:
     parameters: tuple[str, ...] = ()
     # The nodes whose work it does too, and whose inputs it reads. On the CPU they run before it.
     absorbed: tuple["Node", ...] = ()
+    # Inputs that only such nodes read, each with an axis whose size changes no traced step.
+    elastic: tuple[tuple[str, int], ...] = ()
 
     @property
     def cpu_reason(self) -> str:

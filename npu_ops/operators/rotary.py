@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 from npu_ops.designs.gemm.plan import plan_of
 from npu_ops.designs.gemm.rotary import Heads, RotaryTiles
@@ -13,7 +14,8 @@ from npu_ops.limits import MAX_HEAD_SIZE, check_limit
 from npu_ops.operators.lines import empty_lines, in_lines, may_write, without_repeats
 from npu_ops.operators.maps import MapOperation
 from npu_ops.pipeline.graph import call
-from npu_ops.pipeline.lowering import Lowering
+from npu_ops.pipeline.lowering import Lowering, Operation
+from npu_ops.pipeline.traced import Traced
 from npu_ops.runtime.plan import Choice
 
 _NAME = "rotary positions"
@@ -38,12 +40,28 @@ def rotate_and_store(rows: Array, k: Array, v: Array, q: Array, cos: Array, sin:
     return call(Store(rows.dtype), (k, v, q, cos, sin), results, rows, None)[1]
 
 
+def as_long_as(cache: Array, mask: Array) -> Array:
+    """`cache[..., :keys, :]` for the mask's keys, as a step that serves any number of them."""
+    shape = *cache.shape[:-2], mask.shape[-1], cache.shape[-1]
+    rows: Any = call(FirstRows(), (cache, mask), [(shape, cache.dtype)], None, None)[0]
+    if isinstance(rows, Traced):
+        rows.base = cast(Traced, cache).base  # A write to it is a write to the cache.
+    return cast(Array, rows)
+
+
 def _check(x: Array, parts: int) -> None:
     check_limit(_NAME, "the size of a head", x.shape[-1], MAX_HEAD_SIZE)
     if x.ndim < 2 or not x.size:
         raise ValueError("it has no heads")
     if x.shape[-1] * x.itemsize % (parts * WORD_BYTES):
         raise ValueError("the DMA moves whole words, and its heads or their halves are not")
+
+
+@dataclass(frozen=True)
+class FirstRows(Operation):
+    def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
+        cache, mask = inputs
+        return [cache[..., : mask.shape[-1], :]]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from torch.nn import functional
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import Array, DType, dtype_named
 from npu_ops.hardware.sizes import round_up
-from npu_ops.limits import MAX_TENSOR_BYTES
+from npu_ops.limits import MAX_KEYS, MAX_TENSOR_BYTES
 from npu_ops.operators.tensors import tensor_view
 from npu_ops.runtime.buffers import Memory, bytes_at
 from npu_ops.runtime.locks import fork_safe_lock
@@ -42,7 +42,7 @@ class Sight(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Rows of a window."""
+    """Rows of a window. One that slides needs none, as its mask has the number of keys."""
 
     first_new: int
     keys: int  # that attention reads
@@ -154,7 +154,7 @@ def growing_cache(
     # As views, they would make Dynamo guard their base too.
     return (
         arena.window(end - keys),
-        Span(keys - added, keys),
+        None if length else Span(0, keys),
         *seen,
         *map(Tensor.detach, grown.unbind()),
     )
@@ -180,11 +180,11 @@ def static_cache(
     seen: Sequence[Tensor | bool]
     if all(_ends_at(end, *each, rows) and not (each[1].is_causal and length) for each in pairs):
         seen = [_seen(*each, length, end, keys, dtype) for each in pairs]
-        shift = end - keys
+        shift, span = end - keys, None if length else Span(0, keys)
     elif all(sight.keys is None for sight in sights):
         # The window stays where the tables are, so each position needs a plan of its own.
         seen = [sight.is_causal if mask is None else mask for mask, sight in pairs]
-        shift, keys = 0, rows
+        shift, span = 0, Span(length, rows)
     else:
         raise UnsuitableCacheError
     arena = _arenas.get(tables[0].data_ptr())
@@ -194,7 +194,7 @@ def static_cache(
         arena = _Arena(memory, (len(tables), *tables[0].shape), dtype)
         arena.adopt(tables)
     torch.autograd.graph.increment_version(tables)
-    return arena.window(shift), Span(length - shift, keys), *seen, *tables
+    return arena.window(shift), span, *seen, *tables
 
 
 def _padded(length: int) -> int:
@@ -226,7 +226,7 @@ def _seen(
     mask: Tensor | None, sight: Sight, length: int, end: int, keys: int, dtype: torch.dtype
 ) -> Tensor | bool:
     """The window's mask, or else whether attention is causal."""
-    if sight.is_causal and length:
+    if (sight.is_causal and length) or keys > MAX_KEYS:
         raise UnsuitableCacheError
     if mask is None and not length:
         return sight.is_causal

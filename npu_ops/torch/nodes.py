@@ -17,7 +17,14 @@ from npu_ops.devices import get_device
 from npu_ops.networks.graph import REARRANGES, ConstantView, Node, Role, Values
 from npu_ops.operators.tensors import tensor_view
 from npu_ops.torch.rules import RULES
-from npu_ops.torch.transformers import ATTENTION, FLOAT_DTYPES, cached_attention, eager_attention
+from npu_ops.torch.transformers import (
+    ATTENTION,
+    FLOAT_DTYPES,
+    cached_attention,
+    eager_attention,
+    elastic_inputs,
+    span_of,
+)
 
 aten = torch.ops.aten
 
@@ -118,7 +125,7 @@ def multiply_adds(node: fx.Node, values: Values, result: Any) -> int:
     """Of a product or an attention that ran in PyTorch."""
     if node.target in (cached_attention, eager_attention):
         q, k, _, *others = getter(node.args)(values)
-        keys = others[2].keys if node.target is cached_attention else k.shape[2]
+        keys = span_of(k, *others[2:4]).keys if node.target is cached_attention else k.shape[2]
         return int((q.numel() + result.numel()) * keys)
     kind = getattr(node.target, "overloadpacket", None)
     if kind is aten._scaled_dot_product_flash_attention_for_cpu:
@@ -154,6 +161,7 @@ def _call(node: fx.Node) -> Node:
         _bound(partial(rule.describe, **extras), node),
         tuple(weight.name for weight in weights if isinstance(weight, fx.Node)),
         has_effects=in_place,
+        elastic=elastic_inputs(node),
     )
 
 

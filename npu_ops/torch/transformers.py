@@ -14,7 +14,7 @@ from npu_ops.networks import transformers
 from npu_ops.networks.graph import Node, Role, Rule
 from npu_ops.networks.patterns import Layer, Pattern, Term
 from npu_ops.networks.transformers import LayerCall
-from npu_ops.operators.rotary import rotate_and_store, rotated, store
+from npu_ops.operators.rotary import as_long_as, rotate_and_store, rotated, store
 from npu_ops.torch.cache_arenas import Span
 
 aten = torch.ops.aten
@@ -58,7 +58,7 @@ def cached_attention(
     v: Tensor,
     window: Tensor,
     first: int,
-    span: Span,
+    span: Span | None,
     mask: Tensor | bool,
     scale: float | None,
     is_eager: bool,
@@ -67,6 +67,7 @@ def cached_attention(
 
     A `mask` that is no tensor says whether attention is causal.
     """
+    span = span_of(k, span, mask)
     both = window[first : first + 2, :, :, : span.keys]
     both[:, :, :, span.first_new :][..., : k.shape[2], :] = torch.stack((k, v))
     added, is_causal = (None, mask) if isinstance(mask, bool) else (mask, False)
@@ -75,6 +76,17 @@ def cached_attention(
     return functional.scaled_dot_product_attention(
         q, both[0], both[1], added, is_causal=is_causal, scale=scale, enable_gqa=True
     )
+
+
+def span_of(new: Any, span: Span | None, mask: Any) -> Span:
+    """With none given, the mask has an entry for each key, and the new ones are the last."""
+    return span or Span(mask.shape[-1] - new.shape[2], mask.shape[-1])
+
+
+def elastic_inputs(node: Any) -> tuple[tuple[str, int], ...]:
+    """A longer window needs a new plan, but no new trace."""
+    is_cached = node.target is cached_attention
+    return ((node.args[3].name, -2), (node.args[6].name, -1)) if is_cached else ()
 
 
 ATTENTIONS = ATTENTION, eager_attention
@@ -136,7 +148,7 @@ def _cached_attention(
     v: Array,
     window: Array,
     first: int,
-    span: Span,
+    span: Span | None,
     mask: Array | bool,
     scale: float | None,
     is_eager: bool,
@@ -148,14 +160,19 @@ def _cached_attention(
     added, is_causal = (None, mask) if isinstance(mask, bool) else (mask, False)
 
     def run(precision: str) -> Sequence[Array]:
-        q, (first_new, keys) = x, span
-        rows = window[first : first + 2, :, :, first_new : first_new + k.shape[2]]
+        q, both, count = x, window[first : first + 2], k.shape[2]
+        if span is None:
+            assert added is not None
+            both = as_long_as(both, added)
+            rows = both[..., -count:, :]
+        else:
+            both = both[..., : span.keys, :]
+            rows = both[..., span.first_new : span.first_new + count, :]
         if angles:
             q = rotate_and_store(rows, k, v, q, angles["cos"], angles["sin"])
         else:
             store(rows, k, v)
-        cached = window[first, :, :, :keys], window[first + 1, :, :, :keys]
-        return _attention(q, *cached, 0, is_causal, added, scale, is_eager)(precision)
+        return _attention(q, both[0], both[1], 0, is_causal, added, scale, is_eager)(precision)
 
     return run
 

@@ -20,6 +20,15 @@ def compiled(function, dynamic=None, **options):
     return torch.compile(function, backend="npu_ops", dynamic=dynamic, options=OPTIONS | options)
 
 
+@pytest.fixture
+def traces(monkeypatch):
+    from npu_ops.networks.tracing import Tracer
+
+    calls, trace = [], Tracer.trace
+    monkeypatch.setattr(Tracer, "trace", lambda *given: calls.append(1) or trace(*given))
+    return calls
+
+
 def decoder(kind, attention="sdpa"):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
     sizes |= {"intermediate_size": 64, "num_key_value_heads": 2} if kind != "GPT2" else {}
@@ -39,16 +48,12 @@ def decoder(kind, attention="sdpa"):
         ("GPT2", "sdpa", "dynamic", slice(1, None)),
     ],
 )
-def test_each_token_is_one_dispatch_of_the_same_plan(kind, attention, cache, rows, monkeypatch):
-    from npu_ops.networks.tracing import Tracer
-
+def test_each_token_is_one_dispatch_of_the_same_plan(kind, attention, cache, rows, traces):
     model, prompt = decoder(kind, attention), PROMPT[rows]
     options = {"attention_mask": (prompt > 0).long(), "max_new_tokens": 6, "pad_token_id": 0}
     options |= {"output_logits": True, "return_dict_in_generate": True}
     expected = model.generate(prompt, cache_implementation=cache, **options)
 
-    traces, trace = [], Tracer.trace
-    monkeypatch.setattr(Tracer, "trace", lambda *given: traces.append(1) or trace(*given))
     model.forward = compiled(model.forward)
     with npu.profile(timed=False) as counts:
         got = model.generate(prompt, cache_implementation=cache, **options)
@@ -89,7 +94,7 @@ def checked(run, x, *cache):
     return got[1:]
 
 
-def test_a_growing_cache_is_copied_only_when_it_doubles(chip):
+def test_a_growing_cache_is_copied_only_when_it_doubles(chip, traces):
     run, cache, moves = compiled(grow, True, device=f"sim:{chip.name}"), start(253), []
     for _ in range(6):
         with npu.profile(timed=False) as counts:
@@ -98,6 +103,7 @@ def test_a_growing_cache_is_copied_only_when_it_doubles(chip):
         assert counts.dispatches == 1
         assert (counts.copied_bytes + counts.host_bytes > cache[0].nbytes) == moves[-1]
     assert moves == [True, False, False, False, True, False]
+    assert len(traces) == 2  # PyTorch compiles again when the strides first change.
 
 
 def test_older_cropped_reordered_and_edited_caches_stay_right():
