@@ -320,7 +320,7 @@ def test_the_precision_reaches_the_array(kind):
     model(x := torch.ones(8, 8).bfloat16())  # The first call also packs the weight on the array.
     with npu.profile(timed=False) as counts:
         model(x)
-    assert all(program.endswith("-fast") for program in counts.programs)
+    assert all("-fast-" in program for program in counts.programs)
     assert counts.dispatches == 1
 
 
