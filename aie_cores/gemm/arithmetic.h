@@ -57,10 +57,11 @@ inline Words counter(int unit) {
   return all(((kBias + kFractionBits + unit) << kFractionBits) + kLeadingOne / 2);
 }
 
-inline Words from_integer(Words value) {
+// value * 2^-point, rounded to nearest even.
+inline Words from_fixed(Words value, int point) {
+  const Words coarse = counter(16 - point), fine = counter(-point);
   const Words high = shifted_down(value, 16), low = aie::sub(value, shifted_up(high, 16));
-  return add(sub(aie::add(counter(16), high), counter(16)),
-             sub(aie::add(counter(0), low), counter(0)));
+  return add(sub(aie::add(coarse, high), coarse), sub(aie::add(fine, low), fine));
 }
 
 // x * 2^point, rounded to nearest even. It must fit.
@@ -71,9 +72,9 @@ inline Words to_fixed(Words x, int point) {
   return aie::add(shifted_up(aie::sub(high, coarse), 16), aie::sub(low, fine));
 }
 
-// value * 2^exponent, for a positive integer value.
-inline Words assemble(Words value, Words exponent) {
-  const Words rounded = from_integer(value);
+// value * 2^(exponent - point), for a positive integer value.
+inline Words assemble(Words value, Words exponent, int point) {
+  const Words rounded = from_fixed(value, point);
   const Words biased = aie::add(biased_exponent(rounded), exponent);
   const Words normal = aie::add(rounded, shifted_up(exponent, kFractionBits));
   const Words bounded = aie::select(normal, F32::kInfinity, aie::gt(biased, 2 * kBias));

@@ -79,8 +79,6 @@ template <int kLeast>
 constexpr int kIfSeldomRun = GEMM_IS_CROWDED ? 1 : kLeast;
 template <int kLeast>
 constexpr int kForManyRows = GEMM_MULTIPLIES_ROWS && __AIE_ARCH__ == 21 ? 1 : kLeast;
-template <int kLeast>
-constexpr int kUnlessDecoding = GEMM_IS_CROWDED && GEMM_MULTIPLIES_ROWS ? 1 : kLeast;
 
 // Sixteen-bit inputs, to and from f32.
 template <unsigned N>

@@ -9,10 +9,9 @@
 namespace gemm::element_wise {
 
 // Programs that are short of room give commands that their models seldom run one loop to share.
-constexpr bool kIsFull = GEMM_IS_CROWDED && GEMM_HAS_GATE;
-// Where a table or the gate stands in for most of their work, npu1 overlaps few of their trips.
-constexpr bool kHasStandIn = kInput == Input::i8 || GEMM_HAS_GATE;
-constexpr int kLeastOfIntegers = kIsFull || (kHasStandIn && __AIE_ARCH__ == 20) ? 2 : 4;
+constexpr bool kIsFull = GEMM_IS_CROWDED;
+// npu1 overlaps few trips of those for whose work a table or the gate mostly stands in.
+constexpr bool kIsTight = __AIE_ARCH__ == 20 && (kInput == Input::i8 || GEMM_HAS_GATE) && GEMM_IS_VISION;
 
 // One loop over the arguments.
 struct Arguments {
@@ -48,7 +47,7 @@ struct Arguments {
   }
 
   // The function that `chosen` counts to. A shared loop works them all out, and keeps one.
-  template <bool kShared, int kLeast, typename First, typename... Rest>
+  template <bool kShared, int kLeast, int kLeastOfRest = kLeast, typename First, typename... Rest>
   GEMM_INLINE void map_one_of(int chosen, First first, Rest... rest) {
     if constexpr (sizeof...(rest) == 0) {
       map<kLeast>(first);
@@ -60,7 +59,7 @@ struct Arguments {
         return kept;
       });
     } else {
-      chosen == 0 ? map<kLeast>(first) : map_one_of<false, kLeast>(chosen - 1, rest...);
+      chosen == 0 ? map<kLeast>(first) : map_one_of<false, kLeastOfRest>(chosen - 1, rest...);
     }
   }
 };
@@ -73,38 +72,39 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
   const int a_step = command.constants & 1 ? 0 : kVectorBytes;
   const int c_step = command.constants & 4 ? 0 : kVectorBytes;
   Arguments each{target, first, {second, command.period}, third, a_step, c_step, command.vectors};
-  const auto larger_or_smaller = [=](Words a, Words b, Words) { return extreme(a, b, op == Op::kMax); };
-  if (op <= Op::kSub) {
-    const Words flip = all(op == Op::kSub ? F32::kSign : 0);
-    const auto sum = [=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); };
-    if (kIsFull || (GEMM_HAS_GATE && shift)) {
-      each.map<kIsFull ? 2 : 1>([=](Words a, Words b, Words c) { return lowered(sum(a, b, c), shift); });
-    } else {
-      each.map<kUnlessDecoding<7>>(sum);
-    }
+  const Words flip = all(op == Op::kSub ? F32::kSign : 0);
+  const auto sum = [=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); };
+  const auto lowered_sum = [=](Words a, Words b, Words c) { return lowered(sum(a, b, c), shift); };
+  // A shared loop also multiplies for the others, whose `shift` is no number of places.
+  const int places = kIsFull && op != Op::kIntegerMultiplyAdd ? 0 : shift;
+  const auto product = [=](Words a, Words b, Words c) { return aie::add(times(a, b, places), c); };
+  const auto difference = [](Words a, Words b, Words) { return aie::sub(a, b); };
+  const auto masked = [](Words a, Words b, Words c) { return aie::bit_or(aie::bit_and(a, b), c); };
+  const auto chosen = [=](Words a, Words b, Words c) {
+    return aie::select(c, b, aie::lt(a, int32_t(shift)));
+  };
+  const auto extremum = [=](Words a, Words b, Words) { return extreme(a, b, op == Op::kMax); };
+  const auto fixed = [=](Words a, Words, Words) { return to_fixed(a, shift); };
+  const auto floating = [=](Words a, Words b, Words) { return assemble(a, b, shift); };
+  const auto since = [=](Op start) { return int(op) - int(start); };
+
+  if (kIsFull && GEMM_MULTIPLIES_ROWS && op <= Op::kSelect) {
+    each.map_one_of<true, 1>(since(Op::kSub), lowered_sum, product, difference, masked, chosen);
+  } else if (op <= Op::kSub && (kIsFull || (GEMM_HAS_GATE && shift))) {
+    each.map<kIsFull ? 2 : 1>(lowered_sum);
+  } else if (op <= Op::kSub) {
+    each.map<7>(sum);
   } else if (op <= Op::kSelect) {
-    // A shared loop also multiplies for a selection, whose `shift` is no number of places.
-    const int places = kIsFull && op == Op::kSelect ? 0 : shift;
-    each.map_one_of<kIsFull, kUnlessDecoding<kLeastOfIntegers>>(
-        int(op) - int(Op::kIntegerMultiplyAdd),
-        [=](Words a, Words b, Words c) { return aie::add(times(a, b, places), c); },
-        [](Words a, Words b, Words) { return aie::sub(a, b); },
-        [](Words a, Words b, Words c) { return aie::bit_or(aie::bit_and(a, b), c); },
-        [=](Words a, Words b, Words c) { return aie::select(c, b, aie::lt(a, int32_t(shift))); });
+    each.map_one_of<kIsFull, kIsFull ? 2 : 4, kIsTight ? 2 : 4>(since(Op::kIntegerMultiplyAdd),
+                                                                product, difference, masked, chosen);
   } else if (op == Op::kMul) {
     each.multiply();
   } else if (kInput == Input::i8 && op == Op::kFromInteger) {
-    each.map<3>([](Words a, Words, Words) { return from_integer(a); });
-  } else if (!kIsFull && op <= Op::kMin) {
-    each.map<kIfSeldomRun<2>>(larger_or_smaller);
+    each.map<3>([](Words a, Words, Words) { return from_fixed(a, 0); });
+  } else if constexpr (kIsFull) {
+    each.map_one_of<true, 1>(since(Op::kMin), extremum, fixed, floating);
   } else {
-    const auto fixed = [=](Words a, Words, Words) { return to_fixed(a, shift); };
-    const auto floating = [](Words a, Words b, Words) { return assemble(a, b); };
-    if constexpr (kIsFull) {
-      each.map_one_of<true, 1>(int(op) - int(Op::kMin), larger_or_smaller, fixed, floating);
-    } else {
-      each.map_one_of<kInput == Input::i8, kIfSeldomRun<kHasStandIn ? 1 : 2>>(int(op) - int(Op::kToFixed), fixed, floating);
-    }
+    each.map_one_of<false, 2, kIsTight ? 1 : 2>(greater(since(Op::kMin), 0), extremum, fixed, floating);
   }
 }
 

@@ -98,7 +98,7 @@ GEMM_INLINE Terms terms_of(const Arguments &given, aie::mask<kPair> omits_u, Con
   return {aie::sub(given.x, as_floats(below)),
           {aie::select(u.high, floats::bf16_ones<kPair>(), omits_u),
            aie::select(u.low, aie::zeros<bfloat16, kPair>(), omits_u)},
-          aie::add(aie::mac(offset, correction, int16_t(1 << 9)), cubic)};
+          aie::add(aie::add(offset, Sums(correction, 9)), cubic)};
 }
 
 GEMM_INLINE Floats result_of(const Terms &given, Constants constants) {

@@ -131,11 +131,13 @@ class Code:
         return self.masked(-1, value)
 
     def to_integer(self, x: Value, for_nan: int) -> Value:
-        """Rounded to nearest even, and bounded well outside the 8-bit types."""
-        size, bound = self.masked(x, ~SIGN), float_bits(1024)
-        bounded = self.if_less(size, bound, x, self.masked(x, SIGN, bound))
-        counted = self.emit(Op.ADD, bounded, _COUNTER)
-        return self.minus(self.if_less(size, INFINITY + 1, counted, _COUNTER + for_nan), _COUNTER)
+        """Rounded to nearest even. Far outside the 8-bit types, it is only as far outside."""
+        counted, least = self.emit(Op.ADD, x, _COUNTER), _COUNTER - 2**10
+        # A sum that is NaN has no sign, so its bits are the greatest.
+        bounded = self.if_less(counted, least, least, counted)
+        return self.minus(
+            self.if_less(bounded, INFINITY + 1, bounded, _COUNTER + for_nan), _COUNTER
+        )
 
     def requantise(self, a: Value, factor: Argument, how: Rounding) -> Value:
         """It takes over the subtraction of a constant or a row, if that came last."""

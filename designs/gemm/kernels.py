@@ -92,8 +92,9 @@ class Kernel:
 
     @property
     def has_gate(self) -> bool:
-        """`Op.GATE` is accurate enough only for bf16, and programs for few rows have no room."""
-        return self.dtype == BF16 and not self.runs(coded.MultiplyRows)
+        """`Op.GATE` is accurate enough only for bf16. One of its programs has no room for it."""
+        is_full = self.chip == NPU2 and not self.block_float and self.family is Family.LANGUAGE
+        return self.dtype == BF16 and not is_full
 
     @property
     def sum_dtype(self) -> DType:

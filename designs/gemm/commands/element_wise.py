@@ -17,7 +17,7 @@ class Op(IntEnum):
     MAX = auto()
     MIN = auto()
     TO_FIXED = auto()  # a * 2^shift, as an integer
-    LDEXP = auto()  # the positive integer a times 2^b, as a float
+    LDEXP = auto()  # the positive integer a times 2^(b - shift), as a float
     FROM_INTEGER = auto()
     ACCUMULATE = auto()  # adds a to the target, and leaves in a what that rounded off
     WIDEN = auto()  # from the inputs' type
