@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from npu_ops.designs.gemm.epilogue import Stage
 from npu_ops.designs.gemm.kernels import Family
-from npu_ops.hardware.formats import DType
+from npu_ops.hardware.formats import BF16, DType
 from npu_ops.pipeline.lowering import Operation
 
 _FEW_ROWS = 4
@@ -56,6 +56,9 @@ def family_of(operations: Iterable[Operation]) -> Family:
     if needs := [each.needs for each in members if each.needs]:
         # The other steps lie mostly between those with the commoner need.
         return max(Family.VISION, Family.DECODING, key=needs.count)
+    # The other families' quicker commands are for bf16, so other types need never switch.
+    if not any(getattr(each, "dtype", None) == BF16 for each in members):
+        return Family.VISION
     if {each.prefers for each in members} - {None} == {Family.VISION}:
         return Family.VISION
     most_rows = max((each.rows for each in members), default=0)

@@ -12,7 +12,7 @@ from npu_ops.designs.gemm.long_sums import hidden_roundings
 from npu_ops.designs.gemm.packing import Packing
 from npu_ops.designs.gemm.quantised import quantised_epilogue
 from npu_ops.designs.gemm.spec import Axis, Packed, Product, is_row
-from npu_ops.hardware.formats import I32, Array
+from npu_ops.hardware.formats import I32, Array, DType
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import check_limit
@@ -43,6 +43,10 @@ class ProductOperation(MatrixOperation):
     precision: str
     variant: str | None
     packing: Packing | None
+
+    @property
+    def dtype(self) -> DType:
+        return self.sums.dtype
 
     @property
     def needs(self) -> Family | None:

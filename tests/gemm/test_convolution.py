@@ -171,7 +171,8 @@ def test_a_residual_network_shares_one_program_and_copies_no_activation(device, 
             chain = [post.add(skip), post.relu()]
             y = npu.conv2d(x, inner, bias, 2, 1, post_ops=chain, device=device)
         npu.gemm(y[:, :, 0, 0], head, bias[:10], device=device)
-    assert len(whole.programs) == 1
+    # Outside a compiled function, a product of few rows in bf16 has a family of its own.
+    assert (len(block.programs), len(whole.programs)) == (1, 2 if dtype == BF16 else 1)
     assert (block.copied_bytes, block.host_bytes) == (bias.nbytes, 0)
     sums = convolved(x, weights[1], (2, 2), (1,) * 4) + wide(bias)[:, None, None] + wide(skip)
     assert_within(y, np.maximum(sums, 0), 1, 1e-4)

@@ -53,7 +53,11 @@ def test_the_catalog_lists_exactly_the_programs_that_calls_use(chip, dtype):
             npu.gemm(
                 npu.empty((1, 8), dtype), npu.pack(np.ones((8, 8), dtype)), precision=precision
             )
-        used.add(device.last_plan.program)
+            used.add(device.last_plan.program)
+            if dtype != np.int8:
+                coded = npu.pack(np.ones((32, 8), dtype), bits=8)
+                npu.gemm(npu.empty((1, 32), dtype), coded, precision=precision)
+                used.add(device.last_plan.program)
     assert used == set(OPERATOR.programs(chip, dtype))
 
 
