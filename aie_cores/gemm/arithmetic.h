@@ -112,7 +112,8 @@ inline Product product_of(Words a, Words b) {
 
 inline Words bounded(const Product &product) {
   constexpr uint32_t kExcess = kFloatOne + kLeadingOne;
-  const auto raised = aie::min(aie::vector_cast<uint32_t>(product.raised), kExcess + F32::kInfinity);
+  const auto raised =
+      aie::min(aie::vector_cast<uint32_t>(product.raised), kExcess + F32::kInfinity);
   const auto finite = aie::vector_cast<int32_t>(aie::sub(raised, kExcess));
   const auto has_zero = aie::lt(product.small, kLeadingOne);
   // The greatest magnitude is a NaN.

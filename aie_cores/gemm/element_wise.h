@@ -11,7 +11,8 @@ namespace gemm::element_wise {
 // Programs that are short of room give commands that their models seldom run one loop to share.
 constexpr bool kIsFull = GEMM_IS_CROWDED;
 // npu1 overlaps few trips of those for whose work a table or the gate mostly stands in.
-constexpr bool kIsTight = __AIE_ARCH__ == 20 && (kInput == Input::i8 || GEMM_HAS_GATE) && GEMM_IS_VISION;
+constexpr bool kIsTight =
+    __AIE_ARCH__ == 20 && (kInput == Input::i8 || GEMM_HAS_GATE) && GEMM_IS_VISION;
 
 // One loop over the arguments.
 struct Arguments {
@@ -95,8 +96,8 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
   } else if (op <= Op::kSub) {
     each.map<7>(sum);
   } else if (op <= Op::kSelect) {
-    each.map_one_of<kIsFull, kIsFull ? 2 : 4, kIsTight ? 2 : 4>(since(Op::kIntegerMultiplyAdd),
-                                                                product, difference, masked, chosen);
+    each.map_one_of<kIsFull, kIsFull ? 2 : 4, kIsTight ? 2 : 4>(
+        since(Op::kIntegerMultiplyAdd), product, difference, masked, chosen);
   } else if (op == Op::kMul) {
     each.multiply();
   } else if (kInput == Input::i8 && op == Op::kFromInteger) {
@@ -104,7 +105,8 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
   } else if constexpr (kIsFull) {
     each.map_one_of<true, 1>(since(Op::kMin), extremum, fixed, floating);
   } else {
-    each.map_one_of<false, 2, kIsTight ? 1 : 2>(greater(since(Op::kMin), 0), extremum, fixed, floating);
+    each.map_one_of<false, 2, kIsTight ? 1 : 2>(greater(since(Op::kMin), 0), extremum, fixed,
+                                                floating);
   }
 }
 

@@ -128,7 +128,7 @@ GEMM_OUTLINE void requantise(const ElementWise &command, const uint8_t *paramete
   });
 }
 
-// It goes down two columns of blocks at a time, two rows a trip, so their factors stay in registers.
+// It goes down two columns of blocks, two rows a trip, so that their factors stay in registers.
 GEMM_OUTLINE void requantise_blocks(const RequantiseBlocks &command, uint8_t *__restrict to,
                                     const uint8_t *__restrict from,
                                     const uint8_t *__restrict factor_row,

@@ -23,6 +23,7 @@ from npu_ops.designs.gemm.commands.control import (
 )
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.epilogue import epilogue_for
+from npu_ops.designs.gemm.epilogue_commands import add_epilogue
 from npu_ops.designs.gemm.expansion import GROUP_DEPTH
 from npu_ops.designs.gemm.few_rows_layout import (
     DEPTH_MULTIPLE,
@@ -36,7 +37,7 @@ from npu_ops.designs.gemm.few_rows_layout import (
 from npu_ops.designs.gemm.fused_norms import normalising
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORES_PER_COLUMN, SLIVER_BYTES, Kernel
 from npu_ops.designs.gemm.queues import Region
-from npu_ops.designs.gemm.results import add_epilogue, joined_drains, send
+from npu_ops.designs.gemm.results import joined_drains, send
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
 from npu_ops.designs.gemm.spec import Product, is_row
 from npu_ops.hardware.chips import VECTOR_BYTES

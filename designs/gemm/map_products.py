@@ -8,6 +8,7 @@ from npu_ops.designs.gemm.command_lists import Commands, Span
 from npu_ops.designs.gemm.commands.control import Clear, Copy, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.element_wise import RequantiseBlocks
 from npu_ops.designs.gemm.commands.matrix import Convert, Gather, GatherMultiply, Multiply
+from npu_ops.designs.gemm.epilogue_commands import add_epilogue, requantising_constants
 from npu_ops.designs.gemm.kernels import (
     BLOCK_SIDE,
     SLIVER_BYTES,
@@ -18,7 +19,7 @@ from npu_ops.designs.gemm.map_memory import LEAST_PANELS, Memory, ProductMemory
 from npu_ops.designs.gemm.map_spec import Map
 from npu_ops.designs.gemm.map_windows import Windows, receive
 from npu_ops.designs.gemm.queues import Region
-from npu_ops.designs.gemm.results import add_epilogue, region_of, requantising_constants
+from npu_ops.designs.gemm.results import region_of
 from npu_ops.designs.gemm.spec import Box, offset_of
 from npu_ops.hardware.formats import U8
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up

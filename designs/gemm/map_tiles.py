@@ -12,6 +12,7 @@ from npu_ops.designs.gemm.command_lists import Commands
 from npu_ops.designs.gemm.commands.control import Copy, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.taps import Spread
+from npu_ops.designs.gemm.epilogue_commands import add_epilogue
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.layout import LEAST_LANES
 from npu_ops.designs.gemm.map_memory import Memory, Tile, memory_of
@@ -19,7 +20,7 @@ from npu_ops.designs.gemm.map_products import ProductWindows
 from npu_ops.designs.gemm.map_spec import Map, is_spread, repeats_a_row
 from npu_ops.designs.gemm.map_windows import TABLE_ENTRY_BYTES, Windows, receive, widen
 from npu_ops.designs.gemm.queues import Region
-from npu_ops.designs.gemm.results import add_epilogue, drains_of, region_of, send
+from npu_ops.designs.gemm.results import drains_of, region_of, send
 from npu_ops.designs.gemm.schedule import Header, Part, Round, Work
 from npu_ops.designs.gemm.spec import Box
 from npu_ops.hardware.chips import VECTOR_BYTES
