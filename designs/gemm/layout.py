@@ -108,10 +108,8 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
     tile_bytes = np.maximum(round_up(blocks, 4), kernel.least_blocks) * BLOCK_BYTES
     tiles = tiles_of_sums(kernel, product)
     banded = (tiling.ways == 1) & np.logical_not(paired)
-    a, b, b_in_place, resident_bytes, b_pitch, gathered = *product[:2], False, 0, 0, a_panels
-    is_ready = isinstance(b, Packed) and b.converted == kernel.converts and tiles == 1
-    is_ready &= not product.expansion and not tiling.in_place
-    if is_ready and kernel.runs(GatherMultiply) and isinstance(a, View) and not is_transposed(a):
+    b, b_in_place, resident_bytes, b_pitch, gathered = product.b, False, 0, 0, a_panels
+    if can_list_steps(kernel, product) and not tiling.in_place:
         assert isinstance(b, Packed)
         can_stay = tiling.taps == product.taps and not product.has_b_for_each_image
         is_listed = chunk_steps(kernel, product, tiling) <= _MOST_LISTED_STEPS
@@ -130,6 +128,15 @@ def shape_of(kernel: Kernel, product: Product, tiling: Tiling) -> Shape:
         *(paired, a_panels, b_panels, tile_bytes, tiles, banded),
         *(b_in_place, resident_bytes, b_pitch, gathered),
     )
+
+
+def can_list_steps(kernel: Kernel, product: Product) -> bool:
+    """Whether B can be multiplied where it lies, by one command for each chunk."""
+    a, b = product[:2]
+    is_ready = isinstance(b, Packed) and b.converted == kernel.converts and not b.expansion
+    is_in_rows = isinstance(a, View) and not is_transposed(a)
+    has_one_tile = tiles_of_sums(kernel, product) == 1
+    return is_ready and is_in_rows and has_one_tile and kernel.runs(GatherMultiply)
 
 
 def padded_columns(product: Product) -> tuple[int, int]:

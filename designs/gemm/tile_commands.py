@@ -2,16 +2,17 @@
 
 import itertools
 import math
-from functools import partial
+from functools import lru_cache, partial
 
 from npu_ops.designs.gemm.command_lists import Commands, Memo, Span
 from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.matrix import Multiply, MultiplyStreams
 from npu_ops.designs.gemm.header import Header
-from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES
+from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel
 from npu_ops.designs.gemm.layout import (
     Buffers,
+    Tiling,
     arrives_by_step,
     product_bytes,
     product_steps,
@@ -31,10 +32,11 @@ from npu_ops.designs.gemm.operands import (
     each_step,
 )
 from npu_ops.designs.gemm.results import Finisher, send
-from npu_ops.designs.gemm.spec import Box, is_row
+from npu_ops.designs.gemm.spec import Box, Packed, Product, is_row
 from npu_ops.designs.gemm.tile_streams import TileStreams
 from npu_ops.hardware.chips import NPU2, VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
+from npu_ops.hardware.views import View
 
 # A buffer of panels always has room for this many.
 _STEPS_AHEAD = 4
@@ -249,3 +251,21 @@ class TileCommands:
     def _combine(self, commands: Commands, op: Op, target: int, a: int, b: int) -> None:
         vectors = self._shape.tile_bytes // VECTOR_BYTES
         commands.map(op, ElementWise(target, a, b, 0, 0b100, vectors))
+
+
+def commands_for(kernel: Kernel, product: Product, tiling: Tiling) -> TileCommands:
+    """No command depends on the images past a tile's, so another batch can use the same ones."""
+    most = max(2, int(tiling.column_tile[0]))
+
+    def few_images(view: View) -> View:
+        is_packed = any(view is each.view for each in product[:2] if isinstance(each, Packed))
+        shape = [*view.shape]
+        shape[-4 - is_packed] = min(shape[-4 - is_packed], most)
+        return view.restrided(tuple(shape), view.strides)
+
+    return _commands_for(kernel, product.with_views(few_images), tiling)
+
+
+@lru_cache(maxsize=128)
+def _commands_for(kernel: Kernel, product: Product, tiling: Tiling) -> TileCommands:
+    return TileCommands(TileStreams(kernel, product, tiling))

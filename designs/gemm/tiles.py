@@ -20,7 +20,7 @@ from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.results import drains_of
 from npu_ops.designs.gemm.schedule import Part, Round, Work
 from npu_ops.designs.gemm.spec import Box, Packed, Product
-from npu_ops.designs.gemm.tile_commands import TileCommands
+from npu_ops.designs.gemm.tile_commands import commands_for
 from npu_ops.designs.gemm.tile_streams import TileStreams
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.sizes import ceildiv, pieces
@@ -52,7 +52,7 @@ class Tiles:
     def __init__(self, kernel: Kernel, product: Product, tiling: Tiling) -> None:
         self._kernel, self._product, self._tiling = kernel, product, tiling
         self._streams = streams = TileStreams(kernel, product, tiling)
-        self._commands = TileCommands(streams)
+        self._commands = commands_for(kernel, product, tiling)
         self._moments = sum(1 + 2 * sum(run.number for run in each) for each in streams.groups) + 2
         self._firsts: dict[object, tuple[list[int], Work, list[list[Part]]]] = {}
         named = product.a, product.b, product.out, product.partials, *product.operands

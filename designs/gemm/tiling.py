@@ -16,6 +16,7 @@ from npu_ops.designs.gemm.layout import (
     OnRows,
     Shape,
     Tiling,
+    can_list_steps,
     chunk_bytes,
     padded_columns,
     piece_rows,
@@ -135,8 +136,10 @@ def _candidates(
     if product.expansion or product.joins_taps:
         chunks = {min(channels, product.expansion.chunk if product.expansion else channels)}
     streams = list(OnRows) if product.a else [OnRows.NEITHER]
-    uses = [(on_rows, 1, 0) for on_rows in streams]
-    if taps == product.taps:
+    can_list = taps == product.taps and can_list_steps(kernel, product)
+    # Unless B stays in the cores, a window's weights need a stream of their own.
+    uses = [(on_rows, 1, 0) for on_rows in streams[product.taps != (1, 1) and not can_list :]]
+    if can_list:
         if down.dilation == 1 and down.stride == _PHASES <= taps[0]:
             uses.append((OnRows.B, _PHASES, 0))
         if any(padded_columns(product)):
