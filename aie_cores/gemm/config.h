@@ -78,7 +78,8 @@ GEMM_INLINE void repeat(int count, Body body) {
 template <int kLeast>
 constexpr int kIfSeldomRun = GEMM_IS_CROWDED ? 1 : kLeast;
 template <int kLeast>
-constexpr int kForManyRows = GEMM_MULTIPLIES_ROWS && __AIE_ARCH__ == 21 ? 1 : kLeast;
+constexpr int kForManyRows =
+    GEMM_MULTIPLIES_ROWS && kInput == Input::bf16 && __AIE_ARCH__ == 21 ? 1 : kLeast;
 
 // Sixteen-bit inputs, to and from f32.
 template <unsigned N>

@@ -66,12 +66,12 @@ GEMM_INLINE bool execute_next(Core &core, int &next) {
 // Goes on with the paused command, in the next object of its stream.
 template <Stream kStream>
 GEMM_INLINE void resume(Core &core, uint8_t *object) {
+  const int rows = GEMM_MULTIPLIES_ROWS && kStream == few_rows::kStream ? core.few_rows : 0;
   End &end = core.streams.end(kStream);
   end.object = object;
   end.used = 0;
-  if (GEMM_MULTIPLIES_ROWS && kStream == few_rows::kStream && core.few_rows) {
-    few_rows::go_on(core, end);
-    core.requests.release = end.used == end.bytes;
+  if (rows) {
+    few_rows::go_on(core, *reinterpret_cast<MultiplyRows *>(core.memory() + rows), object, 0);
   } else {
     core.streams.move(core.memory(), end, core.requests);
   }

@@ -3,11 +3,14 @@
 from npu_ops.designs.gemm.command_lists import Span
 from npu_ops.designs.gemm.commands.coded import Expand
 from npu_ops.designs.gemm.commands.control import Clear, indexed
+from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.expansion import LEAST_EXPANDED_PANELS, Expansion
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, SLIVER_BYTES
 from npu_ops.designs.gemm.operands import Chunks, Feed, Panels, Reader, Steps
 from npu_ops.designs.gemm.queues import Region
 from npu_ops.designs.gemm.spec import Box
+from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.formats import F16
 from npu_ops.hardware.sizes import ceildiv
 
 
@@ -34,7 +37,7 @@ class CodedPanels(Panels):
 
 
 class _CodeReader(Reader):
-    """Keeps a chunk's zero points and scales, and after them one step's codes."""
+    """Keeps a chunk's zero points and scales, then one step's codes, and for f16 those in f32."""
 
     def __init__(self, operand: CodedPanels, feed: Feed) -> None:
         own, carried, self._expansion = feed.own.columns, feed.carried.columns, operand.expansion
@@ -55,19 +58,17 @@ class _CodeReader(Reader):
     def load_slivers(self, skipped: int, depth: int, target: int) -> None:
         expansion = self._expansion
         self._receive(self._codes, self.kernel.panel_slivers)
+        is_half = expansion.dtype == F16
+        wide = self._codes + self.kernel.panel_slivers * self._plane_bytes
         for sliver in range(self.kernel.panel_slivers):
-            self.commands.add(
-                Expand(
-                    target + sliver * self.sliver_stride,
-                    self._codes + sliver * self._plane_bytes,
-                    self.feed.buffers.chunk,
-                    indexed(skipped, self.index),
-                    max(self.panels, LEAST_EXPANDED_PANELS),
-                    expansion.panel_bytes,
-                    self._plane_bytes,
-                    int(expansion.bits == 4),
-                )
-            )
+            place = target + sliver * self.sliver_stride
+            codes, depth = self._codes + sliver * self._plane_bytes, indexed(skipped, self.index)
+            places = wide if is_half else place, codes, self.feed.buffers.chunk, depth
+            sizes = expansion.panel_bytes, self._plane_bytes, expansion.bits
+            self.commands.add(Expand.of(places, max(self.panels, LEAST_EXPANDED_PANELS), *sizes))
+            if is_half:
+                vectors = 2 * self.panels * SLIVER_BYTES // VECTOR_BYTES
+                self.commands.map(Op.NARROW, ElementWise(place, wide, 0, 0, 0b110, vectors))
 
     def _receive(self, address: int, entries: int) -> None:
         spans = Span(entries, 0, entries, self._plane_bytes), self._entry

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.kernels import BLOCK_SIDE, SLIVER_ROW_BYTES
+from npu_ops.designs.gemm.kernels import BLOCK_SIDE, SLIVER_BYTES, SLIVER_ROW_BYTES
 from npu_ops.hardware.formats import BF16, F16, F32, U8, Array, DType
 from npu_ops.hardware.sizes import ceildiv, round_up
 
@@ -63,6 +63,11 @@ class Expansion(NamedTuple):
     def planes_in_core(self) -> int:
         """A core reads all that its type could need. Those that do not arrive are zero."""
         return 1 + _SCALE_PARTS[self.dtype]
+
+    def held_bytes(self, slivers: int) -> int:
+        """For each panel of a core that expands so many slivers. f16 passes through f32."""
+        wide = 2 * SLIVER_BYTES if self.dtype == F16 else 0
+        return self.panel_bytes * (self.planes_in_core + slivers) + wide
 
     def entries(self, depth: int, step: int = GROUP_DEPTH) -> int:
         """For so much of K from the start of a chunk, in whole steps."""

@@ -40,6 +40,7 @@ _ONLY_IN: dict[type, Family] = {
     taps.Taps: Family.VISION,
     coded.Expand: Family.DECODING,
     coded.MultiplyRows: Family.DECODING,
+    coded.SplitRow: Family.DECODING,
 }
 
 
@@ -81,7 +82,8 @@ class Kernel:
             and self.chip == NPU2
             and self.family is not Family.VISION,
             coded.Expand: self.dtype != I8,
-            coded.MultiplyRows: self.dtype == BF16,
+            coded.MultiplyRows: self.dtype in (BF16, F32),
+            coded.SplitRow: self.dtype == F32,
         }
         home = self.in_family(_ONLY_IN.get(command, self.family))
         return suits_type.get(command, True) and home.family is self.family
@@ -156,6 +158,7 @@ class Kernel:
             "GATHERS_STEPS": int(self.runs(matrix.GatherMultiply)),
             "IS_VISION": int(self.family is Family.VISION),
             "HAS_GATE": int(self.has_gate),
+            "STEP_EXPONENT": coded.STEP_EXPONENT,
             "STEP": self.step,
             "PANEL_BYTES": self.panel_bytes,
             "STRIP_BLOCKS": self.strip_blocks,

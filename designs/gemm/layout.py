@@ -238,7 +238,7 @@ def product_bytes(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape
             kernel, product, tiling, list(tiling[:4]), of_b
         )
         if of_b and (expansion := product.expansion):
-            held = room * expansion.panel_bytes * (expansion.planes_in_core + kernel.panel_slivers)
+            held = room * expansion.held_bytes(kernel.panel_slivers)
         if not of_b and np.any(tiling.lists_padding):
             columns = span(product.across, tiling.width, product.across.taps)
             kept = held // columns * np.minimum(columns, product.across.size)

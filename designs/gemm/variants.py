@@ -4,12 +4,13 @@ import math
 
 from npu_ops.designs.gemm.commands.coded import MultiplyRows
 from npu_ops.designs.gemm.expansion import GROUP_DEPTH
-from npu_ops.designs.gemm.few_rows_layout import MOST_ROWS
+from npu_ops.designs.gemm.few_rows_layout import MOST_CODED_ROWS, MOST_ROWS
 from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
 from npu_ops.designs.gemm.long_sums import partial_steps
 from npu_ops.designs.gemm.spec import Axis, Packed, Product, is_transposed
 from npu_ops.designs.variants import Variant
 from npu_ops.hardware.chips import Chip
+from npu_ops.hardware.formats import BF16
 from npu_ops.hardware.sizes import round_up
 from npu_ops.hardware.views import View
 
@@ -51,9 +52,12 @@ def _not_few_rows(job: Job, chip: Chip) -> str | None:
     kernel, product = job
     a, b, (*batch, rows, _) = *product[:2], product.out.shape
     if not (kernel.runs(MultiplyRows) and _is_matrix(product) and isinstance(b, Packed)):
-        return "takes only a packed matrix of bfloat16, in the language program"
-    if rows > MOST_ROWS or math.prod(batch) > 1 or not isinstance(a, View) or is_transposed(a):
-        return f"takes at most {MOST_ROWS} rows, each of them contiguous"
+        return "takes only a packed matrix of bfloat16 or float32, in a program for tokens"
+    if kernel.dtype != BF16 and not b.expansion:
+        return f"takes {kernel.dtype} only with a weight in 4 or 8 bits"
+    most = MOST_CODED_ROWS if b.expansion and kernel.dtype == BF16 else MOST_ROWS
+    if rows > most or math.prod(batch) > 1 or not isinstance(a, View) or is_transposed(a):
+        return f"takes at most {most} rows, each of them contiguous"
     if b.converted and round_up(product.depth, kernel.step) % GROUP_DEPTH:
         return f"takes a weight in bfp16 only if it is padded to {GROUP_DEPTH} along K"
     return None

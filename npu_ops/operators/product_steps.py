@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from npu_ops.designs.gemm.commands.control import Index
 from npu_ops.designs.gemm.few_rows import FewRows
-from npu_ops.designs.gemm.few_rows_layout import best_row_tiling
+from npu_ops.designs.gemm.few_rows_layout import MOST_ROWS, best_row_tiling
 from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
 from npu_ops.designs.gemm.packing import Packing, block, packing_cycles
 from npu_ops.designs.gemm.plan import described, plan_of
@@ -19,7 +19,7 @@ from npu_ops.designs.gemm.split import split_k
 from npu_ops.designs.gemm.tiles import Tiles
 from npu_ops.designs.gemm.tiling import Estimate, best_in_place, best_tiling
 from npu_ops.designs.gemm.variants import BLOCKED, DIRECT, FEW_ROWS, SPLIT_K, VARIANTS
-from npu_ops.hardware.formats import U8
+from npu_ops.hardware.formats import BF16, U8
 from npu_ops.hardware.views import View, as_operands
 from npu_ops.limits import MAX_TENSOR_BYTES
 from npu_ops.operators.lines import Staged, without_repeats
@@ -57,13 +57,15 @@ class ProductSteps:
     def add(self, forced: str | None) -> Refusal | None:
         weigh = {DIRECT: self._direct, BLOCKED: self._blocked, SPLIT_K: self._split}
         weigh[FEW_ROWS] = self._few_rows
+        rows, columns = self._product.out.shape[-2:]
+        is_token = self._kernel.dtype == BF16 and rows <= MOST_ROWS and columns >= _STREAMED_COLUMNS
         options, reasons = {}, {}
         for variant in VARIANTS:
             if forced not in (None, variant.name):
                 continue
             if reason := variant.refusal((self._kernel, self._product), self._kernel.chip):
                 reasons[variant.name] = reason
-            elif FEW_ROWS.name in options and self._product.out.shape[-1] >= _STREAMED_COLUMNS:
+            elif FEW_ROWS.name in options and is_token:
                 reasons[variant.name] = f"comes after {FEW_ROWS.name}"
             elif math.isinf((option := weigh[variant]()).cycles):
                 reasons[variant.name] = "has no room in a core for these sums and post-ops"

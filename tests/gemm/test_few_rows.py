@@ -1,4 +1,4 @@
-"""Products of up to four rows with a packed weight."""
+"""Products of a few rows with a packed weight."""
 
 import numpy as np
 import pytest
@@ -65,3 +65,28 @@ def test_a_long_sum_of_equal_products_does_not_drift(chip):
     weight = npu.pack(b, device=f"sim:{chip}")
     result = npu.gemm(a, weight, out_dtype=np.float32, **few_rows(chip, "highest"))
     assert_within(result, exact := wide(a) @ wide(b), 1, summing_error(exact, k))
+
+
+@pytest.mark.parametrize(("chip", "precision", "bits"), [*FORMS[1:3], FORMS[-2]])
+@pytest.mark.parametrize(("m", "k", "n"), [(5, 603, 300), (16, 1000, 1219)])
+def test_a_weight_in_codes_takes_more_rows(chip, precision, bits, m, k, n):
+    a, weight, b = operands(m, k, n, chip, precision, bits)
+    residual = sample(np.random.default_rng(0), (m, n), BF16)
+    result = npu.gemm(a, weight, residual, **few_rows(chip, precision))
+    assert_within(result, wide(a) @ b + wide(residual), 1, 1e-4)
+
+
+@pytest.mark.parametrize("chip", ["npu1", "npu2"])
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(("m", "k", "n"), [(1, 2403, 200), (4, 700, 1219)])
+def test_float32_keeps_its_bound_and_its_range(chip, bits, m, k, n):
+    random = np.random.default_rng(k)
+    a, b = (sample(random, shape, np.float32) for shape in ((m, k), (k, n)))
+    a[0], b = a[0] * 2.0**127, b * 2.0**-12
+    a[1:2, -1], a.view(np.uint32)[2:3, 5] = -np.inf, 0x7F800001
+    weight, values = npu.pack(b, bits=bits, device=f"sim:{chip}"), wide(dequantised(b, bits))
+    with np.errstate(invalid="ignore"):
+        terms = wide(a)[:, :, None] * values
+        expected, bound = terms.sum(axis=1), summing_error(abs(terms).sum(axis=1), k)
+    bound[~np.isfinite(expected)] = 0
+    assert_within(npu.gemm(a, weight, **few_rows(chip, "highest")), expected, 1, bound)
