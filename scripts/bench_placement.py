@@ -1,7 +1,8 @@
 """Whether `placement="fastest"` ever loses to the CPU: python scripts/bench_placement.py [NAME...]
 
 Each network runs in f32 with default options, from PyTorch and from ONNX, on both simulated chips.
-The array's part of `total_us` is modelled. Each figure is the least of several reports.
+The array's part of `total_us` is modelled. Where the CPU runs it all, the two figures time the same
+work, and each is the least of several reports.
 """
 
 import sys
@@ -44,7 +45,8 @@ def main():
         for reporter in (from_pytorch, from_onnx):
             for chip in ("npu1", "npu2"):
                 report = reporter(model, x, f"sim:{chip}")
-                _, *reports = (report() for _ in range(1 + REPORTS))
+                count = 1 if report(timed=False).dispatches else REPORTS
+                reports = [report() for _ in range(count)]
                 total_us = min(each.total_us for each in reports)
                 cpu_us = min(each.cpu_us for each in reports)
                 where = "array" if reports[0].dispatches else "CPU"

@@ -94,7 +94,7 @@ class Tracer:
                 try:
                     layer = self._fused(layer, head, chain[at - 1].outputs[0], node)
                 except REFUSALS:
-                    if node.role not in STEPS:
+                    if node.role not in (*STEPS, Role.QUANTISED_STEP):
                         raise
                     # It may still run as a step of its own, as where it broadcasts the result.
                     return self._add(chain[:at]) or self._add(chain[at:])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 
 from npu_ops.hardware.formats import Array
@@ -31,6 +32,7 @@ from npu_ops.operators.quantised import BYTES
 _CHOOSING = {
     "MaxPool": 12,
     "Flatten": 9,
+    "Pad": 11,
     "Reshape": 5,
     "Resize": 10,
     "Slice": 1,
@@ -57,6 +59,12 @@ def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
         is_plain = zero.dtype in BYTES and scale.dtype == "float32" and 0 < scale.item() < math.inf
         return (scale.item(), zero.item(), zero.dtype) if is_plain else None
 
+    def is_zero(name: str) -> bool:
+        """Quantisers also quantise a Pad's constant."""
+        if given := parameters(maker := makers.get(name), "DequantizeLinear"):
+            return bool(maker and np.all(constants.get(maker.input[0]) == given[1]))
+        return name in constants and not constants[name].any()
+
     nodes: list[onnx.NodeProto] = []
     for node in model.nodes:
         chooser = makers.get(node.input[0]) if node.input else None
@@ -68,7 +76,7 @@ def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
                 source
                 and before
                 and after
-                and not _makes_new_values(chooser)
+                and not _makes_new_values(chooser, is_zero)
                 and (is_part or len(chooser.output) == 1)
             ):
                 result = node.output[0]
@@ -76,6 +84,8 @@ def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
                 # Splitting only changes addresses, so each part may as well have its own node.
                 outputs = [codes if n == node.input[0] else f"{codes}/{n}" for n in chooser.output]
                 on_bytes = _rewired(chooser, source.input[0], outputs, is_part)
+                if chooser.op_type == "Pad":
+                    on_bytes.input[2:3] = source.input[2:]
                 if before == after:
                     node = on_bytes
                 else:
@@ -94,9 +104,14 @@ def _rewired(node: onnx.NodeProto, x: str, outputs: list[str], renames: bool) ->
     return copy
 
 
-def _makes_new_values(node: onnx.NodeProto) -> bool:
-    """A Resize does if it interpolates, or if it crops, as the crop may reach outside the image."""
+def _makes_new_values(node: onnx.NodeProto, is_zero: Callable[[str], bool]) -> bool:
+    """A Resize does if it interpolates, or if it crops, as the crop may reach outside the image.
+
+    A Pad does not if it adds zeros, which the zero point stands for.
+    """
     attributes = attributes_of(node)
+    if node.op_type == "Pad":
+        return not all(is_zero(name) for name in node.input[2:3] if name)
     crops = attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     return crops or attributes.get("mode", "nearest") != "nearest"
 

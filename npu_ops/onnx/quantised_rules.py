@@ -152,7 +152,12 @@ def _check_is_fused(x: object) -> None:
 
 
 def _mean(x: Dequantised, count_include_pad: int = 0, channels_last: int = 0, **rest: Any) -> Layer:
-    kernel, stride, pads, dilation, ceil_mode = window = window_of(x.values, **rest)
+    window = window_of(x.values, **rest)
+    spare = zip(window.kernel, x.values.shape[2:], window.stride, strict=True)
+    is_whole = all(0 <= taps - size < stride for taps, size, stride in spare)
+    if window.ceil_mode and is_whole and not any(window.padding) and max(window.dilation) == 1:
+        window = window_of(x.values)
+    kernel, stride, pads, dilation, ceil_mode = window
     if len(kernel) != 2 or channels_last or ceil_mode or (any(pads) and not count_include_pad):
         raise ValueError("it is not an NCHW mean whose windows all count the same taps")
     sizes = x.values.shape[2:]

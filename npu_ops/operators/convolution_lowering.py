@@ -68,7 +68,8 @@ class Convolve(ProductOperation):
 
     def _with_padding(self, pad: Window) -> "Convolve | None":
         """The same, for an image that has yet to be padded so, if that adds only zeros."""
-        if pad.fill or self.sums.zero_point or not (pad.down.size and pad.across.size):
+        zeros = word_of(self.sums.zero_point % 256, U8)
+        if pad.fill != zeros or not (pad.down.size and pad.across.size):
             return None
         down, across = (
             own._replace(size=more.size, padding_before=own.padding_before + more.padding_before)

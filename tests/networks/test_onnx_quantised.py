@@ -201,11 +201,12 @@ def test_powers_of_two_round_as_onnx_does():
         ("<axis = 0> (w, scales)", "Relu (e)", "MatMul", "not by output channel"),
         ("<axis = 0, block_size = 2> (w, blocks)", "Relu (e)", "MatMul", "in blocks"),
         ("(wide, scale)", "Relu (e)", "MatMul", "int16"),
-        ("(w, scale)", "Relu (other)", "Relu", "another scale"),
+        ("(w, scale)", "Relu (other)", "Relu", None),
         ("(w, scale)", "MatMul (e, blocks_t)", "MatMul", "two context switches"),
     ],
 )
 def test_what_cannot_be_matched_stays_on_the_cpu(weight, last, operator, reason):
+    """A step that reads a result with another scale cannot fuse, and runs by itself."""
     graph = f"""net (uint8[3, 4] x) => (float[3, N] y) {{
         a = DequantizeLinear (x, scale)
         b = DequantizeLinear {weight}
@@ -221,7 +222,7 @@ def test_what_cannot_be_matched_stays_on_the_cpu(weight, last, operator, reason)
     x = np.arange(12, dtype=np.uint8).reshape(3, 4)
     result, on_cpu = run(model, x=x)
     np.testing.assert_allclose(result, by_definition(model, x=x), 1e-6)
-    assert reason in on_cpu[operator]
+    assert reason in on_cpu[operator] if reason else operator not in on_cpu
 
 
 def test_scales_that_are_inputs_are_read_in_each_run():
@@ -336,3 +337,21 @@ def test_quark_changes_the_scale_across_a_reshape(domain):
     x, session = random.standard_normal((2, 8, 2, 2), F32), npu.onnx.InferenceSession(model)
     np.testing.assert_array_equal(session.run(None, {"x": x})[0], by_definition(model, x=x))
     assert session.report({"x": x}, timed=False).dispatches == 1
+
+
+def test_squeeze_and_excite_and_padding_stay_on_the_array(tmp_path):
+    graph = """net (float[2, 3, 18, 18] x) => (float[2, 16, 9, 9] y) {
+        a = Conv <pads = [1, 1, 1, 1]> (x, w1)
+        b = AveragePool <kernel_shape = [99, 99], strides = [99, 99], ceil_mode = 1> (a)
+        c = Conv (b, w2)  d = Sigmoid (c)  e = Mul (d, a)
+        f = Pad (e, pads, nought)
+        y = Conv <strides = [2, 2], group = 16> (f, w3)
+    }"""
+    random, shapes = np.random.default_rng(0), [(16, 3, 3, 3), (16, 16, 1, 1), (16, 1, 3, 3)]
+    weights = {f"w{n}": random.standard_normal(shape, F32) for n, shape in enumerate(shapes, 1)}
+    model = model_of(graph, nought=F32(0), pads=np.int64([0, 0, 0, 0, 0, 0, 1, 1]), **weights)
+    quantization.quantize_static(model, tmp_path / "q.onnx", Calibration())
+    model = onnx.load(tmp_path / "q.onnx")
+    (result, on_cpu), expected = run(model, x=X), by_definition(model, x=X)
+    assert on_cpu.keys() == {"QuantizeLinear", "DequantizeLinear"}
+    assert np.abs(result - expected).max() <= 1.01 * np.diff(np.unique(expected)).min()
