@@ -10,6 +10,8 @@ namespace gemm::element_wise {
 
 // Programs that are short of room give commands that their models seldom run one loop to share.
 constexpr bool kIsFull = GEMM_IS_CROWDED;
+// The fullest, which multiplies few rows, does so for addition and the integer commands too.
+constexpr bool kSharesSums = kIsFull && GEMM_MULTIPLIES_ROWS;
 // npu1 overlaps few trips of those for whose work a table or the gate mostly stands in.
 constexpr bool kIsTight =
     __AIE_ARCH__ == 20 && (kInput == Input::i8 || GEMM_HAS_GATE) && GEMM_IS_VISION;
@@ -77,7 +79,7 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
   const auto sum = [=](Words a, Words b, Words) { return add(a, aie::add(b, flip)); };
   const auto lowered_sum = [=](Words a, Words b, Words c) { return lowered(sum(a, b, c), shift); };
   // A shared loop also multiplies for the others, whose `shift` is no number of places.
-  const int places = kIsFull && op != Op::kIntegerMultiplyAdd ? 0 : shift;
+  const int places = kSharesSums && op != Op::kIntegerMultiplyAdd ? 0 : shift;
   const auto product = [=](Words a, Words b, Words c) { return aie::add(times(a, b, places), c); };
   const auto difference = [](Words a, Words b, Words) { return aie::sub(a, b); };
   const auto masked = [](Words a, Words b, Words c) { return aie::bit_or(aie::bit_and(a, b), c); };
@@ -89,14 +91,14 @@ GEMM_OUTLINE void run(Op op, const ElementWise &command, uint8_t *__restrict tar
   const auto floating = [=](Words a, Words b, Words) { return assemble(a, b, shift); };
   const auto since = [=](Op start) { return int(op) - int(start); };
 
-  if (kIsFull && GEMM_MULTIPLIES_ROWS && op <= Op::kSelect) {
+  if (kSharesSums && op <= Op::kSelect) {
     each.map_one_of<true, 1>(since(Op::kSub), lowered_sum, product, difference, masked, chosen);
   } else if (op <= Op::kSub && (kIsFull || (GEMM_HAS_GATE && shift))) {
     each.map<kIsFull ? 2 : 1>(lowered_sum);
   } else if (op <= Op::kSub) {
     each.map<7>(sum);
   } else if (op <= Op::kSelect) {
-    each.map_one_of<kIsFull, kIsFull ? 2 : 4, kIsTight ? 2 : 4>(
+    each.map_one_of<false, kIsFull ? 3 : 4, kIsFull || kIsTight ? 2 : 4>(
         since(Op::kIntegerMultiplyAdd), product, difference, masked, chosen);
   } else if (op == Op::kMul) {
     each.multiply();

@@ -94,9 +94,11 @@ def test_a_bf16_result_is_as_accurate_for_any_f32_sum(device, name, precision):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-def test_the_program_with_shared_loops_has_every_activation(name):
+@pytest.mark.parametrize("bits", [None, 8])
+def test_the_programs_with_shared_loops_have_every_activation(name, bits):
     x = whole_range()[:4000].reshape(-1, 200)
-    a, b = np.zeros((len(x), 1), BF16), np.zeros((1, x.shape[1]), BF16)
+    a, b = np.zeros((len(x), 32), BF16), np.ones((32, x.shape[1]), BF16)
+    b = npu.pack(b, "high", bits=bits, device="sim:npu2")
     options = {"precision": "high", "out_dtype": np.float32, "device": "sim:npu2"}
     got = npu.gemm(a, b, x, post_ops=activation(name), **options)
     np.testing.assert_array_equal(got, applied("sim:npu2", x, [activation(name)]))
