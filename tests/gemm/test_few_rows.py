@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import npu_ops as npu
+from npu_ops.designs.gemm.expansion import Codes
+from npu_ops.operators.coded_weights import packed_codes
 from tests.gemm.oracle import ACTIVATIONS, BF16, assert_within, sample, summing_error, wide
 from tests.gemm.test_weight_bits import dequantised
 
@@ -90,3 +92,17 @@ def test_float32_keeps_its_bound_and_its_range(chip, bits, m, k, n):
         expected, bound = terms.sum(axis=1), summing_error(abs(terms).sum(axis=1), k)
     bound[~np.isfinite(expected)] = 0
     assert_within(npu.gemm(a, weight, **few_rows(chip, "highest")), expected, 1, bound)
+
+
+@pytest.mark.parametrize("chip", ["npu1", "npu2"])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_given_zero_points_and_float32_scales(chip, bits):
+    random, k, n = np.random.default_rng(0), 900, 150
+    values = random.integers(0, 2**bits, (n, k), np.uint8)
+    zero_points = random.integers(0, 2**bits, (n, 29), np.uint8)
+    a, scales = sample(random, (2, k), np.float32), sample(random, (n, 29), np.float32)
+    weight = packed_codes(Codes(a.dtype, bits, values, scales, zero_points), f"sim:{chip}")
+    group = np.arange(k) // 32
+    b = ((wide(values) - zero_points[:, group]) * scales[:, group]).T
+    result = npu.gemm(a, weight, **few_rows(chip, "highest"))
+    assert_within(result, wide(a) @ b, 1, summing_error(abs(wide(a)) @ abs(b), k))
