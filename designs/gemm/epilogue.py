@@ -26,7 +26,7 @@ from npu_ops.designs.gemm.instructions import (
 )
 from npu_ops.designs.gemm.instructions import OperandType as OperandType
 from npu_ops.designs.gemm.kernels import Kernel
-from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.chips import NPU1, VECTOR_BYTES
 from npu_ops.hardware.formats import BF16, F16, F32, I8, I32, DType
 
 _ELEMENT_WISE = {op.name.lower(): op for op in (Op.ADD, Op.SUB, Op.MUL, Op.MAX, Op.MIN)}
@@ -65,7 +65,12 @@ class Epilogue(NamedTuple):
     gated: "Epilogue | None" = None  # a quicker one, for programs that have `Op.GATE`
 
     def on(self, kernel: Kernel) -> "Epilogue":
-        return self.gated if self.gated and kernel.has_gate else self
+        if not (self.gated and kernel.has_gate):
+            return self
+        # On npu1 the logistic, whose gate leaves out u, keeps its slower and slightly closer form.
+        gates = (each for each in self.gated.instructions if each.op is Op.GATE)
+        is_logistic = any(each.arguments[2] for each in gates)
+        return self if is_logistic and kernel.chip == NPU1 else self.gated
 
     @property
     def temporaries(self) -> int:
