@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from npu_ops.designs.gemm.ordering import Streams
+from npu_ops.designs.gemm.ordering import Ordering
 from npu_ops.hardware.dma import SHIM_TILE
 from npu_ops.hardware.schedule import (
     BUFFER,
@@ -23,9 +23,9 @@ from npu_ops.hardware.schedule import (
 
 
 class Neighbours:
-    def __init__(self, streams: Streams, tasks: Integers) -> None:
+    def __init__(self, ordering: Ordering, tasks: Integers) -> None:
         """The tasks are those of one queue after another."""
-        self._streams, self._tasks = streams, tasks
+        self._ordering, self._tasks = ordering, tasks
         one, other = tasks[:-1], tasks[1:]
         alike = (one[:, BUFFER] != other[:, BUFFER]) & (one[:, PORT] == other[:, PORT])
         alike &= (one[:, SIZES.start :] == other[:, SIZES.start :]).all(axis=1)
@@ -63,5 +63,5 @@ class Neighbours:
             return schedule
         tasks = self._tasks.copy()
         tasks[firsts[chosen], SIZES.start], tasks[firsts[chosen], STRIDES.start] = 2, hops[chosen]
-        order = self._streams.in_order(np.delete(tasks, firsts[chosen] + 1, axis=0))
+        order = self._ordering.in_order(np.delete(tasks, firsts[chosen] + 1, axis=0))
         return replace(schedule, **order._asdict(), shortened=None)

@@ -37,7 +37,7 @@ class Order(NamedTuple):
     finished_by: Integers
 
 
-class Streams:
+class Ordering:
     """What the cores do with the queues' bytes, and when, however those are cut into tasks.
 
     The queues are in the order of their numbers, with the fills first. `proofs` names, for some

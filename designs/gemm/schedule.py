@@ -17,7 +17,7 @@ from npu_ops.designs.gemm.design import PAIRS, batch_bytes, ports
 from npu_ops.designs.gemm.header import Header, Padding
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.neighbours import Neighbours
-from npu_ops.designs.gemm.ordering import Streams
+from npu_ops.designs.gemm.ordering import Ordering
 from npu_ops.designs.gemm.queues import Part, Place, Queue, Region
 from npu_ops.hardware.chips import RUN_TRANSFER_BUDGET, VECTOR_BYTES
 from npu_ops.hardware.schedule import TASK_FIELDS, Port, Schedule, table_of
@@ -126,12 +126,12 @@ class _Run:
         longest_padding = 2 * max(queue.batch for queue in (*self._columns, *self._rows))
         parameters = np.frombuffer(self._parameters + bytes(longest_padding), "<u4")
         scratch, proofs = self._drain_padding(end, parameters.nbytes)
-        streams = Streams(self._queues, proofs, rounds[0].moments)
+        ordering = Ordering(self._queues, proofs, rounds[0].moments)
         tasks = table_of([*chain.from_iterable(q.tasks for q in self._queues)], TASK_FIELDS)
-        neighbours = Neighbours(streams, tasks)
+        neighbours = Neighbours(ordering, tasks)
         return Schedule(
             tuple(queue.port for queue in self._queues),
-            *streams.in_order(tasks),
+            *ordering.in_order(tasks),
             parameters,
             scratch // WORD_BYTES,
             self._cores,
