@@ -1,4 +1,4 @@
-// The element-wise commands, of which designs/gemm/epilogue.py builds every post-op.
+// The element-wise commands, of which designs/gemm/epilogue/stages.py builds every post-op.
 #pragma once
 
 #include "gemm/arithmetic.h"

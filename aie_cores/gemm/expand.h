@@ -1,4 +1,4 @@
-// Turns a weight's 4- or 8-bit codes into slivers. See designs/gemm/expansion.py for the layout.
+// Turns a weight's 4- or 8-bit codes into slivers. See designs/gemm/products/expansion.py for the layout.
 #pragma once
 
 #include "gemm/core.h"

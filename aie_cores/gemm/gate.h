@@ -1,4 +1,4 @@
-// The smooth activations for a bf16 result, in one pass. designs/gemm/gates.py makes the constants.
+// The smooth activations for a bf16 result, in one pass. designs/gemm/epilogue/gates.py makes the constants.
 //
 // gelu and silu are relu(x) - u * 2^t, where u is |x| and t is a polynomial of it. Working on the
 // logarithm keeps the far tail as accurate as the middle.

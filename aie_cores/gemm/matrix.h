@@ -26,7 +26,7 @@ GEMM_INLINE void run(const Gather &command, Core &core) {
          command.row_bytes);
 }
 
-// See designs/gemm/lesser_terms.py.
+// See designs/gemm/products/lesser_terms.py.
 constexpr bool kHasLesserTerms =
     GEMM_BLOCK_FLOAT && GEMM_IS_VISION && kParts == 1 && kInput == Input::bf16;
 constexpr int kRemainder = kHasLesserTerms << 15;

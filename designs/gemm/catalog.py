@@ -2,8 +2,8 @@
 
 from npu_ops.designs.catalog import Operator
 from npu_ops.designs.gemm.kernels import PRECISIONS, Family, kernel_for
-from npu_ops.designs.gemm.plan import program_for
-from npu_ops.designs.gemm.variants import VARIANTS
+from npu_ops.designs.gemm.products.plan import program_for
+from npu_ops.designs.gemm.products.variants import VARIANTS
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.formats import FLOATS, I8, DType
 from npu_ops.toolchain.program import ArrayProgram

@@ -6,33 +6,33 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from npu_ops.designs.gemm.attention import Attention
-from npu_ops.designs.gemm.attention_blocks import block_attention
+from npu_ops.designs.gemm.attention.blocks import block_attention
+from npu_ops.designs.gemm.attention.plan import Attention
 from npu_ops.designs.gemm.commands.coded import Expand, MultiplyRows
 from npu_ops.designs.gemm.commands.element_wise import Rounding, Term
 from npu_ops.designs.gemm.commands.rows import Normalise
 from npu_ops.designs.gemm.commands.taps import Combine, Taps
-from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for, scaling
-from npu_ops.designs.gemm.expansion import (
+from npu_ops.designs.gemm.epilogue.quantised import quantised_epilogue
+from npu_ops.designs.gemm.epilogue.stages import OperandType, Stage, epilogue_for, scaling
+from npu_ops.designs.gemm.few_rows.layout import MOST_ROWS, best_row_tiling
+from npu_ops.designs.gemm.few_rows.plan import FewRows
+from npu_ops.designs.gemm.kernels import Kernel
+from npu_ops.designs.gemm.maps.spec import Map, Window
+from npu_ops.designs.gemm.maps.tiles import MapTiles
+from npu_ops.designs.gemm.maps.tiling import best_tile
+from npu_ops.designs.gemm.products.expansion import (
     GROUP_DEPTH,
     Codes,
     expansion_of,
     lay_out,
 )
-from npu_ops.designs.gemm.few_rows import FewRows
-from npu_ops.designs.gemm.few_rows_layout import MOST_ROWS, best_row_tiling
-from npu_ops.designs.gemm.fused_norms import norm_tiles
-from npu_ops.designs.gemm.kernels import Kernel
-from npu_ops.designs.gemm.map_spec import Map, Window
-from npu_ops.designs.gemm.map_tiles import MapTiles
-from npu_ops.designs.gemm.map_tiling import best_tile
-from npu_ops.designs.gemm.norms import Kind, Norm, NormTiles
-from npu_ops.designs.gemm.packing import Packing
-from npu_ops.designs.gemm.quantised import quantised_epilogue
-from npu_ops.designs.gemm.schedule import schedules
-from npu_ops.designs.gemm.spec import Axis, Product
-from npu_ops.designs.gemm.tiles import Tiles
-from npu_ops.designs.gemm.tiling import best_tiling
+from npu_ops.designs.gemm.products.packing import Packing
+from npu_ops.designs.gemm.products.spec import Axis, Product
+from npu_ops.designs.gemm.products.tiles import Tiles
+from npu_ops.designs.gemm.products.tiling import best_tiling
+from npu_ops.designs.gemm.rows.fused_norms import norm_tiles
+from npu_ops.designs.gemm.rows.norms import Kind, Norm, NormTiles
+from npu_ops.designs.gemm.scheduling.rounds import schedules
 from npu_ops.hardware.formats import F32, I8, U8, Array, DType
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import View

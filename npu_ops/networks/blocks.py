@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_ops.designs.gemm.expansion import EXPANDED_DTYPES, GROUP_DEPTH, Codes
+from npu_ops.designs.gemm.products.expansion import EXPANDED_DTYPES, GROUP_DEPTH, Codes
 from npu_ops.hardware.formats import U8, Array
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.networks.weights import digest

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npu_ops import post
-from npu_ops.designs.gemm.expansion import EXPANDED_DTYPES
+from npu_ops.designs.gemm.products.expansion import EXPANDED_DTYPES
 from npu_ops.hardware.formats import F32, FLOATS, Array, DType
 from npu_ops.networks.blocks import Blocks
 from npu_ops.networks.graph import RUNNING_RESULT

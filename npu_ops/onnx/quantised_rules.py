@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from npu_ops import post
-from npu_ops.designs.gemm.spec import Axis
+from npu_ops.designs.gemm.products.spec import Axis
 from npu_ops.hardware.formats import F32, I32, Array
 from npu_ops.networks.graph import RUNNING_RESULT, Node
 from npu_ops.networks.products import Product, any_convolution, any_matmul, element_wise

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.gemm.commands.taps import Combine
-from npu_ops.designs.gemm.epilogue import Stage
+from npu_ops.designs.gemm.epilogue.stages import Stage
 from npu_ops.designs.gemm.kernels import Family
-from npu_ops.designs.gemm.map_spec import Window
-from npu_ops.designs.gemm.map_windows import word_of
-from npu_ops.designs.gemm.spec import Axis
+from npu_ops.designs.gemm.maps.spec import Window
+from npu_ops.designs.gemm.maps.windows import word_of
+from npu_ops.designs.gemm.products.spec import Axis
 from npu_ops.hardware.formats import FLOATS, I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_WINDOW, check_limit

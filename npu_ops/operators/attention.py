@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.designs.gemm.attention import Attention
-from npu_ops.designs.gemm.attention_blocks import block_attention
-from npu_ops.designs.gemm.attention_rows import RowAttention
+from npu_ops.designs.gemm.attention.blocks import block_attention
+from npu_ops.designs.gemm.attention.plan import Attention
+from npu_ops.designs.gemm.attention.rows import RowAttention
 from npu_ops.designs.gemm.kernels import PRECISIONS, Family, kernel_for
-from npu_ops.designs.gemm.plan import plan_of
-from npu_ops.designs.gemm.variants import DIRECT
+from npu_ops.designs.gemm.products.plan import plan_of
+from npu_ops.designs.gemm.products.variants import DIRECT
 from npu_ops.hardware.formats import F32, FLOATS, U8, Array, DType
 from npu_ops.hardware.views import Shape, View, as_operands
 from npu_ops.limits import MAX_HEAD_SIZE, MAX_KEYS, check_limit

@@ -4,9 +4,15 @@ import math
 
 import numpy as np
 
-from npu_ops.designs.gemm.expansion import EXPANDED_DTYPES, Codes, expansion_of, lay_out, quantised
 from npu_ops.designs.gemm.kernels import PRECISIONS
-from npu_ops.designs.gemm.packing import Packing
+from npu_ops.designs.gemm.products.expansion import (
+    EXPANDED_DTYPES,
+    Codes,
+    expansion_of,
+    lay_out,
+    quantised,
+)
+from npu_ops.designs.gemm.products.packing import Packing
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import U8, Array
 from npu_ops.operators.arguments import check_size, shown

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from npu_ops.designs.gemm.epilogue import Stage
+from npu_ops.designs.gemm.epilogue.stages import Stage
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.hardware.formats import Array, DType
 from npu_ops.hardware.sizes import WORD_BYTES

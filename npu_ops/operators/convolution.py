@@ -7,9 +7,9 @@ from functools import partial
 from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.designs.gemm.kernels import PRECISIONS, kernel_for
-from npu_ops.designs.gemm.lesser_terms import has_lesser_terms, in_terms
-from npu_ops.designs.gemm.spec import Axis, can_join_taps
-from npu_ops.designs.gemm.variants import VARIANTS
+from npu_ops.designs.gemm.products.lesser_terms import has_lesser_terms, in_terms
+from npu_ops.designs.gemm.products.spec import Axis, can_join_taps
+from npu_ops.designs.gemm.products.variants import VARIANTS
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import FLOATS, I8, U8, Array
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit

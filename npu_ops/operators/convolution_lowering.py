@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from npu_ops.designs.gemm.commands.taps import Combine
-from npu_ops.designs.gemm.epilogue import Stage
+from npu_ops.designs.gemm.epilogue.stages import Stage
 from npu_ops.designs.gemm.kernels import Family, kernel_for
-from npu_ops.designs.gemm.map_spec import Map, Producer, Window
-from npu_ops.designs.gemm.map_windows import word_of
-from npu_ops.designs.gemm.packing import Packing, block
-from npu_ops.designs.gemm.spec import Axis, Packed, can_join_taps
+from npu_ops.designs.gemm.maps.spec import Map, Producer, Window
+from npu_ops.designs.gemm.maps.windows import word_of
+from npu_ops.designs.gemm.products.packing import Packing, block
+from npu_ops.designs.gemm.products.spec import Axis, Packed, can_join_taps
 from npu_ops.hardware.formats import I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View
 from npu_ops.operators.arranging import Pad

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from npu_ops.designs.gemm.epilogue import Stage
+from npu_ops.designs.gemm.epilogue.stages import Stage
 from npu_ops.hardware.formats import F32, FLOATS, I8, Array, DType
 from npu_ops.hardware.views import Shape, View
 from npu_ops.operators.arguments import check_size, dtype_option, shape_of, tensor

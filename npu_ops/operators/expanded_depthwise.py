@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from npu_ops.designs.gemm.epilogue import OperandType
+from npu_ops.designs.gemm.epilogue.quantised import quantised_epilogue
+from npu_ops.designs.gemm.epilogue.stages import OperandType
 from npu_ops.designs.gemm.kernels import kernel_for
-from npu_ops.designs.gemm.map_spec import Producer
-from npu_ops.designs.gemm.quantised import quantised_epilogue
-from npu_ops.designs.gemm.spec import Axis
+from npu_ops.designs.gemm.maps.spec import Producer
+from npu_ops.designs.gemm.products.spec import Axis
 from npu_ops.hardware.formats import I8
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import View

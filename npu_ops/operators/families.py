@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
-from npu_ops.designs.gemm.epilogue import Stage
+from npu_ops.designs.gemm.epilogue.stages import Stage
 from npu_ops.designs.gemm.kernels import Family
 from npu_ops.hardware.formats import BF16, DType
 from npu_ops.pipeline.lowering import Operation

@@ -10,16 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from npu_ops.designs.gemm.commands.coded import MultiplyRows
-from npu_ops.designs.gemm.epilogue import OperandType
-from npu_ops.designs.gemm.expansion import GROUP_DEPTH
-from npu_ops.designs.gemm.few_rows import FewRows
-from npu_ops.designs.gemm.few_rows_layout import MOST_ROWS, Extras, best_row_tiling, can_normalise
+from npu_ops.designs.gemm.epilogue.stages import OperandType
+from npu_ops.designs.gemm.few_rows.layout import MOST_ROWS, Extras, best_row_tiling, can_normalise
+from npu_ops.designs.gemm.few_rows.plan import FewRows
 from npu_ops.designs.gemm.kernels import Family, Kernel, kernel_for
-from npu_ops.designs.gemm.long_sums import hidden_roundings
-from npu_ops.designs.gemm.norms import Kind, Norm
-from npu_ops.designs.gemm.plan import plan_of
-from npu_ops.designs.gemm.spec import Axis, Product, is_row
-from npu_ops.designs.gemm.variants import FEW_ROWS
+from npu_ops.designs.gemm.products.expansion import GROUP_DEPTH
+from npu_ops.designs.gemm.products.long_sums import hidden_roundings
+from npu_ops.designs.gemm.products.plan import plan_of
+from npu_ops.designs.gemm.products.spec import Axis, Product, is_row
+from npu_ops.designs.gemm.products.variants import FEW_ROWS
+from npu_ops.designs.gemm.rows.norms import Kind, Norm
 from npu_ops.hardware.formats import BF16
 from npu_ops.hardware.views import Shape, View, as_operands
 from npu_ops.operators.lines import empty_lines, lies_in_lines, with_last_stride, without_repeats

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from npu_ops.designs.gemm.commands.taps import Combine
-from npu_ops.designs.gemm.epilogue import OperandType, Stage, epilogue_for
+from npu_ops.designs.gemm.epilogue.quantised import quantised_epilogue
+from npu_ops.designs.gemm.epilogue.stages import OperandType, Stage, epilogue_for
 from npu_ops.designs.gemm.kernels import PRECISIONS, Kernel, kernel_for
-from npu_ops.designs.gemm.map_spec import Map, Window, repeats_a_row
-from npu_ops.designs.gemm.map_tiles import MapTiles
-from npu_ops.designs.gemm.map_tiling import best_tile
-from npu_ops.designs.gemm.plan import plan_of
-from npu_ops.designs.gemm.quantised import quantised_epilogue
+from npu_ops.designs.gemm.maps.spec import Map, Window, repeats_a_row
+from npu_ops.designs.gemm.maps.tiles import MapTiles
+from npu_ops.designs.gemm.maps.tiling import best_tile
+from npu_ops.designs.gemm.products.plan import plan_of
 from npu_ops.hardware.formats import F32, I8, I32, U8, DType
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View, as_operands

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from npu_ops.designs.gemm.kernels import PRECISIONS
-from npu_ops.designs.gemm.spec import Axis
-from npu_ops.designs.gemm.variants import VARIANTS
+from npu_ops.designs.gemm.products.spec import Axis
+from npu_ops.designs.gemm.products.variants import VARIANTS
 from npu_ops.hardware.formats import FLOATS, I8, U8, Array
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_INT8_SUM_LENGTH, MAX_SUM_LENGTH, check_limit

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from npu_ops.designs.gemm.commands.element_wise import Op
-from npu_ops.designs.gemm.fused_norms import norm_tiles
-from npu_ops.designs.gemm.norms import Kind, Norm
-from npu_ops.designs.gemm.plan import plan_of
-from npu_ops.designs.gemm.variants import DIRECT
+from npu_ops.designs.gemm.products.plan import plan_of
+from npu_ops.designs.gemm.products.variants import DIRECT
+from npu_ops.designs.gemm.rows.fused_norms import norm_tiles
+from npu_ops.designs.gemm.rows.norms import Kind, Norm
 from npu_ops.hardware.formats import F32, FLOATS, Array
 from npu_ops.hardware.views import View, as_operands
 from npu_ops.limits import MAX_ROW_LENGTH, check_limit

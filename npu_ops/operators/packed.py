@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from npu_ops.designs.gemm.kernels import PRECISIONS, Kernel, kernel_for
-from npu_ops.designs.gemm.packing import Packer, Packing, block
-from npu_ops.designs.gemm.plan import plan_of
-from npu_ops.designs.gemm.spec import Packed
-from npu_ops.designs.gemm.variants import BLOCKED
+from npu_ops.designs.gemm.products.packing import Packer, Packing, block
+from npu_ops.designs.gemm.products.plan import plan_of
+from npu_ops.designs.gemm.products.spec import Packed
+from npu_ops.designs.gemm.products.variants import BLOCKED
 from npu_ops.devices import get_device
 from npu_ops.hardware.formats import I8, U8, Array, DType
 from npu_ops.hardware.views import Shape, View, as_operands

@@ -8,11 +8,11 @@ from functools import partial
 import numpy as np
 
 from npu_ops.designs.gemm.commands.taps import Combine
-from npu_ops.designs.gemm.epilogue import Stage, scaling
+from npu_ops.designs.gemm.epilogue.stages import Stage, scaling
 from npu_ops.designs.gemm.kernels import Family
-from npu_ops.designs.gemm.map_spec import Map, Window
-from npu_ops.designs.gemm.map_windows import word_of
-from npu_ops.designs.gemm.spec import Axis
+from npu_ops.designs.gemm.maps.spec import Map, Window
+from npu_ops.designs.gemm.maps.windows import word_of
+from npu_ops.designs.gemm.products.spec import Axis
 from npu_ops.designs.pool.divisors import tap_counts
 from npu_ops.designs.pool.spec import Pool
 from npu_ops.hardware.formats import F32, FLOATS, I8, I32, U8, Array, DType

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from npu_ops.designs.gemm.epilogue import Stage, factors, scaling
-from npu_ops.designs.gemm.instructions import float_bits
+from npu_ops.designs.gemm.epilogue.instructions import float_bits
+from npu_ops.designs.gemm.epilogue.stages import Stage, factors, scaling
 from npu_ops.hardware.formats import BF16, F32, FLOATS, I8, I32, Array, DType
 from npu_ops.operators.arguments import dtype_option, shown, tensor
 from npu_ops.operators.packed import as_vector

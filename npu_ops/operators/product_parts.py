@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from npu_ops.designs.gemm.epilogue import Stage
+from npu_ops.designs.gemm.epilogue.stages import Stage
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, GROUP_PANELS, Family, Kernel, kernel_for
-from npu_ops.designs.gemm.packing import Packing
+from npu_ops.designs.gemm.products.packing import Packing
 from npu_ops.hardware.formats import I32, U8
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import Shape, View

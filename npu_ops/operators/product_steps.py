@@ -8,17 +8,17 @@ from functools import partial
 from typing import NamedTuple
 
 from npu_ops.designs.gemm.commands.control import Index
-from npu_ops.designs.gemm.few_rows import FewRows
-from npu_ops.designs.gemm.few_rows_layout import MOST_ROWS, best_row_tiling
+from npu_ops.designs.gemm.few_rows.layout import MOST_ROWS, best_row_tiling
+from npu_ops.designs.gemm.few_rows.plan import FewRows
 from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
-from npu_ops.designs.gemm.packing import Packing, block, packing_cycles
-from npu_ops.designs.gemm.plan import described, plan_of
-from npu_ops.designs.gemm.schedule import Round
-from npu_ops.designs.gemm.spec import Packed, Product, is_transposed
-from npu_ops.designs.gemm.split import split_k
-from npu_ops.designs.gemm.tiles import Tiles
-from npu_ops.designs.gemm.tiling import Estimate, best_in_place, best_tiling
-from npu_ops.designs.gemm.variants import BLOCKED, DIRECT, FEW_ROWS, SPLIT_K, VARIANTS
+from npu_ops.designs.gemm.products.packing import Packing, block, packing_cycles
+from npu_ops.designs.gemm.products.plan import described, plan_of
+from npu_ops.designs.gemm.products.spec import Packed, Product, is_transposed
+from npu_ops.designs.gemm.products.split import split_k
+from npu_ops.designs.gemm.products.tiles import Tiles
+from npu_ops.designs.gemm.products.tiling import Estimate, best_in_place, best_tiling
+from npu_ops.designs.gemm.products.variants import BLOCKED, DIRECT, FEW_ROWS, SPLIT_K, VARIANTS
+from npu_ops.designs.gemm.scheduling.rounds import Round
 from npu_ops.hardware.formats import BF16, U8
 from npu_ops.hardware.views import View, as_operands
 from npu_ops.limits import MAX_TENSOR_BYTES

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from npu_ops.designs.gemm.epilogue import Epilogue, OperandType, Stage, epilogue_for
+from npu_ops.designs.gemm.epilogue.quantised import quantised_epilogue
+from npu_ops.designs.gemm.epilogue.stages import Epilogue, OperandType, Stage, epilogue_for
 from npu_ops.designs.gemm.kernels import Family, Kernel, kernel_for
-from npu_ops.designs.gemm.lesser_terms import with_terms
-from npu_ops.designs.gemm.long_sums import hidden_roundings
-from npu_ops.designs.gemm.packing import Packing
-from npu_ops.designs.gemm.quantised import quantised_epilogue
-from npu_ops.designs.gemm.spec import Axis, Packed, Product, is_row
+from npu_ops.designs.gemm.products.lesser_terms import with_terms
+from npu_ops.designs.gemm.products.long_sums import hidden_roundings
+from npu_ops.designs.gemm.products.packing import Packing
+from npu_ops.designs.gemm.products.spec import Axis, Packed, Product, is_row
 from npu_ops.hardware.formats import I32, Array, DType
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import Shape, View

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from npu_ops.designs.gemm.epilogue import factors
+from npu_ops.designs.gemm.epilogue.stages import factors
 from npu_ops.hardware.formats import F32, I8, I32, U8, Array
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_QUANTISED_POST_OPS, check_limit

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from npu_ops.designs.gemm.commands.taps import Combine
-from npu_ops.designs.gemm.epilogue import Stage
-from npu_ops.designs.gemm.map_spec import Window
-from npu_ops.designs.gemm.map_windows import word_of
-from npu_ops.designs.gemm.spec import Axis
+from npu_ops.designs.gemm.epilogue.stages import Stage
+from npu_ops.designs.gemm.maps.spec import Window
+from npu_ops.designs.gemm.maps.windows import word_of
+from npu_ops.designs.gemm.products.spec import Axis
 from npu_ops.hardware.formats import I8, Array, DType
 from npu_ops.hardware.views import Shape, View
 from npu_ops.limits import MAX_SUM_LENGTH, check_limit

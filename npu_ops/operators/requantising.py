@@ -7,9 +7,9 @@ from itertools import takewhile
 import numpy as np
 
 from npu_ops.designs.gemm.commands.element_wise import Rounding, Term
-from npu_ops.designs.gemm.epilogue import Stage, factors, scaling
-from npu_ops.designs.gemm.formulas import CLAMPS, activated
-from npu_ops.designs.gemm.instructions import LONGEST_SHIFT, float_bits
+from npu_ops.designs.gemm.epilogue.formulas import CLAMPS, activated
+from npu_ops.designs.gemm.epilogue.instructions import LONGEST_SHIFT, float_bits
+from npu_ops.designs.gemm.epilogue.stages import Stage, factors, scaling
 from npu_ops.hardware.formats import F32, I32, U8, Array
 from npu_ops.operators.post_ops import Activation, ElementWise, Lookup, PostOp, Quantise, Sums
 from npu_ops.operators.quantised import (

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from npu_ops.designs.gemm.plan import plan_of
-from npu_ops.designs.gemm.rotary import Heads, RotaryTiles
-from npu_ops.designs.gemm.variants import DIRECT
+from npu_ops.designs.gemm.products.plan import plan_of
+from npu_ops.designs.gemm.products.variants import DIRECT
+from npu_ops.designs.gemm.rows.rotary import Heads, RotaryTiles
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import View, as_operands

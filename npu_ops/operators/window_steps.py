@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from npu_ops.designs.gemm.epilogue import Stage
-from npu_ops.designs.gemm.map_spec import Map, Producer, Window
+from npu_ops.designs.gemm.epilogue.stages import Stage
+from npu_ops.designs.gemm.maps.spec import Map, Producer, Window
 from npu_ops.hardware.formats import DType
 from npu_ops.hardware.views import View
 from npu_ops.operators.lines import empty_lines, in_lines, may_write, with_last_stride

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import npu_ops as npu
 from npu_ops import post
 from npu_ops.bench.idle import IdleDevice
-from npu_ops.designs.gemm import tiling
 from npu_ops.designs.gemm.catalog import OPERATOR
-from npu_ops.designs.gemm.estimates import Estimator
+from npu_ops.designs.gemm.products import tiling
+from npu_ops.designs.gemm.products.estimates import Estimator
 from npu_ops.devices import every_call_on, get_device
 from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.runtime import budget

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import npu_ops as npu
-from npu_ops.designs.gemm import attention_blocks
-from npu_ops.designs.gemm.attention_block_layout import layouts
+from npu_ops.designs.gemm.attention import blocks as attention_blocks
+from npu_ops.designs.gemm.attention.block_layout import layouts
 from npu_ops.designs.gemm.kernels import kernel_for
-from npu_ops.designs.gemm.plan import program_for
+from npu_ops.designs.gemm.products.plan import program_for
 from npu_ops.devices import get_device
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import BF16, F32

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import npu_ops as npu
 from npu_ops import devices, post
-from npu_ops.designs.gemm import schedule
-from npu_ops.designs.gemm.header import Header
+from npu_ops.designs.gemm.scheduling import rounds
+from npu_ops.designs.gemm.scheduling.header import Header
 from npu_ops.hardware.schedule import CONTROL, Transfer, Wait
 from npu_ops.pipeline import arenas, linking
 from npu_ops.pipeline.arenas import Holds
@@ -137,7 +137,7 @@ def test_a_header_with_no_room_to_end_the_streams_is_followed_by_one_that_does(d
 
 def test_a_step_with_more_transfers_than_a_run_holds_is_split(patch):
     patch(budget, "RUN_TRANSFER_BUDGET", 100)
-    patch(schedule, "RUN_TRANSFER_BUDGET", 100)
+    patch(rounds, "RUN_TRANSFER_BUDGET", 100)
     a, b = integers(0, 2100, 32), integers(1, 32, 700)
     (plan,) = compiled(lambda x: npu.gemm(x, b, variant="direct"), a).plans
     assert len(plan.schedules) > 1

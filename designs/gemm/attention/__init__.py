@@ -1,0 +1,1 @@
+"""Attention, with the online softmax of FlashAttention."""

@@ -1,0 +1,1 @@
+"""Work on whole rows: softmax, the norms and rotary positions."""
