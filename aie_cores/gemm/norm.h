@@ -18,6 +18,13 @@ GEMM_INLINE Floats all(int32_t bits) {
 
 GEMM_INLINE Floats none() { return aie::zeros<accfloat, kWidth>(); }
 
+// An infinity becomes the largest number of its sign, which is the one whose bits come before.
+GEMM_INLINE Narrow finite(Narrow values) {
+  const auto positive = aie::min(aie::vector_cast<int16_t>(values), int16_t(0x7f7f));
+  return aie::vector_cast<bfloat16>(
+      aie::min(aie::vector_cast<uint16_t>(positive), uint16_t(0xff7f)));
+}
+
 // The mean of how far a centre exceeds a row's values, and the mean of the squares of that.
 struct Moments {
   int32_t first, second;
@@ -83,8 +90,10 @@ GEMM_OUTLINE void rows(const Normalise &command, uint8_t *__restrict to,
       const Floats scaled = aie::msc(aie::mac(coarse, x, factor.high), x, factor.excess);
       const Split unit(aie::add(scaled, fine));
       const Floats bias(halves::load_narrow<kWidth>(biases + at));
-      const auto y = unit.times(halves::load_narrow<kWidth>(weights + at), bias).to_vector<float>();
-      aie::store_v(reinterpret_cast<int16_t *>(to + at), floats::to_bf16(y));
+      const Narrow weight = halves::load_narrow<kWidth>(weights + at);
+      // An infinite weight must enter only one of the two products, or they could cancel to NaN.
+      const Floats y = aie::msc(aie::mac(bias, unit.high, weight), unit.excess, finite(weight));
+      aie::store_v(reinterpret_cast<int16_t *>(to + at), floats::to_bf16(y.to_vector<float>()));
       at += kVectorBytes;
     });
     from += at, to += at;

@@ -92,6 +92,16 @@ def test_special_values_give_what_pytorch_gives(device, dtype, length):
         assert_near(got, expected, units(dtype, 16))
 
 
+@pytest.mark.parametrize("length", [5, 128])
+def test_weights_and_biases_need_not_be_finite(device, length):
+    x, weight, bias = normal((9, length), BF16), *normal((2, length), BF16, 1)
+    weight[:4], bias[4] = [np.inf, -np.inf, np.nan, -np.nan], -np.inf
+    expected = functional.layer_norm(wide(x), (length,), wide(weight), wide(bias))
+    assert_near(npu.layer_norm(x, weight, bias, device=device), expected, 1.2)
+    expected = functional.rms_norm(wide(x), (length,), wide(weight), 2.0**-23)
+    assert_near(npu.rms_norm(x, weight, device=device), expected, 1.2)
+
+
 def test_softmax_takes_the_whole_range(device):
     x = np.float32([[3e38, -3e38, 3e38], [-3e38, -3e38, -np.inf], [0, -80, -200]])
     got = npu.softmax(x, device=device)
