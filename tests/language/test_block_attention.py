@@ -134,6 +134,19 @@ def test_a_nan_spoils_only_what_depends_on_it(keys):
     assert np.isfinite(check(q, k, v, mask)[1, 0, :7].astype(F32)).all()
 
 
+@pytest.mark.parametrize(("length", "places"), [(21, range(1, 21, 3)), (300, (8, 71, 128, 299))])
+@pytest.mark.parametrize("precision", ["high", "fast"])
+def test_causality_hides_a_key_that_is_not_finite(length, places, precision):
+    q, k, v = operands(BF16, (len(places),), length, length)
+    clean = check(q, k, v, is_causal=True, precision=precision).astype(F32)
+    for head, place in enumerate(places):
+        k[head, place, 1] = np.inf if head % 2 else np.nan
+    got = operator.attend(q, k, v, None, True, precision=precision, device=DEVICE).astype(F32)
+    for head, place in enumerate(places):
+        np.testing.assert_array_equal(got[head, :place], clean[head, :place])
+        assert head % 2 or np.isnan(got[head, place:]).all()
+
+
 def test_many_equal_keys_do_not_drift():
     q, k, v = (np.full((size, 16), 0.7, BF16) for size in (9, 20_000, 20_000))
     np.testing.assert_array_equal(check(q, k, v), q)

@@ -20,6 +20,7 @@ from npu_ops.designs.gemm.attention.panels import (
     SLIVER_VALUES,
     KeyPacker,
     both_halves,
+    clear_future,
     convert_rows,
     convert_values,
     gather,
@@ -246,6 +247,8 @@ class BlockAttention(AttentionTiles):
             zeros = (seen - np.arange(0, count, SLIVER_VALUES)[:, None]).clip(0, SLIVER_VALUES)
             edge = commands.table(np.repeat([0, _MINUS_INFINITY], SLIVER_VALUES))
             gather(commands, at.weights, edge, SLIVER_VALUES - zeros)
+        if phase.is_diagonal:
+            clear_future(commands, at.scores, own.columns, keys, count // BLOCK_SIDE)
         commands.add(
             softmax._replace(
                 key_blocks=count // BLOCK_SIDE,

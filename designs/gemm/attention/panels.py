@@ -10,10 +10,12 @@ import numpy as np
 
 from npu_ops.designs.gemm.attention.plan import Attention, line_bytes
 from npu_ops.designs.gemm.commands.control import Clear, Stream
+from npu_ops.designs.gemm.commands.element_wise import Op
 from npu_ops.designs.gemm.commands.lists import Commands, Span
 from npu_ops.designs.gemm.commands.matrix import Convert, Gather, Transpose
 from npu_ops.designs.gemm.epilogue.instructions import wrapped
 from npu_ops.designs.gemm.kernels import (
+    BLOCK_BYTES,
     BLOCK_SIDE,
     CORE_BYTES,
     CORES_PER_COLUMN,
@@ -23,6 +25,7 @@ from npu_ops.designs.gemm.kernels import (
 )
 from npu_ops.designs.gemm.products.results import joined_drains, region_of, send
 from npu_ops.designs.gemm.products.spec import Box, offset_of
+from npu_ops.designs.gemm.rows.commands import ZERO, Lanes
 from npu_ops.designs.gemm.scheduling.queues import Region
 from npu_ops.designs.gemm.scheduling.rounds import Header, Part, Round, Work
 from npu_ops.hardware.chips import KIB
@@ -176,3 +179,24 @@ class KeyPacker:
         else:
             commands.skip(Stream.COLUMN, region_of(view, box).nbytes)
         return commands
+
+
+def clear_future(commands: Commands, scores: int, queries: range, keys: range, blocks: int) -> None:
+    """Zeroes the scores that causality hides, as adding minus infinity would not hide a NaN.
+
+    Each panel of queries has so many blocks of scores.
+    """
+    # A command takes at least two blocks, which is a sliver's worth of keys.
+    two_blocks = Lanes(commands, BF16, BLOCK_SIDE * SLIVER_VALUES)
+    block, query, key = np.indices((2, BLOCK_SIDE, BLOCK_SIDE), "<i4")
+    ages = commands.aligned_table((query - key - block * BLOCK_SIDE).tobytes())
+    key_bytes, count = BLOCK_BYTES // BLOCK_SIDE, blocks * BLOCK_SIDE
+    for panel, first in enumerate(queries[::BLOCK_SIDE]):
+        lead, start = first - keys.start, scores + panel * count * key_bytes
+        seen_by_all = max(lead + 1, 0) // SLIVER_VALUES * SLIVER_VALUES
+        seen_by_any = min(round_up(max(lead + BLOCK_SIDE, 0), SLIVER_VALUES), count)
+        for at in range(seen_by_all, seen_by_any, SLIVER_VALUES):
+            place = start + at * key_bytes
+            two_blocks.map(Op.SELECT, place, ages, ZERO, place, at - lead)
+        if seen_by_any < count:
+            commands.add(Clear(start + seen_by_any * key_bytes, (count - seen_by_any) * key_bytes))
