@@ -28,6 +28,9 @@ from npu_ops.runtime.profiling import count_copy
 
 _LEAST_PADDED_KEYS = 128
 _POSITIONS = 2  # the axis, of four
+# A masked value above this could overflow a score, or cost its neighbours in a bfp16 block their
+# accuracy.
+_MOST_MASKED = 2.0**10
 
 
 class UnsuitableCacheError(Exception):
@@ -72,6 +75,7 @@ class _Arena:
         self._strides = [torch.empty(shape[1:], device="meta").stride()] * shape[0]
         self._leases: weakref.WeakSet[_Lease] = weakref.WeakSet()
         self._written = 0
+        self._version: int | None = None  # of a static cache's tables, when they were last checked
         _arenas[first] = self
 
     def holds(self, memory: Memory, tensors: Sequence[Tensor]) -> bool:
@@ -108,6 +112,15 @@ class _Arena:
             place.copy_(tensor)
             tensor.untyped_storage()._swap_data_ptr_(place.untyped_storage())  # type: ignore[attr-defined]
         count_copy(self._bytes)
+
+    def unchecked_rows(self, tables: Sequence[Tensor], end: int) -> slice:
+        """Those of a static cache from `end` on that may have changed since they were checked."""
+        # PyTorch itself counts one write to each table before a call.
+        is_known = self._version is not None and _version(tables) <= self._version + len(tables)
+        return slice(end, self._written if is_known else self.shape[-2])
+
+    def note_write(self, tables: Sequence[Tensor], end: int, is_checked: bool) -> None:
+        self._written, self._version = end, _version(tables) if is_checked else None
 
     def _tensors(self, owner: object, shift_rows: int = 0) -> Tensor:
         address = self._addresses[0] + shift_rows * self._row_bytes
@@ -177,8 +190,13 @@ def static_cache(
     if not is_run or any(each != positions for each in others):
         raise UnsuitableCacheError
     pairs = [*zip(masks, sights, strict=True)]
+    arena = _arenas.get(tables[0].data_ptr())
+    arena = arena if arena and arena.holds(memory, tables) else None
+    unchecked = arena.unchecked_rows(tables, end) if arena else slice(end, rows)
+    slides = all(_ends_at(end, *each, rows) and not (each[1].is_causal and length) for each in pairs)
+    is_checked = slides and _can_be_masked(tables, unchecked)
     seen: Sequence[Tensor | bool]
-    if all(_ends_at(end, *each, rows) and not (each[1].is_causal and length) for each in pairs):
+    if is_checked or (slides and keys == end):
         seen = [_seen(*each, length, end, keys, dtype) for each in pairs]
         shift, span = end - keys, None if length else Span(0, keys)
     elif all(sight.keys is None for sight in sights):
@@ -187,19 +205,30 @@ def static_cache(
         shift, span = 0, Span(length, rows)
     else:
         raise UnsuitableCacheError
-    arena = _arenas.get(tables[0].data_ptr())
-    if arena is None or not arena.holds(memory, tables):
+    if arena is None:
         if len({*map(Tensor.data_ptr, tables)}) < len(tables) or not all(map(_can_move, tables)):
             raise UnsuitableCacheError
         arena = _Arena(memory, (len(tables), *tables[0].shape), dtype)
         arena.adopt(tables)
     torch.autograd.graph.increment_version(tables)
+    arena.note_write(tables, end, is_checked)
     return arena.window(shift), span, *seen, *tables
 
 
 def _padded(length: int) -> int:
     """At most half as much again, once the cache is long."""
     return round_up(length, max(_LEAST_PADDED_KEYS, 1 << length.bit_length() >> 2))
+
+
+def _version(tables: Sequence[Tensor]) -> int:
+    """A tensor that was made in inference mode counts no writes."""
+    return sum(table._version for table in tables if not table.is_inference())
+
+
+def _can_be_masked(tables: Sequence[Tensor], rows: slice) -> bool:
+    """The window covers unused rows, which hold anything if they came from `torch.empty`."""
+    parts = (table[:, :, rows] for table in tables if rows.start < rows.stop)
+    return all(part.numel() == 0 or part.abs().amax() <= _MOST_MASKED for part in parts)
 
 
 def _can_move(table: Tensor) -> bool:

@@ -161,3 +161,47 @@ def test_a_static_cache_that_numpy_sees_stays_where_it_is():
     x, others = token(), (torch.tensor([3]), (torch.arange(9) < 4)[None])
     torch.testing.assert_close(compiled(write)(x, *ours, *others), write(x, *theirs, *others))
     torch.testing.assert_close(torch.from_numpy(array), theirs[0])
+
+
+def write_and_slice(x, k, v, at, count):
+    k.index_copy_(2, at, x[1])
+    v.index_copy_(2, at, x[2])
+    return functional.scaled_dot_product_attention(x[0], k[:, :, :count], v[:, :, :count])
+
+
+@pytest.mark.parametrize("junk", [torch.nan, 3e38])
+@pytest.mark.parametrize("when", [0, 2])
+def test_junk_in_a_static_caches_unused_positions_is_not_seen(junk, when):
+    run, ours = compiled(write_and_slice, True), start(40)
+    theirs = copy.deepcopy(ours)
+    for call, at in enumerate(range(20, 24)):
+        for table in (*ours, *theirs) if call == when else ():
+            table[:, :, 30:] = junk
+        x, others = token(), (torch.tensor([at]), at + 1)
+        torch.testing.assert_close(run(x, *ours, *others), write_and_slice(x, *theirs, *others))
+
+
+def test_a_discarded_token_of_a_static_cache_spoils_no_other_sequence():
+    run, ours = compiled(write), start(40)
+    theirs = copy.deepcopy(ours)
+    for at in (20, 21, 20):
+        x, others = token(), (torch.tensor([at]), (torch.arange(40) <= at)[None])
+        x[:, 0] *= torch.nan if at == 21 else 1
+        expected = write(x, *theirs, *others)
+        torch.testing.assert_close(run(x, *ours, *others), expected, equal_nan=True)
+
+
+def test_a_static_caches_unused_positions_are_checked_once(monkeypatch):
+    from npu_ops.torch import cache_arenas
+
+    counts, check = [], cache_arenas._can_be_masked
+
+    def counted(tables, rows):
+        counts.append(len(range(40)[rows]))
+        return check(tables, rows)
+
+    monkeypatch.setattr(cache_arenas, "_can_be_masked", counted)
+    run, cache = compiled(write), start(40)
+    for at in (20, 21, 21, 22, 19):
+        run(token(), *cache, torch.tensor([at]), (torch.arange(40) <= at)[None])
+    assert counts[-5:] == [19, 0, 0, 0, 3]
