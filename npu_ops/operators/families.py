@@ -10,6 +10,8 @@ from npu_ops.hardware.formats import BF16, DType
 from npu_ops.pipeline.lowering import Operation
 
 _FEW_ROWS = 4
+# Up to here a prompt loses less on its tokens' program than two context switches would take.
+_SHORT_PROMPT_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class MatrixOperation(Operation):
     @property
     def rows(self) -> int:
         """That it multiplies by a packed weight or by keys, and 0 if it does neither."""
+        return 0
+
+    @property
+    def token_rows(self) -> int:
+        """That each later token will have, if it writes a KV cache, and otherwise 0."""
         return 0
 
     @property
@@ -62,4 +69,6 @@ def family_of(operations: Iterable[Operation]) -> Family:
     if {each.prefers for each in members} - {None} == {Family.VISION}:
         return Family.VISION
     most_rows = max((each.rows for each in members), default=0)
-    return Family.DECODING if 0 < most_rows <= _FEW_ROWS else Family.LANGUAGE
+    precedes_decoding = any(0 < each.token_rows <= _FEW_ROWS for each in members)
+    limit = _SHORT_PROMPT_ROWS if precedes_decoding else _FEW_ROWS
+    return Family.DECODING if 0 < most_rows <= limit else Family.LANGUAGE

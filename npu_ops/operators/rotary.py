@@ -30,14 +30,14 @@ def rotated(x: Array, cos: Array, sin: Array) -> Array:
 def store(rows: Array, k: Array, v: Array) -> None:
     """`rows[0] = k` and `rows[1] = v`."""
     _check(k, 1)
-    call(Store(rows.dtype), (k, v), [(rows.shape, rows.dtype)], rows, None)
+    call(Store(rows.dtype, k.shape[0]), (k, v), [(rows.shape, rows.dtype)], rows, None)
 
 
 def rotate_and_store(rows: Array, k: Array, v: Array, q: Array, cos: Array, sin: Array) -> Array:
     """As `store`, with rotary positions for k. It gives q with them, from the same step."""
     _check(k, 2)
     results = [(rows.shape, rows.dtype), (q.shape, q.dtype)]
-    return call(Store(rows.dtype), (k, v, q, cos, sin), results, rows, None)[1]
+    return call(Store(rows.dtype, k.shape[0]), (k, v, q, cos, sin), results, rows, None)[1]
 
 
 def as_long_as(cache: Array, mask: Array) -> Array:
@@ -88,6 +88,12 @@ class Rotate(MapOperation):
 
 @dataclass(frozen=True)
 class Store(Rotate):
+    batch: int
+
+    @property
+    def token_rows(self) -> int:
+        return self.batch
+
     def lower(self, lowering: Lowering, inputs: Sequence[View], out: View | None) -> list[View]:
         assert out is not None
         if not may_write(lowering, out, out.dtype, inputs):

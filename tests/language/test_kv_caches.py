@@ -67,6 +67,16 @@ def test_each_token_is_one_dispatch_of_the_same_plan(kind, attention, cache, row
         torch.testing.assert_close((ours.keys, ours.values), (theirs.keys, theirs.values))
 
 
+@pytest.mark.parametrize("batch", [1, 5])
+def test_a_short_prompt_and_its_tokens_share_a_program(batch):
+    model, prompt = decoder("Llama").bfloat16(), PROMPT[1:].expand(batch, -1)
+    run = compiled(model.forward, precision="high")
+    run(prompt)  # This packs the weights.
+    with npu.profile(timed=False) as counts:
+        run(prompt[:, :1], past_key_values=run(prompt).past_key_values)
+    assert (counts.dispatches, len(counts.programs)) == (2, 1)
+
+
 def test_beams():
     model = decoder("Llama")
     options = {"max_new_tokens": 4, "num_beams": 3, "pad_token_id": 0, "num_return_sequences": 3}
