@@ -22,6 +22,11 @@ def with_statistics(model):
     return model.eval()
 
 
+def small_network():
+    layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 5)
+    return with_statistics(nn.Sequential(*layers))
+
+
 @torch.no_grad()
 def agrees(model, *inputs, compiled=None, tolerance=1e-4):
     """Results, their strides and writes to the inputs must be PyTorch's. Gives the report."""
