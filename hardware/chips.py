@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from npu_ops.hardware.sizes import WORD_BYTES
+
 KIB = 1024
 
 SHIM_ROW = 0
@@ -12,6 +14,7 @@ L1_BYTES = 64 * KIB
 MEM_TILE_BYTES = 512 * KIB
 PROGRAM_BYTES = 16 * KIB
 VECTOR_BYTES = 64
+VECTOR_WORDS = VECTOR_BYTES // WORD_BYTES
 
 # The firmware translates this many host addresses for one run.
 HOST_BUFFERS = 5

@@ -27,12 +27,12 @@ if TYPE_CHECKING:
     from npu_ops.hardware.errors import DeviceError as DeviceError
     from npu_ops.hardware.errors import HardwareRuleError as HardwareRuleError
     from npu_ops.hardware.errors import NpuError as NpuError
-    from npu_ops.operators.compiling import compile as compile
-    from npu_ops.operators.convolution import pack_conv2d as pack_conv2d
-    from npu_ops.operators.linear import pack_linear as pack_linear
-    from npu_ops.operators.matmul import pack as pack
+    from npu_ops.operators.calls.compiling import compile as compile
+    from npu_ops.operators.convolution.functions import pack_conv2d as pack_conv2d
     from npu_ops.operators.packed import PackedWeight as PackedWeight
-    from npu_ops.operators.quantised import Quantised as Quantised
+    from npu_ops.operators.products.linear import pack_linear as pack_linear
+    from npu_ops.operators.products.matmul import pack as pack
+    from npu_ops.operators.quantisation.tensors import Quantised as Quantised
     from npu_ops.operators.signatures import asarray as asarray
     from npu_ops.operators.signatures import avg_pool2d as avg_pool2d
     from npu_ops.operators.signatures import cat as cat
@@ -67,18 +67,18 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "devices": ("is_available",),
     "hardware.errors": ("BuildError", "DeviceError", "HardwareRuleError", "NpuError"),
-    "operators.arranging": ("cat", "interpolate", "pad"),
-    "operators.attention": ("scaled_dot_product_attention",),
-    "operators.compiling": ("compile",),
-    "operators.convolution": ("conv2d", "pack_conv2d"),
-    "operators.dropout": ("grid_boxes", "grid_dropout"),
-    "operators.element_wise": ("element_wise",),
-    "operators.linear": ("linear", "matmul", "pack_linear"),
-    "operators.matmul": ("gemm", "pack"),
-    "operators.norms": ("layer_norm", "rms_norm", "softmax"),
+    "operators.maps.arranging": ("cat", "interpolate", "pad"),
+    "operators.language.attention": ("scaled_dot_product_attention",),
+    "operators.calls.compiling": ("compile",),
+    "operators.convolution.functions": ("conv2d", "pack_conv2d"),
+    "operators.dropout.functions": ("grid_boxes", "grid_dropout"),
+    "operators.maps.element_wise": ("element_wise",),
+    "operators.products.linear": ("linear", "matmul", "pack_linear"),
+    "operators.products.matmul": ("gemm", "pack"),
+    "operators.language.norms": ("layer_norm", "rms_norm", "softmax"),
     "operators.operands": ("asarray", "empty"),
     "operators.packed": ("PackedWeight",),
-    "operators.pooling": (
+    "operators.pooling.functions": (
         "avg_pool2d",
         "global_avg_pool2d",
         "global_max_pool2d",
@@ -86,8 +86,8 @@ _NAMES_BY_MODULE = {
         "max_pool2d",
         "rms_pool2d",
     ),
-    "operators.quantised": ("Quantised",),
-    "operators.scatter": ("scatter_nd",),
+    "operators.quantisation.tensors": ("Quantised",),
+    "operators.scatter.functions": ("scatter_nd",),
     "runtime.profiling": ("profile",),
     "transforms": ("GridDropout",),
 }
@@ -113,8 +113,8 @@ if not TYPE_CHECKING:
             raise _unknown(name)
         value = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
         if _MODULE_OF[name].startswith("operators.") and name not in _TAKE_NO_TENSORS:
-            from npu_ops.operators.replays import replaying
-            from npu_ops.operators.tensors import taking_tensors
+            from npu_ops.operators.calls.replays import replaying
+            from npu_ops.operators.calls.tensors import taking_tensors
 
             value = taking_tensors(value if name.startswith(_NOT_REPLAYED) else replaying(value))
         globals()[name] = value

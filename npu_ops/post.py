@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from npu_ops.operators.arguments import one_of
 from npu_ops.operators.post_ops import Activation, ElementWise, Quantise, scalar
-from npu_ops.operators.quantised import Quantised, result_parameters
+from npu_ops.operators.quantisation.tensors import Quantised, result_parameters
 from npu_ops.suggestions import no_attribute
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npu_ops.operators import dropout
 from npu_ops.operators.arguments import LAYOUTS, Integers, one_of
-from npu_ops.operators.tensors import taking_tensors
+from npu_ops.operators.calls.tensors import taking_tensors
+from npu_ops.operators.dropout import functions as dropout
 
 _grid_dropout = taking_tensors(dropout.grid_dropout)
 

@@ -46,7 +46,7 @@ inline aie::vector<typename F::Bits, N> ordered(aie::vector<typename F::Bits, N>
   return aie::select(bits, aie::sub(F::kMagnitude, bits), aie::lt(bits, typename F::Bits(0)));
 }
 
-// The conversions take 16 or 32 lanes. Narrowing rounds to nearest even, given set_modes().
+// The conversions take 16 or 32 elements. Narrowing rounds to nearest even, given set_modes().
 
 template <unsigned N>
 inline aie::vector<int32_t, N> shifted_up(aie::vector<int16_t, N> narrow, int shift) {

@@ -15,17 +15,17 @@ constexpr int32_t kBias = 127;
 constexpr int32_t kLeadingOne = 1 << kFractionBits;
 constexpr int32_t kFloatOne = kBias << kFractionBits;
 
-inline Words all(int32_t value) { return aie::broadcast<int32_t, kLanes>(value); }
+inline Words all(int32_t value) { return aie::broadcast<int32_t, kWords>(value); }
 
 inline Words shifted_up(Words value, int shift) {
-  aie::accum<acc64, kLanes> wide;
+  aie::accum<acc64, kWords> wide;
   wide.from_vector(value, shift);
   return wide.to_vector<int32_t>();
 }
 
 // These two round to nearest.
 inline Words shifted_down(Words value, int shift) {
-  aie::accum<acc64, kLanes> wide;
+  aie::accum<acc64, kWords> wide;
   wide.from_vector(value);
   return wide.to_vector<int32_t>(shift);
 }
@@ -48,7 +48,7 @@ inline Words biased_exponent(Words x) {
 }
 
 // From -0 down to minus infinity, and no NaN.
-inline aie::mask<kLanes> is_negative(Words x) {
+inline aie::mask<kWords> is_negative(Words x) {
   return aie::le(x, int32_t(F32::kSign | F32::kInfinity));
 }
 
@@ -100,7 +100,7 @@ inline Product product_of(Words a, Words b) {
   // These are the significands less 2, and `product` is that of the significands, less 2 again.
   const Words first = aie::bit_or(-kLeadingOne, a), second = aie::bit_or(-kLeadingOne, b);
   const Words both = aie::add(first, second);
-  using Wide = aie::accum<acc64, kLanes>;
+  using Wide = aie::accum<acc64, kWords>;
   const auto product = aie::mac(
       aie::add(Wide(both, kFractionBits + 1), Wide(all(2), 2 * kFractionBits)), first, second);
   // From 2 up it loses a bit and gains an exponent. The lesser reading is the one that applies.
@@ -128,8 +128,8 @@ inline Words bounded(const Product &product) {
 inline Words extreme(Words a, Words b, bool larger) {
   // Floats compare as their bits do, but the other way round if both are negative.
   const uint32_t reversed = aie::lt(aie::bit_and(a, b), int32_t(0)).to_uint32();
-  const uint32_t flip = larger ? 0 : (1 << kLanes) - 1;
-  const auto second = aie::mask<kLanes>::from_uint32(aie::lt(a, b).to_uint32() ^ reversed ^ flip);
+  const uint32_t flip = larger ? 0 : (1 << kWords) - 1;
+  const auto second = aie::mask<kWords>::from_uint32(aie::lt(a, b).to_uint32() ^ reversed ^ flip);
   const Words large = aie::max(magnitude(a), magnitude(b));
   return aie::select(aie::select(a, b, second), large, aie::gt(large, F32::kInfinity));
 }

@@ -136,7 +136,7 @@ GEMM_OUTLINE void clear(uint8_t *to, int bytes, int32_t word) {
   repeat<1>(ceildiv<kSliverBytes>(bytes), [&] {
     GEMM_UNROLL
     for (int i = 0; i < kSliverBytes; i += kVectorBytes) {
-      store_words(to + i, aie::broadcast<int32_t, kLanes>(word));
+      store_words(to + i, aie::broadcast<int32_t, kWords>(word));
     }
     to += kSliverBytes;
   });

@@ -38,9 +38,9 @@ constexpr int kPanelBlocks = GEMM_STEP / kSide;
 constexpr int kPanelSlivers = kPanelBlocks / kSliverBlocks;
 constexpr int kPanelBytes = GEMM_PANEL_BYTES;
 
-constexpr int kLanes = 16;
+constexpr int kWords = 16;
 constexpr int kVectorBytes = 64;
-using Words = aie::vector<int32_t, kLanes>;
+using Words = aie::vector<int32_t, kWords>;
 
 constexpr int lesser(int a, int b) { return a < b ? a : b; }
 constexpr int greater(int a, int b) { return a < b ? b : a; }
@@ -50,7 +50,7 @@ constexpr int ceildiv(int amount) {
 }
 
 inline Words load_words(const uint8_t *from) {
-  return aie::load_v<kLanes>(reinterpret_cast<const int32_t *>(from));
+  return aie::load_v<kWords>(reinterpret_cast<const int32_t *>(from));
 }
 
 inline void store_words(uint8_t *to, Words words) {

@@ -58,7 +58,7 @@ struct Arguments {
       map<kLeast>([=](Words a, Words b, Words c) GEMM_INLINE_BODY {
         Words kept = first(a, b, c);
         int number = 0;
-        ((kept = aie::select(kept, rest(a, b, c), aie::mask<kLanes>(chosen == ++number))), ...);
+        ((kept = aie::select(kept, rest(a, b, c), aie::mask<kWords>(chosen == ++number))), ...);
         return kept;
       });
     } else {

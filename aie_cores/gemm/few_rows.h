@@ -48,8 +48,8 @@ GEMM_INLINE QuadRow scaled(const MultiplyRows &command, const uint8_t *plane, Qu
   });
   const auto half = [&](int number) GEMM_INLINE_BODY {
     return arithmetic::bounded(
-        arithmetic::product_of(aie::vector_cast<int32_t>(terms).extract<kLanes>(number),
-                               aie::vector_cast<int32_t>(scales).extract<kLanes>(number)));
+        arithmetic::product_of(aie::vector_cast<int32_t>(terms).extract<kWords>(number),
+                               aie::vector_cast<int32_t>(scales).extract<kWords>(number)));
   };
   return aie::vector_cast<float>(aie::concat(half(0), half(1)));
 }
@@ -103,7 +103,7 @@ GEMM_INLINE void add_quad(const MultiplyRows &command, const uint8_t *a, const u
 
 #else
 
-// npu2 has only element-wise products of bf16. Each lane of a block sums its own k and column.
+// npu2 has only element-wise products of bf16. Each element of a block sums its own k and column.
 GEMM_INLINE void add_quad(const MultiplyRows &command, const uint8_t *a, const uint8_t *weights,
                           Sums sums) {
   const int pitch = command.a_pitch;

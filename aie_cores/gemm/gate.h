@@ -15,7 +15,7 @@ using Floats = aie::accum<accfloat, kPair>;
 using Parts = aie::vector<bfloat16, kPair>;
 using Integers = aie::vector<int32_t, kPair>;
 
-// A vector holds a 32-bit constant, or two copies of a 16-bit one, in each lane.
+// A vector holds a 32-bit constant, or two copies of a 16-bit one, in each element.
 struct Constants {
   const uint8_t *vectors;
 

@@ -6,8 +6,8 @@
 
 namespace gemm::element_wise {
 
-// A trip takes two vectors of 32-bit lanes, and every command has at least four such pairs.
-constexpr int kPair = 2 * kLanes;
+// A trip takes two vectors of 32-bit elements, and every command has at least four such pairs.
+constexpr int kPair = 2 * kWords;
 // Overlapping f16's long trips would take more program memory than they are worth.
 constexpr int kLeastPairs = kInput == Input::f16 ? 1 : 4;
 
@@ -156,7 +156,7 @@ GEMM_OUTLINE void requantise_blocks(const RequantiseBlocks &command, uint8_t *__
       row += 2 * columns;
       sums += ++trip % kTripsInBlock ? kVectorBytes : to_block_below;
     });
-    from += 2 * kBlockBytes, to += kLanes;
+    from += 2 * kBlockBytes, to += kWords;
     factor_row += command.factor_step, offset_row += command.offset_step;
   });
 }

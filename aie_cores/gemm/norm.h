@@ -7,7 +7,7 @@
 
 namespace gemm::norm {
 
-constexpr unsigned kWidth = 2 * kLanes;
+constexpr unsigned kWidth = 2 * kWords;
 using Floats = halves::Floats<kWidth>;
 using Narrow = halves::Narrow<kWidth>;
 using Split = halves::Split<kWidth>;
@@ -45,20 +45,20 @@ GEMM_INLINE Moments moments(const Normalise &command, const uint8_t *row, Narrow
     squares = aie::add(squares, term);
     row += kVectorBytes;
   });
-  // Neighbours are added, until the two sums take turns in the lanes.
+  // Neighbours are added, until the two sums take turns in the elements.
   const auto halved = [](Floats sums) GEMM_INLINE_BODY {
-    return aie::vector_cast<int32_t>(aie::add(sums.extract<kLanes>(0), sums.extract<kLanes>(1)));
+    return aie::vector_cast<int32_t>(aie::add(sums.extract<kWords>(0), sums.extract<kWords>(1)));
   };
   Words sums = halved(distances), others = halved(squares);
   LOOP_ROLLED
-  for (int lanes = kLanes; lanes > 1; lanes >>= 1) {
+  for (int elements = kWords; elements > 1; elements >>= 1) {
     const auto pair = aie::interleave_unzip(sums, others, 1);
     sums = others = arithmetic::add(pair.first, pair.second);
   }
-  using Half = halves::Floats<kLanes>;
-  const halves::Split<kLanes> split{Half(aie::vector_cast<float>(sums))};
-  const auto high = halves::all<kLanes>(command.inverse_length >> 16);
-  const auto low = halves::all<kLanes>(command.inverse_length);
+  using Half = halves::Floats<kWords>;
+  const halves::Split<kWords> split{Half(aie::vector_cast<float>(sums))};
+  const auto high = halves::all<kWords>(command.inverse_length >> 16);
+  const auto low = halves::all<kWords>(command.inverse_length);
   const auto means = aie::vector_cast<int32_t>(split.times(high, aie::mul(split.high, low)));
   const int32_t total = sums.get(1);
   return {means.get(0), total == floats::F32::kInfinity ? total : means.get(1)};

@@ -17,8 +17,8 @@ GEMM_OUTLINE void rows(const Reduce &command, uint8_t *__restrict to,
                        const uint8_t *__restrict from) {
   using floats::F32;
   auto *results = reinterpret_cast<int32_t *>(to);
-  const int whole = unsigned(command.values - 1) / kLanes;
-  const auto last = aie::mask<kLanes>::from_uint32((1u << (command.values - whole * kLanes)) - 1);
+  const int whole = unsigned(command.values - 1) / kWords;
+  const auto last = aie::mask<kWords>::from_uint32((1u << (command.values - whole * kWords)) - 1);
   const int32_t identity = command.maximum ? F32::kSign | F32::kInfinity : 0;
   repeat<1>(command.rows, [&]() GEMM_INLINE_BODY {
     Words sum = aie::select(identity, load_words(from + whole * kVectorBytes), last);
@@ -30,9 +30,9 @@ GEMM_OUTLINE void rows(const Reduce &command, uint8_t *__restrict to,
       greatest = aie::max(greatest, ordered(x));
     }
     LOOP_ROLLED
-    for (int lanes = kLanes / 2; lanes > 0; lanes >>= 1) {
-      sum = arithmetic::add(sum, aie::shuffle_down(sum, lanes));
-      greatest = aie::max(greatest, aie::shuffle_down(greatest, lanes));
+    for (int elements = kWords / 2; elements > 0; elements >>= 1) {
+      sum = arithmetic::add(sum, aie::shuffle_down(sum, elements));
+      greatest = aie::max(greatest, aie::shuffle_down(greatest, elements));
     }
     const int32_t key = greatest.get(0), total = sum.get(0);
     *results++ = command.maximum ? key ^ (key >> 31 & F32::kMagnitude) : total;

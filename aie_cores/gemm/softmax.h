@@ -15,7 +15,7 @@ using Block = halves::Floats<kBlock>;
 using Narrow = halves::Narrow<kBlock>;
 using Split = halves::Split<kBlock>;
 
-constexpr int kBlockBytes = kBlock * sizeof(float), kVectors = kBlock / kLanes;
+constexpr int kBlockBytes = kBlock * sizeof(float), kVectors = kBlock / kWords;
 // The workspace holds two split blocks of factors, one of zeros, and each panel's partial totals.
 constexpr int kScale = 0, kFactors = kBlockBytes, kZeros = 2 * kBlockBytes;
 constexpr int kTotals = 3 * kBlockBytes;
@@ -128,7 +128,7 @@ GEMM_OUTLINE void weigh(uint8_t *__restrict weights, int pitch, const uint8_t *_
                         int blocks, uint8_t *kept_peaks, uint8_t *kept_totals, uint8_t *decays) {
   const Words before = load_words(kept_peaks), after = raised(before, scores, blocks);
   store_words(kept_peaks, after);
-  const halves::Floats<kLanes> fall(aie::vector_cast<float>(arithmetic::sub(before, after)));
+  const halves::Floats<kWords> fall(aie::vector_cast<float>(arithmetic::sub(before, after)));
   const auto repeated = power<false>(fall).grow_replicate<kBlock>();
   const Narrow decay = aie::transpose(repeated, kSide, kSide);
   Split(decay, aie::zeros<bfloat16, kBlock>()).store(decays);
@@ -151,12 +151,12 @@ GEMM_INLINE Block inverse_totals(const uint8_t *kept_peaks, const uint8_t *kept_
   using namespace arithmetic;
   auto totals = load(kept_totals).to_vector<float>();
   LOOP_ROLLED
-  for (int lanes = kSide; lanes > 1; lanes >>= 1) {
+  for (int elements = kSide; elements > 1; elements >>= 1) {
     const auto pairs = aie::add(aie::filter_even(totals, 1), aie::filter_odd(totals, 1));
     totals = aie::concat(pairs, pairs);
   }
   const Words peaks = load_words(kept_peaks);
-  const Words folded = aie::vector_cast<int32_t>(totals.extract<kLanes>(0));
+  const Words folded = aie::vector_cast<int32_t>(totals.extract<kWords>(0));
   const auto sums = aie::vector_cast<float>(add(folded, sub(peaks, peaks)));
   auto inverses = sums;
   LOOP_ROLLED

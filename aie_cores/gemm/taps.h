@@ -118,14 +118,14 @@ GEMM_OUTLINE void run(const Command &command, Core &core) {
 
 GEMM_INLINE void spread(const Spread &command, uint8_t *__restrict to,
                          const uint8_t *__restrict from) {
-  constexpr int kWords = 8;
+  constexpr int kHalf = kWords / 2;
   const auto *words = reinterpret_cast<const uint32_t *>(from);
   auto *row = reinterpret_cast<uint32_t *>(to);
   repeat<1>(command.rows, [&] {
-    const auto value = aie::broadcast<uint32_t, kWords>((*words++ & command.mask) * command.copies);
+    const auto value = aie::broadcast<uint32_t, kHalf>((*words++ & command.mask) * command.copies);
     repeat<1>(command.row_bytes >> 5, [&] {
       aie::store_v(row, value);
-      row += kWords;
+      row += kHalf;
     });
   });
 }

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.attention.blocks import block_attention
 from npu_ops.designs.gemm.attention.plan import Attention
 from npu_ops.designs.gemm.commands.coded import Expand, MultiplyRows
@@ -27,7 +28,7 @@ from npu_ops.designs.gemm.products.expansion import (
     lay_out,
 )
 from npu_ops.designs.gemm.products.packing import Packing
-from npu_ops.designs.gemm.products.spec import Axis, Product
+from npu_ops.designs.gemm.products.spec import Product
 from npu_ops.designs.gemm.products.tiles import Tiles
 from npu_ops.designs.gemm.products.tiling import best_tiling
 from npu_ops.designs.gemm.rows.fused_norms import norm_tiles
@@ -40,7 +41,7 @@ from npu_ops.toolchain.program import KnownAnswer
 
 # Every edge is ragged, and small integers are exact in every multiplier.
 _ROWS, _DEPTH, _COLUMNS = 19, 76, 52
-_SHAPE, _AXES = (1, 1, _ROWS, _COLUMNS), (Axis.plain(1), Axis.plain(_ROWS))
+_SHAPE, _AXES = (1, 1, _ROWS, _COLUMNS), (Axis.identity(1), Axis.identity(_ROWS))
 _SCALE, _KEYS = 1 / 16, 411
 _OUT = 2
 
@@ -134,7 +135,7 @@ def _expanded(kernel: Kernel, rows: int) -> KnownAnswer:
     arrays = [a.astype(kernel.dtype), b, np.zeros((1, 1, rows, _COLUMNS), F32)]
     a_view, b_view, out = _views(arrays)
     epilogue = epilogue_for((), (), kernel.dtype, F32)
-    axes = Axis.plain(1), Axis.plain(rows)
+    axes = Axis.identity(1), Axis.identity(rows)
     product = Product(a_view, packing.of(b_view[None]), *axes, _DEPTH, out, epilogue)
     # Sums of small integers are exact, so the short path needs no room for their roundings.
     product = product._replace(drift=_DEPTH * (rows <= MOST_ROWS))
@@ -152,7 +153,7 @@ def _window(kernel: Kernel, combine: Combine) -> KnownAnswer:
     shape, dtype = (1, 1, pixels, _COLUMNS), kernel.dtype
     arrays = [x.astype(dtype), weights.astype(dtype), np.zeros(shape, F32), added.astype(F32)]
     x_view, weights_view, out, added_view = _views(arrays)
-    axes = Axis.plain(1), Axis(_ROWS, taps, 1, 1, 0, pixels)
+    axes = Axis.identity(1), Axis(_ROWS, pixels, taps)
     window = Window(combine, *axes, weights=weights_view[0, 0] if sums else None)
     epilogue = epilogue_for((Stage("add", operand=0),), (OperandType(F32, False),), dtype, F32)
     job = Map(x_view, out, epilogue, (added_view.broadcast_to(shape),), window)

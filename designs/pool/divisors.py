@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.pool.reductions import SUM16, Reduction
-from npu_ops.designs.pool.spec import Axis
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import ceildiv, round_up

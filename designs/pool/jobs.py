@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.headers import words
 from npu_ops.designs.lane_jobs import Access, Job
 from npu_ops.designs.pool import divisors, header
@@ -14,7 +15,6 @@ from npu_ops.designs.pool.header import FORMATS, Format, Gathering
 from npu_ops.designs.pool.memory import Layout
 from npu_ops.designs.pool.program import SIZES
 from npu_ops.designs.pool.reductions import ARGMAX, MAXIMA
-from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.strips import Level, StripGroup, accesses, rows_in_words, start_of
 from npu_ops.designs.pool.tiling import CYCLE_MARGIN, JOB_CYCLES
 from npu_ops.hardware.chips import VECTOR_BYTES

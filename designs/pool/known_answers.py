@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.pool import reductions
 from npu_ops.designs.pool.divisors import ONES, tap_counts
 from npu_ops.designs.pool.plan import plan_level
 from npu_ops.designs.pool.reductions import ARGMAX, MAXIMA, SQUARE_SUM, Reduction
-from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.strips import Level
 from npu_ops.designs.pool.tiling import choose_tiling
 from npu_ops.designs.pool.variants import Kernel

@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.lanes import lanes
 from npu_ops.designs.pool.divisors import tap_counts
 from npu_ops.designs.pool.reductions import ARGMAX, IN_WORDS, reduction_for
-from npu_ops.designs.pool.spec import Axis, Pool
+from npu_ops.designs.pool.spec import Pool
 from npu_ops.designs.pool.strips import Level, rows_in_words
 from npu_ops.designs.pool.tiling import Tiling, choose_tiling
 from npu_ops.designs.pool.variants import Kernel

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.lane_jobs import Access
 from npu_ops.designs.pool.divisors import ONES, TapCounts
 from npu_ops.designs.pool.reductions import Reduction
-from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.dma import SHIM_TILE, linear, strided
 from npu_ops.hardware.formats import DType

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.pool import passes
 from npu_ops.designs.pool.copies import Copies, gather
 from npu_ops.designs.pool.header import Gathering, Pass, PassKind
 from npu_ops.designs.pool.program import FIFO_BYTES, LEAST_BLOCKS
 from npu_ops.designs.pool.reductions import FLOAT_SUM, Reduction
-from npu_ops.designs.pool.spec import Axis
 from npu_ops.designs.pool.variants import Kernel
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import Array, DType

@@ -11,8 +11,8 @@ from npu_ops.hardware.formats import Array, DType
 from npu_ops.networks.graph import RUNNING_RESULT, Call
 from npu_ops.networks.products import check_is_float
 from npu_ops.networks.windows import Numbers
-from npu_ops.operators import arranging
-from npu_ops.operators.element_wise import element_wise
+from npu_ops.operators.maps import arranging
+from npu_ops.operators.maps.element_wise import element_wise
 from npu_ops.operators.post_ops import Activation, ElementWise, PostOp
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from npu_ops.hardware.formats import Array
 from npu_ops.networks.products import Product
-from npu_ops.operators.quantised import Quantised, as_quantised
+from npu_ops.operators.quantisation.tensors import Quantised, as_quantised
 
 
 def is_flattening(images: Array, result: Array) -> bool:

@@ -10,7 +10,7 @@ from npu_ops.hardware.formats import Array
 from npu_ops.networks.graph import ConstantView, Refusal, Values
 from npu_ops.networks.parts import Part
 from npu_ops.operators.arguments import one_of
-from npu_ops.operators.coded_weights import checked_bits
+from npu_ops.operators.products.coded_weights import checked_bits
 
 # Adds a part's outputs to the values. An array part may refuse a node instead.
 Runner: TypeAlias = Callable[[dict[str, Any]], Refusal | None]

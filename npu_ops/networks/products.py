@@ -14,11 +14,11 @@ from npu_ops.networks.blocks import Blocks
 from npu_ops.networks.graph import RUNNING_RESULT
 from npu_ops.networks.transposed import Transposed
 from npu_ops.networks.windows import Numbers, Window, in_two_dimensions
-from npu_ops.operators.coded_weights import packed_codes
-from npu_ops.operators.convolution import conv2d, pack_conv2d
-from npu_ops.operators.matmul import gemm, pack
+from npu_ops.operators.convolution.functions import conv2d, pack_conv2d
 from npu_ops.operators.packed import PackedWeight
 from npu_ops.operators.post_ops import Activation, ElementWise, scalar
+from npu_ops.operators.products.coded_weights import packed_codes
+from npu_ops.operators.products.matmul import gemm, pack
 from npu_ops.pipeline.traced import Traced
 
 Shape = tuple[int, ...]

@@ -10,7 +10,13 @@ from npu_ops import post
 from npu_ops.hardware.formats import F32, Array, DType
 from npu_ops.limits import MAX_QUANTISED_POST_OPS
 from npu_ops.operators.post_ops import ElementWise, Lookup, PostOp
-from npu_ops.operators.quantised import BYTES, Quantised, result_parameters, scales, zero_points
+from npu_ops.operators.quantisation.tensors import (
+    BYTES,
+    Quantised,
+    result_parameters,
+    scales,
+    zero_points,
+)
 
 
 class Start(NamedTuple):

@@ -31,7 +31,7 @@ from npu_ops.networks.graph import (
 from npu_ops.networks.products import BatchNorm, Product, check_is_float
 from npu_ops.networks.quantised import Layer
 from npu_ops.networks.weights import Weight, prepared, room_for
-from npu_ops.operators.quantised import as_quantised
+from npu_ops.operators.quantisation.tensors import as_quantised
 from npu_ops.operators.staging import staged
 from npu_ops.pipeline.graph import Graph
 from npu_ops.pipeline.traced import Traced, outline

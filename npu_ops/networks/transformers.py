@@ -9,8 +9,8 @@ from npu_ops.hardware.formats import F32, Array, DType
 from npu_ops.networks.graph import Role
 from npu_ops.networks.patterns import Layer, Pattern
 from npu_ops.networks.products import check_is_float
-from npu_ops.operators import norms
-from npu_ops.operators.attention import attend
+from npu_ops.operators.language import norms
+from npu_ops.operators.language.attention import attend
 
 # From the precision to the node's outputs.
 LayerCall: TypeAlias = Callable[[str], Sequence[Array]]

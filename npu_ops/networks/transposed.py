@@ -6,7 +6,7 @@ import numpy as np
 
 from npu_ops.hardware.formats import Array
 from npu_ops.networks.windows import Numbers, Window
-from npu_ops.operators.arranging import depth_to_space
+from npu_ops.operators.maps.arranging import depth_to_space
 
 
 class Transposed(NamedTuple):

@@ -10,7 +10,7 @@ from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.networks.graph import Call, Indexing
 from npu_ops.networks.windows import Numbers, Window, pool_windows
-from npu_ops.operators import pooling
+from npu_ops.operators.pooling import functions as pooling
 from npu_ops.runtime.profiling import count_host_work
 
 

@@ -26,7 +26,7 @@ from npu_ops.onnx.quantised_rules import (
     operator_of,
 )
 from npu_ops.onnx.tables import TABLE
-from npu_ops.operators.quantised import BYTES
+from npu_ops.operators.quantisation.tensors import BYTES
 
 # Operators that only choose among their input's values, and the first opset with 8-bit forms.
 _CHOOSING = {

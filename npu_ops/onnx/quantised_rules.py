@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from npu_ops import post
-from npu_ops.designs.gemm.products.spec import Axis
+from npu_ops.designs.axis import Axis
 from npu_ops.hardware.formats import F32, I32, Array
 from npu_ops.networks.graph import RUNNING_RESULT, Node
 from npu_ops.networks.products import Product, any_convolution, any_matmul, element_wise
@@ -19,10 +19,10 @@ from npu_ops.networks.quantised import Layer, Start
 from npu_ops.onnx.model import attributes_of
 from npu_ops.onnx.pooling import window_of
 from npu_ops.onnx.rules import conv_window, gemm_factors
-from npu_ops.operators.arranging import joined_shape
+from npu_ops.operators.maps.arranging import joined_shape
 from npu_ops.operators.post_ops import PostOp
-from npu_ops.operators.quantised import BYTES, Quantised, scales
-from npu_ops.operators.quantised_steps import quantised_cat, quantised_mean, quantised_steps
+from npu_ops.operators.quantisation.steps import quantised_cat, quantised_mean, quantised_steps
+from npu_ops.operators.quantisation.tensors import BYTES, Quantised, scales
 
 # Quantisers round a bias's scale, which is the product of two others, to float32.
 _SCALE_TOLERANCE = 2.0**-22
@@ -162,7 +162,7 @@ def _mean(x: Dequantised, count_include_pad: int = 0, channels_last: int = 0, **
         raise ValueError("it is not an NCHW mean whose windows all count the same taps")
     sizes = x.values.shape[2:]
     outputs = window.outputs(sizes)
-    down, across = map(Axis, sizes, kernel, stride, dilation, pads, outputs)
+    down, across = map(Axis, sizes, outputs, kernel, stride, dilation, pads)
     shape = (*x.values.shape[:2], *outputs)
     return Layer(Start(partial(quantised_mean, x.operand(), down, across), shape), F32)
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from npu_ops.hardware.formats import F32, Array
 from npu_ops.networks.graph import Indexing
-from npu_ops.operators.scatter import scatter_nd
-from npu_ops.operators.scatter_indices import index_tuples, row_numbers
+from npu_ops.operators.scatter.functions import scatter_nd
+from npu_ops.operators.scatter.indices import index_tuples, row_numbers
 from npu_ops.runtime.profiling import count_host_work
 
 REDUCTIONS = ("none", "add", "mul", "max", "min", "mean")

@@ -19,7 +19,7 @@ from npu_ops.networks.quantised import Layer
 from npu_ops.onnx.nodes import ancestors
 from npu_ops.onnx.quantised_rules import Dequantised, started_from
 from npu_ops.operators.post_ops import Lookup
-from npu_ops.operators.quantised import BYTES, result_parameters
+from npu_ops.operators.quantisation.tensors import BYTES, result_parameters
 
 TABLE = "a function of 8 bits"
 

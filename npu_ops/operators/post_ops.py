@@ -14,7 +14,7 @@ from npu_ops.designs.gemm.epilogue.stages import Stage, factors, scaling
 from npu_ops.hardware.formats import BF16, F32, FLOATS, I8, I32, Array, DType
 from npu_ops.operators.arguments import dtype_option, shown, tensor
 from npu_ops.operators.packed import as_vector
-from npu_ops.operators.quantised import Quantised
+from npu_ops.operators.quantisation.tensors import Quantised
 
 
 @dataclass(frozen=True)

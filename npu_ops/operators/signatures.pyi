@@ -12,19 +12,16 @@ from typing import Any, Literal, ParamSpec, Protocol, overload
 from torch import Tensor
 
 from npu_ops.hardware.formats import Array
-from npu_ops.operators import (
-    arranging,
-    attention,
-    convolution,
-    dropout,
-    norms,
-    operands,
-    pooling,
-    scatter,
-)
-from npu_ops.operators import element_wise as steps
-from npu_ops.operators import linear as layers
-from npu_ops.operators import matmul as products
+from npu_ops.operators import operands
+from npu_ops.operators.convolution import functions as convolution
+from npu_ops.operators.dropout import functions as dropout
+from npu_ops.operators.language import attention, norms
+from npu_ops.operators.maps import arranging
+from npu_ops.operators.maps import element_wise as steps
+from npu_ops.operators.pooling import functions as pooling
+from npu_ops.operators.products import linear as layers
+from npu_ops.operators.products import matmul as products
+from npu_ops.operators.scatter import functions as scatter
 
 _P = ParamSpec("_P")
 

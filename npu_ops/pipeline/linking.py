@@ -31,7 +31,7 @@ from npu_ops.runtime.plan import Plan
 _Overlap = tuple[int, int, int]
 
 
-class _Part(NamedTuple):
+class _PlacedSchedule(NamedTuple):
     schedule: Schedule
     moves: Places  # in the run's buffers
     alone: bool  # its own plan is already split for the time-out
@@ -39,7 +39,7 @@ class _Part(NamedTuple):
 
 def link(stage: Stage, places: Mapping[int, Place], *, repeatable: bool) -> Plan:
     """One plan, whose operands are the stage's arenas."""
-    parts: list[_Part] = []
+    parts: list[_PlacedSchedule] = []
     for task in stage.on_array:
         moves, constants = {}, {}
         for operand in task.plan.reads | task.plan.writes:
@@ -51,7 +51,7 @@ def link(stage: Stage, places: Mapping[int, Place], *, repeatable: bool) -> Plan
                 constants[operand + 1] = moves[operand + 1]
         for schedule in task.plan.schedules:
             shortest = schedule.shortened(schedule, constants) if schedule.shortened else schedule
-            parts.append(_Part(shortest, moves, len(task.plan.schedules) > 1))
+            parts.append(_PlacedSchedule(shortest, moves, len(task.plan.schedules) > 1))
     plans = tuple(task.plan for task in stage.on_array)
     return replace(
         plans[0],
@@ -64,11 +64,11 @@ def link(stage: Stage, places: Mapping[int, Place], *, repeatable: bool) -> Plan
     )
 
 
-def _cost(part: _Part) -> tuple[float, float]:
+def _cost(part: _PlacedSchedule) -> tuple[float, float]:
     return float("inf") if part.alone else part.schedule.cycles, len(part.schedule.tasks)
 
 
-def _joined(parts: Sequence[_Part]) -> Schedule:
+def _joined(parts: Sequence[_PlacedSchedule]) -> Schedule:
     """A part's last waits are a barrier, ahead of which go only the next part's early tasks."""
     if len(parts) == 1 and all(move == (buffer, 0) for buffer, move in parts[0].moves.items()):
         return parts[0].schedule
@@ -107,7 +107,7 @@ def _joined(parts: Sequence[_Part]) -> Schedule:
 
 
 def _relocated(
-    parts: Sequence[_Part], of_task: Integers
+    parts: Sequence[_PlacedSchedule], of_task: Integers
 ) -> tuple[tuple[Port, ...], Integers, NDArray[np.uint32]]:
     """The schedules' parameters lie back to back, and they all share the scratch behind them."""
     distinct = list(dict.fromkeys(part.schedule for part in parts))
@@ -136,7 +136,7 @@ def _barrier(schedule: Schedule) -> int:
     return int(np.append(is_late, True).argmax())
 
 
-def _overlaps(before: _Part, after: _Part) -> tuple[_Overlap, ...]:
+def _overlaps(before: _PlacedSchedule, after: _PlacedSchedule) -> tuple[_Overlap, ...]:
     earlier, later = before.schedule.extents, after.schedule.extents
     return tuple(
         (one, other, other_start - start)

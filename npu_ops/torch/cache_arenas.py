@@ -21,7 +21,7 @@ from npu_ops.devices import get_device
 from npu_ops.hardware.formats import Array, DType, dtype_named
 from npu_ops.hardware.sizes import round_up
 from npu_ops.limits import MAX_KEYS, MAX_TENSOR_BYTES
-from npu_ops.operators.tensors import tensor_view
+from npu_ops.operators.calls.tensors import tensor_view
 from npu_ops.runtime.buffers import Memory, bytes_at
 from npu_ops.runtime.locks import fork_safe_lock
 from npu_ops.runtime.profiling import count_copy
@@ -193,7 +193,9 @@ def static_cache(
     arena = _arenas.get(tables[0].data_ptr())
     arena = arena if arena and arena.holds(memory, tables) else None
     unchecked = arena.unchecked_rows(tables, end) if arena else slice(end, rows)
-    slides = all(_ends_at(end, *each, rows) and not (each[1].is_causal and length) for each in pairs)
+    slides = all(
+        _ends_at(end, *each, rows) and not (each[1].is_causal and length) for each in pairs
+    )
     is_checked = slides and _can_be_masked(tables, unchecked)
     seen: Sequence[Tensor | bool]
     if is_checked or (slides and keys == end):

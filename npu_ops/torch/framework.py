@@ -17,7 +17,7 @@ from npu_ops.networks.graph import VIEWS, Node, Role
 from npu_ops.networks.parts import Part
 from npu_ops.networks.report import open_report
 from npu_ops.networks.weights import removing_with
-from npu_ops.operators.tensors import array_view, tensor_view
+from npu_ops.operators.calls.tensors import array_view, tensor_view
 from npu_ops.torch.nodes import constant_views, evaluator, multiply_adds
 from npu_ops.torch.rules import RULES
 from npu_ops.torch.steady_values import steady_nodes

@@ -15,7 +15,7 @@ from torch.utils.flop_counter import flop_registry
 
 from npu_ops.devices import get_device
 from npu_ops.networks.graph import REARRANGES, ConstantView, Node, Role, Values
-from npu_ops.operators.tensors import tensor_view
+from npu_ops.operators.calls.tensors import tensor_view
 from npu_ops.torch.rules import RULES
 from npu_ops.torch.transformers import (
     ATTENTION,

@@ -7,7 +7,7 @@ from npu_ops.hardware.formats import Array
 from npu_ops.networks.graph import Call
 from npu_ops.networks.products import check_is_float
 from npu_ops.networks.windows import Numbers, Window, pool_windows
-from npu_ops.operators import pooling
+from npu_ops.operators.pooling import functions as pooling
 
 
 def per_axis(numbers: Numbers, axes: int = 2) -> list[int]:

@@ -7,8 +7,8 @@ import numpy as np
 from npu_ops.designs.scatter.catalog import DTYPES
 from npu_ops.hardware.formats import BF16, F16, Array
 from npu_ops.networks.graph import Indexing
-from npu_ops.operators.scatter import scatter_nd
-from npu_ops.operators.scatter_indices import check_tuple_count
+from npu_ops.operators.scatter.functions import scatter_nd
+from npu_ops.operators.scatter.indices import check_tuple_count
 
 
 def index_put(

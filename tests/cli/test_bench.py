@@ -25,7 +25,7 @@ from npu_ops.cli.main import main
 from npu_ops.devices import every_call_on
 from npu_ops.hardware.chips import NPU1, NPU2
 from npu_ops.hardware.formats import F32
-from npu_ops.operators.pooling import max_pool2d
+from npu_ops.operators.pooling.functions import max_pool2d
 from npu_ops.runtime.plan import Plan
 from npu_ops.runtime.profiling import Profile, profile
 from npu_ops.simulator import device as simulator

@@ -4,7 +4,7 @@ import pytest
 import npu_ops as npu
 from npu_ops.designs.dropout.catalog import dropout_program
 from npu_ops.devices import get_device
-from npu_ops.operators import dropout_lowering
+from npu_ops.operators.dropout import lowering as dropout_lowering
 from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.runtime.plan import Choice, Plan
 from tests.dropout.oracle import DTYPES, LAYOUTS, assert_same_bits, check, noise, relaid, sliced

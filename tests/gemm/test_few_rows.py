@@ -5,7 +5,7 @@ import pytest
 
 import npu_ops as npu
 from npu_ops.designs.gemm.products.expansion import Codes
-from npu_ops.operators.coded_weights import packed_codes
+from npu_ops.operators.products.coded_weights import packed_codes
 from tests.gemm.oracle import ACTIVATIONS, BF16, assert_within, sample, summing_error, wide
 from tests.gemm.test_weight_bits import dequantised
 

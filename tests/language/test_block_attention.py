@@ -15,7 +15,7 @@ from npu_ops.designs.gemm.products.plan import program_for
 from npu_ops.devices import get_device
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.formats import BF16, F32
-from npu_ops.operators import attention as operator
+from npu_ops.operators.language import attention as operator
 
 pytest.importorskip("torch")
 from tests.language import test_attention

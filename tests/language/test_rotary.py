@@ -5,7 +5,7 @@ import pytest
 
 import npu_ops as npu
 from npu_ops.devices import every_call_on, get_device
-from npu_ops.operators.rotary import rotate_and_store, rotated
+from npu_ops.operators.language.rotary import rotate_and_store, rotated
 
 
 def turned(x, cos, sin):

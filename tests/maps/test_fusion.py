@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import npu_ops as npu
 from npu_ops import post
 from npu_ops.hardware.formats import BF16, F32, I8, U8
-from npu_ops.operators.quantised_steps import quantised_cat
+from npu_ops.operators.quantisation.steps import quantised_cat
 from tests.maps.test_windows import F, torch, whole_numbers, wide
 
 

@@ -14,7 +14,7 @@ from npu_ops.bench.idle import IdleDevice
 from npu_ops.bench.workload import all_workloads
 from npu_ops.devices import every_call_on
 from npu_ops.hardware.chips import NPU2
-from npu_ops.operators.matmul import Multiply
+from npu_ops.operators.products.matmul import Multiply
 from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.pipeline.lowering import Refusal
 from npu_ops.torch.models import mnist_network, resnet18

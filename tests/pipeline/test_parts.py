@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import npu_ops as npu
 from npu_ops import devices, post
-from npu_ops.operators import product_parts
+from npu_ops.operators.products import parts as product_parts
 from npu_ops.pipeline import parts
 from npu_ops.pipeline.graph import Graph
 from tests.gemm.oracle import BF16

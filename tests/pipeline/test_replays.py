@@ -9,7 +9,7 @@ import pytest
 
 import npu_ops as npu
 from npu_ops import post
-from npu_ops.operators import matmul
+from npu_ops.operators.products import matmul
 from tests.pipeline.test_compile import exact, integers
 
 # The first call is noted, the second is recorded, and the third is replayed.

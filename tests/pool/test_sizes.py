@@ -9,7 +9,7 @@ from npu_ops.designs.pool import levels, strips
 from npu_ops.designs.pool.catalog import OPERATOR
 from npu_ops.devices import every_call_on
 from npu_ops.limits import MAX_TENSOR_BYTES, MAX_WINDOW
-from npu_ops.operators import pooling_lowering
+from npu_ops.operators.pooling import lowering as pooling_lowering
 from npu_ops.pipeline.graph import Graph
 from tests.pool.oracle import BF16, DTYPES, F16, F32, I8, U8, check, random_image, run
 

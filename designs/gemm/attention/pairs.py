@@ -7,7 +7,7 @@ from npu_ops.designs.gemm.commands.lists import Commands
 from npu_ops.designs.gemm.commands.rows import Softmax
 from npu_ops.designs.gemm.epilogue.instructions import float_bits
 from npu_ops.designs.gemm.kernels import BLOCK_BYTES, BLOCK_SIDE, Kernel
-from npu_ops.designs.gemm.rows.commands import Constant, Lanes, Tile
+from npu_ops.designs.gemm.rows.commands import Constant, Elements, Tile
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import BF16
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
@@ -34,14 +34,14 @@ def hand_down(commands: Commands, kernel: Kernel, softmax: Softmax, core: int) -
 def merge(commands: Commands, softmax: Softmax) -> None:
     """Each panel is divided by the sum of both totals, as its own peak scales them."""
     totals = softmax.workspace + WORKSPACE_BLOCKS * BLOCK_BYTES
-    lanes, lower, upper = Lanes(commands, BF16), softmax.peaks, softmax.peaks + VECTOR_BYTES
+    elements, lower, upper = Elements(commands, BF16), softmax.peaks, softmax.peaks + VECTOR_BYTES
     gaps, ratios = softmax.scores, softmax.scores + 4 * BLOCK_BYTES
-    lanes.map(Op.SUB, gaps, upper, lower)
-    lanes.map(Op.SUB, gaps + VECTOR_BYTES, lower, upper)
-    lanes.map(Op.MAX, gaps, gaps, Constant.of(-_WIDEST_GAP))
-    lanes.map(Op.MIN, gaps, gaps, Constant.of(_WIDEST_GAP))
-    lanes.map(Op.TO_FIXED, gaps, gaps, shift=_EXPONENT_SHIFT)
-    lanes.map(Op.INTEGER_SUB, gaps, gaps, Constant(-float_bits(1.0)))
+    elements.map(Op.SUB, gaps, upper, lower)
+    elements.map(Op.SUB, gaps + VECTOR_BYTES, lower, upper)
+    elements.map(Op.MAX, gaps, gaps, Constant.of(-_WIDEST_GAP))
+    elements.map(Op.MIN, gaps, gaps, Constant.of(_WIDEST_GAP))
+    elements.map(Op.TO_FIXED, gaps, gaps, shift=_EXPONENT_SHIFT)
+    elements.map(Op.INTEGER_SUB, gaps, gaps, Constant(-float_bits(1.0)))
     # A vector holds its eight numbers twice, so those of both panels meet in the middle.
     rows = Tile(commands, BF16, 2 * BLOCK_SIDE, BLOCK_SIDE, BLOCK_SIDE)
     rows.spread(ratios, gaps + BLOCK_SIDE * WORD_BYTES)
@@ -50,5 +50,5 @@ def merge(commands: Commands, softmax: Softmax) -> None:
     rows.map(Op.ADD, totals, totals, ratios)
     commands.add(softmax._replace(panels=2))
     size = softmax.result_blocks * BLOCK_BYTES
-    results = Lanes(commands, BF16, size // WORD_BYTES)
+    results = Elements(commands, BF16, size // WORD_BYTES)
     results.map(Op.ADD, softmax.results, softmax.results, softmax.results + size)

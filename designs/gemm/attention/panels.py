@@ -25,9 +25,9 @@ from npu_ops.designs.gemm.kernels import (
 )
 from npu_ops.designs.gemm.products.results import joined_drains, region_of, send
 from npu_ops.designs.gemm.products.spec import Box, offset_of
-from npu_ops.designs.gemm.rows.commands import ZERO, Lanes
+from npu_ops.designs.gemm.rows.commands import ZERO, Elements
 from npu_ops.designs.gemm.scheduling.queues import Region
-from npu_ops.designs.gemm.scheduling.rounds import Header, Part, Round, Work
+from npu_ops.designs.gemm.scheduling.rounds import Header, Round, StreamPart, Work
 from npu_ops.hardware.chips import KIB
 from npu_ops.hardware.formats import BF16, U8
 from npu_ops.hardware.sizes import ceildiv, pieces, round_up
@@ -166,8 +166,8 @@ class KeyPacker:
             at = *index, 0, share.start // self._chunk, size[0] * of_values
             written.append(Region(self.panels.buffer, offset_of(self.panels, at), size[of_values]))
         pairs = joined_drains(written[:2]), joined_drains(written[2:])
-        fills = [Part(0, self._headers[kind]), Part(1, region_of(view, box))]
-        return Work(fills, [[Part(2, each) for each in pair] for pair in pairs])
+        fills = [StreamPart(0, self._headers[kind]), StreamPart(1, region_of(view, box))]
+        return Work(fills, [[StreamPart(2, each) for each in pair] for pair in pairs])
 
     def _core(self, view: View, box: Box, own: range, of_values: bool) -> Commands:
         commands, kernel = Commands(_HEADER), self._kernel
@@ -187,7 +187,7 @@ def clear_future(commands: Commands, scores: int, queries: range, keys: range, b
     Each panel of queries has so many blocks of scores.
     """
     # A command takes at least two blocks, which is a sliver's worth of keys.
-    two_blocks = Lanes(commands, BF16, BLOCK_SIDE * SLIVER_VALUES)
+    two_blocks = Elements(commands, BF16, BLOCK_SIDE * SLIVER_VALUES)
     block, query, key = np.indices((2, BLOCK_SIDE, BLOCK_SIDE), "<i4")
     ages = commands.aligned_table((query - key - block * BLOCK_SIDE).tobytes())
     key_bytes, count = BLOCK_BYTES // BLOCK_SIDE, blocks * BLOCK_SIDE

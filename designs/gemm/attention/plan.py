@@ -18,7 +18,7 @@ from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.products.results import drains_of, region_of, send
 from npu_ops.designs.gemm.products.spec import Box
 from npu_ops.designs.gemm.scheduling.queues import Region
-from npu_ops.designs.gemm.scheduling.rounds import Header, Part, Round, Work
+from npu_ops.designs.gemm.scheduling.rounds import Header, Round, StreamPart, Work
 from npu_ops.hardware.rates import TRANSFER_CYCLES
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
@@ -185,16 +185,18 @@ class AttentionTiles(ABC):
         fills = []
         for phase, header in self._headers_of(box):
             moment = 2 * (phase.keys.start // self._tiling.keys)
-            fills += [Part(moment, header)] if header else []
+            fills += [StreamPart(moment, header)] if header else []
             fills += self._fills(box, phase, moment + 1)
         shares = [self._share(box, core) for core in _CORES]
         drains = (drains_of(self._attention.out, *shares[core : core + 2]) for core in _CORES[::2])
-        return Work(fills, [[Part(moments - 1, region) for region in pair] for pair in drains])
+        return Work(
+            fills, [[StreamPart(moments - 1, region) for region in pair] for pair in drains]
+        )
 
-    def _fills(self, box: Box, phase: Phase, moment: int) -> Iterator[Part]:
+    def _fills(self, box: Box, phase: Phase, moment: int) -> Iterator[StreamPart]:
         """Where a chunk is one region, or two that are alike, so are all the chunks together."""
         if phase.begins:
-            yield from (Part(moment, region) for region in self._first_regions(box))
+            yield from (StreamPart(moment, region) for region in self._first_regions(box))
         size = len(phase.keys)
         firsts = range(phase.keys.start, phase.keys.start + phase.chunks * size, size)
         chunks = (self._regions(box, range(first, first + size)) for first in firsts)
@@ -205,10 +207,10 @@ class AttentionTiles(ABC):
             is_alike = first._replace(offset=last.offset) == last
             if is_alike and ahead[1][-1].offset == last.offset + hop:
                 loops = (phase.chunks, hop), (len(ahead[0]), gap), *first.loops
-                yield Part(moment, first._replace(loops=loops), phase.chunks)
+                yield StreamPart(moment, first._replace(loops=loops), phase.chunks)
                 return
         for chunk, regions in enumerate(itertools.chain(ahead, chunks)):
-            yield from (Part(moment + 2 * chunk, region) for region in regions)
+            yield from (StreamPart(moment + 2 * chunk, region) for region in regions)
 
     def _headers_of(self, box: Box) -> list[tuple[Phase, Header | None]]:
         """Each phase with any header that goes before it, or nothing if one does not fit.

@@ -12,7 +12,8 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
 )
 from npu_ops.designs.gemm.products.layout import sliver_room
-from npu_ops.designs.gemm.rows.commands import LANES, MOST_ROWS, STATISTIC_BYTES, tile_bytes
+from npu_ops.designs.gemm.rows.commands import MOST_ROWS, STATISTIC_BYTES, tile_bytes
+from npu_ops.hardware.chips import VECTOR_WORDS
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
 HEADER_BYTES = 5 * 1024
@@ -66,7 +67,7 @@ def memory_of(kernel: Kernel, tiling: Tiling) -> Memory:
 
 
 def pitch_of(kernel: Kernel, columns: int) -> int:
-    """The lanes that a row of a product takes."""
+    """The elements that a row of a product takes."""
     return round_up(columns, kernel.least_columns)
 
 
@@ -103,7 +104,9 @@ def work_cycles(kernel: Kernel, attention: Attention, tiling: Tiling) -> float:
         count * (7 * _COMMAND_CYCLES + max(size, kernel.least_blocks) * kernel.block_cycles)
         for count, size in zip(steps, blocks, strict=True)
     )
-    rows = tiling.queries * (_ROW_CYCLES + _VECTOR_CYCLES * pitches[0] / LANES + 2 * pitches[1])
+    rows = tiling.queries * (
+        _ROW_CYCLES + _VECTOR_CYCLES * pitches[0] / VECTOR_WORDS + 2 * pitches[1]
+    )
     heads = tiling.heads if attention.k.strides[-4] else 1
     chunk_bytes = tiling.keys * (depth + tiling.width) * kernel.dtype.itemsize
     waiting = chunk_bytes * (heads / _STREAM_BYTES_PER_CYCLE + 1 / WORD_BYTES)

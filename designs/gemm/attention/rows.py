@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.attention.plan import (
     Attention,
     AttentionTiles,
@@ -27,8 +28,8 @@ from npu_ops.designs.gemm.kernels import BLOCK_BYTES, BLOCK_SIDE, Kernel
 from npu_ops.designs.gemm.products.layout import Buffers
 from npu_ops.designs.gemm.products.operands import Chunks, Feed, Reader, Rows, each_step, span_of
 from npu_ops.designs.gemm.products.results import region_of
-from npu_ops.designs.gemm.products.spec import Axis, Box
-from npu_ops.designs.gemm.rows.commands import LOWEST, MOST_ROWS, ZERO, Constant, Lanes, Tile
+from npu_ops.designs.gemm.products.spec import Box
+from npu_ops.designs.gemm.rows.commands import LOWEST, MOST_ROWS, ZERO, Constant, Elements, Tile
 from npu_ops.designs.gemm.scheduling.queues import Region
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces
 from npu_ops.hardware.views import View
@@ -57,7 +58,9 @@ class RowAttention(AttentionTiles):
         return self._memory.result
 
     def _rows(self, view: View, index: Index) -> Rows:
-        return Rows(self._kernel, view, (Axis.plain(1), Axis.plain(view.shape[-2])), index, False)
+        return Rows(
+            self._kernel, view, (Axis.identity(1), Axis.identity(view.shape[-2])), index, False
+        )
 
     def _first_regions(self, box: Box) -> list[Region]:
         return [self._q.region(box, _chunks(self._depths[0]))] if self._keeps_q else []
@@ -74,7 +77,7 @@ class RowAttention(AttentionTiles):
 
     def _attend(self, commands: Commands, box: Box, own: Box, phase: Phase, core: int) -> None:
         kernel, at, keys = self._kernel, self._memory, phase.keys
-        statistics = Lanes(commands, kernel.dtype)
+        statistics = Elements(commands, kernel.dtype)
         scores, result = (
             Tile(commands, kernel.dtype, len(own.columns), len(each), pitch_of(kernel, len(each)))
             for each in (keys, own.filters)
@@ -132,12 +135,12 @@ class RowAttention(AttentionTiles):
             wide, narrow = at.spare
             landing = wide if mask.itemsize == WORD_BYTES else narrow
             commands.receive(Stream.COLUMN, landing, [*spans, Span(row_bytes, 0, row_bytes, 1)])
-            lanes = len(kept.columns) * pitch
+            elements = len(kept.columns) * pitch
             if landing == narrow:
-                Lanes(commands, scores.dtype, lanes).map(Op.WIDEN, wide, narrow)
-            scores.map(Op.ADD, at.scores, at.scores, wide, period=lanes * WORD_BYTES)
+                Elements(commands, scores.dtype, elements).map(Op.WIDEN, wide, narrow)
+            scores.map(Op.ADD, at.scores, at.scores, wide, period=elements * WORD_BYTES)
 
-    def _exponentiate(self, scores: Tile, statistics: Lanes, alone: bool) -> None:
+    def _exponentiate(self, scores: Tile, statistics: Elements, alone: bool) -> None:
         at = self._memory
         scores.reduce(at.new_maximum, at.scores, maximum=True)
         if not alone:
@@ -149,7 +152,7 @@ class RowAttention(AttentionTiles):
             scores.reduce(at.total, at.scores)
         else:
             statistics.map(Op.SUB, at.decay, at.maximum, at.decay)
-            both = Lanes(scores.commands, scores.dtype, statistics.count + scores.count)
+            both = Elements(scores.commands, scores.dtype, statistics.count + scores.count)
             both.decay(at.decay, at.spare, self._rate)
             scores.reduce(at.sums, at.scores)
             statistics.map(Op.MUL, at.total, at.total, at.decay)
@@ -201,8 +204,8 @@ class RowAttention(AttentionTiles):
         """A product's rows take the scores' place."""
         at = self._memory
         if self._kernel.has_second_tile:
-            lanes = Lanes(tile.commands, tile.dtype, math.prod(_blocks(tile)) * BLOCK_SIDE**2)
-            lanes.map(Op.ADD, at.sums, at.sums, at.second_sums)
+            elements = Elements(tile.commands, tile.dtype, math.prod(_blocks(tile)) * BLOCK_SIDE**2)
+            elements.map(Op.ADD, at.sums, at.sums, at.second_sums)
         tile.commands.add(Unblock(at.scores, at.sums, *_blocks(tile)))
 
 

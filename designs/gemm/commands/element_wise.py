@@ -49,7 +49,7 @@ class Gate(IntEnum):
 
 
 class ElementWise(NamedTuple):
-    """Over 32-bit lanes. All four addresses move, and a bit of `constants` makes one a value."""
+    """Over 32-bit elements. All four addresses move, and a bit of `constants` makes one a value."""
 
     target: int
     a: int

@@ -11,9 +11,8 @@ from npu_ops.designs.gemm.commands.lists import Commands
 from npu_ops.designs.gemm.epilogue.instructions import Instruction, Value
 from npu_ops.designs.gemm.epilogue.stages import Epilogue
 from npu_ops.designs.gemm.kernels import Kernel
-from npu_ops.hardware.chips import NPU1, NPU2, VECTOR_BYTES
+from npu_ops.hardware.chips import NPU1, NPU2, VECTOR_BYTES, VECTOR_WORDS
 from npu_ops.hardware.formats import U8
-from npu_ops.hardware.sizes import WORD_BYTES
 
 # aie::lut wants each run of so many entries twice in a row, and 16 bits for each.
 _RUN_ENTRIES = {NPU1: 8, NPU2: 16}
@@ -57,7 +56,7 @@ def requantising_constants(
     def row(given: Value | int) -> tuple[int, int]:
         if isinstance(given, Value):
             return operands[given.number - 1], VECTOR_BYTES
-        vector = np.full(VECTOR_BYTES // WORD_BYTES, given, "<i4")
+        vector = np.full(VECTOR_WORDS, given, "<i4")
         return commands.aligned_table(vector.tobytes()), 0
 
     return *row(factors), *row(offsets), Rounding(*np.frombuffer(parameters, "<i4").tolist())

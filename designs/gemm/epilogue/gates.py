@@ -22,9 +22,8 @@ from npu_ops.designs.gemm.epilogue.instructions import (
     Value,
     float_bits,
 )
-from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.hardware.chips import VECTOR_WORDS
 from npu_ops.hardware.formats import Array
-from npu_ops.hardware.sizes import WORD_BYTES
 
 _DEGREE, _SAMPLES = 9, 200
 # Both factors are made so many binades too large, so that no lesser bf16 part is subnormal.
@@ -125,5 +124,5 @@ def _constants(curve: _Curve, omits_u: bool) -> bytes:
         Gate.RAISING: _RAISED << 23,
         Gate.LOWERING: twice(float_bits(2.0 ** (-_RAISED * (1 if omits_u else 2))) >> 16),
     }
-    lanes = [*(words[name] for name in Gate if name < Gate.TERMS), *map(twice, reversed(terms))]
-    return np.array(lanes).astype("<u4").repeat(VECTOR_BYTES // WORD_BYTES).tobytes()
+    elements = [*(words[name] for name in Gate if name < Gate.TERMS), *map(twice, reversed(terms))]
+    return np.array(elements).astype("<u4").repeat(VECTOR_WORDS).tobytes()

@@ -34,7 +34,7 @@ _LEAST_NORMAL = 2.0**-126
 # What a last activation may be off by, which is a sixteenth of the result's last place.
 _TOLERANCES = {BF16: 2.0**-12, F16: 2.0**-15}
 
-# For a vector of 16 lanes, as the cost model prices the commands that are not among the quickest.
+# For one vector, as the cost model prices the commands that are not among the quickest.
 VECTOR_CYCLES = {Op.MUL: 34, Op.LDEXP: 20, Op.MAX: 11, Op.MIN: 11, Op.TO_FIXED: 9, Op.LOOK_UP: 9}
 VECTOR_CYCLES |= {Op.REQUANTISE: 7, Op.INTEGER_MULTIPLY_ADD: 7, Op.NARROW: 5, Op.RESCALE: 5}
 VECTOR_CYCLES[Op.GATE] = 36

@@ -23,7 +23,7 @@ from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.products.results import joined_drains
 from npu_ops.designs.gemm.products.spec import Product, is_row
 from npu_ops.designs.gemm.scheduling.queues import Region
-from npu_ops.designs.gemm.scheduling.rounds import Part, Round, Work
+from npu_ops.designs.gemm.scheduling.rounds import Round, StreamPart, Work
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import View
 
@@ -49,15 +49,15 @@ class FewRows:
         sent, vectors = self._extras.sent(self._product.operands), norm.affine if norm else ()
         *moments, end = accumulate((2 * count for *_, count in chunks), initial=1)
         timed = [*zip(moments, chunks, strict=True)]
-        a_parts = [Part(0, Region(x.buffer, x.offset, x.nbytes)) for _, x in vectors]
+        a_parts = [StreamPart(0, Region(x.buffer, x.offset, x.nbytes)) for _, x in vectors]
         a_parts += [
-            Part(moment, self._lines(a, first, depth, (count, depth * a.itemsize)), count)
+            StreamPart(moment, self._lines(a, first, depth, (count, depth * a.itemsize)), count)
             for moment, (first, depth, count) in timed
         ]
         first = 0
         for tiles in rounds:
             width = sum(tile.groups * tile.columns for tile in tiles)
-            operands = [Part(end, self._lines(x, first, width)) for x in sent]
+            operands = [StreamPart(end, self._lines(x, first, width)) for x in sent]
             weights = [
                 [part for at, run in timed for part in self._weight_parts(at + 1, tile, first, run)]
                 for tile in tiles
@@ -72,8 +72,8 @@ class FewRows:
                 if not operands:
                     shares = tuple(x._replace(tile=x.tile._replace(first=0)) for x in shares)
                 header = self._header(shares, width if operands else 0)
-                drains = [[Part(end + 1, region) for region in pair] for pair in pairs]
-                works.append(Work([Part(0, header), *fills], drains))
+                drains = [[StreamPart(end + 1, region) for region in pair] for pair in pairs]
+                works.append(Work([StreamPart(0, header), *fills], drains))
             yield Round(works, along, end + 2, cycles)
             first += width
 
@@ -108,13 +108,15 @@ class FewRows:
 
     def _weight_parts(
         self, moment: int, tile: Tile, start: int, run: tuple[int, int, int]
-    ) -> list[Part]:
+    ) -> list[StreamPart]:
         """Two weights take turns, a chunk at a time."""
         (first, depth, count), view, partner = run, self._weight.packed.view, self._extras.partner
         if not partner:
-            return [Part(moment, self._weights(view, tile, start, *run), count)]
+            return [StreamPart(moment, self._weights(view, tile, start, *run), count)]
         return [
-            Part(moment + 2 * n, self._weights(each, tile, start, first + n * depth, depth, 1))
+            StreamPart(
+                moment + 2 * n, self._weights(each, tile, start, first + n * depth, depth, 1)
+            )
             for n in range(count)
             for each in (view, partner.view)
         ]

@@ -20,21 +20,20 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
 )
 from npu_ops.designs.gemm.maps.spec import Map, is_spread, repeats_a_row
-from npu_ops.designs.gemm.products.layout import LEAST_LANES, Numbers, span
-from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.designs.gemm.products.layout import LEAST_ELEMENTS, Numbers, span
+from npu_ops.hardware.chips import VECTOR_BYTES, VECTOR_WORDS
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 
-LANES = VECTOR_BYTES // WORD_BYTES
-PAIR = 2 * LANES  # which widening and narrowing take at a time
+PAIR = 2 * VECTOR_WORDS  # which widening and narrowing take at a time
 TAP_ALIGNMENT = 32  # in bytes, of the loads of the quicker loop of sums
 LEAST_PANELS = 4  # that `Gather` makes
-_REGISTER_LANES = 3 * 1024  # over all registers
+_REGISTER_ELEMENTS = 3 * 1024  # over all registers
 
 
 class Tile(NamedTuple):
     sizes: Sequence[Numbers]  # a core's images, rows, columns and channels
     axis: Numbers  # along which a column's cores lie side by side
-    band_lanes: Numbers = 0  # the most that a producer multiplies at a time
+    band_elements: Numbers = 0  # the most that a producer multiplies at a time
 
     @property
     def column_sizes(self) -> list[Numbers]:
@@ -90,7 +89,7 @@ def _product_sizes(kernel: Kernel, job: Map, tile: Tile) -> tuple[Numbers, Numbe
     assert job.producer
     filters, depth = round_up(tile.sizes[3], PAIR), job.x.shape[-1]
     images, height, width = map(np.minimum, window_sizes(job, tile.sizes), job.x.shape[:3])
-    band = np.clip(tile.band_lanes // (width * filters), 1, height)
+    band = np.clip(tile.band_elements // (width * filters), 1, height)
     panels = ceildiv(band * width, BLOCK_SIDE)
     sizes = [
         images * height * width * round_up(depth, WORD_BYTES),
@@ -109,28 +108,28 @@ def memory_of(kernel: Kernel, job: Map, tile: Tile) -> Memory:
     in_pieces, is_copied = job.sums_in_pieces(kernel), job.copies_taps(kernel)
     has_rows = any(map(repeats_a_row, inputs)) or bool(window and window.weights)
     # `Taps` stores whole vectors. Those of sums need start only on every other.
-    stored = tap_bytes(kernel) // size if is_copied or not job.sums else LANES
+    stored = tap_bytes(kernel) // size if is_copied or not job.sums else VECTOR_WORDS
     unit = max(
         WORD_BYTES // min(view.itemsize for view in (job.x, job.out, *inputs)),
-        LANES * has_rows,
-        max(LANES, stored) * bool(window),
+        VECTOR_WORDS * has_rows,
+        max(VECTOR_WORDS, stored) * bool(window),
         PAIR * any(map(is_spread, inputs)),
     )
     pixels, pitch = math.prod(sizes[:3]), round_up(sizes[3], unit)
-    lanes = round_up(pixels, GROUP_PIXELS if window else 1) * pitch
+    elements = round_up(pixels, GROUP_PIXELS if window else 1) * pitch
     registers = 0 if job.only_moves else 1 + job.epilogue.temporaries
-    most = _REGISTER_LANES // max(registers, 3) * (2 if in_pieces else 1)
-    even = np.maximum(ceildiv(lanes, ceildiv(lanes, most)), LEAST_LANES)
+    most = _REGISTER_ELEMENTS // max(registers, 3) * (2 if in_pieces else 1)
+    even = np.maximum(ceildiv(elements, ceildiv(elements, most)), LEAST_ELEMENTS)
     whole_pixels = GROUP_PIXELS * pitch if in_pieces else np.lcm(pitch, PAIR)
     piece = round_up(even, whole_pixels if has_rows or in_pieces else PAIR)
-    lanes = round_up(lanes, piece)
+    elements = round_up(elements, piece)
 
     taps = window.taps if window and window.weights else 0
     # A `Clear` may run on past their end.
     weights = job.sums * (
         round_up(pitch, VECTOR_BYTES // size) * max(taps, LEAST_TAPS) + SLIVER_BYTES
     )
-    row_lanes = round_up(pitch, LEAST_LANES)
+    row_elements = round_up(pitch, LEAST_ELEMENTS)
     # A result takes the place of the values that it is made from, if it is no wider.
     is_in_place = job.value_bytes >= job.out.itemsize and (window or not repeats_a_row(job.x))
     is_in_place = is_in_place and not in_pieces
@@ -141,14 +140,14 @@ def memory_of(kernel: Kernel, job: Map, tile: Tile) -> Memory:
     words: Numbers = WORD_BYTES * sum(spread)
     narrow_rows = any(repeats_a_row(view) and view.itemsize < WORD_BYTES for view in inputs)
     held = [
-        ((piece if in_pieces else lanes) + LANES) * job.value_bytes * bool(window),
-        lanes * job.out.itemsize * (not is_in_place),
+        ((piece if in_pieces else elements) + VECTOR_WORDS) * job.value_bytes * bool(window),
+        elements * job.out.itemsize * (not is_in_place),
         math.prod(window_sizes(job, sizes)) * round_up(carried * size, WORD_BYTES) * bool(window),
-        round_up(weights, LEAST_LANES) * (WORD_BYTES + size % WORD_BYTES if is_copied else size),
-        is_copied * lanes * (WORD_BYTES + size % WORD_BYTES),
-        round_up(words, VECTOR_BYTES) + narrow_rows * row_lanes * 2,
+        round_up(weights, LEAST_ELEMENTS) * (WORD_BYTES + size % WORD_BYTES if is_copied else size),
+        is_copied * elements * (WORD_BYTES + size % WORD_BYTES),
+        round_up(words, VECTOR_BYTES) + narrow_rows * row_elements * 2,
         (registers - in_pieces) * piece * WORD_BYTES,
-        *(row_lanes * WORD_BYTES if repeats_a_row(v) else lanes * v.itemsize for v in inputs),
+        *(row_elements * WORD_BYTES if repeats_a_row(v) else elements * v.itemsize for v in inputs),
     ]
     held = [round_up(each, SLIVER_BYTES) for each in held]
     if job.producer:

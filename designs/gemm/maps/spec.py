@@ -7,10 +7,11 @@ That covers element-wise steps, copies, padding, pooling and depthwise convoluti
 from collections.abc import Callable
 from typing import NamedTuple
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.commands.taps import LEAST_TAPS, Combine
 from npu_ops.designs.gemm.epilogue.stages import Epilogue
 from npu_ops.designs.gemm.kernels import Kernel
-from npu_ops.designs.gemm.products.spec import Axis, Packed, is_row
+from npu_ops.designs.gemm.products.spec import Packed, is_row
 from npu_ops.hardware.formats import BF16, I8, DType
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.hardware.views import View

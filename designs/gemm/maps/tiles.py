@@ -18,11 +18,11 @@ from npu_ops.designs.gemm.maps.memory import Memory, Tile, memory_of
 from npu_ops.designs.gemm.maps.products import ProductWindows
 from npu_ops.designs.gemm.maps.spec import Map, is_spread, repeats_a_row
 from npu_ops.designs.gemm.maps.windows import TABLE_ENTRY_BYTES, Windows, receive, widen
-from npu_ops.designs.gemm.products.layout import LEAST_LANES
+from npu_ops.designs.gemm.products.layout import LEAST_ELEMENTS
 from npu_ops.designs.gemm.products.results import drains_of, region_of, send
 from npu_ops.designs.gemm.products.spec import Box
 from npu_ops.designs.gemm.scheduling.queues import Region
-from npu_ops.designs.gemm.scheduling.rounds import Header, Part, Round, Work
+from npu_ops.designs.gemm.scheduling.rounds import Header, Round, StreamPart, Work
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
@@ -111,15 +111,15 @@ class MapTiles:
             yield from self._works(places[len(places) // 2 :])
             return
         is_late = self._loads_late(loads)
-        fills, drains = [Part(0, header)], [list[Part]() for _ in _CORES[::2]]
+        fills, drains = [StreamPart(0, header)], [list[StreamPart]() for _ in _CORES[::2]]
         for number, (place, load) in enumerate(zip(places, loads, strict=True)):
             constants, (tiled, *written) = place.constants, self._regions(place)
             first, others = constants.first * load, constants.others * load
             read = [*first, *others * (not is_late), *tiled]
-            fills += (Part(3 * number + 1, region) for region in read)
-            fills += (Part(3 * number + 2, region) for region in others * is_late)
+            fills += (StreamPart(3 * number + 1, region) for region in read)
+            fills += (StreamPart(3 * number + 2, region) for region in others * is_late)
             for pair, regions in zip(drains, written, strict=True):
-                pair.extend(Part(3 * number + 3, region) for region in regions)
+                pair.extend(StreamPart(3 * number + 3, region) for region in regions)
         yield Work(fills, drains), places
 
     def _regions(self, place: _Place) -> list[list[Region]]:
@@ -234,9 +234,9 @@ class MapTiles:
         carried, kept = _read_of(view, box), _read_of(view, own)
         counts, pitch = [*map(len, kept.pixels)], memory.pitch * size
         is_widened = repeats_a_row(view) and size < WORD_BYTES
-        lanes = round_up(memory.pitch, LEAST_LANES)
+        elements = round_up(memory.pitch, LEAST_ELEMENTS)
         # A narrow row lies at the end of its buffer, until it is widened.
-        landing = memory.registers - lanes * size if is_widened else to
+        landing = memory.registers - elements * size if is_widened else to
         if is_spread(view):
             receive(commands, memory.words, carried, kept, size, counts, WORD_BYTES)
             mask = (1 << 8 * size) - 1
@@ -245,7 +245,7 @@ class MapTiles:
         else:
             receive(commands, landing, carried, kept, size, counts, pitch)
         if is_widened:
-            widen(commands, to, landing, lanes)
+            widen(commands, to, landing, elements)
 
     def _add_epilogue(self, commands: Commands, box: Box, own: Box) -> None:
         job, memory, piece = self._job, self._memory, self._memory.piece

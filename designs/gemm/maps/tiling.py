@@ -13,7 +13,6 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
 )
 from npu_ops.designs.gemm.maps.memory import (
-    LANES,
     PAIR,
     TAP_ALIGNMENT,
     Memory,
@@ -26,12 +25,13 @@ from npu_ops.designs.gemm.maps.memory import (
 from npu_ops.designs.gemm.maps.spec import Map, is_spread, repeats_a_row
 from npu_ops.designs.gemm.products.estimates import STREAM_BYTES_PER_CYCLE, WRITE_RATES
 from npu_ops.designs.gemm.products.layout import Numbers
+from npu_ops.hardware.chips import VECTOR_WORDS
 from npu_ops.hardware.rates import DRAM_BYTES_PER_CYCLE, LINE_BYTES, TRANSFER_CYCLES, dram_cycles
 from npu_ops.hardware.sizes import ceildiv, round_up
 
 _LONGEST_SIDE = 16 * 1024
 _COMMAND_CYCLES, _ROW_CYCLES, _TILE_CYCLES = 120, 150, 3500
-_BAND_LANES = 2048, 4096
+_BAND_ELEMENTS = 2048, 4096
 _GATHER_CYCLES = 20  # for each panel
 _BAND_BYTES = 450  # of the commands and tables that make a band of a producer's rows
 # For a vector of each pixel of a group: once, and at each tap.
@@ -44,12 +44,12 @@ def best_tile(kernel: Kernel, job: Map) -> tuple[Tile, float]:
     shape = job.out.shape[-4:]
     choices = [
         *map(_sides, shape[:3]),
-        np.unique(np.minimum(_sides(shape[3], LANES if job.sums else PAIR), shape[3])),
+        np.unique(np.minimum(_sides(shape[3], VECTOR_WORDS if job.sums else PAIR), shape[3])),
     ]
-    grid = np.meshgrid(*choices, range(len(shape)), _BAND_LANES if job.producer else 0)
-    *sizes, axis, band_lanes = (each.ravel() for each in grid)
+    grid = np.meshgrid(*choices, range(len(shape)), _BAND_ELEMENTS if job.producer else 0)
+    *sizes, axis, band_elements = (each.ravel() for each in grid)
     small = math.prod(sizes) * min(job.value_bytes, job.out.itemsize) <= kernel.memory_bytes
-    tile = Tile([each[small] for each in sizes], axis[small], band_lanes[small])
+    tile = Tile([each[small] for each in sizes], axis[small], band_elements[small])
     memory = memory_of(kernel, job, tile)
     header = 900 + job.epilogue.header_bytes + 400 * len(job.inputs)
     if job.window:
@@ -76,7 +76,7 @@ def _product_cycles(kernel: Kernel, job: Map, tile: Tile, product: ProductMemory
     step = blocks * kernel.block_cycles + panels * _GATHER_CYCLES + _COMMAND_CYCLES
     band = ceildiv(job.x.shape[-1], kernel.step) * step + 4 * blocks * epilogue.vector_cycles
     band = band + (2 + len(epilogue.instructions)) * _COMMAND_CYCLES
-    return images * (bands * band + height * (_ROW_CYCLES + width * product.filters / LANES))
+    return images * (bands * band + height * (_ROW_CYCLES + width * product.filters / VECTOR_WORDS))
 
 
 def _sides(size: int, unit: int = 1) -> Numbers:
@@ -94,7 +94,7 @@ def _working_cycles(kernel: Kernel, job: Map, tile: Tile, memory: Memory) -> Num
     window, pixels, cycles = job.window, math.prod(tile.sizes[:3]), 0.0
     if not job.only_moves:
         pieces = ceildiv(pixels * memory.pitch, memory.piece)
-        each = (2 + job.epilogue.vector_cycles) * memory.piece / LANES
+        each = (2 + job.epilogue.vector_cycles) * memory.piece / VECTOR_WORDS
         cycles = pieces * (each + (1 + len(job.epilogue.instructions)) * _COMMAND_CYCLES)
     if not window:
         return cycles
@@ -103,7 +103,12 @@ def _working_cycles(kernel: Kernel, job: Map, tile: Tile, memory: Memory) -> Num
     groups = ceildiv(tile.sizes[3] * job.x.itemsize, tap_bytes(kernel))
     groups = groups * ceildiv(pixels, GROUP_PIXELS)
     if job.copies_taps(kernel):
-        slow = (6 + bool(window.weights) * VECTOR_CYCLES[Op.MUL]) * pixels * memory.pitch / LANES
+        slow = (
+            (6 + bool(window.weights) * VECTOR_CYCLES[Op.MUL])
+            * pixels
+            * memory.pitch
+            / VECTOR_WORDS
+        )
         return cycles + window.taps * (groups * _GROUP_CYCLES + slow + 3 * _COMMAND_CYCLES)
     channels = np.minimum(tile.column_sizes[3], job.out.shape[-1]) | tile.sizes[3]
     is_aligned = (channels * job.x.itemsize % TAP_ALIGNMENT == 0) | bool(job.producer)

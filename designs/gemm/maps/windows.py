@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.lists import Commands, Span
@@ -13,10 +14,10 @@ from npu_ops.designs.gemm.commands.taps import GROUP_PIXELS, LEAST_TAPS, Combine
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.maps.memory import TAP_ALIGNMENT, Memory, tap_bytes, window_sizes
 from npu_ops.designs.gemm.maps.spec import Map
-from npu_ops.designs.gemm.products.layout import LEAST_LANES
+from npu_ops.designs.gemm.products.layout import LEAST_ELEMENTS
 from npu_ops.designs.gemm.products.operands import span_of
 from npu_ops.designs.gemm.products.results import add_to, region_of
-from npu_ops.designs.gemm.products.spec import Axis, Box
+from npu_ops.designs.gemm.products.spec import Box
 from npu_ops.designs.gemm.scheduling.queues import Region
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import U8, DType
@@ -75,13 +76,13 @@ class Windows:
                 commands.add(Clear(memory.weights + window.taps * pitch, missing * pitch))
         if not window.weights:
             return
-        lanes = round_up(window.taps * memory.pitch, LEAST_LANES)
+        elements = round_up(window.taps * memory.pitch, LEAST_ELEMENTS)
         is_widened = self._is_copied and x.itemsize < WORD_BYTES
-        to = memory.weights + is_widened * lanes * WORD_BYTES
+        to = memory.weights + is_widened * elements * WORD_BYTES
         boxes = self._taps_of(box), self._taps_of(own)
         receive(commands, to, *boxes, x.itemsize, [1, 1, window.taps], pitch)
         if is_widened:
-            widen(commands, memory.weights, to, lanes)
+            widen(commands, memory.weights, to, elements)
 
     def receive(self, commands: Commands, box: Box, own: Box) -> None:
         reach, kept, (pitch, _) = self._reach(own), self._inside(own), self._held(box, own)
@@ -135,27 +136,27 @@ class Windows:
             flip=-128 * ((job.producer or job.x).dtype == U8),
         )
         if self._is_copied:
-            lanes = round_up(pixels * memory.pitch, memory.piece)
-            self._add_copies(commands, taps, lanes, down, across)
+            elements = round_up(pixels * memory.pitch, memory.piece)
+            self._add_copies(commands, taps, elements, down, across)
         else:
             commands.add(taps)
 
     def _add_copies(
-        self, commands: Commands, taps: Taps, lanes: int, down: int, across: int
+        self, commands: Commands, taps: Taps, elements: int, down: int, across: int
     ) -> None:
         """Each tap goes through the epilogue's exact arithmetic."""
         window, memory, x = self._window, self._memory, self._job.x
-        wide, vectors = memory.tap, lanes * WORD_BYTES // VECTOR_BYTES
-        narrow = wide + (x.itemsize < WORD_BYTES) * lanes * WORD_BYTES
+        wide, vectors = memory.tap, elements * WORD_BYTES // VECTOR_BYTES
+        narrow = wide + (x.itemsize < WORD_BYTES) * elements * WORD_BYTES
         step = bool(window.weights) * memory.pitch * WORD_BYTES
-        commands.add(Clear(memory.values, lanes * WORD_BYTES))
+        commands.add(Clear(memory.values, elements * WORD_BYTES))
         with (
             commands.loop(window.down.taps, down, step * window.across.taps),
             commands.loop(window.across.taps, across, step),
         ):
             commands.add(taps._replace(target=taps.target - memory.values + narrow))
             if narrow != wide:
-                widen(commands, wide, narrow, lanes)
+                widen(commands, wide, narrow, elements)
             if window.weights:
                 weights = indexed(memory.weights, Index.B)
                 commands.map(Op.MUL, ElementWise(wide, wide, weights, 0, 0b100, vectors, step))
@@ -203,5 +204,7 @@ def receive(
     commands.receive(Stream.COLUMN, to, [*map(span_of, box.pixels, kept.pixels, strides), channels])
 
 
-def widen(commands: Commands, target: int, source: int, lanes: int) -> None:
-    commands.map(Op.WIDEN, ElementWise(target, source, 0, 0, 0, lanes * WORD_BYTES // VECTOR_BYTES))
+def widen(commands: Commands, target: int, source: int, elements: int) -> None:
+    commands.map(
+        Op.WIDEN, ElementWise(target, source, 0, 0, 0, elements * WORD_BYTES // VECTOR_BYTES)
+    )

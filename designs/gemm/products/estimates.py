@@ -134,7 +134,7 @@ class Estimator:
         self.rounds = apart * ceildiv(self.tiles // apart, kernel.chip.columns)
 
         # A column takes a new header at each edge of the image, and for other filters.
-        edges = np.minimum(rows, 3 if product.down.padding_before else 2)
+        edges = np.minimum(rows, 3 if product.down.before else 2)
         kinds = outer * filters * edges * np.minimum(across, across if extents[1] > 1 else 2)
         changes = np.where(tiling.on_rows == OnRows.A, self.tiles, kinds - apart)
         self.headers = np.minimum(self.rounds, apart + changes / self.side_by_side)

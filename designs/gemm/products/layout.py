@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.commands.matrix import GatherMultiply
 from npu_ops.designs.gemm.kernels import (
     BLOCK_BYTES,
@@ -19,15 +20,15 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
 )
 from npu_ops.designs.gemm.products.long_sums import partial_steps
-from npu_ops.designs.gemm.products.spec import Axis, Packed, Product, is_row, is_transposed
+from npu_ops.designs.gemm.products.spec import Packed, Product, is_row, is_transposed
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, round_up
 from npu_ops.hardware.views import View
 
 Numbers: TypeAlias = Any  # an integer, or an array of them
 
-# An element-wise command covers at least this many lanes.
-LEAST_LANES = 128
+# An element-wise command covers at least this many elements.
+LEAST_ELEMENTS = 128
 _LEAST_PANELS = 4
 _MOST_LISTED_STEPS = 56
 
@@ -141,10 +142,10 @@ def can_list_steps(kernel: Kernel, product: Product) -> bool:
 
 def padded_columns(product: Product) -> tuple[int, int]:
     """At each side of the image, if tables can stand in for them."""
-    size, taps, stride, dilation, before, outputs = product.across
-    after = max(0, (outputs - 1) * stride + taps - before - size)
-    can_list = dilation == 1 and before + after < taps <= size and not product.joins_taps
-    return before * can_list, after * can_list
+    axis = product.across
+    before, after = axis.before, max(0, axis.extent - axis.before - axis.size)
+    can_list = axis.dilation == 1 and before + after < axis.taps <= axis.size
+    return (before, after) if can_list and not product.joins_taps else (0, 0)
 
 
 def tiles_of_sums(kernel: Kernel, product: Product) -> int:
@@ -254,8 +255,8 @@ def row_bytes(product: Product, tiling: Tiling) -> list[Numbers]:
 
     A narrow one arrives behind the place that it is widened into.
     """
-    lanes = round_up(tiling.filters, LEAST_LANES)
-    return [is_row(x) * lanes * (WORD_BYTES + x.itemsize % WORD_BYTES) for x in product.operands]
+    elements = round_up(tiling.filters, LEAST_ELEMENTS)
+    return [is_row(x) * elements * (WORD_BYTES + x.itemsize % WORD_BYTES) for x in product.operands]
 
 
 def reads_blocks(product: Product) -> bool:
@@ -314,7 +315,7 @@ def piece_rows(product: Product, tiling: Tiling, shape: Shape, spare: Numbers) -
     each_row = (with_four - held) // 4 + product.epilogue.temporaries * tiling.filters * WORD_BYTES
     left, rows = spare - lead_bytes(product, tiling) - held, shape.a_panels * BLOCK_SIDE
     rows = np.minimum(rows, left // np.maximum(each_row, 1) & -2)
-    return np.where(rows >= _power_from(np.maximum(2, LEAST_LANES / tiling.filters)), rows, 0)
+    return np.where(rows >= _power_from(np.maximum(2, LEAST_ELEMENTS / tiling.filters)), rows, 0)
 
 
 def _power_from(least: Numbers) -> Numbers:

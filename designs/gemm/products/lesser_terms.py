@@ -6,8 +6,8 @@ times the rest of their bfp16 block. The terms pass for three taps on the same p
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, Kernel
-from npu_ops.designs.gemm.products.spec import Axis
 from npu_ops.hardware.formats import BF16, F32, Array
 from npu_ops.hardware.views import Shape
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.lists import Commands, Span
 from npu_ops.designs.gemm.commands.matrix import Convert, Gather, Transpose
@@ -21,7 +22,7 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
 )
 from npu_ops.designs.gemm.products.layout import Buffers, sliver_room
-from npu_ops.designs.gemm.products.spec import Axis, Box, Packed, is_transposed, offset_of
+from npu_ops.designs.gemm.products.spec import Box, Packed, is_transposed, offset_of
 from npu_ops.designs.gemm.scheduling.queues import Region
 from npu_ops.hardware.chips import VECTOR_BYTES
 from npu_ops.hardware.formats import U8

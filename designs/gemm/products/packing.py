@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.commands.control import Index, Stream, indexed
 from npu_ops.designs.gemm.commands.lists import Commands, Memo
 from npu_ops.designs.gemm.kernels import (
@@ -21,9 +22,9 @@ from npu_ops.designs.gemm.products.expansion import Expansion
 from npu_ops.designs.gemm.products.layout import Buffers
 from npu_ops.designs.gemm.products.operands import Chunks, Feed, Operand, Panels, Rows, each_step
 from npu_ops.designs.gemm.products.results import send
-from npu_ops.designs.gemm.products.spec import Axis, Box, Packed, is_transposed, offset_of
+from npu_ops.designs.gemm.products.spec import Box, Packed, is_transposed, offset_of
 from npu_ops.designs.gemm.scheduling.queues import Region
-from npu_ops.designs.gemm.scheduling.rounds import Header, Part, Round, Work
+from npu_ops.designs.gemm.scheduling.rounds import Header, Round, StreamPart, Work
 from npu_ops.hardware.chips import KIB
 from npu_ops.hardware.formats import U8, Array, DType
 from npu_ops.hardware.rates import DRAM_BYTES_PER_CYCLE
@@ -117,7 +118,7 @@ class Packer:
             self._operand = Panels(kernel, source, index)
         else:
             self._operand = Rows(
-                kernel, source, (Axis.plain(1), Axis.plain(sizes[0])), index, False
+                kernel, source, (Axis.identity(1), Axis.identity(sizes[0])), index, False
             )
         # Fewer rows at a time leave room for more of each, which DRAM reads faster.
         is_in_rows = isinstance(source, View) and not is_transposed(source)
@@ -200,10 +201,10 @@ class Packer:
         )
         return Work(
             [
-                Part(0, Header(self._kernel, cores, sum(map(bool, depths)))),
-                *(Part(1, region, turns) for region in regions),
+                StreamPart(0, Header(self._kernel, cores, sum(map(bool, depths)))),
+                *(StreamPart(1, region, turns) for region in regions),
             ],
-            [[Part(2, region, turns)] for region in drains],
+            [[StreamPart(2, region, turns)] for region in drains],
         )
 
     def _core(

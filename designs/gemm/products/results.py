@@ -14,7 +14,7 @@ from npu_ops.designs.gemm.commands.matrix import Unblock
 from npu_ops.designs.gemm.epilogue.commands import add_epilogue, requantising_constants
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel
 from npu_ops.designs.gemm.products.layout import (
-    LEAST_LANES,
+    LEAST_ELEMENTS,
     Shape,
     Tiling,
     lead_bytes,
@@ -205,7 +205,7 @@ class Finisher:
         elif view.itemsize == WORD_BYTES:
             commands.receive(Stream.COLUMN, to, [filters])
         else:
-            wide = round_up(self._filters, LEAST_LANES) * WORD_BYTES
+            wide = round_up(self._filters, LEAST_ELEMENTS) * WORD_BYTES
             commands.receive(Stream.COLUMN, to + wide, [filters])
             commands.map(Op.WIDEN, ElementWise(to, to + wide, 0, 0, 0, wide // VECTOR_BYTES))
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.epilogue.stages import Epilogue
 from npu_ops.designs.gemm.products.expansion import Expansion
 from npu_ops.hardware.views import View
@@ -11,36 +12,6 @@ from npu_ops.hardware.views import View
 # A convolution with so few channels, or bytes in a pixel, takes each row of its window as one run.
 _MOST_JOINED_CHANNELS, _MOST_JOINED_BYTES = 12, 24
 _LONGEST_JOINED_RUN = 4096
-
-
-class Axis(NamedTuple):
-    """The rows or the columns of an image."""
-
-    size: int
-    taps: int
-    stride: int
-    dilation: int
-    padding_before: int
-    outputs: int
-
-    @classmethod
-    def plain(cls, size: int) -> "Axis":
-        return cls(size, 1, 1, 1, 0, size)
-
-    def spacing(self, taps: int, apart: int = 1) -> int:
-        """Between the pixels that so many taps read, which are so many taps apart."""
-        return math.gcd(self.stride, self.dilation * apart) if taps > 1 else self.stride
-
-    def reach(self, outputs: range, taps: range) -> range:
-        """The pixels that these outputs read through these taps, padding included."""
-        first = outputs[0] * self.stride + taps[0] * self.dilation - self.padding_before
-        last = outputs[-1] * self.stride + taps[-1] * self.dilation - self.padding_before
-        return range(first, last + 1, self.spacing(len(taps), taps.step))
-
-    def inside(self, pixels: range) -> range:
-        """Those that are not padding."""
-        start, step = pixels.start, pixels.step
-        return pixels[max(0, -(start // step)) : max(0, -((start - self.size) // step))]
 
 
 class Packed(NamedTuple):

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.epilogue.stages import epilogue_for
 from npu_ops.designs.gemm.kernels import Kernel
-from npu_ops.designs.gemm.products.spec import Axis, Packed, Product, is_transposed
+from npu_ops.designs.gemm.products.spec import Packed, Product, is_transposed
 from npu_ops.hardware.formats import DType
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import Shape, View
@@ -43,7 +44,7 @@ def _folded(kernel: Kernel, product: Product, count: int, empty: Allocate) -> li
     sums = empty((*leading, 1, _FOLD + 2, _FOLD), kernel.sum_dtype)
     steps = (_FOLD + 1) * sums.itemsize, *sums.strides
     diagonal = sums.restrided((_FOLD + 1, *shape), steps)
-    square = _plain(kernel, product, sums[..., :_FOLD, :])._replace(across=Axis.plain(_FOLD))
+    square = _plain(kernel, product, sums[..., :_FOLD, :])._replace(across=Axis.identity(_FOLD))
 
     length = product.channels // (count * _FOLD * _PART_MULTIPLE) * _PART_MULTIPLE
     done = count * _FOLD * length

@@ -2,13 +2,14 @@
 
 import itertools
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.commands.control import Index, Stream
 from npu_ops.designs.gemm.kernels import CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.products.coded_operand import CodedPanels
 from npu_ops.designs.gemm.products.layout import Numbers, Shape, Tiling, shape_of
 from npu_ops.designs.gemm.products.operands import Chunks, Operand, Panels, Rows
 from npu_ops.designs.gemm.products.results import region_of
-from npu_ops.designs.gemm.products.spec import Axis, Box, Packed, Product, is_row
+from npu_ops.designs.gemm.products.spec import Box, Packed, Product, is_row
 from npu_ops.designs.gemm.scheduling.queues import Region
 from npu_ops.hardware.sizes import pieces
 
@@ -83,6 +84,6 @@ class TileStreams:
                 least = self.shape.b_pitch
             kind = CodedPanels if source.expansion else Panels
             return kind(self.kernel, source, index, product.taps, least)
-        plain = Axis.plain(1), Axis.plain(product.out.shape[-1])
+        plain = Axis.identity(1), Axis.identity(product.out.shape[-1])
         axes = (product.down, product.across) if is_a else plain
         return Rows(self.kernel, source, axes, index, product.joins_taps, product.zero_point)

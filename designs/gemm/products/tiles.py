@@ -21,7 +21,7 @@ from npu_ops.designs.gemm.products.spec import Box, Packed, Product
 from npu_ops.designs.gemm.products.tile_commands import commands_for
 from npu_ops.designs.gemm.products.tile_streams import TileStreams
 from npu_ops.designs.gemm.scheduling.queues import Region
-from npu_ops.designs.gemm.scheduling.rounds import Part, Round, Work
+from npu_ops.designs.gemm.scheduling.rounds import Round, StreamPart, Work
 from npu_ops.hardware.chips import NPU2
 from npu_ops.hardware.sizes import ceildiv, pieces
 
@@ -37,10 +37,12 @@ class _Piece(NamedTuple):
 _Tile = tuple[tuple[int, ...], list[int], _Piece, _Piece, _Piece, _Piece]
 
 
-def moved(parts: Sequence[Part], distances: Sequence[int]) -> list[Part]:
+def moved(parts: Sequence[StreamPart], distances: Sequence[int]) -> list[StreamPart]:
     """The same parts of streams, for regions that lie so much further on in each buffer."""
     return [
-        Part(moment, Region(at[0], at[1] + distances[at[0]], at[2], at[3]), chunks, starts, once)
+        StreamPart(
+            moment, Region(at[0], at[1] + distances[at[0]], at[2], at[3]), chunks, starts, once
+        )
         if type(at) is Region
         else part
         for part in parts
@@ -54,7 +56,7 @@ class Tiles:
         self._streams = streams = TileStreams(kernel, product, tiling)
         self._commands = commands_for(kernel, product, tiling)
         self._moments = sum(1 + 2 * sum(run.number for run in each) for each in streams.groups) + 2
-        self._firsts: dict[object, tuple[list[int], Work, list[list[Part]]]] = {}
+        self._firsts: dict[object, tuple[list[int], Work, list[list[StreamPart]]]] = {}
         named = product.a, product.b, product.out, product.partials, *product.operands
         self._views = [each.view if isinstance(each, Packed) else each for each in named if each]
         self._buffers = range(1 + max(view.buffer for view in self._views))
@@ -136,7 +138,7 @@ class Tiles:
 
     def _first_of_its_kind(
         self, tile: _Tile
-    ) -> tuple[list[int], tuple[list[int], Work, list[list[Part]]]]:
+    ) -> tuple[list[int], tuple[list[int], Work, list[list[StreamPart]]]]:
         """And how far this tile lies from that one in each buffer."""
         outer, base, image, row, column, some = tile
         offsets = [*map(sum, zip(base, image[2], row[2], column[2], some[2], strict=True))]
@@ -162,35 +164,40 @@ class Tiles:
                 yield number, moment, chunks
                 moment += 2 * chunks.number
 
-    def _row_fills(self, box: Box, own: Box) -> list[Part]:
+    def _row_fills(self, box: Box, own: Box) -> list[StreamPart]:
         place, streams = self._tiling.on_rows - 1, self._streams
         _, carried = streams.carried(operand := streams.operands[place], box, own)
         return [
-            Part(moment + place, streams.region(operand, carried, chunks), chunks.number)
+            StreamPart(moment + place, streams.region(operand, carried, chunks), chunks.number)
             for _, moment, chunks in self._timed_chunks()
             if not carried.is_empty
         ]
 
-    def _fills(self, box: Box) -> list[Part]:
+    def _fills(self, box: Box) -> list[StreamPart]:
         streams, tiling, fills = self._streams, self._tiling, []
         for number, moment, chunks in self._timed_chunks():
             if chunks is streams.groups[number][0]:
-                fills.append(Part(moment - 1, self._commands.header(box, number)))
+                fills.append(StreamPart(moment - 1, self._commands.header(box, number)))
                 if number == len(streams.groups) - 1:
                     fills += (
-                        Part(moment - 1, each, once=True) for each in streams.kept_regions(box)
+                        StreamPart(moment - 1, each, once=True)
+                        for each in streams.kept_regions(box)
                     )
             if tiling.on_rows or streams.shape.resident_bytes:
                 place = int(tiling.on_rows == OnRows.A)
                 region = streams.region(streams.operands[place], box, chunks)
-                fills.append(Part(moment + place, region, chunks.number, tiling.in_place))
+                fills.append(StreamPart(moment + place, region, chunks.number, tiling.in_place))
                 continue
             for n in range(chunks.number):
                 one = chunks._replace(first=chunks.first + n * chunks.depth, number=1)
                 for place, operand in enumerate(streams.operands):
-                    fills.append(Part(moment + 2 * n + place, streams.region(operand, box, one)))
-        return fills + [Part(self._moments - 2, each) for each in streams.epilogue_regions(box)]
+                    fills.append(
+                        StreamPart(moment + 2 * n + place, streams.region(operand, box, one))
+                    )
+        return fills + [
+            StreamPart(self._moments - 2, each) for each in streams.epilogue_regions(box)
+        ]
 
-    def _drains(self, shares: list[Box]) -> list[list[Part]]:
+    def _drains(self, shares: list[Box]) -> list[list[StreamPart]]:
         pairs = (drains_of(self._product.out, *shares[n : n + 2]) for n in (0, 2))
-        return [[Part(self._moments - 1, region) for region in pair] for pair in pairs]
+        return [[StreamPart(self._moments - 1, region) for region in pair] for pair in pairs]

@@ -2,12 +2,13 @@
 
 import math
 
+from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.commands.coded import MultiplyRows
 from npu_ops.designs.gemm.few_rows.layout import MOST_CODED_ROWS, MOST_ROWS
 from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
 from npu_ops.designs.gemm.products.expansion import GROUP_DEPTH
 from npu_ops.designs.gemm.products.long_sums import partial_steps
-from npu_ops.designs.gemm.products.spec import Axis, Packed, Product, is_transposed
+from npu_ops.designs.gemm.products.spec import Packed, Product, is_transposed
 from npu_ops.designs.variants import Variant
 from npu_ops.hardware.chips import Chip
 from npu_ops.hardware.formats import BF16
@@ -21,7 +22,7 @@ Job = tuple[Kernel, Product]
 
 
 def _is_matrix(product: Product) -> bool:
-    return (product.down, product.across) == (Axis.plain(1), Axis.plain(product.across.size))
+    return (product.down, product.across) == (Axis.identity(1), Axis.identity(product.across.size))
 
 
 def _not_blocked(job: Job, chip: Chip) -> str | None:

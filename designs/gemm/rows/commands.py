@@ -17,13 +17,12 @@ from npu_ops.designs.gemm.commands.rows import Reduce
 from npu_ops.designs.gemm.commands.taps import Spread
 from npu_ops.designs.gemm.epilogue.instructions import POINT, float_bits, wrapped
 from npu_ops.designs.gemm.epilogue.polynomials import fitted, power_gap
-from npu_ops.designs.gemm.products.layout import LEAST_LANES
-from npu_ops.hardware.chips import VECTOR_BYTES
+from npu_ops.designs.gemm.products.layout import LEAST_ELEMENTS
+from npu_ops.hardware.chips import VECTOR_BYTES, VECTOR_WORDS
 from npu_ops.hardware.formats import BF16, F16, F32, DType
 from npu_ops.hardware.sizes import WORD_BYTES, round_up
 
-LANES = VECTOR_BYTES // WORD_BYTES
-MOST_ROWS = LEAST_LANES
+MOST_ROWS = LEAST_ELEMENTS
 STATISTIC_BYTES = MOST_ROWS * WORD_BYTES
 
 _FRACTION_BITS, _BIAS = 23, 127
@@ -35,7 +34,7 @@ _MOST_HALVINGS = 126.9
 
 
 class Constant(NamedTuple):
-    """An argument that is these bits in every lane. A plain integer is an address."""
+    """An argument that is these bits in every element. A plain integer is an address."""
 
     bits: int
 
@@ -48,8 +47,8 @@ ZERO, INFINITY, NAN = map(Constant.of, (0.0, math.inf, math.nan))
 LOWEST = Constant.of(float(np.finfo(F32).min))
 
 
-class Lanes:
-    """Writes element-wise commands over so many lanes."""
+class Elements:
+    """Writes element-wise commands over so many elements."""
 
     def __init__(self, commands: Commands, dtype: DType, count: int = MOST_ROWS) -> None:
         self.commands, self.dtype, self.count = commands, dtype, count
@@ -129,8 +128,8 @@ class Lanes:
             so_far = target
 
 
-class Tile(Lanes):
-    """Rows of `columns` values, each of which takes `pitch` lanes."""
+class Tile(Elements):
+    """Rows of `columns` values, each of which takes `pitch` elements."""
 
     def __init__(self, commands: Commands, dtype: DType, rows: int, columns: int, pitch: int):
         super().__init__(commands, dtype, rows * pitch)
@@ -160,9 +159,9 @@ class Tile(Lanes):
             self.commands.add(Copy(x, x, self.rows, row_bytes, pitch))
 
 
-def tile_bytes(lanes: int) -> int:
-    """That commands over so many lanes touch. Widening and narrowing take vectors in pairs."""
-    return max(LEAST_LANES, round_up(lanes, 2 * LANES)) * WORD_BYTES
+def tile_bytes(elements: int) -> int:
+    """That commands over so many elements touch. Widening and narrowing take vectors in pairs."""
+    return max(LEAST_ELEMENTS, round_up(elements, 2 * VECTOR_WORDS)) * WORD_BYTES
 
 
 @cache

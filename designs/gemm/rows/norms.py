@@ -17,25 +17,24 @@ from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.products.results import send
 from npu_ops.designs.gemm.products.spec import offset_of
 from npu_ops.designs.gemm.rows.commands import (
-    LANES,
     MOST_ROWS,
     STATISTIC_BYTES,
     ZERO,
     Constant,
-    Lanes,
+    Elements,
     Tile,
     tile_bytes,
 )
 from npu_ops.designs.gemm.scheduling.queues import Region
-from npu_ops.designs.gemm.scheduling.rounds import Header, Part, Round, Work
-from npu_ops.hardware.chips import KIB
+from npu_ops.designs.gemm.scheduling.rounds import Header, Round, StreamPart, Work
+from npu_ops.hardware.chips import KIB, VECTOR_WORDS
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
 
 _HEADER_BYTES = 4 * KIB
 _STATISTICS = 5
 # Upper estimates, for the time-out.
-_CYCLES_PER_LANE, _CYCLES_PER_TURN = 30, 20_000
+_CYCLES_PER_ELEMENT, _CYCLES_PER_TURN = 30, 20_000
 _MOST_TURNS = 256
 # To start on a row, and to issue a column's fill and a pair's drain.
 _ROW_CYCLES, _FILL_CYCLES, _DRAIN_CYCLES = 500, 600, 1900
@@ -62,7 +61,7 @@ class _Pass(NamedTuple):
     """It finds a statistic, makes something of that, and applies it to the rows in place."""
 
     statistic: int
-    finish: Callable[[Lanes, int], None]
+    finish: Callable[[Elements, int], None]
     apply: Callable[[Tile, int], None]
     maximum: bool = False
     squares: bool = False
@@ -86,7 +85,7 @@ class NormTiles:
         tiles, rows = 2 + (self._norm.kind is Kind.SOFTMAX), len(self._norm.affine)
         room = (self._address - first) // WORD_BYTES - (tiles + rows) * MOST_ROWS
         self._chunk = min(self._length, room // (tiles + rows) // MOST_ROWS * MOST_ROWS)
-        self._pitch = round_up(self._chunk, LANES)
+        self._pitch = round_up(self._chunk, VECTOR_WORDS)
         fitting = (room // self._pitch - rows) // tiles if self._chunk == self._length else 1
         self._rows = min(MOST_ROWS, ceildiv(share, ceildiv(share, fitting)))
         sizes = [tile_bytes(self._rows * self._pitch)] * tiles + [tile_bytes(self._pitch)] * rows
@@ -110,7 +109,7 @@ class NormTiles:
         places = list(itertools.product(spans, itertools.product(*map(range, outer))))
         work = self._work if chunks == 1 else self._streamed_work
         visits = max(1, most) if chunks == 1 else chunks * (len(self._passes) + 1)
-        cycles = visits * (_CYCLES_PER_TURN + _CYCLES_PER_LANE * self._rows * self._pitch)
+        cycles = visits * (_CYCLES_PER_TURN + _CYCLES_PER_ELEMENT * self._rows * self._pitch)
         for some in pieces(len(places), columns):
             works = [
                 work((*index, first), rows, turns)
@@ -124,26 +123,28 @@ class NormTiles:
                 view, at, some, range(self._length), (turns, rows * view.strides[-2])
             )
 
-        fills = [Part(0, self._header(rows, turns))]
-        fills += (Part(0, _row(view, range(self._length))) for _, view in self._norm.affine)
-        fills.append(Part(1, regions(self._norm.x, range(rows)), turns))
-        drains = [[Part(2, regions(self._norm.out, pair), turns)] for pair in self._pairs(rows)]
+        fills = [StreamPart(0, self._header(rows, turns))]
+        fills += (StreamPart(0, _row(view, range(self._length))) for _, view in self._norm.affine)
+        fills.append(StreamPart(1, regions(self._norm.x, range(rows)), turns))
+        drains = [
+            [StreamPart(2, regions(self._norm.out, pair), turns)] for pair in self._pairs(rows)
+        ]
         return Work(fills, drains)
 
     def _streamed_work(self, at: tuple[int, ...], rows: int, turns: int) -> Work:
         (_, x, out, _, affine), chunks = self._norm, pieces(self._length, self._chunk)
-        fills, moment = [Part(0, self._header(rows, turns))], 1
+        fills, moment = [StreamPart(0, self._header(rows, turns))], 1
         for _ in self._passes:
             for run, count in self._runs():
                 loop = count, len(run) * x.itemsize
-                fills.append(Part(moment, self._region(x, at, range(rows), run, loop), count))
+                fills.append(StreamPart(moment, self._region(x, at, range(rows), run, loop), count))
                 moment += 2 * count
-        drains: list[list[Part]] = [[], []]
+        drains: list[list[StreamPart]] = [[], []]
         for chunk in chunks:
-            fills += (Part(moment, _row(view, chunk)) for _, view in affine)
-            fills.append(Part(moment, self._region(x, at, range(rows), chunk, (1, 0))))
+            fills += (StreamPart(moment, _row(view, chunk)) for _, view in affine)
+            fills.append(StreamPart(moment, self._region(x, at, range(rows), chunk, (1, 0))))
             for parts, pair in zip(drains, self._pairs(rows), strict=True):
-                parts.append(Part(moment + 1, self._region(out, at, pair, chunk, (1, 0))))
+                parts.append(StreamPart(moment + 1, self._region(out, at, pair, chunk, (1, 0))))
             moment += 2
         return Work(fills, drains)
 
@@ -174,7 +175,7 @@ class NormTiles:
 
     def _core(self, rows: int, turns: int, core: int) -> Commands:
         commands, shares, dtype = Commands(self._address), self._shares(rows), self._norm.x.dtype
-        statistics, own = Lanes(commands, dtype), shares[core]
+        statistics, own = Elements(commands, dtype), shares[core]
 
         def load(columns: int) -> Tile:
             tile = Tile(commands, dtype, len(own), columns, self._pitch)
@@ -246,7 +247,7 @@ class NormTiles:
             tile.map(Op.MUL, source, self._x, self._x)
         tile.reduce(target, source, maximum=finding.maximum)
 
-    def _accumulate(self, tile: Tile, statistics: Lanes, finding: _Pass) -> None:
+    def _accumulate(self, tile: Tile, statistics: Elements, finding: _Pass) -> None:
         self._reduce(tile, finding, self._partial)
         if finding.maximum:
             statistics.map(Op.MAX, finding.statistic, finding.statistic, self._partial)
@@ -265,16 +266,16 @@ class NormTiles:
             tile.map(Op.SUB, x, tile.spread(spread, maximum), x)
             tile.decay(x, self._spare)
 
-        def invert_sum(statistics: Lanes, total: int) -> None:
+        def invert_sum(statistics: Elements, total: int) -> None:
             # A maximum that is not finite makes the whole row NaN.
             statistics.map(Op.SUB, third, first, first)
             statistics.map(Op.ADD, total, total, third)
             statistics.inverse(total, spare)
 
-        def average(statistics: Lanes, total: int) -> None:
+        def average(statistics: Elements, total: int) -> None:
             statistics.map(Op.MUL, total, total, Constant.of(1 / self._length))
 
-        def invert_root(statistics: Lanes, total: int) -> None:
+        def invert_root(statistics: Elements, total: int) -> None:
             average(statistics, total)
             statistics.map(Op.ADD, total, total, Constant.of(self._norm.eps))
             statistics.inverse(total, spare, root=True)

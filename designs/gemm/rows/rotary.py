@@ -14,10 +14,10 @@ from npu_ops.designs.gemm.commands.lists import Commands, Span
 from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.products.results import joined_drains, send
 from npu_ops.designs.gemm.products.spec import offset_of
-from npu_ops.designs.gemm.rows.commands import LANES, Lanes, Tile, tile_bytes
+from npu_ops.designs.gemm.rows.commands import Elements, Tile, tile_bytes
 from npu_ops.designs.gemm.scheduling.queues import Region
-from npu_ops.designs.gemm.scheduling.rounds import Header, Part, Round, Work
-from npu_ops.hardware.chips import KIB
+from npu_ops.designs.gemm.scheduling.rounds import Header, Round, StreamPart, Work
+from npu_ops.hardware.chips import KIB, VECTOR_WORDS
 from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
 
@@ -46,7 +46,7 @@ class RotaryTiles:
     def __init__(self, kernel: Kernel, tensors: Sequence[Heads]) -> None:
         self._kernel, self._tensors = kernel, [*map(_longest_axis_last, tensors)]
         self._address, self._features = kernel.memory_bytes - _HEADER_BYTES, tensors[0].x.shape[-1]
-        self._pitch = round_up(ceildiv(self._features, 2), 2 * LANES)
+        self._pitch = round_up(ceildiv(self._features, 2), 2 * VECTOR_WORDS)
         fitting = (self._address - CORE_BYTES) // _TILES // (self._pitch * WORD_BYTES)
         count = sum(each.x.size for each in tensors) // self._features
         self._rows = min(fitting, max(_LEAST_ROWS, ceildiv(count, kernel.chip.cores)))
@@ -80,11 +80,11 @@ class RotaryTiles:
         if (key := (len(rows), varies)) not in self._headers:
             cores = [self._core(heads, *key, core) for core in range(CORES_PER_COLUMN)]
             self._headers[key] = Header(self._kernel, cores, ceildiv(len(rows), self._rows))
-        fills = [Part(0, self._headers[key]), *(Part(1, each) for each in read)]
-        fills.append(Part(1, region(heads.x, rows)))
+        fills = [StreamPart(0, self._headers[key]), *(StreamPart(1, each) for each in read)]
+        fills.append(StreamPart(1, region(heads.x, rows)))
         written = [region(heads.out, share) for share in self._shares(rows) if share]
         pairs = joined_drains(written[:2]), joined_drains(written[2:])
-        return Work(fills, [[Part(2, each) for each in pair] for pair in pairs])
+        return Work(fills, [[StreamPart(2, each) for each in pair] for pair in pairs])
 
     def _core(self, heads: Heads, count: int, varies: Sequence[bool], core: int) -> Commands:
         commands, shares = Commands(self._address), self._shares(range(count))
@@ -112,7 +112,7 @@ class RotaryTiles:
             spans = [halves, Span(*carried, pitch * dtype.itemsize), Span(run, 0, run, 1)]
             commands.receive(Stream.COLUMN, landing, spans)
             if landing != target:
-                Lanes(commands, dtype, 2 * size // WORD_BYTES).map(Op.WIDEN, target, landing)
+                Elements(commands, dtype, 2 * size // WORD_BYTES).map(Op.WIDEN, target, landing)
         tile = Tile(commands, dtype, len(own), half, pitch)
         periods = [0 if has_rows else pitch * WORD_BYTES for has_rows in varies]
         for number, op in enumerate((Op.SUB, Op.ADD)):

@@ -29,7 +29,7 @@ class Region(NamedTuple):
         return round_up(self.run, WORD_BYTES) * math.prod(count for count, _ in self.loops)
 
 
-class Part(NamedTuple):
+class StreamPart(NamedTuple):
     """Of a stream. The cores move its chunks at every other moment, from the first."""
 
     moment: int
@@ -58,7 +58,7 @@ class Queue:
         self._buffer, self._offset = CONTROL, 0
         self._inner: object = None
 
-    def extend(self, start: int, parts: Iterable[Part], shifts: Sequence[int] = ()) -> None:
+    def extend(self, start: int, parts: Iterable[StreamPart], shifts: Sequence[int] = ()) -> None:
         """With regions, whose moments count from `start`. A buffer's lie `shifts` bytes further on.
 
         A pattern that continues the last task becomes one more iteration of it.

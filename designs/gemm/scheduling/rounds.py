@@ -18,13 +18,13 @@ from npu_ops.designs.gemm.kernels import CORE_BYTES, CORES_PER_COLUMN, Kernel
 from npu_ops.designs.gemm.scheduling.header import Header, Padding
 from npu_ops.designs.gemm.scheduling.neighbours import Neighbours
 from npu_ops.designs.gemm.scheduling.ordering import Ordering
-from npu_ops.designs.gemm.scheduling.queues import Part, Place, Queue, Region
+from npu_ops.designs.gemm.scheduling.queues import Place, Queue, Region, StreamPart
 from npu_ops.hardware.chips import RUN_TRANSFER_BUDGET, VECTOR_BYTES
 from npu_ops.hardware.schedule import TASK_FIELDS, Port, Schedule, table_of
 from npu_ops.hardware.sizes import WORD_BYTES
 from npu_ops.runtime.budget import within_budget
 
-__all__ = ["Header", "Part", "Round", "Work", "schedules"]
+__all__ = ["Header", "Round", "StreamPart", "Work", "schedules"]
 
 # So many rounds of a long plan are queued first, to learn roughly how many transfers one takes.
 _SAMPLE_ROUNDS = 64
@@ -34,15 +34,15 @@ _MARGIN = 1.1
 class Work(NamedTuple):
     """A column's share of a round. Its first fill is a header."""
 
-    fills: Sequence[Part]
-    drains: Sequence[Sequence[Part]] = ((),) * PAIRS
+    fills: Sequence[StreamPart]
+    drains: Sequence[Sequence[StreamPart]] = ((),) * PAIRS
     # So that tiles can share their parts: how much further on, in bytes, each buffer's lie.
     shifts: Sequence[int] = ()
 
 
 class Round(NamedTuple):
     columns: Sequence[Work]  # the columns past these are idle
-    rows: Sequence[Sequence[Part]]
+    rows: Sequence[Sequence[StreamPart]]
     moments: int
     cycles: float  # an upper estimate
     # Its results leave a few at a time, beside the next round's reads. All at once, they would
@@ -76,7 +76,7 @@ class _Stretch(NamedTuple):
 
     moment: int
     header: Header | None
-    regions: list[Part]
+    regions: list[StreamPart]
 
 
 class _Outline(NamedTuple):
@@ -239,7 +239,7 @@ class _Run:
         return scratch, proofs
 
 
-def _outline(fills: Sequence[Part]) -> _Outline:
+def _outline(fills: Sequence[StreamPart]) -> _Outline:
     first: list[_Stretch] = []
     later: list[_Stretch] = []
     headers, once = [], []
@@ -263,7 +263,7 @@ def _idle(kernel: Kernel, row_bytes: tuple[int, ...]) -> Work:
     cores = [Commands(CORE_BYTES) for _ in row_bytes]
     for core, size in zip(cores, row_bytes, strict=True):
         core.skip(Stream.ROW, size)
-    return Work([Part(0, Header(kernel, cores))])
+    return Work([StreamPart(0, Header(kernel, cores))])
 
 
 def _empty(kernel: Kernel) -> Header:

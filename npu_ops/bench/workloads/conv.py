@@ -8,7 +8,7 @@ from npu_ops.bench.targets import Limit, Target
 from npu_ops.bench.workload import Call, Case, Workload, torch_tensor, values
 from npu_ops.hardware.chips import NPU1, NPU2
 from npu_ops.hardware.formats import BF16
-from npu_ops.operators.convolution import pack_conv2d
+from npu_ops.operators.convolution.functions import pack_conv2d
 from npu_ops.simulator.timing.playback import dram_us
 
 _BATCH = 8

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 
 from npu_ops.bench.workload import Case, Workload, torch_tensor, values
 from npu_ops.hardware.formats import BF16, F32, DType
-from npu_ops.operators.tensors import tensor_view
+from npu_ops.operators.calls.tensors import tensor_view
 
 _PHOTOGRAPH = 3, 224, 224
 

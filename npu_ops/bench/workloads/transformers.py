@@ -9,7 +9,7 @@ from npu_ops.bench.targets import milliseconds
 from npu_ops.bench.workload import Call, Case, Workload, values
 from npu_ops.hardware.chips import CHIPS, NPU2, Chip
 from npu_ops.hardware.formats import dtype_named
-from npu_ops.operators.tensors import tensor_view
+from npu_ops.operators.calls.tensors import tensor_view
 from npu_ops.pipeline.executable import dry_run
 
 # From the `transformers` module and a type to a model, and what makes the arguments of a call.

@@ -1,0 +1,1 @@
+"""What stands between a user's call and its operator: tracing, replays and PyTorch's tensors."""

@@ -1,0 +1,1 @@
+"""Steps in which channels never meet: element-wise steps, copies and windows."""

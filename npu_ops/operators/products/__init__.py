@@ -1,0 +1,1 @@
+"""Matrix products, and what convolution shares with them."""

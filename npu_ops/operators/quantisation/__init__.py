@@ -1,0 +1,1 @@
+"""Quantised tensors, and the operators' meaning for them."""
