@@ -109,6 +109,26 @@ class Schedule:
         order = awaited, started, np.array(finished_by, np.int64)
         return cls(tuple(ports), tasks, *order, parameters, scratch_words, cores, cycles)
 
+    def then(self, later: "Schedule") -> "Schedule":
+        """One run of both, on the same ports and buffers. The later starts when this has ended."""
+        assert self.ports == later.ports
+        first, second = self.tasks.copy(), later.tasks.copy()
+        # The two share the scratch behind both their parameters.
+        is_scratch = first[:, OFFSET] >= len(self.parameters)
+        first[(first[:, BUFFER] == CONTROL) & is_scratch, OFFSET] += len(later.parameters)
+        second[second[:, BUFFER] == CONTROL, OFFSET] += len(self.parameters)
+        return Schedule(
+            self.ports,
+            np.concatenate([first, second]),
+            np.append(self.awaited, later.awaited + len(first)),
+            np.append(self.started, later.started + len(first)),
+            np.append(self.finished_by, later.finished_by + len(self.awaited)),
+            np.append(self.parameters, later.parameters),
+            max(self.scratch_words, later.scratch_words),
+            max(self.cores, later.cores),
+            self.cycles + later.cycles,
+        )
+
     @cached_property
     def steps(self) -> tuple[Step, ...]:
         finished: list[list[int]] = [[] for _ in range(len(self.awaited) + 1)]

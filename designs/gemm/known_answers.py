@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -27,14 +28,15 @@ from npu_ops.designs.gemm.products.expansion import (
     expansion_of,
     lay_out,
 )
-from npu_ops.designs.gemm.products.packing import Packing
+from npu_ops.designs.gemm.products.packing import Packer, Packing, packings_for
 from npu_ops.designs.gemm.products.spec import Product
 from npu_ops.designs.gemm.products.tiles import Tiles
-from npu_ops.designs.gemm.products.tiling import best_tiling
+from npu_ops.designs.gemm.products.tiling import best_in_place, best_tiling
 from npu_ops.designs.gemm.rows.fused_norms import norm_tiles
 from npu_ops.designs.gemm.rows.norms import Kind, Norm, NormTiles
 from npu_ops.designs.gemm.scheduling.rounds import schedules
 from npu_ops.hardware.formats import F32, I8, U8, Array, DType
+from npu_ops.hardware.schedule import Schedule
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.hardware.views import View
 from npu_ops.toolchain.program import KnownAnswer
@@ -47,8 +49,10 @@ _OUT = 2
 
 
 def known_answers(kernel: Kernel) -> list[KnownAnswer]:
-    """Products to f32 and to the inputs' type, two windows, any quantised, and a softmax."""
-    answers = [_known_answer(kernel, dtype) for dtype in dict.fromkeys((F32, kernel.dtype))]
+    """Products to f32 and to the inputs' type, and one for each command that those miss."""
+    answers = [_product(kernel, F32, False), _product(kernel, kernel.dtype, True)]
+    if kernel.multiplies_streams:
+        answers.append(_packed(kernel))
     if kernel.runs(Taps):
         answers += (_window(kernel, each) for each in (Combine.LARGER, Combine.MULTIPLY_ADD))
     if kernel.dtype == I8:
@@ -62,6 +66,30 @@ def known_answers(kernel: Kernel) -> list[KnownAnswer]:
     if kernel.has_fused_softmax:
         answers.append(_attention(kernel))
     return answers if kernel.dtype == I8 else [*answers, _softmax(kernel)]
+
+
+def _packed(kernel: Kernel) -> KnownAnswer:
+    """The array packs both factors. It multiplies those, and then plain A by the packed B."""
+    factors = np.random.default_rng(0).integers(-2, 3, (_ROWS + _COLUMNS, _DEPTH))
+    expected, sums = factors[:_ROWS] @ factors[_ROWS:].T, kernel.sum_dtype
+    arrays = [factors.astype(kernel.dtype), np.zeros((2, *_SHAPE[1:]), sums)]
+    both, out = _views(arrays)
+    a, b = both[:, :, :_ROWS], both[:, :, _ROWS:]
+    epilogue = epilogue_for((), (), kernel.dtype, sums)
+    plain = Product(a, b, *_AXES, _DEPTH, out[:1], epilogue, drift=_DEPTH)
+    in_place = best_in_place(kernel, plain)
+    steps, packed = [], []
+    for view, packing in zip((a, b), packings_for(kernel, in_place.tiling), strict=True):
+        sizes = view.shape[-2], _DEPTH
+        arrays.append(np.zeros(packing.shape((1, sizes[0], 1, _DEPTH), kernel.dtype), U8))
+        packed.append(packing.of(View.contiguous(len(arrays), arrays[-1].shape, U8)))
+        steps.append(Packer(kernel, view, packed[-1], packing.role, sizes).rounds())
+    streamed = plain._replace(a=packed[0], b=packed[1])
+    listed = plain._replace(b=packed[1], out=out[1:])
+    for product, estimate in (streamed, in_place), (listed, best_tiling(kernel, listed)):
+        steps.append(Tiles(kernel, product, estimate.tiling).rounds(estimate.round_cycles))
+    schedule = reduce(Schedule.then, (run for each in steps for run in schedules(kernel, each)))
+    return KnownAnswer(schedule, arrays, lambda after: bool((after[1] == expected).all()))
 
 
 def _layer_norm(kernel: Kernel) -> KnownAnswer:
@@ -162,12 +190,13 @@ def _window(kernel: Kernel, combine: Combine) -> KnownAnswer:
     return KnownAnswer(schedule, arrays, lambda after: np.array_equal(after[_OUT][0, 0], expected))
 
 
-def _known_answer(kernel: Kernel, out_dtype: DType) -> KnownAnswer:
+def _product(kernel: Kernel, out_dtype: DType, transposes_b: bool) -> KnownAnswer:
     random, dtype = np.random.default_rng(0), kernel.dtype
     a, b, bias = (
         random.integers(-2, 3, n) for n in ((_ROWS, _DEPTH), (_DEPTH, _COLUMNS), _COLUMNS)
     )
-    arrays = [a.astype(dtype), b.astype(dtype), np.zeros(_SHAPE, out_dtype), bias.astype(F32)]
+    stored = (b.T if transposes_b else b).astype(dtype, order="C")
+    arrays = [a.astype(dtype), stored, np.zeros(_SHAPE, out_dtype), bias.astype(F32)]
     a_view, b_view, out, bias_view = _views(arrays)
     expected = (a @ b) * _SCALE + bias
     stages = *scaling(_SCALE), Stage("add", operand=0)
@@ -178,7 +207,7 @@ def _known_answer(kernel: Kernel, out_dtype: DType) -> KnownAnswer:
     else:
         expected = (np.rint(expected) if out_dtype.kind == "i" else expected).astype(out_dtype)
     product = Product(
-        *(a_view, b_view.swapaxes(-1, -2), *_AXES, _DEPTH, out),
+        *(a_view, b_view if transposes_b else b_view.swapaxes(-1, -2), *_AXES, _DEPTH, out),
         epilogue_for(stages, (OperandType(F32, is_row=True),), dtype, out_dtype).on(kernel),
         (bias_view.broadcast_to(_SHAPE),),
     )

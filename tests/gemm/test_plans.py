@@ -11,6 +11,11 @@ import npu_ops as npu
 from npu_ops import post
 from npu_ops.bench.idle import IdleDevice
 from npu_ops.designs.gemm.catalog import OPERATOR
+from npu_ops.designs.gemm.commands import control, matrix
+from npu_ops.designs.gemm.commands.encoding import COMMANDS
+from npu_ops.designs.gemm.commands.lists import Commands
+from npu_ops.designs.gemm.kernels import PRECISIONS, Family, kernel_for
+from npu_ops.designs.gemm.known_answers import known_answers
 from npu_ops.designs.gemm.products import tiling
 from npu_ops.designs.gemm.products.estimates import Estimator
 from npu_ops.devices import every_call_on, get_device
@@ -194,6 +199,17 @@ def test_any_tiling_gives_the_same_values(device, dtype, precision, seed, is_con
     with any_tiling(random):
         got = function(x, weight, bias, **options)
     assert_within(got, sums + wide(bias) - wide(residual), 0)
+
+
+@pytest.mark.parametrize("dtype", OPERATOR.dtypes, ids=str)
+def test_known_answers_have_every_command_that_computes(chip, dtype, monkeypatch):
+    added, add = set(), Commands.add
+    monkeypatch.setattr(Commands, "add", lambda to, one: added.add(type(one)) or add(to, one))
+    for kernel in {kernel_for(chip, dtype, p, family) for p in PRECISIONS for family in Family}:
+        added.clear()
+        known_answers(kernel)
+        spared = {*control.COMMANDS, None if kernel.multiplies_streams else matrix.MultiplyStreams}
+        assert {*filter(kernel.runs, COMMANDS)} - added <= spared, kernel.name
 
 
 @pytest.mark.parametrize("dtype", OPERATOR.dtypes, ids=str)

@@ -19,7 +19,7 @@ from npu_ops.designs.gemm.kernels import (
     Kernel,
 )
 from npu_ops.designs.gemm.products.expansion import Expansion
-from npu_ops.designs.gemm.products.layout import Buffers
+from npu_ops.designs.gemm.products.layout import Buffers, Tiling
 from npu_ops.designs.gemm.products.operands import Chunks, Feed, Operand, Panels, Rows, each_step
 from npu_ops.designs.gemm.products.results import send
 from npu_ops.designs.gemm.products.spec import Box, Packed, is_transposed, offset_of
@@ -67,6 +67,15 @@ class Packing(NamedTuple):
 
     def of(self, view: View) -> Packed:
         return Packed(view, self.panels, self.size, self.kernel is not None, self.expansion)
+
+
+def packings_for(kernel: Kernel, tiling: Tiling) -> tuple[Packing, Packing]:
+    """Of A and B, so that each object of their streams is one step of such a tile."""
+    converter = kernel if kernel.converts else None
+    return (
+        Packing(Index.A, kernel.column_panels, tiling.width, converter),
+        Packing(Index.B, GROUP_PANELS, tiling.filters, converter),
+    )
 
 
 def block(target: Array, source: Array, packing: Packing) -> None:

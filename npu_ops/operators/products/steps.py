@@ -10,8 +10,8 @@ from typing import NamedTuple
 from npu_ops.designs.gemm.commands.control import Index
 from npu_ops.designs.gemm.few_rows.layout import MOST_ROWS, best_row_tiling
 from npu_ops.designs.gemm.few_rows.plan import FewRows
-from npu_ops.designs.gemm.kernels import GROUP_PANELS, Kernel
-from npu_ops.designs.gemm.products.packing import Packing, block, packing_cycles
+from npu_ops.designs.gemm.kernels import Kernel
+from npu_ops.designs.gemm.products.packing import Packing, block, packing_cycles, packings_for
 from npu_ops.designs.gemm.products.plan import described, plan_of
 from npu_ops.designs.gemm.products.spec import Packed, Product, is_transposed
 from npu_ops.designs.gemm.products.split import split_k
@@ -119,12 +119,9 @@ class ProductSteps:
     def _blocked(self) -> _Option:
         kernel, product = self._kernel, self._product
         estimate = best_in_place(kernel, product)
-        converter = kernel if kernel.converts else None
-        a_packing = Packing(Index.A, kernel.column_panels, estimate.tiling.width, converter)
-        b_packing = Packing(Index.B, GROUP_PANELS, estimate.tiling.filters, converter)
+        packings = packings_for(kernel, estimate.tiling)
         (a, a_step), (b, b_step) = (
-            self._packing(*each)
-            for each in zip(product[:2], self._factors, (a_packing, b_packing), strict=True)
+            self._packing(*each) for each in zip(product[:2], self._factors, packings, strict=True)
         )
 
         def add(choice: Choice) -> None:
