@@ -110,11 +110,11 @@ inline Product product_of(Words a, Words b) {
   return {aie::add(aie::sub(sizes, both), rounded), large, small, aie::sub(aie::add(a, b), sizes)};
 }
 
-inline Words bounded(const Product &product) {
-  constexpr uint32_t kExcess = kFloatOne + kLeadingOne;
-  const auto raised =
-      aie::min(aie::vector_cast<uint32_t>(product.raised), kExcess + F32::kInfinity);
-  const auto finite = aie::vector_cast<int32_t>(aie::sub(raised, kExcess));
+// The product times 2^n, given n in the exponent's place.
+inline Words bounded(const Product &product, int32_t exponent = 0) {
+  const uint32_t excess = kFloatOne + kLeadingOne - exponent;
+  const auto raised = aie::min(aie::vector_cast<uint32_t>(product.raised), excess + F32::kInfinity);
+  const auto finite = aie::vector_cast<int32_t>(aie::sub(raised, excess));
   const auto has_zero = aie::lt(product.small, kLeadingOne);
   // The greatest magnitude is a NaN.
   const Words size =

@@ -39,6 +39,7 @@ struct Core {
   int zeros;
   int steps_left;
   int few_rows;  // the address of the paused MultiplyRows, or 0
+  int32_t row_exponents[4];  // by which `SplitRow` has lowered each row
   Streams streams;
   // Between jobs, the core fetches two commands of its own, which load the others and jump to them.
   struct {

@@ -17,10 +17,6 @@ inline auto eight_halves(const uint8_t *from) {
   return aie::load_v<kSide>(reinterpret_cast<const int16_t *>(from));
 }
 
-// f32 activations meet the codes' distances from their zero points, times 2 to this power so that
-// a group's sum cannot overflow. The scales come after that sum.
-constexpr int kStepExponent = GEMM_STEP_EXPONENT;
-
 // A trip makes a sliver, in which each column has one scale and one zero point. `depth` is how far
 // along the chunk of K the codes start. Without scales it makes bf16, and for f16 it makes f32.
 template <bool kScales>
@@ -28,7 +24,7 @@ GEMM_OUTLINE void expand(const Expand &command, uint8_t *__restrict to,
                          const uint8_t *__restrict memory, int depth) {
   using Element = std::conditional_t<kScales && kInput != Input::bf16, float, bfloat16>;
   // The low bits of the f32 1.5 * 2^19 count sixteenths.
-  constexpr int32_t kCounter = 0x49400000 + (kScales ? 0 : kStepExponent * (1 << 23));
+  constexpr int32_t kCounter = 0x49400000;
   constexpr uint8_t kOne = 16;
   const int nibbles = command.nibbles, panels = command.panels, panel_bytes = command.panel_bytes;
   const aie::accum<acc32, kHalfBlock> counter(aie::broadcast<int32_t, kHalfBlock>(kCounter));

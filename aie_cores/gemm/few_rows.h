@@ -39,7 +39,8 @@ GEMM_INLINE auto four_eights(const uint8_t *first, int pitch) {
 }
 
 // `plane` is where the quad's zero points lie, ahead of the planes of its scales.
-GEMM_INLINE QuadRow scaled(const MultiplyRows &command, const uint8_t *plane, QuadRow terms) {
+GEMM_INLINE QuadRow scaled(const MultiplyRows &command, const uint8_t *plane, QuadRow terms,
+                           int32_t exponent) {
   const int plane_bytes = command.expand.plane_bytes, pitch = command.expand.panel_bytes;
   auto scales = aie::zeros<accfloat, kQuadColumns>();
   repeat<1>(command.scale_parts, [&]() GEMM_INLINE_BODY {
@@ -49,7 +50,8 @@ GEMM_INLINE QuadRow scaled(const MultiplyRows &command, const uint8_t *plane, Qu
   const auto half = [&](int number) GEMM_INLINE_BODY {
     return arithmetic::bounded(
         arithmetic::product_of(aie::vector_cast<int32_t>(terms).extract<kWords>(number),
-                               aie::vector_cast<int32_t>(scales).extract<kWords>(number)));
+                               aie::vector_cast<int32_t>(scales).extract<kWords>(number)),
+        exponent);
   };
   return aie::vector_cast<float>(aie::concat(half(0), half(1)));
 }
@@ -58,11 +60,12 @@ GEMM_INLINE QuadRow scaled(const MultiplyRows &command, const uint8_t *plane, Qu
 struct Sums {
   const MultiplyRows &command;
   const uint8_t *plane;
+  const int32_t *exponent;
   uint8_t *place;
   int pitch;
 
   GEMM_INLINE void add_next_row(QuadRow terms) {
-    if constexpr (kIsWide) terms = scaled(command, plane, terms);
+    if constexpr (kIsWide) terms = scaled(command, plane, terms, *exponent++);
     auto *row = reinterpret_cast<float *>(place);
     aie::store_v(row, aie::add(aie::load_v<kQuadColumns>(row), terms));
     place += pitch;
@@ -138,10 +141,10 @@ GEMM_INLINE void add_quad(const MultiplyRows &command, const uint8_t *a, const u
 
 GEMM_INLINE void add_products(const MultiplyRows &command, const uint8_t *__restrict a,
                               const uint8_t *__restrict weights, const uint8_t *__restrict plane,
-                              uint8_t *__restrict sums) {
+                              const int32_t *__restrict exponents, uint8_t *__restrict sums) {
   // npu1's cores have one quad each.
   repeat<1>(kIsNpu1 && !kIsWide ? 1 : command.passes, [&]() GEMM_INLINE_BODY {
-    add_quad(command, a, weights, {command, plane, sums, command.sums_pitch});
+    add_quad(command, a, weights, {command, plane, exponents, sums, command.sums_pitch});
     if constexpr (kIsWide) {
       a += kGroupDepth * sizeof(bfloat16);
       weights += kGroupDepth * kQuadColumns * sizeof(bfloat16);
@@ -153,15 +156,29 @@ GEMM_INLINE void add_products(const MultiplyRows &command, const uint8_t *__rest
   });
 }
 
+// A group's sum, before its scale, is less than 2^13 times the row's greatest value. A row is
+// lowered by that only if the sum could overflow, as lowering costs its least values their bits.
+GEMM_INLINE int32_t exponent_for(const uint8_t *row, int vectors) {
+  using namespace arithmetic;
+  constexpr int32_t kHeadroom = 13 << kFractionBits;
+  Words greatest = all(0);
+  repeat<1>(vectors, [&]() GEMM_INLINE_BODY {
+    greatest = aie::max(greatest, magnitude(load_words(row)));
+    row += kVectorBytes;
+  });
+  return aie::ge(greatest, F32::kInfinity - kHeadroom).to_uint32() ? kHeadroom : 0;
+}
+
 // The parts are cut off, so that they share one sign. An infinity or a NaN has only the first.
-GEMM_OUTLINE void split(const SplitRow &command, uint8_t *__restrict to,
-                        const uint8_t *__restrict from) {
+GEMM_OUTLINE int32_t split(const SplitRow &command, uint8_t *__restrict to,
+                           const uint8_t *__restrict from) {
   using namespace arithmetic;
   const int pitch = command.pitch;
+  const int32_t exponent = exponent_for(from, command.vectors);
   repeat<1>(command.vectors, [&]() GEMM_INLINE_BODY {
     const Words value = load_words(from);
     const auto is_finite = aie::lt(magnitude(value), F32::kInfinity);
-    Words rest = aie::select(value, F32::kNan, floats::is_nan<F32>(value));
+    Words rest = aie::select(lowered(value, exponent), F32::kNan, floats::is_nan<F32>(value));
     GEMM_UNROLL
     for (int part = 0; part < kRowParts; ++part) {
       const auto leading = aie::filter_odd(aie::vector_cast<int16_t>(rest), 1);
@@ -172,6 +189,7 @@ GEMM_OUTLINE void split(const SplitRow &command, uint8_t *__restrict to,
     from += kVectorBytes;
     to += kVectorBytes / 2;
   });
+  return exponent;
 }
 
 #if GEMM_BLOCK_FLOAT
@@ -242,14 +260,15 @@ GEMM_OUTLINE void go_on(Core &core, MultiplyRows &command, const uint8_t *object
 #if GEMM_BLOCK_FLOAT
     else if (is_converted) restore(command, weights, memory);
 #endif
-    add_products(command, a, weights, plane, sums);
+    add_products(command, a, weights, plane, core.row_exponents, sums);
   } while ((units_left > 0) & (used < kBytes));
 }
 
 }  // namespace few_rows
 
 GEMM_INLINE void run(const SplitRow &command, Core &core) {
-  few_rows::split(command, core.memory() + command.target, core.memory() + command.source);
+  core.row_exponents[command.row] =
+      few_rows::split(command, core.memory() + command.target, core.memory() + command.source);
 }
 
 GEMM_INLINE bool execute(MultiplyRows &command, Core &core, int &) {

@@ -158,7 +158,6 @@ class Kernel:
             "GATHERS_STEPS": int(self.runs(matrix.GatherMultiply)),
             "IS_VISION": int(self.family is Family.VISION),
             "HAS_GATE": int(self.has_gate),
-            "STEP_EXPONENT": coded.STEP_EXPONENT,
             "STEP": self.step,
             "PANEL_BYTES": self.panel_bytes,
             "STRIP_BLOCKS": self.strip_blocks,

@@ -96,6 +96,19 @@ def test_float32_keeps_its_bound_and_its_range(chip, bits, m, k, n):
 
 @pytest.mark.parametrize("chip", ["npu1", "npu2"])
 @pytest.mark.parametrize("bits", [4, 8])
+def test_float32_keeps_its_least_values_beside_a_row_of_its_greatest(chip, bits):
+    random, k = np.random.default_rng(0), 700
+    # Values of seven bits are whole in their first part, down to the least normal.
+    a = np.float32(random.integers(64, 128, (4, k)) / 64 * 2.0 ** np.c_[[-126, 127, 0, 114]])
+    b = np.float32(random.uniform(0.5, 1, (k, 3)) * 2.0 ** np.array([-118, -12, 100]))
+    weight, values = npu.pack(b, bits=bits, device=f"sim:{chip}"), wide(dequantised(b, bits))
+    expected, got = wide(a) @ values, npu.gemm(a, weight, **few_rows(chip, "highest"))
+    expected[0, :2] = 0  # Each group's sum is subnormal.
+    assert_within(got, expected, 1, summing_error(expected, k))
+
+
+@pytest.mark.parametrize("chip", ["npu1", "npu2"])
+@pytest.mark.parametrize("bits", [4, 8])
 def test_given_zero_points_and_float32_scales(chip, bits):
     random, k, n = np.random.default_rng(0), 900, 150
     values = random.integers(0, 2**bits, (n, k), np.uint8)

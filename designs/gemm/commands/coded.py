@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-# The products of f32 rows come out times 2 to this power.
-STEP_EXPONENT = -13
-
 
 class Expand(NamedTuple):
     """Makes slivers of each panel's 4- or 8-bit codes, one for each entry. f16's hold f32."""
@@ -76,6 +73,7 @@ class SplitRow(NamedTuple):
     source: int
     vectors: int
     pitch: int
+    row: int  # its number among the rows of A
 
 
 COMMANDS = Expand, MultiplyRows, SplitRow

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from npu_ops.designs.gemm.commands.coded import STEP_EXPONENT, Expand, MultiplyRows, SplitRow
+from npu_ops.designs.gemm.commands.coded import Expand, MultiplyRows, SplitRow
 from npu_ops.designs.gemm.commands.control import (
     LONGEST_TRANSFER_BYTES,
     Clear,
@@ -15,7 +15,6 @@ from npu_ops.designs.gemm.commands.control import (
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.lists import Commands, Span
 from npu_ops.designs.gemm.epilogue.commands import add_epilogue
-from npu_ops.designs.gemm.epilogue.instructions import float_bits
 from npu_ops.designs.gemm.epilogue.stages import epilogue_for
 from npu_ops.designs.gemm.few_rows.layout import (
     DEPTH_MULTIPLE,
@@ -112,9 +111,6 @@ class RowCommands:
                     )
         if tiling.compensates:
             commands.map(Op.ADD, ElementWise(sums, sums, memory.totals, 0, 0b100, vectors))
-        if self._kernel.dtype == F32:
-            factor = float_bits(2.0**-STEP_EXPONENT)
-            commands.map(Op.MUL, ElementWise(sums, sums, factor, 0, 0b110, vectors, VECTOR_BYTES))
 
     def _receive_a(self, commands: Commands, depth: int, is_clear: bool) -> None:
         memory, pitch, norm = self._tiling.memory, self._tiling.a_pitch, self._extras.norm
@@ -122,9 +118,10 @@ class RowCommands:
             padded = round_up(depth, GROUP_DEPTH) * F32.itemsize
             if depth % GROUP_DEPTH:
                 commands.add(Clear(memory.slivers, padded))
-            for row in range(memory.a, memory.sums, self._weight.row_parts * pitch):
+            for row in range(self._rows):
+                parts = memory.a + row * self._weight.row_parts * pitch
                 commands.move(self._crossing, memory.slivers, depth * F32.itemsize)
-                commands.add(SplitRow(row, memory.slivers, padded // VECTOR_BYTES, pitch))
+                commands.add(SplitRow(parts, memory.slivers, padded // VECTOR_BYTES, pitch, row))
             return
         if depth % GROUP_DEPTH and not is_clear:
             commands.add(Clear(memory.a, memory.sums - memory.a))
