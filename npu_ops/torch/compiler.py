@@ -140,7 +140,7 @@ def _compile(
         return run_network
 
     graph = _rewritten(module)
-    has_caches = is_inference and window_caches(graph, options.device)
+    has_caches = is_inference and window_caches(graph, options)
     usual, without_windows = runner(graph), cache(lambda: runner(_rewritten(module)))
 
     def run(arguments: list[torch.Tensor]) -> Any:

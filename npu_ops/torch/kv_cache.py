@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from npu_ops.torch.cache_arenas import Sight, growing_cache, static_cache
+from npu_ops.networks.framework import Options
+from npu_ops.torch.cache_windows import Sight, growing_cache, static_cache
 from npu_ops.torch.nodes import is_returned, is_write_or_draw
 from npu_ops.torch.rewriting import arguments_of, erase_if_unread, is_same, unsliced
 from npu_ops.torch.transformers import ATTENTIONS, FLOAT_DTYPES, cached_attention
@@ -39,7 +40,7 @@ class _Layer(NamedTuple):
         return [self.writes[0].positions is None, new.dtype, *old.shape, *new.shape]
 
 
-def window_caches(graph: fx.Graph, device: str | None) -> bool:
+def window_caches(graph: fx.Graph, options: Options) -> bool:
     """Whether it found any."""
     groups: list[list[_Layer]] = []
     for node in graph.nodes:
@@ -48,7 +49,7 @@ def window_caches(graph: fx.Graph, device: str | None) -> bool:
         if node.target in ATTENTIONS and (layer := _layer(node)):
             group = next((each for each in groups if is_same(each[0].sizes, layer.sizes)), None)
             groups.append([layer]) if group is None else group.append(layer)
-    return any([_open(graph, group, device) for group in groups])  # noqa: C419
+    return any([_open(graph, group, options) for group in groups])  # noqa: C419
 
 
 def _layer(attention: fx.Node) -> _Layer | None:
@@ -116,7 +117,7 @@ def _is_in_place(table: fx.Node, write: fx.Node, readers: Sequence[fx.Node]) -> 
     return table.op == "placeholder" and copies and readers == others
 
 
-def _open(graph: fx.Graph, layers: Sequence[_Layer], device: str | None) -> bool:
+def _open(graph: fx.Graph, layers: Sequence[_Layer], options: Options) -> bool:
     writes = [write for layer in layers for write in layer.writes]
     views = [*dict.fromkeys((layer.mask, layer.sight) for layer in layers)]
     added = writes[0].new.meta["val"]
@@ -125,7 +126,8 @@ def _open(graph: fx.Graph, layers: Sequence[_Layer], device: str | None) -> bool
     else:
         function, places = static_cache, [*dict.fromkeys(write.positions for write in writes)]  # type: ignore[assignment]
     masks, sights = map(list, zip(*views, strict=True))
-    arguments = device, [write.old for write in writes], places, masks, sights, added.dtype
+    old = [write.old for write in writes]
+    arguments = options.device, options.frozen_weights, old, places, masks, sights, added.dtype
     needed: list[fx.Node] = []
     fx.map_arg(arguments, needed.append)
     first = min(write.node for write in writes)

@@ -15,7 +15,7 @@ from npu_ops.networks.graph import Node, Role, Rule
 from npu_ops.networks.patterns import Layer, Pattern, Term
 from npu_ops.networks.transformers import LayerCall
 from npu_ops.operators.language.rotary import as_long_as, rotate_and_store, rotated, store
-from npu_ops.torch.cache_arenas import Span
+from npu_ops.torch.cache_windows import Span
 
 aten = torch.ops.aten
 

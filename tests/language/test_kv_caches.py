@@ -1,6 +1,7 @@
 """KV caches that grow or are static, against the same small models in PyTorch."""
 
 import copy
+import random
 
 import pytest
 
@@ -104,16 +105,46 @@ def checked(run, x, *cache):
     return got[1:]
 
 
-def test_a_growing_cache_is_copied_only_when_it_doubles(chip, traces):
-    run, cache, moves = compiled(grow, True, device=f"sim:{chip.name}"), start(253), []
-    for _ in range(6):
-        with npu.profile(timed=False) as counts:
-            before, cache = cache, checked(run, token(), *cache)
-        moves.append(cache[0].data_ptr() != before[0].data_ptr())
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_growing_cache_is_copied_only_when_it_doubles(chip, mode, traces):
+    run, cache, copies = compiled(grow, True, device=f"sim:{chip.name}"), start(253), []
+    with mode():
+        run(token(), *run(token(), *cache)[1:])  # Compiling keeps its inputs alive for a while.
+    for _ in range(8):
+        with mode(), npu.profile(timed=False) as counts:
+            cache = checked(run, token(), *cache)
+        copies.append(counts.copied_bytes + counts.host_bytes > cache[0].nbytes)
         assert counts.dispatches == 1
-        assert (counts.copied_bytes + counts.host_bytes > cache[0].nbytes) == moves[-1]
-    assert moves == [True, False, False, False, True, False]
+    # Two buffers take turns.
+    assert copies == [True, True, False, False, True, True, False, False]
     assert len(traces) == 2  # PyTorch compiles again when the strides first change.
+
+
+@pytest.mark.parametrize(
+    ("frozen", "mode"),
+    [(False, torch.no_grad), (True, torch.no_grad), (True, torch.inference_mode)],
+)
+def test_a_write_into_one_cache_changes_no_other(frozen, mode):
+    """Caches are kept, dropped, cropped, written into and grown at random."""
+    run, rng = compiled(grow, True, frozen_weights=frozen), random.Random(0)
+    pairs = [(first := start(40), copy.deepcopy(first))]
+    with mode():
+        for _ in range(60):
+            ours, theirs = pairs[-1] if rng.random() < 0.8 else rng.choice(pairs)
+            action, x = rng.random(), token()
+            if action < 0.2:
+                for each in (ours[1] if frozen else ours[1].data, theirs[1]):
+                    each[:, :, 3] += 1
+            elif action < 0.3:
+                pairs[-1] = [[each[:, :, :-2] for each in cache] for cache in pairs[-1]]
+            else:
+                got, expected = run(x, *ours), grow(x, *theirs)
+                torch.testing.assert_close(got, expected)
+                pairs = [*pairs[-1:] * (action < 0.6), (got[1:], expected[1:])]
+                del got
+            for pair in pairs:
+                torch.testing.assert_close(*pair)
+            del ours, pair
 
 
 def test_older_cropped_reordered_and_edited_caches_stay_right():
@@ -133,11 +164,12 @@ def test_older_cropped_reordered_and_edited_caches_stay_right():
 
 def test_a_discarded_token_leaves_no_trace():
     run = compiled(grow, True)
-    cache = longer = checked(run, token(), *start(126))
+    cache = checked(run, token(), *start(126))
     for _ in range(2):
-        longer = checked(run, token() * torch.nan, *longer)
-    del longer
-    assert checked(run, token(), *cache)[0].data_ptr() == cache[0].data_ptr()
+        cache = checked(run, token() * torch.nan, *cache)
+    cache = [each[:, :, :-3] for each in cache]
+    for _ in range(2):
+        cache = checked(run, token(), *cache)
 
 
 def write(x, k, v, at, mask):
@@ -202,15 +234,15 @@ def test_a_discarded_token_of_a_static_cache_spoils_no_other_sequence():
 
 
 def test_a_static_caches_unused_positions_are_checked_once(monkeypatch):
-    from npu_ops.torch import cache_arenas
+    from npu_ops.torch import cache_windows
 
-    counts, check = [], cache_arenas._can_be_masked
+    counts, check = [], cache_windows._can_be_masked
 
     def counted(tables, rows):
         counts.append(len(range(40)[rows]))
         return check(tables, rows)
 
-    monkeypatch.setattr(cache_arenas, "_can_be_masked", counted)
+    monkeypatch.setattr(cache_windows, "_can_be_masked", counted)
     run, cache = compiled(write), start(40)
     for at in (20, 21, 21, 22, 19):
         run(token(), *cache, torch.tensor([at]), (torch.arange(40) <= at)[None])

@@ -78,22 +78,21 @@ def _keys(model: Any, length: int) -> Any:
 def _smollm2_token(library: Any, dtype: Any) -> Any:
     import torch
 
-    from npu_ops.torch.cache_arenas import growing_cache
+    from npu_ops.torch.cache_windows import growing_cache
 
     model = smollm2_model(library, dtype)
-    cache, token, one = (
-        library.DynamicCache(config=model.config),
-        torch.tensor([[1]]),
-        _keys(model, 1),
-    )
-    # The cache lies where the token before would have left it.
-    _, _, *past = growing_cache(None, [_keys(model, 255)] * 60, one.shape, [], [], dtype)
-    for number in range(30):
+    cache, token = library.DynamicCache(config=model.config), torch.tensor([[1]])
+    one, past = _keys(model, 1), [_keys(model, 254)] * 60
+    # The cache lies where the two tokens before would have left it.
+    for _ in range(2):
+        _, _, *past = growing_cache(None, True, past, one.shape, [], [], dtype)
+    for number, layer in enumerate(cache.layers):
         cache.update(one, one, number)
+        layer.keys, layer.values = past[2 * number : 2 * number + 2]
 
     def inputs() -> dict[str, Any]:
-        for layer, k, v in zip(cache.layers, past[::2], past[1::2], strict=True):
-            layer.keys, layer.values = k, v
+        for layer in cache.layers:
+            layer.keys, layer.values = layer.keys[:, :, :256], layer.values[:, :, :256]
         return {"input_ids": token, "past_key_values": cache}
 
     return model, inputs
