@@ -48,6 +48,9 @@ CALLS = {
     "gemm-post-ops": lambda: npu.gemm(
         ones(BF16, 1000, 3), ones(BF16, 3, 1500), alpha=2, post_ops=longest_chain()
     ),
+    "attention-masked": lambda: npu.scaled_dot_product_attention(
+        *ones("f2", 3, 8, 512, 128), ones("f2", 8, 512, 512)
+    ),
 }
 
 

@@ -1,8 +1,8 @@
 """Attention as rounds of the matrix program, with the online softmax of FlashAttention.
 
 A core keeps some queries of one head, and their results. Keys and values stream past it a chunk at
-a time, so the scores never leave the core. `blocks.py` and `rows.py` are the
-two ways in which it may work on a chunk.
+a time, so the scores never leave the core. `blocks.py` and `rows.py` are the two ways in which it
+may work on a chunk.
 """
 
 import itertools
@@ -24,8 +24,6 @@ from npu_ops.hardware.sizes import WORD_BYTES, ceildiv, pieces, round_up
 from npu_ops.hardware.views import View
 
 _CORES, _ONE = range(CORES_PER_COLUMN), range(1)
-# A run's cycles are estimated on the safe side of the driver's time-out.
-_MARGIN = 3
 # A header ends with a loop over tiles and the commands that skip padding.
 _HEADER_END_BYTES = 224
 
@@ -95,6 +93,7 @@ class AttentionTiles(ABC):
     """A `Box` has heads for images, queries for columns, and features of V for filters."""
 
     _key_cores = 1  # that share out the keys of the same queries
+    _margin = 3  # on a tile's cycles, to stay on the safe side of the driver's time-out
 
     def __init__(
         self, kernel: Kernel, attention: Attention, tiling: Tiling, cycles: float, header: int
@@ -136,7 +135,7 @@ class AttentionTiles(ABC):
         moments = 2 * ceildiv(attention.k.shape[-2], tiling.keys) + 2
         works = [work for place in self._places() for work in self._works(*place, moments)]
         for some in pieces(len(works), self._kernel.chip.columns):
-            yield Round(works[some.start : some.stop], (), moments, _MARGIN * self._cycles)
+            yield Round(works[some.start : some.stop], (), moments, self._margin * self._cycles)
 
     def _places(self) -> Iterator[tuple[range, range]]:
         """The queries and the features of V of each tile of a head."""

@@ -40,6 +40,8 @@ _LEAST_RATE, _GREATEST_RATE = 2.0**-20, 2.0**20
 
 
 class RowAttention(AttentionTiles):
+    _margin = 2  # The cost model gives up to 1.5 times `work_cycles`.
+
     def __init__(self, kernel: Kernel, attention: Attention) -> None:
         tiling = best_tiling(kernel, attention)
         cycles = work_cycles(kernel, attention, tiling)
