@@ -7,6 +7,7 @@ from npu_ops.hardware.formats import Array
 from npu_ops.networks.graph import Call
 
 Numbers = Sequence[int]
+OTHER_AXES = "it reduces other axes than an image's rows and columns"
 
 
 class Window(NamedTuple):
@@ -45,3 +46,15 @@ def pool_windows(operator: Callable[..., Any], x: Array, window: Window, **optio
         return [y.reshape(*y.shape[:2], y.shape[3]) for y in results] if is_1d else results
 
     return run
+
+
+def pool_images(operator: Callable[..., Any], x: Array, axes: Numbers, keeps_axes: bool) -> Call:
+    """A reduction along these axes, as a global pool."""
+    check_image_axes(x, axes)
+    shape = (*x.shape[:-2], 1, 1) if keeps_axes else x.shape[:-2]
+    return lambda: [operator(x, layout="NCHW").reshape(shape)]
+
+
+def check_image_axes(x: Array, axes: Numbers) -> None:
+    if x.ndim not in (3, 4) or sorted(range(-x.ndim, 0)[axis] for axis in axes) != [-2, -1]:
+        raise ValueError(OTHER_AXES)

@@ -11,6 +11,7 @@ from npu_ops.hardware.sizes import ceildiv
 from npu_ops.networks import element_steps
 from npu_ops.networks.graph import Call, Role, Rule
 from npu_ops.networks.windows import Numbers
+from npu_ops.pipeline.traced import Traced
 
 # With these, a whole factor repeats each pixel that many times.
 _REPEATING_MODES = {
@@ -62,7 +63,7 @@ def _resize(
     return element_steps.upsampling(x, np.asarray(scales).tolist())
 
 
-def _slice(
+def sliced(
     x: Array,
     starts: Numbers,
     ends: Numbers,
@@ -71,10 +72,12 @@ def _slice(
 ) -> Array:
     axes = range(len(starts)) if axes is None else [range(x.ndim)[axis] for axis in axes]
     steps = [1] * len(starts) if steps is None else steps
-    if len({*axes}) < len(axes) or min(steps, default=1) < 1:
+    if len({*axes}) < len(axes) or (isinstance(x, Traced) and min(steps, default=1) < 1):
         raise ValueError("it steps backwards, or names an axis twice")
-    for axis, *numbers in zip(axes, starts, ends, steps, strict=True):
-        x = element_steps.sliced(x, axis, slice(*map(int, numbers)))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Going backwards from before the first element, ONNX takes that one and NumPy none.
+        first = max(int(start), -x.shape[axis])
+        x = element_steps.sliced(x, axis, slice(first, int(end), int(step)))
     return x
 
 
@@ -99,7 +102,7 @@ _MOVES: dict[str, Callable[..., Call]] = {
 }
 
 RULES = {
-    "Slice": Rule(Role.TRANSPOSE, _slice),
+    "Slice": Rule(Role.TRANSPOSE, sliced),
     "Split": Rule(Role.TRANSPOSE, _split),
     **{op: Rule(Role.MOVE, make) for op, make in _MOVES.items()},
 }

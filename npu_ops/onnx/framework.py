@@ -170,11 +170,11 @@ class OnnxRuntime:
         for name, value in self._settings.items():
             setattr(options, name, value)
         options.log_severity_level = _FATAL_ONLY
-        # A model has many sessions, which must not each keep memory or spin threads when idle.
-        options.enable_cpu_mem_arena = False
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # On a busy machine, spinning in many short sessions costs several times their work.
+        # A model's many sessions must not each keep memory. And on a busy machine, their spinning
+        # costs several times their work.
         if len(part.pieces) < self._node_count:
+            options.enable_cpu_mem_arena = False
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         large = {
             n: ort_values.fed(x, as_ort_value=True) for n, x in constants.items() if _is_large(x)

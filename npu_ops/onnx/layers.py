@@ -20,13 +20,13 @@ def with_transformer_layers(
 ) -> list[Node]:
     if opset < FIRST_OPSET_TO_FUSE:
         return [*nodes]
+    nodes = with_computed_shapes(nodes, outputs, constants)
     if any(node.role is Role.QUANTISED_PRODUCT for node in nodes):
         # A context switch at each norm would cost far more than a turn on the CPU.
         return [
             replace(node, role=None, note=_OTHER_PROGRAM) if node.role is Role.LAYER else node
             for node in nodes
         ]
-    nodes = with_computed_shapes(nodes, outputs)
     nodes = with_layers(nodes, outputs, constants, partial(term_of, constants, opset), LAYERS)
     made = {*constants, *(name for node in nodes for name in node.outputs)}
     caches = {

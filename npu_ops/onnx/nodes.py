@@ -5,9 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 
 from npu_ops.networks.graph import HEADS, Node, Role, Rule, Values
+from npu_ops.networks.windows import OTHER_AXES
 from npu_ops.onnx.model import Model, attributes_of, is_onnx, names_read, subgraphs
 from npu_ops.onnx.pooling import maximum_with_indices
 from npu_ops.onnx.rules import RULES
@@ -24,7 +26,7 @@ def translated(model: Model) -> list[Node]:
     """The nodes that the model's outputs depend on."""
     checker = onnx.checker.C.CheckerContext()
     checker.ir_version, checker.opset_imports = model.header.ir_version, {"": model.opset}
-    nodes = [_node(proto, model.opset, checker) for proto in model.nodes]
+    nodes = [_node(proto, model, checker) for proto in model.nodes]
     return ancestors(nodes, [value.name for value in model.outputs])
 
 
@@ -56,7 +58,8 @@ def ancestors(nodes: Sequence[Node], names: Collection[str]) -> list[Node]:
     return kept[::-1]
 
 
-def _node(proto: onnx.NodeProto, opset: int, checker: Any) -> Node:
+def _node(proto: onnx.NodeProto, model: Model, checker: Any) -> Node:
+    opset = model.opset
     operator = proto.op_type if is_onnx(proto) else f"{proto.domain}.{proto.op_type}"
     label = proto.name or next(filter(None, proto.output), operator)
     node = Node(label, operator, tuple(names_read(proto)), tuple(proto.output), proto)
@@ -78,6 +81,11 @@ def _node(proto: onnx.NodeProto, opset: int, checker: Any) -> Node:
     attributes, names = attributes_of(proto), list(proto.input)
     if operator == "Softmax" and opset < FIRST_OPSET_OF_ONE_AXIS:
         attributes.setdefault("axis", 1)
+    if operator == "ReduceMean":
+        # Most others are pieces of norms, and each refusal would cost the first run another trace.
+        axes = model.constants.get(names[1]) if names[1:] else attributes.get("axes")
+        if np.shape(axes) != (2,):
+            return replace(node, note=OTHER_AXES)
     if operator == "Split":
         attributes["num_outputs"] = len(node.outputs)
     # ONNX Runtime would take an unknown reduction for none.

@@ -9,7 +9,8 @@ import numpy as np
 from npu_ops.hardware.formats import Array
 from npu_ops.hardware.sizes import ceildiv
 from npu_ops.networks.graph import Call, Indexing
-from npu_ops.networks.windows import Numbers, Window, pool_windows
+from npu_ops.networks.products import check_is_float
+from npu_ops.networks.windows import Numbers, Window, pool_images, pool_windows
 from npu_ops.operators.pooling import functions as pooling
 from npu_ops.runtime.profiling import count_host_work
 
@@ -81,7 +82,12 @@ def _l2(x: Array, p: float = 2, **attributes: Any) -> Call:
     return pool_windows(pooling.l2_pool2d, x, window_of(x, **attributes))
 
 
-POOLS: dict[str, Callable[..., Call]] = {
+def _mean(x: Array, axes: Numbers, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Call:
+    check_is_float(x)
+    return pool_images(pooling.global_avg_pool2d, x, axes, bool(keepdims))
+
+
+POOLS: dict[str, Callable[..., Call]] = {"ReduceMean": _mean} | {
     f"{scope}{kind}Pool": describe
     for scope in ("", "Global")
     for kind, describe in (("Max", _maximum), ("Average", _average), ("Lp", _l2))

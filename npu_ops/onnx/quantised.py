@@ -41,13 +41,15 @@ _CHOOSING = {
     "Transpose": 1,
     "Unsqueeze": 1,
 }
+# Quantisers leave these in floats, but the reshape may as well follow the QuantizeLinear.
+_FLATTENED_MEANS = {("ReduceMean", each) for each in ("Flatten", "Reshape", "Squeeze")}
 # A CPU does about this many in the 4 to 5 ms of a context switch to a float program and back.
 _LEAST_FLOAT_MULTIPLY_ADDS = 2**28
 _SWITCHES = "it works on floats in a quantised model, and would not repay two context switches"
 
 
 def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
-    """A pool or a reshape between DequantizeLinear and QuantizeLinear works on the bytes."""
+    """A Shape, and a pool or a reshape between DequantizeLinear and QuantizeLinear, take bytes."""
     makers: dict[str, onnx.NodeProto] = {}
 
     def parameters(node: onnx.NodeProto | None, operator: str) -> tuple[Any, ...] | None:
@@ -91,6 +93,12 @@ def kept_in_bytes(model: Model, constants: Mapping[str, Array]) -> Model:
                 else:
                     nodes += on_bytes, _rewired(source, codes, [f"{result}/values"], True)
                     node = _rewired(node, f"{result}/values", [result], False)
+            elif after and source and (source.op_type, chooser.op_type) in _FLATTENED_MEANS:
+                codes = f"{node.output[0]}/codes"
+                nodes.append(_rewired(node, chooser.input[0], [codes], False))
+                node = _rewired(chooser, codes, [*node.output], True)
+        elif chooser and node.op_type == "Shape" and parameters(chooser, "DequantizeLinear"):
+            node = _rewired(node, chooser.input[0], [*node.output], False)
         nodes.append(node)
         makers |= dict.fromkeys(node.output, node)
     return model._replace(nodes=nodes)
@@ -142,8 +150,8 @@ def with_quantised_layers(nodes: Sequence[Node], outputs: Collection[str]) -> li
         elif (is_later and (rule := STARTS.get(operator))) or (
             is_later
             and node.role
-            and dequantisers.keys() >= {*node.inputs}
             and (rule := QDQ_STARTS.get(operator))
+            and dequantisers.keys() >= {*node.inputs[: len(rule.operands)]}
         ):
             node = _quantised(node, Role.QUANTISED_START, rule, dequantisers)
         elif (follows or requantises or (is_later and "QLinear" in operator)) and (

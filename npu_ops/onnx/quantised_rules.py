@@ -3,7 +3,7 @@
 In the QDQ form, a float operator gets a `Dequantised` for each input that a DequantizeLinear makes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,15 +12,16 @@ from onnx import TensorProto, helper
 
 from npu_ops import post
 from npu_ops.designs.axis import Axis
-from npu_ops.hardware.formats import F32, I32, Array
+from npu_ops.hardware.formats import F32, I32, Array, DType
 from npu_ops.networks.graph import RUNNING_RESULT, Node
 from npu_ops.networks.products import Product, any_convolution, any_matmul, element_wise
 from npu_ops.networks.quantised import Layer, Start
+from npu_ops.networks.windows import Numbers, check_image_axes
 from npu_ops.onnx.model import attributes_of
 from npu_ops.onnx.pooling import window_of
 from npu_ops.onnx.rules import conv_window, gemm_factors
 from npu_ops.operators.maps.arranging import joined_shape
-from npu_ops.operators.post_ops import PostOp
+from npu_ops.operators.post_ops import ElementWise, PostOp
 from npu_ops.operators.quantisation.steps import quantised_cat, quantised_mean, quantised_steps
 from npu_ops.operators.quantisation.tensors import BYTES, Quantised, scales
 
@@ -167,6 +168,19 @@ def _mean(x: Dequantised, count_include_pad: int = 0, channels_last: int = 0, **
     return Layer(Start(partial(quantised_mean, x.operand(), down, across), shape), F32)
 
 
+def _reduce_mean(x: Dequantised, axes: Numbers, keepdims: int = 1, **_: int) -> Layer:
+    check_image_axes(x.values, axes)
+    whole = _mean(x)
+
+    def without_axes(post_ops: Sequence[PostOp], dtype: DType) -> Array:
+        if any(isinstance(each, ElementWise) for each in post_ops):
+            raise ValueError("it drops its axes, and an element-wise step follows")
+        means: Array = whole.product.operator(post_ops, dtype)
+        return means.reshape(x.values.shape[:2])
+
+    return whole if keepdims else Layer(Start(without_axes, x.values.shape[:2]), F32)
+
+
 def _concat(*tensors: Dequantised, axis: int) -> Layer:
     shape, _ = joined_shape([each.values for each in tensors], axis)
     return Layer(Start(partial(quantised_cat, [x.operand() for x in tensors], axis), shape), F32)
@@ -245,6 +259,7 @@ _EVERY = tuple(range(256))
 QDQ_STARTS = {
     "AveragePool": QuantisedRule(_mean, (0,)),
     "GlobalAveragePool": QuantisedRule(_mean, (0,)),
+    "ReduceMean": QuantisedRule(_reduce_mean, (0,)),
     "Concat": QuantisedRule(_concat, _EVERY),
 }
 STARTS = {

@@ -1,12 +1,9 @@
 """ATen's pooling operators, and the reductions that pool a whole image."""
 
-from collections.abc import Callable
-from typing import Any
-
 from npu_ops.hardware.formats import Array
 from npu_ops.networks.graph import Call
 from npu_ops.networks.products import check_is_float
-from npu_ops.networks.windows import Numbers, Window, pool_windows
+from npu_ops.networks.windows import Numbers, Window, pool_images, pool_windows
 from npu_ops.operators.pooling import functions as pooling
 
 
@@ -53,14 +50,14 @@ def adaptive_average(x: Array, sizes: Numbers) -> Call:
 
 
 def amax(x: Array, dim: Numbers = (), keepdim: bool = False) -> Call:
-    return _whole_image(pooling.global_max_pool2d, x, dim, keepdim)
+    return pool_images(pooling.global_max_pool2d, x, dim, keepdim)
 
 
 def mean(x: Array, dim: Numbers | None, keepdim: bool = False, dtype: object = None) -> Call:
     if dtype is not None:
         raise ValueError("it names a type for the result")
     check_is_float(x)
-    return _whole_image(pooling.global_avg_pool2d, x, dim or (), keepdim)
+    return pool_images(pooling.global_avg_pool2d, x, dim or (), keepdim)
 
 
 def _window(
@@ -75,11 +72,3 @@ def _equal_windows(x: Array, sizes: Numbers) -> list[int]:
     if any(not size or extent % size for extent, size in pairs):
         raise ValueError("its windows differ in size")
     return [extent // size for extent, size in pairs]
-
-
-def _whole_image(operator: Callable[..., Any], x: Array, dim: Numbers, keepdim: bool) -> Call:
-    if x.ndim not in (3, 4) or sorted(axis % x.ndim - x.ndim for axis in dim) != [-2, -1]:
-        raise ValueError("it reduces other axes than an image's rows and columns")
-
-    shape = (*x.shape[:-2], 1, 1) if keepdim else x.shape[:-2]
-    return lambda: [operator(x, layout="NCHW").reshape(shape)]

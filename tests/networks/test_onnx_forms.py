@@ -76,11 +76,14 @@ def test_bfloat16_stays_bfloat16_behind_onnx_runtimes_own_operators():
 
 
 @pytest.mark.parametrize(("first", "spins"), [("MatMul", False), ("Div", True)])
-def test_threads_spin_only_in_a_session_of_the_whole_model(monkeypatch, first, spins):
+def test_only_a_session_of_the_whole_model_spins_and_keeps_memory(monkeypatch, first, spins):
     settings = {}
+    arena = property(fset=lambda _, value: settings.update(arena=value))
+    monkeypatch.setattr(ort.SessionOptions, "enable_cpu_mem_arena", arena)
     monkeypatch.setattr(ort.SessionOptions, "add_session_config_entry", settings.__setitem__)
     InferenceSession(parsed(f"net (float[2, 2] x) => (y) {{ a = {first} (x, x)  y = Cos (a) }}"))
     assert settings.get("session.intra_op.allow_spinning", "1") == str(int(spins))
+    assert settings.get("arena", True) == spins
 
 
 def test_the_command_reads_and_writes_strings(tmp_path):
