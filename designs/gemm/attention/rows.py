@@ -22,11 +22,12 @@ from npu_ops.designs.gemm.attention.row_layout import (
 )
 from npu_ops.designs.gemm.commands.control import Clear, Index, Stream
 from npu_ops.designs.gemm.commands.element_wise import Op
-from npu_ops.designs.gemm.commands.lists import Commands, Span
+from npu_ops.designs.gemm.commands.lists import Commands, Span, span_of
 from npu_ops.designs.gemm.commands.matrix import Multiply, Unblock
 from npu_ops.designs.gemm.kernels import BLOCK_BYTES, BLOCK_SIDE, Kernel
 from npu_ops.designs.gemm.products.layout import Buffers
-from npu_ops.designs.gemm.products.operands import Chunks, Feed, Reader, Rows, each_step, span_of
+from npu_ops.designs.gemm.products.operands import Chunks, Rows
+from npu_ops.designs.gemm.products.readers import Feed, Reader, each_step, reader_for
 from npu_ops.designs.gemm.products.results import region_of
 from npu_ops.designs.gemm.products.spec import Box
 from npu_ops.designs.gemm.rows.commands import LOWEST, MOST_ROWS, ZERO, Constant, Elements, Tile
@@ -184,7 +185,7 @@ class RowAttention(AttentionTiles):
         at = self._memory
         places = (at.a_slivers, at.a_panels) if operand is self._q else (at.b_slivers, at.b_panels)
         feed = Feed(commands, Buffers(address, *places), Stream.COLUMN, box, own, _chunks(run))
-        return operand.reader(feed)
+        return reader_for(operand, feed)
 
     def _clear(self, tile: Tile) -> None:
         for address in self._memory.spare[: 1 + self._kernel.has_second_tile]:

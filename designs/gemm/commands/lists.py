@@ -33,6 +33,10 @@ class Span(NamedTuple):
     stride: int
 
 
+def span_of(carried: range, kept: range, stride: int) -> Span:
+    return Span(len(carried), carried.index(kept[0]), len(kept), stride)
+
+
 class Commands:
     """One core's. Its tables lie from `address` on, and the commands after them."""
 

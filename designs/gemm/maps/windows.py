@@ -9,13 +9,12 @@ import numpy as np
 from npu_ops.designs.axis import Axis
 from npu_ops.designs.gemm.commands.control import Clear, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
-from npu_ops.designs.gemm.commands.lists import Commands, Span
+from npu_ops.designs.gemm.commands.lists import Commands, Span, span_of
 from npu_ops.designs.gemm.commands.taps import GROUP_PIXELS, LEAST_TAPS, Combine, Taps
 from npu_ops.designs.gemm.kernels import Kernel
 from npu_ops.designs.gemm.maps.memory import TAP_ALIGNMENT, Memory, tap_bytes, window_sizes
 from npu_ops.designs.gemm.maps.spec import Map
 from npu_ops.designs.gemm.products.layout import LEAST_ELEMENTS
-from npu_ops.designs.gemm.products.operands import span_of
 from npu_ops.designs.gemm.products.results import add_to, region_of
 from npu_ops.designs.gemm.products.spec import Box
 from npu_ops.designs.gemm.scheduling.queues import Region

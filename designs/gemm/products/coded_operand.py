@@ -6,7 +6,8 @@ from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.lists import Span
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, SLIVER_BYTES
 from npu_ops.designs.gemm.products.expansion import LEAST_EXPANDED_PANELS, Expansion
-from npu_ops.designs.gemm.products.operands import Chunks, Feed, Panels, Reader, Steps
+from npu_ops.designs.gemm.products.operands import Chunks, Panels
+from npu_ops.designs.gemm.products.readers import Feed, Reader, Steps
 from npu_ops.designs.gemm.products.spec import Box
 from npu_ops.designs.gemm.scheduling.queues import Region
 from npu_ops.hardware.chips import VECTOR_BYTES
@@ -32,11 +33,8 @@ class CodedPanels(Panels):
         offset = first.offset + expansion.entries(chunks.first) * entry
         return first._replace(offset=offset, loops=loops)
 
-    def reader(self, feed: Feed) -> Reader:
-        return _CodeReader(self, feed)
 
-
-class _CodeReader(Reader):
+class CodeReader(Reader):
     """Keeps a chunk's zero points and scales, then one step's codes, and for f16 those in f32."""
 
     def __init__(self, operand: CodedPanels, feed: Feed) -> None:

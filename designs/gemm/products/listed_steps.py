@@ -8,7 +8,7 @@ from npu_ops.designs.gemm.commands.matrix import Convert, GatherMultiply, Multip
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, SLIVER_BYTES
 from npu_ops.designs.gemm.products.layout import sliver_room
 from npu_ops.designs.gemm.products.lesser_terms import REMAINDER, TERMS
-from npu_ops.designs.gemm.products.operands import RowReader
+from npu_ops.designs.gemm.products.readers import RowReader
 from npu_ops.hardware.sizes import ceildiv, pieces
 
 

@@ -20,7 +20,8 @@ from npu_ops.designs.gemm.kernels import (
 )
 from npu_ops.designs.gemm.products.expansion import Expansion
 from npu_ops.designs.gemm.products.layout import Buffers, Tiling
-from npu_ops.designs.gemm.products.operands import Chunks, Feed, Operand, Panels, Rows, each_step
+from npu_ops.designs.gemm.products.operands import Chunks, Operand, Panels, Rows
+from npu_ops.designs.gemm.products.readers import Feed, each_step, reader_for
 from npu_ops.designs.gemm.products.results import send
 from npu_ops.designs.gemm.products.spec import Box, Packed, is_transposed, offset_of
 from npu_ops.designs.gemm.scheduling.queues import Region
@@ -226,10 +227,10 @@ class Packer:
         early = later * isinstance(self._operand, Rows)
 
         def receive() -> None:
-            self._operand.reader(feed).receive()
+            reader_for(self._operand, feed).receive()
 
         def pack() -> None:
-            reader = self._operand.reader(feed)
+            reader = reader_for(self._operand, feed)
 
             def step(skipped: int, depth: int) -> None:
                 target = self._first_step + skipped // kernel.step * size

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from npu_ops.designs.gemm.commands.control import Clear, Copy, Forward, Index, Stream, indexed
 from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op, RequantiseBlocks
-from npu_ops.designs.gemm.commands.lists import Commands, Span
+from npu_ops.designs.gemm.commands.lists import Commands, Span, span_of
 from npu_ops.designs.gemm.commands.matrix import Unblock
 from npu_ops.designs.gemm.epilogue.commands import add_epilogue, requantising_constants
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel
@@ -23,7 +23,6 @@ from npu_ops.designs.gemm.products.layout import (
     reads_blocks,
     row_bytes,
 )
-from npu_ops.designs.gemm.products.operands import span_of
 from npu_ops.designs.gemm.products.spec import Box, Product, is_row, offset_of
 from npu_ops.designs.gemm.scheduling.queues import Region
 from npu_ops.hardware.chips import VECTOR_BYTES

@@ -9,6 +9,7 @@ from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.lists import Commands, Memo, Span
 from npu_ops.designs.gemm.commands.matrix import Multiply, MultiplyStreams
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel
+from npu_ops.designs.gemm.products.coded_operand import CodedPanels, CodeReader
 from npu_ops.designs.gemm.products.layout import (
     Buffers,
     Tiling,
@@ -20,15 +21,14 @@ from npu_ops.designs.gemm.products.layout import (
 )
 from npu_ops.designs.gemm.products.listed_steps import ListingReader, Weights
 from npu_ops.designs.gemm.products.long_sums import partial_steps
-from npu_ops.designs.gemm.products.operands import (
-    Chunks,
+from npu_ops.designs.gemm.products.operands import Chunks, Panels, Rows
+from npu_ops.designs.gemm.products.readers import (
     ColumnReader,
     Feed,
-    Panels,
     Reader,
     RowReader,
-    Rows,
     each_step,
+    reader_for,
 )
 from npu_ops.designs.gemm.products.results import Finisher, send
 from npu_ops.designs.gemm.products.spec import Box, Packed, Product, is_row
@@ -175,8 +175,10 @@ class TileCommands:
             )
             if shape.b_in_place and isinstance(operand, Rows):
                 readers.append(ListingReader(operand, feed))
+            elif isinstance(operand, CodedPanels):
+                readers.append(CodeReader(operand, feed))
             else:
-                readers.append(operand.reader(feed))
+                readers.append(reader_for(operand, feed))
             readers[-1].start()
 
         # Each chunk moves on in a B that stays in the core, and says that the sums have begun.
