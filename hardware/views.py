@@ -185,9 +185,8 @@ class View(Shaped):
         return strides[::-1]
 
 
-def as_operands(*views: View) -> tuple[View, ...]:
+def as_operands(*views: View, first: int = 1) -> tuple[View, ...]:
     """The views as a plan's transfers name them: buffers 1 and up, each from its own first word."""
     return tuple(
-        view.moved(number, -view.first_word * WORD_BYTES)
-        for number, view in enumerate(views, start=1)
+        view.moved(n, -view.first_word * WORD_BYTES) for n, view in enumerate(views, first)
     )

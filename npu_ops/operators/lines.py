@@ -76,8 +76,10 @@ def with_last_stride(view: View) -> View:
 
 def without_repeats(view: View, kept_axes: int = 0) -> View:
     """A view in which each broadcast axis, but for the last few, has one entry."""
-    leading = view.strides[: view.ndim - kept_axes]
-    return view[tuple(slice(None if step else 1) for step in leading)]
+    shape, leading = [*view.shape], view.strides[: view.ndim - kept_axes]
+    for axis, step in enumerate(leading):
+        shape[axis] = shape[axis] if step else min(shape[axis], 1)
+    return view.restrided(shape, view.strides)
 
 
 def empty_lines(

@@ -196,20 +196,21 @@ class AttentionTiles(ABC):
         """Where a chunk is one region, or two that are alike, so are all the chunks together."""
         if phase.begins:
             yield from (StreamPart(moment, region) for region in self._first_regions(box))
-        size = len(phase.keys)
-        firsts = range(phase.keys.start, phase.keys.start + phase.chunks * size, size)
-        chunks = (self._regions(box, range(first, first + size)) for first in firsts)
-        ahead = [*itertools.islice(chunks, 2)]
-        if phase.chunks > 1 and len(ahead[0]) <= 2:
-            (first, *_), (second, *_), last = ahead[0], ahead[1], ahead[0][-1]
-            hop, gap = second.offset - first.offset, last.offset - first.offset
-            is_alike = first._replace(offset=last.offset) == last
-            if is_alike and ahead[1][-1].offset == last.offset + hop:
-                loops = (phase.chunks, hop), (len(ahead[0]), gap), *first.loops
-                yield StreamPart(moment, first._replace(loops=loops), phase.chunks)
+        keys = phase.keys
+        regions = self._regions(box, keys)
+        first, last, hops = regions[0], regions[-1], [0] * len(regions)
+        if phase.chunks > 1:
+            following = self._regions(box, range(keys.stop, keys.stop + len(keys)))
+            hops = [b.offset - a.offset for a, b in zip(regions, following, strict=True)]
+            is_alike = first._replace(offset=last.offset) == last and hops[0] == hops[-1]
+            if len(regions) <= 2 and is_alike:
+                outer = (phase.chunks, hops[0]), (len(regions), last.offset - first.offset)
+                yield StreamPart(moment, first._replace(loops=outer + first.loops), phase.chunks)
                 return
-        for chunk, regions in enumerate(itertools.chain(ahead, chunks)):
-            yield from (StreamPart(moment + 2 * chunk, region) for region in regions)
+        for chunk in range(phase.chunks):
+            for (buffer, offset, run, loops), hop in zip(regions, hops, strict=True):
+                region = Region(buffer, offset + chunk * hop, run, loops)
+                yield StreamPart(moment + 2 * chunk, region)
 
     def _headers_of(self, box: Box) -> list[tuple[Phase, Header | None]]:
         """Each phase with any header that goes before it, or nothing if one does not fit.

@@ -1,6 +1,7 @@
 """The search for a map's quickest tile. It weighs many at once, so each number may be an array."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -41,6 +42,11 @@ _ALIGNED_TAP_CYCLES = 8
 
 def best_tile(kernel: Kernel, job: Map) -> tuple[Tile, float]:
     """With the cycles of one round, which are infinite if no tile fits a core."""
+    return _tile_for(kernel, job.with_views(lambda view: view.moved(0, -view.offset)))
+
+
+@lru_cache(maxsize=64)
+def _tile_for(kernel: Kernel, job: Map) -> tuple[Tile, float]:
     shape = job.out.shape[-4:]
     choices = [
         *map(_sides, shape[:3]),
@@ -79,6 +85,7 @@ def _product_cycles(kernel: Kernel, job: Map, tile: Tile, product: ProductMemory
     return images * (bands * band + height * (_ROW_CYCLES + width * product.filters / VECTOR_WORDS))
 
 
+@lru_cache(maxsize=256)
 def _sides(size: int, unit: int = 1) -> Numbers:
     """Sizes that cut an axis evenly, or that leave little over."""
     longest = min(size, _LONGEST_SIDE)

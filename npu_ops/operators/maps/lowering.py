@@ -163,7 +163,7 @@ def run_jobs(
 
     def numbered(view: View) -> View:
         views.append(view)
-        return as_operands(*views)[-1]
+        return as_operands(view, first=len(views))[0]
 
     jobs = [_on(kernel, job) for job in jobs]
     tiles = [best_tile(kernel, job) for job in jobs]

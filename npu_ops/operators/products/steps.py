@@ -184,7 +184,7 @@ class ProductSteps:
 
         def numbered(view: View) -> View:
             views.append(without_repeats(view))
-            return as_operands(*views[:-1], view)[-1]
+            return as_operands(view, first=len(views))[0]
 
         rounds = [planner(product.with_views(numbered)) for product, planner in jobs]
         plan = plan_of(self._kernel, itertools.chain(*rounds), choice, description)
