@@ -12,6 +12,9 @@ from npu_ops.hardware.chips import RUN_CYCLE_BUDGET
 from npu_ops.hardware.dma import QUEUE_DEPTH
 from npu_ops.hardware.schedule import Port, Schedule, Step, Transfer, Wait
 
+# In a full queue. The newest task stays, as a channel that falls idle is slow to start again.
+_AWAITED = -2
+
 
 def take_turns(feeders: Iterable[Iterator[int]]) -> None:
     """Run feeders, each of which yields how many words its core must take before it can go on.
@@ -32,7 +35,7 @@ class Sequencer:
 
     def __init__(self) -> None:
         self._steps: list[Step] = []
-        self._ports: list[Port] = []
+        self._queues: list[deque[int]] = []  # of each task
         self._unfinished: defaultdict[Port, deque[int]] = defaultdict(deque)
         self._proves: dict[int, tuple[int, ...]] = {}
         # Of interleaved tasks: the words sent to each core, and how many it has when a task ends.
@@ -43,8 +46,8 @@ class Sequencer:
         queue = self._unfinished[transfer.port]
         if len(queue) == QUEUE_DEPTH:
             self.wait(queue[0])
-        task = len(self._ports)
-        self._ports.append(transfer.port)
+        task = len(self._queues)
+        self._queues.append(queue)
         self._steps.append(transfer)
         queue.append(task)
         return task
@@ -68,13 +71,15 @@ class Sequencer:
             drained += transfer.pattern.words
             needed = before + taken(drained)
             if len(drain_queue) == QUEUE_DEPTH:
-                yield from self._make_room(drain_queue)
+                yield ends_at.get(awaited := drain_queue[_AWAITED], 0)
+                self.wait(awaited)
             drain = self.start(transfer)
             ends_at[drain] = needed
             while filled < needed:
                 number, fill = next(waiting)
                 if len(fill_queue) == QUEUE_DEPTH:
-                    yield from self._make_room(fill_queue)
+                    yield ends_at.get(awaited := fill_queue[_AWAITED], 0)
+                    self.wait(awaited)
                 filled += fill.pattern.words
                 unproved.append(task := self.start(fill))
                 ends_at[task] = filled
@@ -90,8 +95,8 @@ class Sequencer:
         self._proves[drain] = tuple(fills)
 
     def wait(self, task: int) -> None:
-        if task in self._unfinished[self._ports[task]]:
-            self._steps.append(Wait(task, tuple(sorted(self._retire(task)))))
+        if task in self._queues[task]:
+            self._steps.append(Wait(task, tuple(self._retire(task))))
 
     def wait_for_all(self) -> None:
         # Drains first, because they prove fills.
@@ -109,15 +114,8 @@ class Sequencer:
         self.wait_for_all()
         return Schedule.of(self._steps, parameters, scratch_words, cores, cycles)
 
-    def _make_room(self, queue: deque[int]) -> Iterator[int]:
-        # The newest task stays queued, as a channel that falls idle is slow to start again.
-        awaited = queue[-2]
-        yield self._ends_at.get(awaited, 0)
-        self.wait(awaited)
-
     def _retire(self, last: int) -> list[int]:
-        queue = self._unfinished[self._ports[last]]
-        retired = []
+        queue, retired = self._queues[last], []
         while queue and queue[0] <= last:
             task = queue.popleft()
             retired.append(task)

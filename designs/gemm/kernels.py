@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 
 from npu_ops.designs.gemm.commands import coded, element_wise, matrix, rows, taps
 from npu_ops.designs.gemm.commands.encoding import COMMANDS, command_defines
@@ -62,7 +62,7 @@ class Kernel:
     result_bytes: int = 2 * KIB
     family: Family = Family.VISION
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"gemm-{SHORT_NAMES[self.dtype]}-{self.precision}-{self.family.value}"
 
@@ -88,61 +88,61 @@ class Kernel:
         home = self.in_family(_ONLY_IN.get(command, self.family))
         return suits_type.get(command, True) and home.family is self.family
 
-    @property
+    @cached_property
     def has_fused_softmax(self) -> bool:
         return self.dtype == BF16 and self.block_float and self.family is not Family.VISION
 
-    @property
+    @cached_property
     def has_gate(self) -> bool:
         """`Op.GATE` is accurate enough only for bf16. One of its programs has no room for it."""
         is_full = self.chip == NPU2 and not self.block_float and self.family is Family.LANGUAGE
         return self.dtype == BF16 and not is_full
 
-    @property
+    @cached_property
     def sum_dtype(self) -> DType:
         return I32 if self.dtype == I8 else F32
 
-    @property
+    @cached_property
     def converts(self) -> bool:
         """Whether panels differ from the slivers that they are made of."""
         return self.block_float or self.dtype in (F16, F32)
 
-    @property
+    @cached_property
     def multiplies_streams(self) -> bool:
         """Parts in bf16 are up to three times their operand's size, so they stay in the cores."""
         return self.block_float or not self.converts
 
-    @property
+    @cached_property
     def has_second_tile(self) -> bool:
         return self.chip == NPU2 and self.parts > 1 and not self.block_float
 
-    @property
+    @cached_property
     def sliver_blocks(self) -> int:
         return 4 // self.dtype.itemsize
 
-    @property
+    @cached_property
     def panel_slivers(self) -> int:
         return self.step * self.dtype.itemsize // SLIVER_ROW_BYTES
 
-    @property
+    @cached_property
     def least_columns(self) -> int:
         """A tile's columns are a multiple of this."""
         return BLOCK_SIDE * max(2, self.strip_blocks)
 
-    @property
+    @cached_property
     def zeros_bytes(self) -> int:
         """That the matrix kernel reads, if a tile's sums start from them."""
         return self.strip_blocks * BLOCK_BYTES
 
-    @property
+    @cached_property
     def column_bytes(self) -> int:
         return self.column_panels * (self.panel_bytes if self.multiplies_streams else SLIVER_BYTES)
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         return GROUP_PANELS * self.panel_bytes if self.multiplies_streams else self.column_bytes
 
-    @property
+    @cached_property
     def memory_bytes(self) -> int:
         fifos = FIFO_DEPTH * (self.column_bytes + self.row_bytes + self.result_bytes)
         return L1_BYTES - STACK_BYTES - _CONSTANT_BYTES - fifos

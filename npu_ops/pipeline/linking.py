@@ -1,6 +1,5 @@
 """Joins the plans of steps that share an array program into as few runs as can be."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -168,8 +167,10 @@ def _early_tasks(
     # Where a fill must wait, there is time for the drains afterwards.
     is_held |= ~fills & (is_held & fills).any()
 
-    taken = Counter(before.ports[port] for port in theirs[:, PORT].tolist())
-    room = [QUEUE_DEPTH - taken[p] - (after.drains_padding and not p.fills) for p in after.ports]
+    taken = dict(zip(before.ports, np.bincount(theirs[:, PORT]).tolist(), strict=False))
+    room = [
+        QUEUE_DEPTH - taken.get(p, 0) - (after.drains_padding and not p.fills) for p in after.ports
+    ]
     early = np.zeros(len(after.tasks), np.bool_)
     for task, (port, held) in enumerate(zip(ours[:, PORT].tolist(), is_held.tolist(), strict=True)):
         early[task] = goes = room[port] > 0 and not held

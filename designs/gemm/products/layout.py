@@ -64,10 +64,12 @@ class Tiling(NamedTuple):
 
     @property
     def column_tile(self) -> list[Numbers]:
-        more = self.ways - 1
-        sizes = [size * ((self.axis == n) * more + 1) for n, size in enumerate(self[:3])]
-        filters = self.filters * (CORES_PER_COLUMN // self.ways)
-        return [*sizes, np.minimum(filters, self.most_filters)]
+        return [*map(self.column_side, range(4))]
+
+    def column_side(self, axis: int) -> Numbers:
+        if axis < 3:
+            return ((self.axis == axis) * (self.ways - 1) + 1) * self[axis]
+        return np.minimum(self.filters * (CORES_PER_COLUMN // self.ways), self.most_filters)
 
 
 class Buffers(NamedTuple):
@@ -185,7 +187,7 @@ def _carried_bytes(product: Product, tiling: Tiling, of_b: bool) -> Numbers:
     """For each k of a transposed operand, in the stream that brings it."""
     view, axis, on_rows = (product.b, 3, OnRows.B) if of_b else (product.a, 2, OnRows.A)
     assert isinstance(view, View)
-    carried = np.where(tiling.on_rows == on_rows, tiling[axis], tiling.column_tile[axis])
+    carried = np.where(tiling.on_rows == on_rows, tiling[axis], tiling.column_side(axis))
     size: Numbers = np.minimum(carried, product.out.shape[axis - 4]) * view.itemsize
     return round_up(size, WORD_BYTES)
 
@@ -194,7 +196,7 @@ def arrives_by_step(kernel: Kernel, product: Product, tiling: Tiling) -> Numbers
     """Whether B lies in rows of one k, which are so long that a core holds only a step of them."""
     if not isinstance(product.b, View) or not is_transposed(product.b):
         return False
-    is_one = (tiling.column_tile[0] == 1) | (not product.has_b_for_each_image)
+    is_one = (tiling.column_side(0) == 1) | (not product.has_b_for_each_image)
     return is_one & (_carried_bytes(product, tiling, True) * kernel.step >= kernel.column_bytes)
 
 

@@ -36,9 +36,10 @@ _IN_TILE = {4: Index.A, 2: Index.B, 1: Index.B}
 
 def region_of(view: View, box: Box) -> Region:
     """The box's part of the result, or of an operand of the epilogue."""
-    at = (*box.outer, *(each.start for each in box[1:]))
-    loops = tuple(zip(map(len, box.pixels), view.strides[-4:-1], strict=True))
-    return Region(view.buffer, offset_of(view, at), len(box.filters) * view.itemsize, loops)
+    outer, images, rows, columns, filters = box
+    at = *outer, images.start, rows.start, columns.start, filters.start
+    loops = tuple(zip(map(len, box[1:4]), view.strides[-4:-1], strict=True))
+    return Region(view.buffer, offset_of(view, at), len(filters) * view.itemsize, loops)
 
 
 def drains_of(view: View, lower: Box, upper: Box) -> list[Region]:

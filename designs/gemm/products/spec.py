@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import mul
 from typing import NamedTuple
 
 from npu_ops.designs.axis import Axis
@@ -150,4 +151,4 @@ def _stored(view: View) -> int:
 
 
 def offset_of(view: View, index: tuple[int, ...]) -> int:
-    return view.offset + sum(map(int.__mul__, index, view.strides))
+    return view.offset + sum(map(mul, index, view.strides))

@@ -257,7 +257,7 @@ class TileCommands:
 
 def commands_for(kernel: Kernel, product: Product, tiling: Tiling) -> TileCommands:
     """No command depends on the images past a tile's, so another batch can use the same ones."""
-    most = max(2, int(tiling.column_tile[0]))
+    most = max(2, int(tiling.column_side(0)))
 
     def few_images(view: View) -> View:
         is_packed = any(view is each.view for each in product[:2] if isinstance(each, Packed))

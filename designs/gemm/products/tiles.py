@@ -6,15 +6,16 @@ the first of each kind is worked out, and the others are moved copies of it.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from operator import add
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from npu_ops.designs.gemm.commands.control import Stream
 from npu_ops.designs.gemm.design import MEM_TILE_DEPTH, batch_bytes
 from npu_ops.designs.gemm.kernels import Kernel
-from npu_ops.designs.gemm.products.layout import OnRows, Tiling
+from npu_ops.designs.gemm.products.layout import Numbers, OnRows, Tiling
 from npu_ops.designs.gemm.products.operands import Chunks, Rows
 from npu_ops.designs.gemm.products.results import drains_of
 from npu_ops.designs.gemm.products.spec import Box, Packed, Product
@@ -23,18 +24,16 @@ from npu_ops.designs.gemm.products.tile_streams import TileStreams
 from npu_ops.designs.gemm.scheduling.queues import Region
 from npu_ops.designs.gemm.scheduling.rounds import Round, StreamPart, Work
 from npu_ops.hardware.chips import NPU2
+from npu_ops.hardware.schedule import Integers
 from npu_ops.hardware.sizes import ceildiv, pieces
 
 
-class _Piece(NamedTuple):
-    """Of one axis of the result."""
+class _Pieces(NamedTuple):
+    """Of one axis of the result, or of its leading axes together."""
 
-    span: range
-    kind: object
-    offsets: list[int]  # for each buffer
-
-
-_Tile = tuple[tuple[int, ...], list[int], _Piece, _Piece, _Piece, _Piece]
+    spans: Sequence[Any]
+    kinds: Integers
+    offsets: Integers  # for each piece and each buffer
 
 
 def moved(parts: Sequence[StreamPart], distances: Sequence[int]) -> list[StreamPart]:
@@ -56,36 +55,55 @@ class Tiles:
         self._streams = streams = TileStreams(kernel, product, tiling)
         self._commands = commands_for(kernel, product, tiling)
         self._moments = sum(1 + 2 * sum(run.number for run in each) for each in streams.groups) + 2
-        self._firsts: dict[object, tuple[list[int], Work, list[list[StreamPart]]]] = {}
         named = product.a, product.b, product.out, product.partials, *product.operands
         self._views = [each.view if isinstance(each, Packed) else each for each in named if each]
         self._buffers = range(1 + max(view.buffer for view in self._views))
 
     def rounds(self, cycles: float) -> Iterator[Round]:
         """Tiles that need the same from the rows' streams go side by side."""
-        count, on_rows = self._kernel.chip.columns, self._tiling.on_rows
-        images, rows, columns, filters = map(self._pieces, range(4))
-        b_buffer = self._views[1].buffer if on_rows else 0
-        alike: defaultdict[object, list[_Tile]] = defaultdict(list)
-        for outer in itertools.product(*map(range, self._product.out.shape[:-4])):
-            first = self._outer_offsets(outer)
-            # In this order the padding cuts neighbours alike, so that they share a header.
-            for some, column, row, image in itertools.product(filters, columns, rows, images):
-                key: object = None
-                if on_rows == OnRows.A:
-                    key = outer, image.span, row.span, column.span
-                elif on_rows:
-                    key = first[b_buffer] + image.offsets[b_buffer], some.span
-                alike[key].append((outer, first, image, row, column, some))
+        count = self._kernel.chip.columns
+        # In this order the padding cuts neighbours alike, so that they share a header.
+        axes = self._leading(), *map(self._pieces, (3, 2, 1, 0))
+        sizes = [len(axis.spans) for axis in axes]
+        places = np.indices(sizes).reshape(len(sizes), -1)
+        offsets: Numbers = sum(axis.offsets[n] for axis, n in zip(axes, places, strict=True))
+        kinds: Numbers = [axis.kinds[n] for axis, n in zip(axes, places, strict=True)]
+        _, firsts, kinds = np.unique(np.ravel_multi_index(kinds, sizes), True, True)
+        shifts, kinds = (offsets - offsets[firsts[kinds]]).tolist(), kinds.tolist()
+        spans = (zip(axes, first, strict=True) for first in places.T[firsts].tolist())
+        boxes = [
+            Box(outer, *sides[::-1])
+            for outer, *sides in ([axis.spans[n] for axis, n in each] for each in spans)
+        ]
+        shares = [*map(self._streams.shares, boxes)]
+        fills, drains = [*map(self._fills, boxes)], [*map(self._drains, shares)]
+        works = [Work(fills[n], drains[n], each) for n, each in zip(kinds, shifts, strict=True)]
+
+        @cache
+        def row_fills(kind: int) -> list[list[StreamPart]]:
+            return [
+                self._row_fills(boxes[kind], own) for own in shares[kind] if self._tiling.on_rows
+            ]
+
+        alike = defaultdict(list)
+        for tile, key in enumerate(self._on_rows(places, sizes, offsets).tolist()):
+            alike[key].append(tile)
         for tiles in alike.values():
-            distances, (_, _, first_rows) = self._first_of_its_kind(tiles[0])
-            fills = [moved(parts, distances) for parts in first_rows]
+            rows = [moved(parts, shifts[tiles[0]]) for parts in row_fills(kinds[tiles[0]])]
             each, more = divmod(len(tiles), count)
-            firsts = [n * each + min(n, more) for n in range(count)]
+            starts = [n * each + min(n, more) for n in range(count)]
             for turn in range(each + (more > 0)):
-                busy = firsts if turn < each else firsts[:more]
-                works = [self._work(tiles[first + turn]) for first in busy]
-                yield Round(works, fills, self._moments, cycles, self._drains_in_turn)
+                busy = [works[tiles[n + turn]] for n in (starts if turn < each else starts[:more])]
+                yield Round(busy, rows, self._moments, cycles, self._drains_in_turn)
+
+    def _on_rows(self, places: Integers, sizes: list[int], offsets: Integers) -> Numbers:
+        """For each tile, a number for what it needs from the rows' streams."""
+        outer, filters, *pixels = places
+        if self._tiling.on_rows == OnRows.A:
+            return np.ravel_multi_index((outer, *pixels), (sizes[0], *sizes[2:]))
+        if self._tiling.on_rows == OnRows.B:
+            return offsets[:, self._views[1].buffer] * sizes[1] + filters
+        return 0 * outer
 
     @cached_property
     def _drains_in_turn(self) -> bool:
@@ -96,14 +114,15 @@ class Tiles:
         fits = pair_bytes <= MEM_TILE_DEPTH * batch_bytes(kernel, Stream.RESULT)
         return tiling.in_place and kernel.chip == NPU2 and fits and read_bytes >= 3 * pair_bytes
 
-    def _outer_offsets(self, outer: tuple[int, ...]) -> list[int]:
-        offsets = [0 for _ in self._buffers]
+    def _leading(self) -> _Pieces:
+        shape = self._product.out.shape[:-4]
+        strides = np.zeros((len(shape), len(self._buffers)), np.int64)
         for view in self._views:
-            strides = view.strides[view is self._product.partials :]
-            offsets[view.buffer] = sum(map(int.__mul__, outer, strides))
-        return offsets
+            strides[:, view.buffer] = view.strides[view is self._product.partials :][: len(shape)]
+        indices = [*itertools.product(*map(range, shape))]
+        return _Pieces(indices, np.zeros(len(indices), np.int64), np.array(indices, int) @ strides)
 
-    def _pieces(self, axis: int) -> list[_Piece]:
+    def _pieces(self, axis: int) -> _Pieces:
         """Along the images, rows, columns or filters."""
         product, operands = self._product, self._streams.operands
         # So many results along the axis move a buffer's regions by so many bytes.
@@ -113,47 +132,16 @@ class Tiles:
                 steps[view.buffer] = 1, view.strides[axis - 4]
         for operand, view in zip(operands, self._views, strict=False):
             steps[view.buffer] = operand.step_along(axis)
-        a = operands[0] if operands and axis in (1, 2) else None
-        taps = (
-            {chunks[:2][axis - 1] for group in self._streams.groups for chunks in group}
-            if a
-            else ()
-        )
-        return [
-            _Piece(
-                span,
-                (
-                    len(span),
-                    *(span.start % size for size, _ in steps if size > 1),
-                    *(a.cut(axis - 1, span, each) for each in taps if isinstance(a, Rows)),
-                ),
-                [span.start // size * step for size, step in steps],
-            )
-            for span in pieces(product.out.shape[axis - 4], int(self._column_tile[axis]))
-        ]
-
-    @cached_property
-    def _column_tile(self) -> list[int]:
-        return self._tiling.column_tile
-
-    def _first_of_its_kind(
-        self, tile: _Tile
-    ) -> tuple[list[int], tuple[list[int], Work, list[list[StreamPart]]]]:
-        """And how far this tile lies from that one in each buffer."""
-        outer, base, image, row, column, some = tile
-        offsets = [*map(sum, zip(base, image[2], row[2], column[2], some[2], strict=True))]
-        key = image[1], row[1], column[1], some[1]
-        if not (first := self._firsts.get(key)):
-            box = Box(outer, image.span, row.span, column.span, some.span)
-            shares = self._streams.shares(box)
-            rows = [self._row_fills(box, own) for own in shares if self._tiling.on_rows]
-            work = Work(self._fills(box), self._drains(shares))
-            first = self._firsts[key] = [-offset for offset in offsets], work, rows
-        return [*map(add, offsets, first[0])], first
-
-    def _work(self, tile: _Tile) -> Work:
-        distances, (_, (fills, drains, _), _) = self._first_of_its_kind(tile)
-        return Work(fills, drains, distances)
+        spans = pieces(product.out.shape[axis - 4], int(self._tiling.column_side(axis)))
+        traits: list[Iterable[object]] = [map(len, spans)]
+        traits += ([span.start % size for span in spans] for size, _ in steps if size > 1)
+        if axis in (1, 2) and operands and isinstance(a := operands[0], Rows):
+            taps = {chunks[:2][axis - 1] for group in self._streams.groups for chunks in group}
+            traits += ([a.cut(axis - 1, span, each) for span in spans] for each in taps)
+        numbers: dict[object, int] = {}
+        kinds = [numbers.setdefault(kind, len(numbers)) for kind in zip(*traits, strict=True)]
+        starts, (size, step) = np.array([[span.start] for span in spans]), np.array(steps).T
+        return _Pieces(spans, np.array(kinds), starts // size * step)
 
     def _timed_chunks(self) -> Iterator[tuple[int, int, Chunks]]:
         """Each group's number, and each of its runs of chunks with its first moment."""

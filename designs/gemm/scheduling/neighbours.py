@@ -26,12 +26,12 @@ class Neighbours:
     def __init__(self, ordering: Ordering, tasks: Integers) -> None:
         """The tasks are those of one queue after another."""
         self._ordering, self._tasks = ordering, tasks
-        one, other = tasks[:-1], tasks[1:]
-        alike = (one[:, BUFFER] != other[:, BUFFER]) & (one[:, PORT] == other[:, PORT])
-        alike &= (one[:, SIZES.start :] == other[:, SIZES.start :]).all(axis=1)
-        alike &= (one[:, SIZES.start] == 1) & (one[:, BUFFER] * other[:, BUFFER] != CONTROL)
-        (self._firsts,) = np.nonzero(alike)
-        self._buffers = tasks[self._firsts, BUFFER], tasks[self._firsts + 1, BUFFER]
+        buffers = tasks[:, BUFFER]
+        differ = (buffers[:-1] != buffers[1:]) & (buffers[:-1] * buffers[1:] != CONTROL)
+        (firsts,) = np.nonzero(differ & (tasks[:-1, SIZES.start] == 1))
+        same = tasks[firsts] == tasks[firsts + 1]
+        self._firsts = firsts[same[:, PORT] & same[:, SIZES.start :].all(axis=1)]
+        self._buffers = buffers[self._firsts], buffers[self._firsts + 1]
         self.pairs = sorted(set(zip(*(each.tolist() for each in self._buffers), strict=True)))
         self._joined: dict[tuple[tuple[int, int, int], ...], Schedule] = {}
 

@@ -199,7 +199,7 @@ class _Run:
             fills, _, shifts = work
             if not (outline := self._outlines.get(id(fills))):
                 outline = self._outlines[id(fills)] = _outline(fills)
-            kept = [(n, at + (shifts[n] if shifts else 0), rest) for n, at, *rest in outline.once]
+            kept = [(n, at + (shifts[n] if shifts else 0), a, b) for n, at, a, b in outline.once]
             if not outline.header or (outline.header, kept) != last:
                 groups.append([])
                 last = outline.header, kept
