@@ -23,7 +23,8 @@ _sharing_out = fork_safe_lock()
 class WeightArena:
     """It lives as long as any weight in it."""
 
-    def __init__(self, memory: Memory, byte_count: int) -> None:
+    def __init__(self, memory: Memory, byte_count: int, is_shared: bool) -> None:
+        self.is_shared = is_shared  # or else it was sized for one model
         self.block: Block = memory.unsynced(byte_count)
         memory.remember(self.block)
         self._free = FreeList(byte_count)
@@ -36,11 +37,12 @@ class WeightArena:
         return self._free.take(byte_count)
 
 
-def reserve(memory: Memory, byte_count: int) -> WeightArena:
+def reserve(memory: Memory, byte_count: int, *, is_shared: bool = False) -> WeightArena:
     """An arena that the next weights go to, so that one run reaches them all. Keep it till then."""
-    arena = WeightArena(memory, aligned(min(byte_count, MAX_TENSOR_BYTES)))
+    arena = WeightArena(memory, aligned(min(byte_count, MAX_TENSOR_BYTES)), is_shared)
     with _sharing_out:
-        memory.weight_arenas[:] = [weakref.ref(arena), *filter(_is_alive, memory.weight_arenas)]
+        # Weights that were spread over the ends of other models' arenas would need several runs.
+        memory.weight_arenas[:] = [weakref.ref(arena), *filter(_is_shared, memory.weight_arenas)]
     return arena
 
 
@@ -88,9 +90,9 @@ def _room(memory: Memory, byte_count: int) -> tuple[WeightArena, int]:
         for reference in memory.weight_arenas:
             if (arena := reference()) and (offset := arena.take(byte_count)) is not None:
                 return arena, offset
-    _new = reserve(memory, max(byte_count, _LEAST_ARENA_BYTES))
+    _new = reserve(memory, max(byte_count, _LEAST_ARENA_BYTES), is_shared=True)
     return _room(memory, byte_count)
 
 
-def _is_alive(reference: Callable[[], object]) -> bool:
-    return reference() is not None
+def _is_shared(reference: Callable[[], WeightArena | None]) -> bool:
+    return (arena := reference()) is not None and arena.is_shared

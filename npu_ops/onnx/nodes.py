@@ -83,7 +83,7 @@ def _node(proto: onnx.NodeProto, model: Model, checker: Any) -> Node:
         attributes.setdefault("axis", 1)
     if operator == "ReduceMean":
         # Most others are pieces of norms, and each refusal would cost the first run another trace.
-        axes = model.constants.get(names[1]) if names[1:] else attributes.get("axes")
+        axes: Any = model.constants.get(names[1]) if names[1:] else attributes.get("axes")
         if np.shape(axes) != (2,):
             return replace(node, note=OTHER_AXES)
     if operator == "Split":

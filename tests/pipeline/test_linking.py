@@ -18,7 +18,7 @@ from npu_ops.pipeline.compiler import forget_compiled
 from npu_ops.pipeline.graph import Graph
 from npu_ops.runtime import budget
 from npu_ops.runtime.buffers import HostMemory
-from npu_ops.runtime.weights import frozen_bytes, frozen_copy, is_frozen
+from npu_ops.runtime.weights import frozen_bytes, frozen_copy, is_frozen, reserve
 from tests.pipeline.test_compile import counted, exact, integers
 from tests.xrt.machine import Fault
 
@@ -235,6 +235,16 @@ def test_a_weight_whose_filling_is_interrupted_is_flushed_and_freed(patch):
         frozen_bytes(memory, 100, lambda flat: 1 / 0)
     assert flushed == [(64, 100)]
     assert frozen_copy(memory, np.zeros(1, np.uint8)).ctypes.data == anchor.ctypes.data + 64
+
+
+def test_weights_that_outgrow_their_arena_do_not_scatter_over_those_of_other_models():
+    memory = HostMemory()
+    *others, own = (reserve(memory, 1024) for _ in range(6))
+    weights = [frozen_copy(memory, np.zeros(1024, np.uint8)) for _ in range(6)]
+    first, *later = (memory.locate(weight).block.address for weight in weights)
+    assert first == own.block.address
+    assert len({*later}) == 1
+    assert later[0] not in [each.block.address for each in others]
 
 
 def test_the_room_of_a_freed_weight_is_used_again():
