@@ -127,7 +127,7 @@ class GrowingArena(_Arena):
         # A tensor that is made in inference mode counts no writes.
         with torch.inference_mode(False):
             whole = tensor_view(self._array(self._addresses[0], self.shape, lease)[..., :end, :])
-            self._counter = whole.detach().set_(torch.UntypedStorage())
+            self._counter = whole.detach().set_(torch.empty(0).untyped_storage())
         # As views, they would make Dynamo guard their base too.
         return [*map(Tensor.detach, whole.unbind())]
 
