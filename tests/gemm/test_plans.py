@@ -16,7 +16,7 @@ from npu_ops.designs.gemm.commands.encoding import COMMANDS
 from npu_ops.designs.gemm.commands.lists import Commands
 from npu_ops.designs.gemm.kernels import PRECISIONS, Family, kernel_for
 from npu_ops.designs.gemm.known_answers import known_answers
-from npu_ops.designs.gemm.products import tiling
+from npu_ops.designs.gemm.products import tile_commands, tiling
 from npu_ops.designs.gemm.products.estimates import Estimator
 from npu_ops.devices import every_call_on, get_device
 from npu_ops.pipeline.compiler import forget_compiled
@@ -207,6 +207,7 @@ def test_known_answers_have_every_command_that_computes(chip, dtype, monkeypatch
     monkeypatch.setattr(Commands, "add", lambda to, one: added.add(type(one)) or add(to, one))
     for kernel in {kernel_for(chip, dtype, p, family) for p in PRECISIONS for family in Family}:
         added.clear()
+        tile_commands._commands_for.cache_clear()
         known_answers(kernel)
         spared = {*control.COMMANDS, None if kernel.multiplies_streams else matrix.MultiplyStreams}
         assert {*filter(kernel.runs, COMMANDS)} - added <= spared, kernel.name

@@ -182,6 +182,9 @@ def _is_possible(kernel: Kernel, product: Product, tiling: Tiling, shape: Shape)
         possible &= shape.b_in_place & (tiling.taps == product.taps)
     if product.has_b_for_each_image:
         possible &= (images == 1) | (tiling.on_rows == OnRows.NEITHER) & isinstance(product.b, View)
+        # No core takes a second matrix while others of its column have none.
+        idles = (tiling.ways < CORES_PER_COLUMN) & (tiling.filters >= product.out.shape[-1])
+        possible &= (tiling.images == 1) | ~idles
     if isinstance(product.a, View):
         carried_bytes = chunk_bytes(kernel, product, tiling, column_tile, of_b=False)
         possible &= carried_bytes <= LONGEST_TRANSFER_BYTES
