@@ -27,13 +27,13 @@ from npu_ops.torch.models import as_onnx, resnet18
 
 @contextmanager
 def seconds_in(owner, name):
-    """The CPU time of each call of that function."""
+    """This thread's CPU time in each call, as PyTorch's other threads spin while they idle."""
     function, times = getattr(owner, name), []
 
     def timed(*arguments, **options):
-        start = time.process_time()
+        start = time.thread_time()
         result = function(*arguments, **options)
-        times.append(time.process_time() - start)
+        times.append(time.thread_time() - start)
         return result
 
     with mock.patch.object(owner, name, timed):

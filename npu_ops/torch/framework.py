@@ -141,8 +141,8 @@ class PyTorch:
             return None
 
     def _ordered(self, node: Node) -> list[str]:
-        """Those of its outputs whose strides may need mending."""
-        return [n for n in node.outputs if n in self._axis_orders and node.role not in VIEWS]
+        """Those of its outputs whose strides may need mending. A scalar has none."""
+        return [n for n in node.outputs if self._axis_orders.get(n) and node.role not in VIEWS]
 
     def _laid_out(self, name: str, value: Any) -> Any:
         order = self._axis_orders.get(name)

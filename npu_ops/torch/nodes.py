@@ -167,6 +167,9 @@ def _call(node: fx.Node) -> Node:
 
 def _bound(function: Callable[..., Any], node: fx.Node) -> _Getter:
     """To the node's arguments. A token makes a hundred such calls, so they waste no time."""
+    if len(node.args) == 2 and not node.kwargs:
+        first, second = map(getter, node.args)
+        return lambda values: function(first(values), second(values))
     arguments, options = [*map(getter, node.args)], getter(dict(node.kwargs))
     return lambda values: function(*[get(values) for get in arguments], **options(values))
 
