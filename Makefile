@@ -10,13 +10,15 @@ SEED ?= 1
 # A property test of each operator, on one chip.
 SHORT_FUZZ := sim:npu2 and (small_windows or any_views or True-dense or any_size and int8)
 
-.PHONY: demo test fuzz lint docs conformance golden test-hw
+.PHONY: demo test short-fuzz fuzz lint docs conformance golden test-hw
 
 demo: .venv/plot.installed
 	$(BIN)/python scripts/demo.py
 
-test: lint docs
+test: lint docs short-fuzz
 	$(BIN)/pytest -n auto --dist worksteal
+
+short-fuzz: .venv/dev.installed
 	$(BIN)/python scripts/fuzz.py -k '$(SHORT_FUZZ)'
 
 fuzz: .venv/dev.installed
