@@ -12,9 +12,6 @@ from npu_ops.hardware.chips import RUN_CYCLE_BUDGET
 from npu_ops.hardware.dma import QUEUE_DEPTH
 from npu_ops.hardware.schedule import Port, Schedule, Step, Transfer, Wait
 
-# In a full queue. The newest task stays, as a channel that falls idle is slow to start again.
-_AWAITED = -2
-
 
 def take_turns(feeders: Iterable[Iterator[int]]) -> None:
     """Run feeders, each of which yields how many words its core must take before it can go on.
@@ -71,15 +68,13 @@ class Sequencer:
             drained += transfer.pattern.words
             needed = before + taken(drained)
             if len(drain_queue) == QUEUE_DEPTH:
-                yield ends_at.get(awaited := drain_queue[_AWAITED], 0)
-                self.wait(awaited)
+                yield from self._make_room(drain_queue)
             drain = self.start(transfer)
             ends_at[drain] = needed
             while filled < needed:
                 number, fill = next(waiting)
                 if len(fill_queue) == QUEUE_DEPTH:
-                    yield ends_at.get(awaited := fill_queue[_AWAITED], 0)
-                    self.wait(awaited)
+                    yield from self._make_room(fill_queue)
                 filled += fill.pattern.words
                 unproved.append(task := self.start(fill))
                 ends_at[task] = filled
@@ -113,6 +108,12 @@ class Sequencer:
     ) -> Schedule:
         self.wait_for_all()
         return Schedule.of(self._steps, parameters, scratch_words, cores, cycles)
+
+    def _make_room(self, queue: deque[int]) -> Iterator[int]:
+        # The newest task stays queued, as a channel that falls idle is slow to start again.
+        awaited = queue[-2]
+        yield self._ends_at.get(awaited, 0)
+        self.wait(awaited)
 
     def _retire(self, last: int) -> list[int]:
         queue, retired = self._queues[last], []

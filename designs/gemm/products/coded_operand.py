@@ -7,7 +7,7 @@ from npu_ops.designs.gemm.commands.lists import Span
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, SLIVER_BYTES
 from npu_ops.designs.gemm.products.expansion import LEAST_EXPANDED_PANELS, Expansion
 from npu_ops.designs.gemm.products.operands import Chunks, Panels
-from npu_ops.designs.gemm.products.readers import Feed, Reader, Steps
+from npu_ops.designs.gemm.products.readers import Feed, Reader, Steps, reader_for
 from npu_ops.designs.gemm.products.spec import Box
 from npu_ops.designs.gemm.scheduling.queues import Region
 from npu_ops.hardware.chips import VECTOR_BYTES
@@ -34,7 +34,7 @@ class CodedPanels(Panels):
         return first._replace(offset=offset, loops=loops)
 
 
-class CodeReader(Reader):
+class _CodeReader(Reader):
     """Keeps a chunk's zero points and scales, then one step's codes, and for f16 those in f32."""
 
     def __init__(self, operand: CodedPanels, feed: Feed) -> None:
@@ -71,3 +71,6 @@ class CodeReader(Reader):
     def _receive(self, address: int, entries: int) -> None:
         spans = Span(entries, 0, entries, self._plane_bytes), self._entry
         self.commands.receive(self.feed.stream, address, spans)
+
+
+reader_for.register(CodedPanels, _CodeReader)

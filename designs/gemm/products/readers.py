@@ -5,7 +5,7 @@ that. A packed one is received step by step.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, singledispatch
 from typing import NamedTuple
 
 import numpy as np
@@ -273,10 +273,14 @@ class _PanelReader(Reader):
         self.commands.receive(self.feed.stream, target, self._spans)
 
 
+@singledispatch
 def reader_for(operand: Operand, feed: Feed) -> Reader:
-    if isinstance(operand, Panels):
-        return _PanelReader(operand, feed)
+    """Each packed kind of operand registers its own reader."""
+    assert isinstance(operand, Rows)
     return ColumnReader(operand, feed) if operand.transposed else RowReader(operand, feed)
+
+
+reader_for.register(Panels, _PanelReader)
 
 
 def each_step(

@@ -9,7 +9,6 @@ from npu_ops.designs.gemm.commands.element_wise import ElementWise, Op
 from npu_ops.designs.gemm.commands.lists import Commands, Memo, Span
 from npu_ops.designs.gemm.commands.matrix import Multiply, MultiplyStreams
 from npu_ops.designs.gemm.kernels import BLOCK_SIDE, CORE_BYTES, Kernel
-from npu_ops.designs.gemm.products.coded_operand import CodedPanels, CodeReader
 from npu_ops.designs.gemm.products.layout import (
     Buffers,
     Tiling,
@@ -175,8 +174,6 @@ class TileCommands:
             )
             if shape.b_in_place and isinstance(operand, Rows):
                 readers.append(ListingReader(operand, feed))
-            elif isinstance(operand, CodedPanels):
-                readers.append(CodeReader(operand, feed))
             else:
                 readers.append(reader_for(operand, feed))
             readers[-1].start()
